@@ -1,0 +1,60 @@
+"""Memory for long agent runs: log events, fetch a budgeted context, run SQL."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from memstore.errors import (
+    BudgetTooSmall,
+    Corrupt,
+    Incompatible,
+    InvalidInput,
+    LimitExceeded,
+    MemstoreError,
+    NotFound,
+    Unavailable,
+)
+from memstore.model.records import Claim, Entry, Event, Note, Summary
+from memstore.session import Session
+from memstore.store import Store, open
+
+if TYPE_CHECKING:
+    from memstore.compactors.summarizer import Draft, Summarizer, SummaryJob
+    from memstore.context.receipt import Context
+
+__all__ = [
+    "BudgetTooSmall",
+    "Claim",
+    "Context",
+    "Corrupt",
+    "Draft",
+    "Entry",
+    "Event",
+    "Incompatible",
+    "InvalidInput",
+    "LimitExceeded",
+    "MemstoreError",
+    "NotFound",
+    "Note",
+    "Session",
+    "Store",
+    "Summarizer",
+    "Summary",
+    "SummaryJob",
+    "Unavailable",
+    "open",
+]
+
+# Imported when first used, so that a process that only logs starts fast.
+_LAZY = {
+    "Context": "context.receipt",
+    "Draft": "compactors.summarizer",
+    "Summarizer": "compactors.summarizer",
+    "SummaryJob": "compactors.summarizer",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'memstore' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"memstore.{_LAZY[name]}"), name)

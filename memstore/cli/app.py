@@ -1,0 +1,39 @@
+"""The list of commands, and turning any error into one line."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from memstore.cli import demo, logging, notes, querying, reading, upkeep
+from memstore.cli.output import warn
+from memstore.errors import MemstoreError
+
+app = typer.Typer(
+    help="Memory for long agent runs: log events, fetch a budgeted context, run SQL.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (demo, logging, reading, querying, notes, upkeep):
+    app.add_typer(module.commands)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        return int(
+            app(list(sys.argv[1:] if arguments is None else arguments) or ["--help"], "memstore", standalone_mode=False)
+            or 0
+        )
+    except MemstoreError as error:
+        warn(str(error))
+        return 1
+    except typer.TyperException as error:
+        warn(error.format_message())
+        return 2
+    except typer.Abort:
+        return 130

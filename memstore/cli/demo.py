@@ -1,0 +1,85 @@
+"""The `demo` command: a tour of a made-up run."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.tree import Tree
+
+import memstore
+from memstore.cli.demo_story import Story
+from memstore.cli.output import console, say, say_table
+from memstore.cli.querying import rows_of
+from memstore.cli.tree import label
+from memstore.errors import InvalidInput
+
+commands = typer.Typer()
+
+_SESSION = "invoices"
+_BUDGET = 1500
+_SIZES = """
+select 'raw events' as tier, count(*) as records, sum(tokens) as tokens from events
+union all select 'chunks', count(*), sum(tokens) from chunks
+union all select 'hourly', count(*), sum(tokens) from hourly
+union all select 'daily', count(*), sum(tokens) from daily
+union all select 'session', count(*), sum(tokens) from session_summaries"""
+_QUERY = """select ts::date as day, count(*) as calls, count_if(is_error) as failed
+from tool_calls group by day order by day"""
+
+
+@commands.command()
+def demo(keep: Annotated[Path | None, typer.Option(help="Keep the demo's store in this new folder.")] = None) -> None:
+    """Tour a made-up three-day agent run."""
+    with demo_store(keep) as store:
+        say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
+        _title("1. Raw events roll up into summaries")
+        _answer(store, _SIZES)
+        context = store.session(_SESSION).context(_BUDGET, format="text")
+        _title(f"2. On day three, a context of {context.tokens:,} tokens still holds the first day's decision")
+        say(context.text)
+        _title("3. A daily summary leads down to the raw event behind that decision")
+        _descend(store)
+        _title("4. SQL runs over all of it")
+        say(f"{_QUERY}\n")
+        _answer(store, _QUERY)
+    hint = f"memstore status --store {keep}" if keep else "memstore demo --keep FOLDER"
+    say(f"\nTo explore this store yourself: {hint}")
+
+
+@contextmanager
+def demo_store(keep: Path | None) -> Iterator[memstore.Store]:
+    if keep and keep.exists():
+        raise InvalidInput(f"{keep} already exists; give a new folder")
+    story = Story()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        memstore.open(keep or folder, "UTC", schedule=False, sync=False, clock=lambda: story.now) as store,
+    ):
+        story.play(store.session(_SESSION))
+        store.compact(force=True)
+        yield store
+
+
+def _title(text: str) -> None:
+    say()
+    console().print(f"{text}\n{'─' * len(text)}", style="bold")
+
+
+def _answer(store: memstore.Store, query: str) -> None:
+    result = store.sql(query)
+    say_table(result.column_names, rows_of(result))
+
+
+def _descend(store: memstore.Store) -> None:
+    path = [store.get(store.sql("select refs[1] from decisions").column(0)[0].as_py())]
+    while path[0].ref[0] != "d":
+        path.insert(
+            0, store.get(store.sql("select summary from lineage where source = ?", [path[0].ref]).column(0)[0].as_py())
+        )
+    node = tree = Tree(label(path[0], store._log.zone, whole=True))
+    for record in path[1:]:
+        node = node.add(label(record, store._log.zone, whole=False))
+    console().print(tree)

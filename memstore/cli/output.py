@@ -1,0 +1,93 @@
+"""Printing. Logged text never acts on the terminal or in a spreadsheet."""
+
+import csv
+import dataclasses
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from memstore.model.records import Event, Note, Summary
+from memstore.model.views import describe_record
+
+_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_CELL_CHARS = 2000
+_PIPED_WIDTH = 200
+
+
+def inert(text: str) -> str:
+    """The text with control characters spelled out."""
+    return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+
+
+def say(text: object = "") -> None:
+    print(inert(str(text)), flush=True)
+
+
+def warn(text: str) -> None:
+    print(f"memstore: {inert(' '.join(text.splitlines()))}", file=sys.stderr)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(plain(value), indent=2))
+
+
+def say_ref(ref: str, as_json: bool) -> None:
+    say(json.dumps({"ref": ref}) if as_json else ref)
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON data."""
+    if isinstance(value, Event | Summary | Note):
+        return plain(describe_record(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _cell(value: object) -> str:
+    value = plain(value)
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def say_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for name in columns:
+        table.add_column(Text(inert(name)), overflow="fold")
+    for row in rows:
+        cells = map(_cell, row)
+        table.add_row(*(Text(inert(cell[:_CELL_CHARS]) + "…" * (len(cell) > _CELL_CHARS)) for cell in cells))
+    console().print(table)
+
+
+def say_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def as_text(value: object) -> str:
+        cell = _cell(value)
+        return "'" * (isinstance(value, str) and bool(_FORMULA.match(cell))) + inert(cell)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(as_text, columns))
+    writer.writerows(map(as_text, row) for row in rows)

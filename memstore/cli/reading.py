@@ -1,0 +1,131 @@
+"""Commands that show a session or a record."""
+
+from typing import Annotated
+
+import typer
+
+from memstore.cli.options import (
+    DEFAULT_BUDGET,
+    DEFAULT_STORE,
+    AsJson,
+    Budget,
+    Ref,
+    SessionName,
+    StorePath,
+    known_session,
+    open_to_read,
+)
+from memstore.cli.output import console, plain, say, say_json, say_table
+from memstore.cli.tree import record_tree
+
+commands = typer.Typer()
+
+
+@commands.command()
+def context(
+    session: SessionName,
+    budget: Budget = DEFAULT_BUDGET,
+    format: Annotated[
+        str | None, typer.Option(help="text, or openai, responses or anthropic, which print JSON.")
+    ] = None,
+    as_of: Annotated[str | None, typer.Option(help="A position in the log, or an ISO 8601 time.")] = None,
+    max_message_tokens: Annotated[int | None, typer.Option(help="Cut longer messages to an extract.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Print the receipt instead.")] = False,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Print what a model would get within a budget."""
+    format = format or ("openai" if as_json else "text")
+    moment = int(as_of) if as_of and as_of.isdecimal() else as_of
+    with open_to_read(store) as opened:
+        found = known_session(opened, session).context(budget, None, format, moment, max_message_tokens)
+    if explain:
+        (say_json if as_json else say)(found.receipt)
+    elif as_json or format != "text":
+        say_json(found)
+    else:
+        say(found.text)
+
+
+@commands.command()
+def show(
+    ref: Ref,
+    depth: Annotated[int, typer.Option(min=0, help="How many tiers of sources to draw.")] = 1,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Print a record. A summary is drawn with its sources as a tree."""
+    with open_to_read(store) as opened:
+        if as_json:
+            say_json(plain(opened.get(ref)) | {"sources": [source.ref for source in opened.expand(ref)]})
+        else:
+            console().print(record_tree(opened, opened.get(ref), depth))
+
+
+@commands.command()
+def sessions(
+    group: Annotated[str | None, typer.Option(help="Only this group's sessions.")] = None,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """List the sessions."""
+    with open_to_read(store) as opened:
+        found, zone = opened.sessions(group), opened._log.zone
+    if as_json:
+        return say_json(found)
+    times = ([ts and f"{ts.astimezone(zone):%Y-%m-%d %H:%M}" for ts in (one.start_ts, one.end_ts)] for one in found)
+    rows = [(one.name, one.group, one.events, *span) for one, span in zip(found, times, strict=True)]
+    say_table(("session", "group", "events", "start", "end"), rows)
+
+
+@commands.command()
+def state(session: SessionName, as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
+    """Print the working state: task, pins, notes, rules, files and failures."""
+    with open_to_read(store) as opened:
+        found = known_session(opened, session).state()
+    if as_json:
+        return say_json(found)
+    tasks = {"first task": found.first_task, "task": found.task}
+    rows = [("phase", "", found.phase)] * bool(found.phase)
+    rows += [
+        (name, task.ref, task.text) for name, task in tasks.items() if task and (name == "task" or task != found.task)
+    ]
+    for note in (*found.pins, *found.proposals, *found.notes, *found.artifacts):
+        kind = f"{note.kind} {note.type}" if note.type in ("pin", "proposal") else note.kind
+        rows.append(
+            (kind, note.ref, (note.text or note.key or "") + (f" (reason: {note.reason})" if note.reason else ""))
+        )
+    rows += [("rule", rule.ref, rule.text) for rule in found.rules]
+    rows += [("changed" if file.changes else "read", file.ref, file.path) for file in found.files]
+    rows += [("passed later" if f.passed_ref else "failed", f.ref, f"{f.command} → {f.error}") for f in found.failures]
+    rows += [("unanswered", call.ref, f"{call.tool} {call.arguments}") for call in found.unanswered]
+    say_table(("kind", "ref", "text"), rows)
+
+
+@commands.command()
+def audit(
+    session: SessionName,
+    budget: Budget = DEFAULT_BUDGET,
+    items: Annotated[bool, typer.Option("--items", help="List each item that is not verbatim.")] = False,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Report what a context holds verbatim, what it only points to, and what it loses."""
+    with open_to_read(store) as opened:
+        report, zone = known_session(opened, session).audit(budget), opened._log.zone
+    if as_json:
+        return say_json(report)
+    say(f"The context has {report.tokens:,} tokens.\n")
+    say_table(
+        ("kind", "verbatim", "by ref", "absent"), [(kind, *counts.values()) for kind, counts in report.counts().items()]
+    )
+    if listed := [item for item in report.items if item.status == "absent" or (items and item.status != "verbatim")]:
+        say()
+        say_table(("status", "kind", "ref", "text"), [(item.status, item.kind, item.ref, item.text) for item in listed])
+    say(f"\nFolds recorded at this budget: {len(report.folds):,}")
+    if report.folds:
+        rows = [
+            (f"{fold.ts.astimezone(zone):%Y-%m-%d %H:%M}", fold.tokens_before, fold.tokens_after)
+            for fold in report.folds
+        ]
+        say_table(("time", "tokens before", "tokens after"), rows)

@@ -1,0 +1,64 @@
+"""Commands that compact a store and report on it."""
+
+import json
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_to_read, open_to_write
+from memstore.cli.output import plain, say, say_json
+from memstore.errors import InvalidInput
+
+commands = typer.Typer()
+
+
+@commands.command()
+def compact(
+    force: Annotated[
+        bool, typer.Option("--force", help="Also close open chunks and periods, and seal everything.")
+    ] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep compacting until interrupted.")] = False,
+    interval: Annotated[float, typer.Option(min=0.05, max=86400, help="Seconds between runs, with --watch.")] = 5,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Build the summaries that are due, and seal finished days into Parquet."""
+    from memstore.compactors.scheduler import Scheduler
+
+    def report(done: object) -> None:
+        say(json.dumps(plain(done)) if as_json else done)
+
+    if force and watch:
+        raise InvalidInput("give --force or --watch, not both")
+    with open_to_write(store, create=False) as opened:
+        if not watch:
+            return report(opened.compact(force))
+        stopping = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stopping.set())
+        scheduler = Scheduler(opened._log, None, interval, lambda done: report(done) if done else None)
+        while not stopping.wait(0.5):  # Windows delivers signals only between waits
+            pass
+        scheduler.stop()
+
+
+@commands.command()
+def status(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
+    """Print what the store holds, and how compaction is going."""
+    from memstore.maintenance.status import status
+
+    with open_to_read(store) as opened:
+        fields = status(opened._log, opened.path)
+    if as_json:
+        return say_json(fields)
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{key.replace('_', ' ')} {_shown(item)}" for key, item in value.items())
+        for line in (value or ["none"]) if isinstance(value, list) else [value]:
+            say(f"{name.replace('_', ' '):<19}{_shown(line)}")
+
+
+def _shown(value: object) -> str:
+    return f"{value:,}" if type(value) is int else str(value)

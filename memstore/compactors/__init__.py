@@ -1,0 +1,1 @@
+"""Rolling events into chunks, and chunks into hourly, daily and session summaries."""

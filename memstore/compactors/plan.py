@@ -1,0 +1,66 @@
+"""Where chunks end and when summaries are due. Everything here is pure."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import tzinfo
+
+from memstore.model.records import Event
+from memstore.model.windows import HOUR, MINUTE, day_start, hour_start
+
+CHUNK_CHARS = 48_000
+CHUNK_EVENTS = 200
+IDLE = 10 * MINUTE
+_TURN_CHARS = CHUNK_CHARS // 4  # a user's message closes a chunk of this size
+_WAIT_EVENTS = 64  # how long a chunk stays open for a call's result
+
+PARENT = {"chunk": "hourly", "hourly": "daily", "daily": "session"}
+
+
+def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterator[tuple[list[Event], bool]]:
+    """Cut a session's events into runs, and say of each whether it is closed. Only the last is not."""
+    run: list[Event] = []
+    waiting: list[str] = []
+    chars = hour = overdue = 0
+    ahead = sorted(seams, reverse=True)
+    for event in events:
+        while ahead and ahead[-1] < event.position:
+            overdue = overdue or len(run[:1])
+            ahead.pop()
+        is_full = chars >= (_TURN_CHARS if event.role == "user" else CHUNK_CHARS) or len(run) >= CHUNK_EVENTS
+        event_hour = hour_start(event.micros, zone)
+        if run and (overdue or is_full or event_hour != hour):
+            answers = any(result.id in waiting for result in event.parsed.results)
+            joins_turn = (
+                event.role == "assistant" and (run[-1].calls or run[-1].parsed.only_reasons) and event_hour == hour
+            )
+            if (answers or joins_turn) and overdue < _WAIT_EVENTS and abs(event.micros - hour) < 3 * HOUR:
+                overdue += 1
+            else:
+                yield run, True
+                run, waiting, chars, overdue = [], [], 0, 0
+        if not run:
+            hour = event_hour
+        run.append(event)
+        chars += len(event.message_json)
+        waiting += [call.id for call in event.calls]
+        for result in event.parsed.results:
+            if result.id in waiting:
+                waiting.remove(result.id)
+    if run:
+        yield run, bool(ahead) and not waiting
+
+
+def is_idle(run: Sequence[Event], written: int, now: int) -> bool:
+    """Whether the last, open run has waited long enough for more."""
+    # Old events that arrive now, as in an import, need not wait for company.
+    quiet = now - min(written, max(event.micros for event in run) + HOUR)
+    return quiet >= (HOUR if run[-1].calls else IDLE)
+
+
+def period_of(tier: str, micros: int, zone: tzinfo) -> tuple[int, int]:
+    """The start and end of the period of `tier` that holds an instant. A session has no end to wait for."""
+    if tier == "hourly":
+        start = hour_start(micros, zone)
+        return start, start + HOUR
+    if tier == "daily":
+        return day_start(micros, zone), day_start(micros, zone, days_later=1)
+    return 0, 0

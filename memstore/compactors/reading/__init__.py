@@ -1,0 +1,1 @@
+"""What code can tell from plain events, with no model."""

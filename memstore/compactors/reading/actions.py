@@ -1,0 +1,145 @@
+"""What a tool call did: the command it ran, and the files it read or changed."""
+
+import functools
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memstore.model.messages import Call
+from memstore.model.text import one_line, readable, well_formed
+
+_LABEL = 120
+_SCANNED = 40_000
+_COMMAND_KEYS = ("command", "cmd", "script", "commands")
+_PATH_KEYS = ("file_path", "filePath", "path", "filename", "file", "notebook_path", "target_file")
+_SUBJECT_KEYS = ("query", "url", "pattern", "description", "title", "name", "prompt", "message")
+_CHANGING = re.compile(r"edit|write|patch|create|replace|insert|delete|remove|append|save|update|move", re.IGNORECASE)
+_SEARCHING = re.compile(r"grep|glob|search|find|list|^ls$", re.IGNORECASE)
+_PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ b/)(.{1,300})$", re.MULTILINE)
+_SETUP = re.compile(r"^(?:(?:cd|source|export) [^\n;&|]{1,200}(?:&&|;|\n)\s*|#.*\n\s*)+")
+_HEREDOC = re.compile(r"(<<-? ?['\"]?(\w+)['\"]?[^\n]*)\n.*?(?:\n\2$|\Z)", re.DOTALL | re.MULTILINE)
+_WORD = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|&&|\|\||[;|\n]|\d?>>?|[^\s;|>'"]+""", re.DOTALL)
+_PATH = re.compile(r"(?:[\w.@~-]*/)*(?:[\w@.-]*\.[A-Za-z]\w{0,9}|Makefile|Dockerfile)")
+_SCRIPT_WRITE = re.compile(r"""open\(\s*['"]([^'"\n]{1,200})['"]\s*,\s*['"][wa]""")
+_READERS = frozenset({"cat", "sed", "head", "tail", "nl", "less", "bat"})
+_LOOKERS = _READERS | {"ls", "grep", "rg", "find", "wc", "pwd", "echo", "cd", "tree", "sort", "which", "cut", "awk"}
+_PREFIXES = frozenset({"env", "sudo", "time", "timeout", "nohup", "xargs"})
+_TEST = re.compile(
+    r"\b(?:pytest|unittest|tox|jest|vitest|rspec|ctest|runtests?|test\w*\.py)\b|[\s/](?:test|check)\b(?![/.])"
+)
+
+
+class Action(NamedTuple):
+    kind: str  # run, change, look or call
+    label: str
+    identity: str = ""  # equal for a repeat of the same action
+    program: str = ""
+    read: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+    typed: str = ""  # the arguments' values
+
+    @property
+    def is_test(self) -> bool:
+        return self.kind == "run" and bool(_TEST.search(self.label))
+
+
+def action_of(call: Call, output: str = "") -> Action:
+    action = (
+        _read_call(call.tool, call.arguments) if len(call.arguments) > _SCANNED else _cached(call.tool, call.arguments)
+    )
+    if action.kind == "call" and output.startswith("Command: "):
+        # A call that polls a running process: its output names the command.
+        try:
+            return _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0])), action.typed)
+        except ValueError:
+            pass
+    return action
+
+
+def _read_call(tool: str, arguments: str) -> Action:
+    try:
+        given = json.loads(arguments)
+        values = list(_strings(given))
+    except (ValueError, RecursionError):
+        given, values = None, [arguments]
+    tool = one_line(tool, 60)
+    typed = readable(well_formed("\n".join(values)[:_SCANNED]))
+    fields = given if isinstance(given, dict) else {}
+    path, subject = _first(fields, _PATH_KEYS), _first(fields, _SUBJECT_KEYS)
+    command = _first(fields, _COMMAND_KEYS)
+    if patched := tuple(dict.fromkeys(name.strip() for name in _PATCHED.findall(typed))):
+        label = one_line(f"{tool} {' '.join(patched)}", _LABEL)
+        return Action("change", label, label, tool, changed=patched, typed=typed)
+    if command and not path:
+        return _shell(command, typed)
+    if path and not _SEARCHING.search(tool):
+        path = one_line(path, 300)
+        label = f"{tool} {path}"
+        # An editor tool with sub-commands says in `command` whether it views or changes.
+        if _CHANGING.search(command or tool):
+            return Action("change", label, label, tool, changed=(path,), typed=typed)
+        return Action("look", label, label, tool, read=(path,), typed=typed)
+    label = one_line(f"{tool} {subject or typed}", _LABEL)
+    return Action("call", label, f"{tool} {typed}", tool, typed=typed)
+
+
+_cached = functools.lru_cache(maxsize=512)(_read_call)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _first(fields: dict[str, object], keys: tuple[str, ...]) -> str:
+    for key in keys:
+        if words := list(_strings(fields.get(key))):
+            return readable(well_formed(_unwrapped(words)[:_SCANNED]))
+    return ""
+
+
+def _unwrapped(words: list[str]) -> str:
+    """The command inside `bash -lc "…"`, else the words joined."""
+    is_wrapped = len(words) == 3 and words[0].endswith("sh") and words[1] in ("-c", "-lc")
+    return words[2] if is_wrapped else " ".join(words)
+
+
+def _shell(command: str, typed: str) -> Action:
+    command = _SETUP.sub("", command.strip()) or command
+    outline = _HEREDOC.sub(r"\1", command)
+    read: list[str] = []
+    changed: list[str] = _SCRIPT_WRITE.findall(command)
+    programs = []
+    for words in _simple_commands(outline):
+        program = words[0].rpartition("/")[2]
+        programs.append(program)
+        paths = [word for word in words[1:] if len(word) < 300 and _PATH.fullmatch(word)]
+        written = [words[at + 1] for at, word in enumerate(words[:-1]) if word in (">", ">>")]
+        if program in ("tee", "touch", "rm", "mv") or (
+            program in ("sed", "perl") and any(w.startswith(("-i", "-pi")) for w in words)
+        ):
+            written = paths
+        changed += [path for path in paths if path in written]
+        read += [path for path in paths if program in _READERS and path not in written]
+    doing = [program for program in programs if program not in _LOOKERS]
+    kind = "run" if doing else "change" if changed else "look"
+    program = one_line((doing or programs or ["shell"])[0], 40)
+    files = (tuple(dict.fromkeys(paths))[:20] for paths in (read, changed))
+    return Action(kind, one_line(outline, _LABEL), command, program, next(files), next(files), typed)
+
+
+def _simple_commands(outline: str) -> Iterator[list[str]]:
+    """Each command of a pipeline or list, from its program on. It need not be valid shell."""
+    words: list[str] = []
+    for word in [*_WORD.findall(outline[:4000]), ";"]:
+        if word in ("&&", "||", ";", "|", "\n"):
+            if words:
+                yield words
+            words = []
+        elif words or not (word in _PREFIXES or "=" in word or word[0].isdigit()):
+            words.append(word.strip("'\""))

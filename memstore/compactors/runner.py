@@ -1,0 +1,104 @@
+"""One compaction: the tiers, then the summariser's upgrades, then sealing."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from memstore.compactors.summarizer import Summarizer
+from memstore.compactors.tiers import Tiers
+from memstore.compactors.upgrade import upgrade
+from memstore.errors import Corrupt
+from memstore.model.refs import TIERS
+from memstore.storage.log import Log
+from memstore.storage.reader import END
+from memstore.storage.seal import merge, seal, sweep
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """What one compaction did. It is false if there was nothing to do."""
+
+    chunks: int = 0
+    hourly: int = 0
+    daily: int = 0
+    session_summaries: int = 0
+    upgraded: int = 0
+    failed: int = 0
+    sealed: int = 0
+    merged: int = 0
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __str__(self) -> str:
+        labels = (
+            "chunks",
+            "hourly",
+            "daily",
+            "session summaries",
+            "upgraded",
+            "failed",
+            "records sealed",
+            "segments merged",
+        )
+        done = [f"{label}: {count:,}" for label, count in zip(labels, vars(self).values(), strict=True) if count]
+        return ", ".join(done) or "nothing to do"
+
+
+class Runner:
+    """`pause` is called between small pieces of work, and may raise to stop the run."""
+
+    def __init__(self, log: Log, force: bool = False, pause: Callable[[], None] = lambda: None) -> None:
+        self._log, self._force, self._pause = log, force, pause
+        self._done: Counter[str] = Counter()
+        self._damage: list[Corrupt] = []
+
+    def run(self, summarizer: Summarizer | None = None, wait: bool = True) -> Compaction:
+        """Do what is due. If another process is sealing, `wait` for it or leave the sealing to it."""
+        self.build_tiers()
+        if summarizer is not None:
+            self.upgrade(summarizer)
+        with self._log.database.lease(wait) as held:
+            if held:
+                self._done["sealed"] += seal(self._log, self._force, self._pause)
+                self._done["merged"] += merge(self._log, self._pause)
+                sweep(self._log)
+        if self._damage:
+            raise self._damage[0]
+        return Compaction(*(self._done[name] for name in (*TIERS, "ok", "failed", "sealed", "merged")))
+
+    def build_tiers(self) -> None:
+        with self._log.read() as reader:
+            sessions = {row.name for row in reader.sessions_to_chunk()}
+            sessions.update(reader.sessions_due(END if self._force else self._log.now()))
+        for session in sorted(sessions):
+            self._advance(session)
+
+    def upgrade(self, summarizer: Summarizer) -> None:
+        for tier in TIERS:
+            position, touched = 0, set()
+            while True:
+                self._pause()
+                with self._log.read() as reader:
+                    listing = reader.to_upgrade(tier, position)
+                if listing is None:
+                    break
+                position = listing.position
+                with self._damage_deferred():
+                    self._done[upgrade(self._log, summarizer, listing)] += 1
+                    touched.add(listing.session)
+            for session in sorted(touched):
+                self._advance(session)
+
+    def _advance(self, session: str) -> None:
+        with self._damage_deferred():
+            self._done += Tiers(self._log, session, self._force, self._pause).advance()
+
+    @contextmanager
+    def _damage_deferred(self) -> Iterator[None]:
+        """A damaged segment must not hold up the other sessions, so it is reported at the end."""
+        try:
+            yield
+        except Corrupt as error:
+            self._damage.append(error)

@@ -1,0 +1,133 @@
+"""Bringing one session's extractive tiers up to date.
+
+Each step reads a snapshot, summarises with no lock held, and commits only if its sources are
+still current. So any number of processes can run it at once, and a summary is made once.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from memstore.compactors.drafts import draft_chunk, draft_parent
+from memstore.compactors.plan import PARENT, is_idle, period_of, split
+from memstore.model.records import Event, Summary
+from memstore.storage.log import Log
+from memstore.storage.reader import END, Reader, SessionRow
+from memstore.storage.tables import SUMMARIES
+from memstore.storage.writer import Writer
+
+_CHUNKS_IN_A_COMMIT = 32
+_CHARS_IN_A_COMMIT = 4_000_000
+_HOURS_IN_A_COMMIT = 100
+_CHILD = {parent: child for child, parent in PARENT.items()}
+
+
+@dataclass
+class Tiers:
+    log: Log
+    session: str
+    force: bool = False
+    pause: Callable[[], None] = lambda: None
+
+    def advance(self) -> Counter[str]:
+        """Build what is due, and count the new summaries by tier."""
+        made: Counter[str] = Counter()
+        for step in (self._chunk, self._roll_up):
+            while (summaries := step()) is not None:
+                made.update(summary.tier for summary in summaries)
+        return made
+
+    def _chunk(self) -> list[Summary] | None:
+        """Commit some chunks. None means that no more are due, and an empty list that another writer won."""
+        now, drafts, events = self.log.now(), list[Summary](), list[Event]()
+        with self.log.read() as reader:
+            row, forgets = reader.session(self.session), reader.counter("forgets")
+            if row is None or row.chunked >= row.last_event:
+                return None
+            runs = list(self._due_runs(reader, row, now))
+        for run in runs:
+            self.pause()
+            drafts.append(draft_chunk(-1 - len(drafts), run, now, self.log.zone))
+            events += run
+        if not drafts:
+            return None
+        with self.log.write(self.session) as writer:
+            current = writer.session(self.session)
+            if current is None or current.chunked != row.chunked or writer.counter("forgets") != forgets:
+                return []
+            writer.mark_chunked(self.session, events)
+            return commit(writer, self.log, drafts)
+
+    def _due_runs(self, reader: Reader, row: SessionRow, now: int) -> Iterator[list[Event]]:
+        seams = reader.seams(self.session, row.chunked)
+        chars = 0
+        for index, (run, is_closed) in enumerate(
+            split(reader.scan(self.session, row.chunked), seams, self.log.zone), 1
+        ):
+            if is_closed or self.force or is_idle(run, row.written, now):
+                yield run
+            self.pause()
+            chars += sum(len(event.message_json) for event in run)
+            if index == _CHUNKS_IN_A_COMMIT or chars > _CHARS_IN_A_COMMIT:
+                return
+
+    def _roll_up(self) -> list[Summary] | None:
+        """Commit the hours that are due, together with every summary above them that must follow."""
+        with self.log.read() as reader:
+            version = reader.tiers_version(self.session)
+            drafts = self._parents(reader, self.log.now())
+        if not drafts:
+            return None
+        with self.log.write(self.session) as writer:
+            return commit(writer, self.log, drafts) if writer.tiers_version(self.session) == version else []
+
+    def _parents(self, reader: Reader, now: int) -> list[Summary]:
+        stale = reader.stale(self.session)
+        drafts: list[Summary] = []
+        for tier, child in _CHILD.items():
+            due = [period for at, period, when in stale if at == tier and (self.force or when <= now)]
+            below = {period: list[Summary]() for period in due[:_HOURS_IN_A_COMMIT]}
+            for draft in drafts:
+                if draft.tier == child:
+                    below.setdefault(period_of(tier, draft.period, self.log.zone)[0], []).append(draft)
+            for period, fresh in sorted(below.items()):
+                end = period_of(tier, period, self.log.zone)[1]
+                old = reader.current(self.session, tier, period, period + 1)
+                # A summary that exists follows its sources at once, so that it never cites an old version.
+                if not (period in due or old or self.force or end <= now):
+                    continue
+                self.pause()
+                replaced = {draft.replaces for draft in fresh}
+                listed = reader.current(self.session, child, *((-END, END) if tier == "session" else (period, end)))
+                if tier == "hourly":
+                    listed = [listing for listing in listed if listing.period == period]
+                kept = [listing.position for listing in listed if listing.position not in replaced]
+                sources = sorted([*reader.records(SUMMARIES, kept, self.session), *fresh], key=_in_time)
+                drafts.append(
+                    draft_parent(-1 - len(drafts), tier, period, sources, old[0].position if old else None, now)
+                )
+        return drafts
+
+
+def _in_time(summary: Summary) -> tuple[int, int]:
+    return summary.period, summary.first_event
+
+
+def commit(writer: Writer, log: Log, drafts: list[Summary], due_now: bool = False) -> list[Summary]:
+    """Append summaries in tier order, and mark the periods above them as stale."""
+    summaries = writer.append_summaries(drafts)
+    for summary in summaries:
+        writer.mark_built(summary)
+        if parent := PARENT.get(summary.tier):
+            period, end = period_of(parent, summary.period, log.zone)
+            is_cited = due_now and writer.current(summary.session, parent, period, period + 1)
+            writer.mark_stale(summary.session, parent, period, -END if is_cited else end)
+    last = summaries[-1]
+    outcome = {
+        "job": last.tier,
+        "outcome": "ok",
+        "summarizer": last.summarizer,
+        "refs": [made.ref for made in summaries],
+    }
+    writer.append_measure(last.session, log.now(), "compaction", outcome)
+    return summaries

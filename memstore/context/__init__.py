@@ -1,0 +1,1 @@
+"""Building a context within a token budget."""

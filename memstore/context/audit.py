@@ -1,0 +1,101 @@
+"""The loss report: what a context holds of all that matters in its session."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from memstore.compactors.wording import short_path
+from memstore.context.assemble import AsOf, Assembler
+from memstore.context.receipt import Context
+from memstore.context.state import State, read_state
+from memstore.model.text import one_line
+from memstore.model.windows import from_micros
+from memstore.storage.reader import Reader
+from memstore.storage.tables import FOLDS, SUMMARIES
+
+VERBATIM, BY_REF, ABSENT = STATUSES = ("verbatim", "by_ref", "absent")
+
+
+@dataclass(frozen=True)
+class AuditItem:
+    kind: str  # task, pin, rule, file, error, or a kind of note
+    ref: str
+    text: str
+    status: str  # by_ref: the context names it, or a summary or range that leads to it
+
+
+@dataclass(frozen=True)
+class FoldSize:
+    ts: datetime
+    tokens_before: int
+    tokens_after: int
+
+
+@dataclass(frozen=True)
+class Audit:
+    tokens: int
+    items: tuple[AuditItem, ...]
+    folds: tuple[FoldSize, ...]  # those recorded for this budget
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """How many items of each kind have each status."""
+        counts: dict[str, dict[str, int]] = {}
+        for item in self.items:
+            counts.setdefault(item.kind, dict.fromkeys(STATUSES, 0))[item.status] += 1
+        return counts
+
+
+def audit(
+    assembler: Assembler, session: str, group: str | None, budget: int, format: str = "openai", as_of: AsOf = None
+) -> Audit:
+    """Compare a context with its session. Nothing is written."""
+    settings = assembler.settings(session, budget, format)
+    context = assembler.replay(settings, group, as_of)
+    state = read_state(assembler.log, session, group, context.position, whole=True)
+    with assembler.log.read() as reader:
+        ranges = _ranges_named(reader, context)
+        folds = reader.records(FOLDS, reader.fold_positions(session, settings.key, context.position), session)
+    shown = _squeezed(context.text)
+    named = {*re.findall(r"\b[enp]\d+\b", shown), *context.receipt.shown, *context.receipt.extracted}
+
+    def status(ref: str, spellings: list[str]) -> str:
+        if any(_squeezed(spelling) in shown for spelling in spellings if spelling):
+            return VERBATIM
+        is_under = ref[0] == "e" and any(first <= int(ref[1:]) <= last for first, last in ranges)
+        return BY_REF if ref in named or is_under else ABSENT
+
+    items = (AuditItem(kind, ref, one_line(texts[0], 200), status(ref, texts)) for kind, ref, *texts in _wanted(state))
+    sizes = (FoldSize(from_micros(fold.micros), fold.tokens_before, fold.tokens_after) for fold in folds)
+    return Audit(context.tokens, tuple(items), tuple(sizes))
+
+
+def _wanted(state: State) -> Iterator[tuple[str, ...]]:
+    """The kind and ref of each item, then the ways in which a context may spell it."""
+    yield from (("task", task.ref, task.text) for task in dict.fromkeys((state.first_task, state.task)) if task)
+    yield from (("pin", pin.ref, pin.text) for pin in state.pins)
+    yield from (("rule", rule.ref, rule.text) for rule in state.rules)
+    yield from ((note.kind, note.ref, note.text) for note in state.notes)
+    for file in state.files:
+        # A context gives the folder that most files share only once.
+        yield (
+            "file",
+            file.ref,
+            file.path,
+            short_path(file.path).removeprefix("…/"),
+            f"- {file.path.rpartition('/')[2]} (",
+        )
+    yield from (("error", failure.ref, failure.error) for failure in state.failures)
+
+
+def _ranges_named(reader: Reader, context: Context) -> list[tuple[int, int]]:
+    refs = context.receipt.history
+    summaries = reader.records(SUMMARIES, [int(ref[1:]) for ref in refs if ref[0] != "e"])
+    ranges = ([int(end[1:]) for end in ref.split("-")] for ref in refs if ref[0] == "e")
+    return [(summary.first_event, summary.last_event) for summary in summaries] + [
+        (ends[0], ends[-1]) for ends in ranges
+    ]
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.split())

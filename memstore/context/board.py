@@ -1,0 +1,60 @@
+"""The pins, notes and artifacts that apply to a session at some position."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from memstore.model.records import STORE_SCOPE, Event, Note
+from memstore.storage.reader import Reader
+
+
+def scopes_of(session: str, group: str | None) -> tuple[str, ...]:
+    return (STORE_SCOPE, f"session:{session}", *([f"group:{group}"] if group else []))
+
+
+class Board:
+    """Reads each note once, however often it is brought up to date."""
+
+    def __init__(self, scopes: Sequence[str]) -> None:
+        self.scopes, self.upto = scopes, 0
+        self.pins: dict[int, Note] = {}
+        self.notes: dict[int, Note] = {}  # artifacts too
+        self.proposals: dict[int, Note] = {}
+        self.seam: Note | None = None
+        self.revised = 0  # when a pin last changed, a note was replaced or closed, or events were retracted
+        self.fold_asked = 0
+        self.retracted: list[tuple[int, int]] = []  # ranges of events
+
+    def advance(self, reader: Reader, upto: int) -> "Board":
+        shelves = {"pin": self.pins, "note": self.notes, "artifact": self.notes, "proposal": self.proposals}
+        for note in reader.notes(self.scopes, self.upto, upto):
+            closed = note.closes or 0
+            self.proposals.pop(closed, None)
+            if self.pins.pop(closed, None) or self.notes.pop(closed, None) or note.type == "pin":
+                self.revised = note.position
+            if note.type in shelves:
+                shelves[note.type][note.position] = note
+            elif note.type == "seam":
+                self.seam = note
+                self.fold_asked = note.position if note.kind == "fold" else self.fold_asked
+            elif note.type == "retraction":
+                self.retracted.append((int(note.refs[0][1:]), int(note.refs[1][1:])))
+                self.revised = note.position
+        self.upto = upto
+        return self
+
+    def keep(self, events: Iterable[Event]) -> Iterator[Event]:
+        """The events that have not been retracted."""
+        return (event for event in events if not self.retracts(event.position, event.position))
+
+    def retracts(self, first: int, last: int, wholly: bool = False) -> bool:
+        if wholly:
+            return any(start <= first and last <= end for start, end in self.retracted)
+        return any(start <= last and first <= end for start, end in self.retracted)
+
+    def notes_after(self, position: int, most: int) -> list[Note]:
+        """The newest `most` notes after a position, newest first."""
+        found: list[Note] = []
+        for note in reversed(self.notes.values()):
+            if note.position <= position or len(found) == most:
+                break
+            found.append(note)
+        return found

@@ -1,0 +1,61 @@
+"""The user's own words: tasks in full, and other requests and rules as quotes."""
+
+import itertools
+from collections.abc import Collection
+from datetime import tzinfo
+
+from memstore.compactors.digest import Quote
+from memstore.compactors.reading.statements import RULE
+from memstore.context.memory.allowance import Allowance
+from memstore.model.records import Event
+from memstore.model.text import extract, quoted
+from memstore.model.windows import stamp
+
+_HEADING = "## What the user said, oldest first"
+_LATEST = 3  # messages whose sentences go in early: a short reply often leans on the one before
+_LEAST_EXTRACT = 16
+
+
+def render_message(title: str, event: Event, most: int, allowance: Allowance, zone: tzinfo) -> str:
+    """A user's message under a heading, whole if it has at most `most` tokens. Empty if there is no room."""
+    start = f"## {title} ({event.ref}, {stamp(event.micros, zone)}):"
+    text = event.parsed.content + " [image or file not shown]" * bool(event.parsed.media)
+    size = min(most, allowance.left - allowance.cost(start) - 2)
+    while size >= _LEAST_EXTRACT or (size > 0 and len(text) < 4 * size):
+        section = start + quoted(extract(text, size, event.ref, allowance.count))
+        if allowance.take(section):
+            return section
+        size = min(size - 4, size * 9 // 10)
+    return ""
+
+
+def render_quotes(quotes: Collection[Quote], allowance: Allowance, rules_reserve: int, zone: tzinfo) -> list[str]:
+    """The best quotes that fit, in the order said. Only rules may use the last `rules_reserve` tokens."""
+    latest = sorted({quote.position for quote in quotes})[-_LATEST:]
+
+    def worth(quote: Quote) -> tuple[int, int]:
+        return max(quote.rank, RULE - 1 if quote.position in latest and quote.place < 3 else quote.rank), quote.position
+
+    chosen, positions, days = list[Quote](), set[int](), set[str]()
+    for quote in sorted(quotes, key=worth, reverse=True):
+        day = stamp(quote.micros, zone)[:10]
+        cost = allowance.cost(quote.text) + (0 if quote.position in positions else 5)
+        cost += (0 if day in days else 8) + (0 if chosen else allowance.cost(_HEADING))
+        if cost + (0 if quote.rank >= RULE else rules_reserve) <= allowance.left and allowance.spend(cost):
+            chosen.append(quote)
+            positions.add(quote.position)
+            days.add(day)
+    lines = [_HEADING] if chosen else []
+    for day, of_day in itertools.groupby(sorted(chosen), lambda quote: stamp(quote.micros, zone)[:10]):
+        lines.append(f"{day}:")
+        for position, parts in itertools.groupby(of_day, lambda quote: quote.position):
+            lines.append(f"- e{position}: {_joined(list(parts))}")
+    return lines
+
+
+def _joined(parts: list[Quote]) -> str:
+    text, expected = "", 0
+    for quote in parts:
+        text += (" " if quote.place == expected else " … ") + quote.text
+        expected = quote.place + 1
+    return text.strip()

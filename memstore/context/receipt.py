@@ -1,0 +1,63 @@
+"""A context, and the receipt that accounts for every event of its session."""
+
+from dataclasses import dataclass
+
+from memstore.model.messages import Json
+
+
+@dataclass(frozen=True)
+class Cover:
+    """Events that have left the context: those from `first` to `last` under a summary, or a whole range."""
+
+    ref: str  # a summary, or a range such as e12-e40
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Receipt:
+    budget: int  # as used: rounded down to two significant figures
+    fold: int | None  # the position of the recorded fold that the context starts with
+    system_tokens: int
+    memory_tokens: int
+    recent_tokens: int
+    pins: tuple[str, ...]
+    notes: tuple[str, ...]
+    notes_left_out: int
+    shown: tuple[str, ...]  # events that are there whole
+    extracted: tuple[str, ...]  # events that are there in part
+    superseded: tuple[str, ...]  # recent system messages that a later one replaced
+    covered: tuple[Cover, ...]
+    history: tuple[str, ...]  # the summaries and ranges that the history describes
+    recalled: tuple[str, ...] = ()
+    recalled_tokens: int = 0
+
+    def __str__(self) -> str:
+        parts = (self.system_tokens, self.memory_tokens, self.recent_tokens, self.recalled_tokens)
+        rows = {
+            "tokens": "{:,} of {:,}: system and pins {:,}, memory {:,}, recent {:,}, recalled {:,}".format(
+                sum(parts), self.budget, *parts
+            ),
+            "fold": f"at position {self.fold}" if self.fold else "none recorded",
+            "pins": " ".join(self.pins),
+            "notes": " ".join(self.notes) + (f" ({self.notes_left_out:,} left out)" if self.notes_left_out else ""),
+            "covered": ", ".join(c.ref if c.ref[0] == "e" else f"{c.ref} (e{c.first}-e{c.last})" for c in self.covered),
+            "history": " ".join(self.history),
+            "shown": " ".join(self.shown),
+            "extracted": " ".join(self.extracted),
+            "superseded": " ".join(self.superseded),
+            "recalled": " ".join(self.recalled),
+        }
+        return "\n".join(f"{name:<11}{value}" for name, value in rows.items() if value)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What to send to a model. `messages` is empty in the text format, and `system` is set in the anthropic one."""
+
+    messages: list[Json]
+    system: str | None
+    text: str
+    tokens: int
+    position: int
+    receipt: Receipt

@@ -1,0 +1,53 @@
+"""What a caller asked for, and how the budget is shared out."""
+
+import functools
+from dataclasses import dataclass
+from datetime import tzinfo
+
+from memstore.model.tokens import Tokenizer
+
+# Shares of the room that is left after the system message and the pins.
+MESSAGE_SHARE = 0.20
+RECENT_SHARE = 0.15  # just after a fold
+SEAM_SHARE = 0.30  # the same, if that lets the fold fall at a seam
+MEMORY_SHARE = 0.60
+
+LEAST_ROOM = 200  # holds extracts of the newest user message and the newest event
+LEAST_MEMORY = 110
+LEAST_MESSAGE = 32
+
+
+def round_budget(budget: int, up: bool = False) -> int:
+    """Two significant figures, so that budgets that vary a little share their folds."""
+    unit: int = 10 ** max(0, len(str(budget)) - 2)
+    return -(-budget // unit) * unit if up else budget // unit * unit
+
+
+@dataclass(frozen=True)
+class Caps:
+    """The most tokens in one message, one message from the user, and one call group."""
+
+    message: int
+    user: int
+    group: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    session: str
+    budget: int
+    format: str
+    max_message_tokens: int | None
+    tokenizer: str
+    count: Tokenizer
+    zone: tzinfo
+
+    @functools.cached_property
+    def key(self) -> str:
+        return f"{self.budget} {self.format} {self.max_message_tokens or 'auto'} {self.tokenizer}"
+
+    def caps(self, room: int) -> Caps:
+        most = room - max(LEAST_MEMORY, room // 5)
+        message = min(most, self.max_message_tokens or max(LEAST_MESSAGE, int(room * MESSAGE_SHARE)))
+        group = min(most, max(2 * message, int(room * 0.4)))
+        return Caps(message, message if self.max_message_tokens else group, group)

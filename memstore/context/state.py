@@ -1,0 +1,109 @@
+"""A session's working state, as data."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from memstore.compactors.digest import Digest
+from memstore.compactors.reading.statements import RULE
+from memstore.context.board import Board, scopes_of
+from memstore.context.past import PastReader
+from memstore.model.calls import group_calls
+from memstore.model.records import Event, Note
+from memstore.model.windows import from_micros
+from memstore.storage.log import Log
+from memstore.storage.tables import EVENTS
+
+_CALLS_WITHIN = 500  # events; a call that is older will never be answered
+
+
+@dataclass(frozen=True)
+class Said:
+    ref: str
+    ts: datetime
+    text: str
+
+
+@dataclass(frozen=True)
+class FileState:
+    ref: str  # the last change, else the last read
+    path: str
+    reads: int
+    changes: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    ref: str
+    command: str
+    error: str
+    passed_ref: str | None  # set if it passed later
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    ref: str
+    id: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class State:
+    """Where the work stands. The rules, files and failures are those that the bounded digest still holds."""
+
+    phase: str | None  # the label of the last seam
+    first_task: Said | None
+    task: Said | None
+    pins: tuple[Note, ...]
+    proposals: tuple[Note, ...]
+    notes: tuple[Note, ...]
+    artifacts: tuple[Note, ...]  # without their content
+    rules: tuple[Said, ...]
+    files: tuple[FileState, ...]
+    failures: tuple[Failure, ...]
+    unanswered: tuple[OpenCall, ...]
+
+
+def read_state(log: Log, session: str, group: str | None, upto: int | None = None, whole: bool = False) -> State:
+    """If `whole`, read every chunk, so that nothing is trimmed away."""
+    with log.read() as reader:
+        row, upto = reader.session(session), reader.counter("position") if upto is None else upto
+        board = Board(scopes_of(session, row.group_name if row else group)).advance(reader, upto)
+        past = PastReader(session, log.zone)
+        digest = past.untrimmed(reader, board) if whole else past.read(reader, board).digest
+        tasks = [_said(event) for event in reader.records(EVENTS, [digest.first_task, digest.task], session)] or [None]
+        groups = group_calls(board.keep(reader.last_events(session, 0, upto, _CALLS_WITHIN)))
+    waiting = (pair for group in groups for pair in group.pairs if pair.answer is None)
+    return State(
+        phase=board.seam.text if board.seam else None,
+        first_task=tasks[0],
+        task=tasks[-1],
+        pins=tuple(board.pins.values()),
+        proposals=tuple(board.proposals.values()),
+        notes=tuple(note for note in board.notes.values() if note.type == "note"),
+        artifacts=tuple(note for note in board.notes.values() if note.type == "artifact"),
+        rules=tuple(
+            Said(f"e{q.position}", from_micros(q.micros), q.text)
+            for q in sorted(digest.said.values())
+            if q.rank >= RULE
+        ),
+        files=tuple(
+            FileState(f"e{use.position}", path, use.reads, use.changes) for path, use in sorted(digest.files.items())
+        ),
+        failures=_failures(digest),
+        unanswered=tuple(
+            OpenCall(pair.caller.ref, pair.call.id, pair.call.tool, pair.call.arguments) for pair in waiting
+        ),
+    )
+
+
+def _said(event: Event) -> Said | None:
+    return Said(event.ref, event.ts, event.parsed.content)
+
+
+def _failures(digest: Digest) -> tuple[Failure, ...]:
+    failed = sorted((run for run in digest.runs.values() if run.failed_at), key=lambda run: run.failed_at)
+    return tuple(
+        Failure(f"e{run.failed_at}", run.label, run.error, None if run.is_failing else f"e{run.passed_at}")
+        for run in failed
+    )

@@ -1,0 +1,1 @@
+"""Reading files of messages into the log."""

@@ -1,0 +1,1 @@
+"""Checking and describing a whole store."""

@@ -1,0 +1,38 @@
+"""What a store holds, and how its compaction is going."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from memstore.model.refs import TIERS
+from memstore.model.windows import stamp
+from memstore.storage.log import Log
+from memstore.storage.tables import EVENTS, FORMAT_VERSION, MEASURES
+
+_FAILURES_SHOWN = 5
+
+
+def status(log: Log, root: Path) -> dict[str, Any]:
+    with log.read() as reader:
+        sessions, segments = reader.sessions(), reader.segments(EVENTS)
+        tiers = dict(reader.rows("select tier, count(*) from catalog where until is null group by tier"))
+        chunked = reader.value("select coalesce(sum(events), 0) from catalog where tier = 'chunk' and until is null")
+        standing = dict(reader.rows("select type, count(*) from standing join notes using (position) group by type"))
+        clause = """where kind = 'compaction' and data like '%"outcome": "failed"%' order by position desc limit ?"""
+        failures = [
+            (measure.micros, json.loads(measure.data_json)) for measure in reader.hot(MEASURES, clause, _FAILURES_SHOWN)
+        ]
+    events = sum(row.events for row in sessions)
+    return {
+        "path": str(root),
+        "format_version": FORMAT_VERSION,
+        "timezone": log.zone.key,
+        "bytes": sum(path.stat().st_size for path in root.rglob("*") if path.is_file()),
+        "sessions": len(sessions),
+        "events": events,
+        "events_to_compact": events - chunked,
+        "events_sealed": sum(segment.row_count for segment in segments),
+        "summaries": {tier: tiers.get(tier, 0) for tier in TIERS},
+        **{f"{type}s": standing.get(type, 0) for type in ("pin", "note", "proposal")},
+        "recent_failures": [f"{stamp(micros, log.zone)} {data['job']}: {data['error']}" for micros, data in failures],
+    }

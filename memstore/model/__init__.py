@@ -1,0 +1,1 @@
+"""Records, messages, time and tokens. Nothing here touches a store."""

@@ -1,0 +1,97 @@
+"""Checks on what callers pass in, and the size limits."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from memstore.errors import InvalidInput
+from memstore.model.text import well_formed
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_DEPTH = 200
+MAX_NAME = 256
+MAX_KEY = 1024
+MAX_NOTE = 100_000
+MAX_BATCH = 100_000
+MAX_REFS = 1000
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_encode_ascii = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+
+
+def to_json(value: object, what: str) -> str:
+    """JSON text that loads back equal to `value`, NULs and lone surrogates included."""
+    try:
+        if type(value) not in _SCALARS:
+            value = _plain(value, 1)
+        text = _encode(value)
+    except ValueError as error:
+        raise InvalidInput(f"{what} is not JSON data: {error}") from None
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        text = _encode_ascii(value)
+        size = len(text)
+    if size > MAX_MESSAGE_BYTES:
+        raise InvalidInput(f"{what} is {size:,} bytes as JSON; the limit is {MAX_MESSAGE_BYTES:,}")
+    return text
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """`value` with SDK objects turned into dicts. Refuses what JSON would change or cannot hold."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise ValueError(f"the key {key!r:.40} is not a string")
+        return {key: item if type(item) in _SCALARS else _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [item if type(item) in _SCALARS else _plain(item, depth + 1) for item in value]
+    if isinstance(value, str | int | float):
+        return value
+    if hasattr(value, "model_dump"):
+        # These settings give the fields that the API sent, under the API's names.
+        return _plain(value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False), depth)
+    raise ValueError(f"it holds a value of type {type(value).__name__}")
+
+
+def check_text(value: object, what: str, most: int = MAX_NOTE) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidInput(f"{what} must be a non-empty string, not {value!r:.40}")
+    if len(value) > most:
+        raise InvalidInput(f"{what} has {len(value):,} characters; the limit is {most:,}")
+    if well_formed(value) != value:
+        raise InvalidInput(f"{what} holds a lone surrogate, which is not text")
+    return value
+
+
+def check_name(value: object, what: str, most: int = MAX_NAME) -> str:
+    name = check_text(value, what, most)
+    if _CONTROL.search(name):
+        raise InvalidInput(f"{what} must be one line with no control characters, not {name!r:.60}")
+    return name
+
+
+def check_count(value: object, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        expected = "a positive integer" if least == 1 else f"an integer of at least {least}"
+        raise InvalidInput(f"{what} must be {expected}, not {value!r:.40}")
+    return value
+
+
+def check_choice(value: object, what: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidInput(f"{what} must be one of {', '.join(choices)}, not {value!r:.40}")
+    return value
+
+
+def check_path(value: object, what: str) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise InvalidInput(f"{what} must be a path, not {value!r:.60}")
+    return Path(value).expanduser().resolve()

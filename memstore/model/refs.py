@@ -1,0 +1,23 @@
+"""Refs: a letter for the kind of record, and its position in the log."""
+
+import re
+
+from memstore.errors import InvalidInput
+
+TIER_LETTERS = {"chunk": "c", "hourly": "h", "daily": "d", "session": "s"}
+TIERS = tuple(TIER_LETTERS)
+
+_REF = re.compile(r"([echdspn])([1-9][0-9]{0,17})")
+
+
+def parse_ref(ref: object) -> tuple[str, int]:
+    match = _REF.fullmatch(ref) if isinstance(ref, str) else None
+    if match is None:
+        raise InvalidInput(
+            f"{ref!r:.60} is not a ref: expected one of the letters e c h d s p n and a number, as in e42"
+        )
+    return match[1], int(match[2])
+
+
+def range_ref(first: int, last: int) -> str:
+    return f"e{first}" if first == last else f"e{first}-e{last}"

@@ -1,0 +1,64 @@
+"""Token counts with o200k_base, from the vocabulary shipped in the package."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memstore.errors import Corrupt
+
+if TYPE_CHECKING:
+    import tiktoken
+
+Tokenizer = Callable[[str], int]
+
+VOCABULARY = Path(__file__).with_name("o200k_base.tiktoken.gz")
+VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+
+# tiktoken exposes its pattern only through a function that downloads. A test compares this copy.
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+PATTERN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_SUFFIX}|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_SUFFIX}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+# tiktoken panics on a run of a million spaces, so long text is counted in slices.
+_SLICE = 200_000
+_SLICE_MARGIN = 4  # a cut can change how its neighbours merge; stay on the high side
+
+
+@functools.cache
+def encoding() -> tiktoken.Encoding:
+    import binascii
+    import gzip
+    import hashlib
+
+    import tiktoken
+
+    vocabulary = gzip.decompress(VOCABULARY.read_bytes())
+    if hashlib.sha256(vocabulary).hexdigest() != VOCABULARY_SHA256:
+        raise Corrupt(f"{VOCABULARY} does not match its checksum; reinstall memstore")
+    fields = vocabulary.split()
+    ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+    return tiktoken.Encoding("o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
+
+
+def count_tokens(text: str) -> int:
+    """The tokens in any text, special-token spellings and lone surrogates included."""
+    encode = encoding().encode_ordinary
+    if len(text) <= _SLICE:
+        return len(encode(text))
+    return sum(len(encode(text[start : start + _SLICE])) + _SLICE_MARGIN for start in range(0, len(text), _SLICE))
+
+
+def remembering(count: Tokenizer) -> Tokenizer:
+    """Wrap `count` with a cache, for the lines and messages that every fold counts again."""
+    short, long = functools.lru_cache(maxsize=8192)(count), functools.lru_cache(maxsize=256)(count)
+
+    def cached(text: str) -> int:
+        return short(text) if len(text) <= 500 else long(text) if len(text) <= 50_000 else count(text)
+
+    return cached

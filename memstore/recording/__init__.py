@@ -1,0 +1,1 @@
+"""Checking what callers record, and appending it to the log."""

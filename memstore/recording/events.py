@@ -1,0 +1,50 @@
+"""Logging events."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from memstore.errors import InvalidInput
+from memstore.model.checks import MAX_BATCH, MAX_KEY, check_text, to_json
+from memstore.model.messages import is_message
+from memstore.model.records import Entry
+from memstore.model.windows import read_time
+from memstore.recording.recorder import Recorder, Target, meta_json
+from memstore.storage.writer import NewEvent
+
+
+def check_entry(recorder: Recorder, entry: Entry, now: int, origin: str | None = None) -> NewEvent:
+    message = entry.message
+    if not (is_message(message) or isinstance(getattr(message, "role", getattr(message, "type", None)), str)):
+        raise InvalidInput(f"a message is a string, or a dict with a role or a type, not {message!r:.60}")
+    if not isinstance(entry.is_error, bool | None):
+        raise InvalidInput(f"is_error must be True, False or None, not {entry.is_error!r:.40}")
+    key = None if entry.key is None else check_text(entry.key, "the key", MAX_KEY)
+    ts = now if entry.ts is None else read_time(entry.ts, recorder.log.zone)
+    return NewEvent(key, ts, to_json(message, "the message"), meta_json(entry.meta), entry.is_error, origin)
+
+
+def append(recorder: Recorder, target: Target, events: Sequence[NewEvent], now: int) -> tuple[list[str], int]:
+    """Append all or none. Return each event's ref, and how many were new."""
+    with recorder.write(target) as (writer, _):
+        positions, added = writer.append_events(target.name, events, now)
+    return [f"e{position}" for position in positions], added
+
+
+def log_one(recorder: Recorder, target: Target, entry: Entry, origin: str | None = None) -> str:
+    now = recorder.log.now()
+    return append(recorder, target, [check_entry(recorder, entry, now, origin)], now)[0][0]
+
+
+def log_many(recorder: Recorder, target: Target, items: Iterable[object], origin: str | None = None) -> list[str]:
+    if isinstance(items, str | dict) or hasattr(items, "model_dump") or not isinstance(items, Iterable):
+        raise InvalidInput(f"log_many takes a list of messages, not {items!r:.40}")
+    listed = list(itertools.islice(items, MAX_BATCH + 1))
+    if len(listed) > MAX_BATCH:
+        raise InvalidInput(f"a batch holds at most {MAX_BATCH:,} messages")
+    now, events = recorder.log.now(), list[NewEvent]()
+    for item in listed:
+        try:
+            events.append(check_entry(recorder, item if isinstance(item, Entry) else Entry(item), now, origin))
+        except InvalidInput as error:
+            raise InvalidInput(f"item {len(events)} of the batch: {error}") from None
+    return append(recorder, target, events, now)[0] if events else []

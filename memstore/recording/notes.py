@@ -1,0 +1,134 @@
+"""Recording pins, notes, proposals, artifacts, seams and retractions, and closing them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from memstore.errors import InvalidInput
+from memstore.model.checks import MAX_KEY, MAX_MESSAGE_BYTES, MAX_NAME, MAX_REFS, check_choice, check_name, check_text
+from memstore.model.records import NOTE_KINDS, PIN_KINDS, STORE_SCOPE, Note
+from memstore.model.refs import parse_ref
+from memstore.recording.recorder import Recorder, Target
+from memstore.storage.writer import Writer
+
+_KINDS = {"pin": PIN_KINDS, "proposal": PIN_KINDS, "note": NOTE_KINDS}
+_VERDICTS = {"refuted": "dead_end", "confirmed": "finding"}
+
+
+def record(
+    recorder: Recorder,
+    target: Target | None,
+    type: str,
+    kind: str,
+    text: str,
+    reason: str | None = None,
+    key: str | None = None,
+    refs: Iterable[str] = (),
+    shared: bool = False,
+) -> str:
+    """Record a pin, note or proposal for a session, for its group if `shared`, or for the store."""
+    note = _draft(
+        recorder, type, check_choice(kind, f"the kind of a {type}", _KINDS[type]), check_text(text, "the text")
+    )
+    key = None if key is None else check_name(key, "the key", MAX_KEY)
+    return _append(recorder, target, replace(note, reason=_reason(reason), key=key, refs=_refs(refs)), shared)
+
+
+def attach(recorder: Recorder, target: Target, name: str, content: str) -> str:
+    note = _draft(recorder, "artifact", "artifact", check_text(content, "the content", MAX_MESSAGE_BYTES))
+    return _append(recorder, target, replace(note, key=check_name(name, "the name", MAX_KEY)))
+
+
+def seam(recorder: Recorder, target: Target, label: str, fold: bool) -> str:
+    note = _draft(recorder, "seam", "fold" if fold else "seam", check_name(label, "the label", MAX_NAME))
+    return _append(recorder, target, replace(note, key="seam"))
+
+
+def retract(recorder: Recorder, target: Target, first: int, last: int) -> str:
+    """Leave a range of the session's events out of later contexts. They stay in the log."""
+    note = _draft(recorder, "retraction", "retraction", "")
+    with recorder.write(target) as (writer, _):
+        note = replace(note, session=target.name, scope=f"session:{target.name}", refs=(f"e{first}", f"e{last}"))
+        return writer.append_closing(note).ref
+
+
+def unpin(recorder: Recorder, ref: str) -> None:
+    with recorder.log.write() as writer:
+        _close(recorder, writer, _standing(writer, ref, "pin"), "unpinned")
+
+
+def resolve(recorder: Recorder, ref: str, outcome: str | None, reason: str | None) -> str:
+    """Close a note. Return the ref of what a hypothesis became, else that of the closing."""
+    outcome, reason = None if outcome is None else check_text(outcome, "the outcome"), _reason(reason)
+    with recorder.log.write() as writer:
+        note = _standing(writer, ref, "note")
+        if note.kind != "hypothesis" or outcome is None:
+            return _close(recorder, writer, note, "resolved", outcome or "", reason).ref
+        verdict = check_choice(outcome.strip().lower(), "the outcome of a hypothesis", _VERDICTS)
+        return _turn_into(recorder, writer, note, verdict, "note", _VERDICTS[verdict], reason or note.reason)
+
+
+def accept(recorder: Recorder, ref: str) -> str:
+    with recorder.log.write() as writer:
+        proposal = _standing(writer, ref, "proposal")
+        return _turn_into(recorder, writer, proposal, "accepted", "pin", proposal.kind, proposal.reason)
+
+
+def reject(recorder: Recorder, ref: str) -> None:
+    with recorder.log.write() as writer:
+        _close(recorder, writer, _standing(writer, ref, "proposal"), "rejected")
+
+
+def _draft(recorder: Recorder, type: str, kind: str, text: str) -> Note:
+    return Note(0, None, recorder.log.now(), STORE_SCOPE, type, kind, text, author=recorder.author)
+
+
+def _reason(reason: str | None) -> str | None:
+    return None if reason in (None, "") else check_text(reason, "the reason")
+
+
+def _refs(refs: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(refs, str) or not isinstance(refs, Iterable):
+        raise InvalidInput(f"refs must be a list of refs, as in ['e42'], not {refs!r:.40}")
+    listed = tuple(refs)
+    if len(listed) > MAX_REFS:
+        raise InvalidInput(f"a note cites at most {MAX_REFS:,} refs")
+    for ref in listed:
+        parse_ref(ref)
+    return listed
+
+
+def _append(recorder: Recorder, target: Target | None, note: Note, shared: bool = False) -> str:
+    if target is None:
+        with recorder.log.write() as writer:
+            return writer.append_note(note).ref
+    with recorder.write(target, shared) as (writer, group):
+        if shared and group is None:
+            raise InvalidInput(f"the session {target.name!r} has no group to share with")
+        for ref in note.refs:
+            writer.get(ref)
+        scope = f"group:{group}" if shared else f"session:{target.name}"
+        return writer.append_note(replace(note, session=target.name, scope=scope)).ref
+
+
+def _standing(writer: Writer, ref: str, type: str) -> Note:
+    note = writer.get(ref)
+    if not isinstance(note, Note) or note.type != type:
+        raise InvalidInput(f"{ref} is not a {type}")
+    if not note.active:
+        raise InvalidInput(f"the {type} {ref} has already been closed or replaced")
+    return note
+
+
+def _close(recorder: Recorder, writer: Writer, note: Note, how: str, text: str = "", reason: str | None = None) -> Note:
+    closing = _draft(recorder, "closing", how, text)
+    return writer.append_closing(
+        replace(closing, session=note.session, scope=note.scope, reason=reason, closes=note.position)
+    )
+
+
+def _turn_into(
+    recorder: Recorder, writer: Writer, note: Note, how: str, type: str, kind: str, reason: str | None
+) -> str:
+    closing = _close(recorder, writer, note, how)
+    new = replace(note, micros=closing.micros, type=type, kind=kind, reason=reason, author=recorder.author, closes=None)
+    return writer.append_note(replace(new, refs=(*note.refs, note.ref))).ref

@@ -1,0 +1,43 @@
+"""What every kind of write needs: the log, who is writing, and into which session."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from memstore.errors import InvalidInput
+from memstore.model.checks import check_name, to_json
+from memstore.model.records import portable_json
+from memstore.storage.log import Log
+from memstore.storage.writer import Writer
+
+
+def meta_json(meta: object) -> str | None:
+    if meta is not None and not isinstance(meta, dict):
+        raise InvalidInput(f"meta must be a dict, not {meta!r:.40}")
+    return None if meta is None else portable_json(to_json(meta, "meta"))
+
+
+@dataclass(frozen=True)
+class Target:
+    """A session, which need not exist yet."""
+
+    name: str
+    group: str | None = None
+    meta: str | None = None
+
+    @staticmethod
+    def checked(name: object, group: object = None, meta: object = None) -> "Target":
+        group = None if group is None else check_name(group, "the group name")
+        return Target(check_name(name, "the session name"), group, meta_json(meta))
+
+
+@dataclass(frozen=True)
+class Recorder:
+    log: Log
+    author: str = "api"
+
+    @contextmanager
+    def write(self, target: Target, shared: bool = False) -> Iterator[tuple[Writer, str | None]]:
+        """A transaction in which the session exists, and the session's group."""
+        with self.log.write(None if shared else target.name) as writer:
+            yield writer, writer.open_session(target.name, target.group, target.meta)

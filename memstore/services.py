@@ -1,0 +1,74 @@
+"""The parts behind one open store. Those that are slow to import are made when first used."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from memstore.recording.recorder import Recorder
+
+if TYPE_CHECKING:
+    from memstore.compactors.runner import Compaction
+    from memstore.compactors.scheduler import Scheduler
+    from memstore.compactors.summarizer import Summarizer
+    from memstore.context.assemble import Assembler
+    from memstore.model.tokens import Tokenizer
+    from memstore.sql.engine import SqlEngine
+    from memstore.storage.layout import Layout
+    from memstore.storage.log import Log
+
+# Importing the scheduler would double the time that `open` takes, so it starts just afterwards.
+_SCHEDULER_DELAY_SECONDS = 0.25
+
+
+class Services:
+    def __init__(
+        self, layout: Layout, log: Log, author: str, summarizer: Summarizer | None, tokenizer: Tokenizer | None
+    ) -> None:
+        self.layout, self.log, self.summarizer = layout, log, summarizer
+        self.recorder = Recorder(log, author)
+        self._tokenizer = tokenizer
+        self._starter: threading.Timer | None = None
+        self._scheduler: Scheduler | None = None
+
+    @cached_property
+    def assembler(self) -> Assembler:
+        from memstore.context.assemble import Assembler
+
+        return Assembler(self.log, self._tokenizer)
+
+    @cached_property
+    def sql(self) -> SqlEngine:
+        from memstore.sql.engine import SqlEngine
+
+        return SqlEngine(self.log)
+
+    def compact(self, force: bool) -> Compaction:
+        from memstore.compactors.runner import Runner
+
+        return Runner(self.log, force).run(self.summarizer)
+
+    def schedule(self) -> None:
+        self._starter = threading.Timer(_SCHEDULER_DELAY_SECONDS, self._start_scheduler)
+        self._starter.daemon = True
+        self._starter.start()
+        atexit.register(self.close)
+
+    def _start_scheduler(self) -> None:
+        from memstore.compactors.scheduler import Scheduler
+
+        self._scheduler = Scheduler(self.log, self.summarizer)
+
+    def close(self) -> None:
+        if self._starter:
+            atexit.unregister(self.close)
+            self._starter.cancel()
+            self._starter.join()
+        scheduler, self._scheduler = self._scheduler, None
+        if scheduler:
+            scheduler.stop()
+        if "sql" in vars(self):
+            self.sql.close()
+        self.log.database.close()

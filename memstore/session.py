@@ -1,0 +1,129 @@
+"""One run or conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from memstore.model.checks import check_text
+from memstore.model.records import Entry
+from memstore.recording import events, measures, notes
+from memstore.recording.recorder import Target
+from memstore.services import Services
+
+if TYPE_CHECKING:
+    from memstore.context.audit import Audit
+    from memstore.context.receipt import Context
+    from memstore.context.state import State
+
+
+class Session:
+    """A handle from `Store.session`. The session itself is created by its first write."""
+
+    def __init__(self, services: Services, target: Target) -> None:
+        self._services, self._recorder, self._target = services, services.recorder, target
+
+    def __repr__(self) -> str:
+        return f"Session({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        return self._target.name
+
+    def log(
+        self,
+        message: Any,
+        ts: datetime | str | float | None = None,
+        key: str | None = None,
+        meta: dict[str, Any] | None = None,
+        is_error: bool | None = None,
+    ) -> str:
+        """Append one event and return its ref once it is durable. A repeated `key` returns the first ref."""
+        return events.log_one(self._recorder, self._target, Entry(message, ts, key, meta, is_error))
+
+    def log_many(self, items: Iterable[Any]) -> list[str]:
+        """Append messages or `Entry` items, all or none, and return their refs."""
+        return events.log_many(self._recorder, self._target, items)
+
+    def context(
+        self,
+        budget: int,
+        query: str | None = None,
+        format: str = "openai",
+        as_of: int | datetime | str | None = None,
+        max_message_tokens: int | None = None,
+    ) -> Context:
+        """What to send to the model, in at most `budget` tokens and with every pin, or raise `BudgetTooSmall`."""
+        return self._services.assembler.context(
+            self.name, self._target.group, budget, format, as_of, max_message_tokens
+        )
+
+    def pin(
+        self,
+        text: str,
+        kind: str = "constraint",
+        reason: str | None = None,
+        key: str | None = None,
+        shared: bool = False,
+    ) -> str:
+        """Keep `text` verbatim in every context. It replaces the pin with the same `key`."""
+        return notes.record(self._recorder, self._target, "pin", kind, text, reason, key, (), shared)
+
+    def decide(
+        self, text: str, reason: str, key: str | None = None, refs: Iterable[str] = (), shared: bool = False
+    ) -> str:
+        """Pin a decision with its reason."""
+        reason = check_text(reason, "the reason for a decision")
+        return notes.record(self._recorder, self._target, "pin", "decision", text, reason, key, refs, shared)
+
+    def propose_pin(
+        self,
+        text: str,
+        kind: str = "constraint",
+        reason: str | None = None,
+        key: str | None = None,
+        shared: bool = False,
+    ) -> str:
+        """Ask for a pin. It has no effect until `Store.accept`."""
+        return notes.record(self._recorder, self._target, "proposal", kind, text, reason, key, (), shared)
+
+    def note(
+        self,
+        kind: str,
+        text: str,
+        reason: str | None = None,
+        key: str | None = None,
+        refs: Iterable[str] = (),
+        shared: bool = False,
+    ) -> str:
+        """Record a decision, dead_end, finding, hypothesis, question or next_step, kept verbatim while it fits."""
+        return notes.record(self._recorder, self._target, "note", kind, text, reason, key, refs, shared)
+
+    def attach(self, name: str, content: str) -> str:
+        """Store an exact artifact. Contexts list its name and ref; the same name replaces it."""
+        return notes.attach(self._recorder, self._target, name, content)
+
+    def seam(self, label: str, fold: bool = False) -> str:
+        """Mark a task boundary, where chunks end and folds fall. With `fold`, the next context folds."""
+        return notes.seam(self._recorder, self._target, label, fold)
+
+    def log_usage(self, model: str, usage: Any, key: str | None = None) -> None:
+        """Record a response's billed tokens, from any provider's usage object. A repeated `key` adds nothing."""
+        measures.log_usage(self._recorder, self._target, model, usage, key)
+
+    def score(self, name: str, value: float) -> None:
+        """Record a task outcome."""
+        measures.score(self._recorder, self._target, name, value)
+
+    def state(self) -> State:
+        """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
+        from memstore.context.state import read_state
+
+        return read_state(self._services.log, self.name, self._target.group)
+
+    def audit(self, budget: int) -> Audit:
+        """Report what a context of this budget holds verbatim, by ref, or not at all. Nothing is written."""
+        from memstore.context.audit import audit
+
+        return audit(self._services.assembler, self.name, self._target.group, budget)

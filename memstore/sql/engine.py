@@ -1,0 +1,86 @@
+"""Running a query within its limits."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from memstore.errors import InvalidInput, LimitExceeded
+from memstore.model.checks import check_count, check_text
+from memstore.model.text import one_line
+from memstore.sql.guard import tables_read_by
+from memstore.sql.mirror import Mirror
+from memstore.sql.views import tables_under
+from memstore.storage.log import Log
+
+Params = Sequence[Any] | Mapping[str, Any] | None
+
+_BATCH_ROWS = 2048
+_LONGEST_SECONDS = 10**6
+
+
+class SqlEngine:
+    """Each running query has a mirror to itself, so it sees one snapshot and holds up no other."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._idle: list[Mirror] = []
+
+    def query(self, query: str, params: Params, timeout: float, memory_mb: int, max_rows: int | None = None) -> Any:
+        check_text(query, "the query", 1_000_000)
+        check_count(memory_mb, "memory_mb")
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InvalidInput(f"the timeout must be a positive number of seconds, not {timeout!r:.40}")
+        if not isinstance(params, list | tuple | dict | None):
+            raise InvalidInput(f"params must be a list or a dict, not {params!r:.40}")
+        try:
+            mirror = self._idle.pop()
+        except IndexError:
+            mirror = Mirror(self._log)
+        try:
+            return _run(mirror, query, params, min(timeout, _LONGEST_SECONDS), memory_mb, max_rows or math.inf)
+        except (duckdb.Error, OSError, pa.ArrowException, MemoryError) as error:
+            raise _explain(error, timeout, memory_mb) from None
+        finally:
+            if not self._idle:
+                self._idle.append(mirror)
+
+    def close(self) -> None:
+        self._idle.clear()
+
+
+def _run(mirror: Mirror, query: str, params: Params, timeout: float, memory_mb: int, max_rows: float) -> Any:
+    connection = mirror.connection
+    connection.execute(f"set max_execution_time = 0; set memory_limit = '{memory_mb}MiB'")
+    mirror.follow(tables_under(tables_read_by(connection, query)))
+    connection.execute(f"set max_execution_time = {math.ceil(timeout * 1000)}")
+    deadline = time.monotonic() + timeout
+    # DuckDB's limits do not cover the result, so it is read in pieces.
+    reader: Any = connection.sql(query, params=params).to_arrow_reader(_BATCH_ROWS)
+    batches, size, rows = [], 0, 0
+    for batch in reader:
+        batches.append(batch)
+        size, rows = size + batch.nbytes, rows + batch.num_rows
+        if size > memory_mb * 2**20:
+            raise MemoryError
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if rows >= max_rows:
+            break
+    table = pa.Table.from_batches(batches, reader.schema)
+    return table.slice(0, max_rows) if rows > max_rows else table
+
+
+def _explain(error: Exception, timeout: float, memory_mb: int) -> Exception:
+    # Once rows are flowing, DuckDB's errors arrive through Arrow as text.
+    text = str(error)
+    if isinstance(error, TimeoutError | duckdb.InterruptException) or text.startswith("INTERRUPT Error"):
+        return LimitExceeded(f"the query ran for more than {timeout:g} seconds; narrow it or raise its timeout")
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or text.startswith("Out of Memory Error"):
+        return LimitExceeded(f"the query needs more than {memory_mb:,} MB; narrow it or raise its memory limit")
+    if isinstance(error, duckdb.PermissionException):
+        return InvalidInput("SQL reads only the store's views, and no other file")
+    return InvalidInput(one_line(text.partition("\nLINE ")[0], 400))

@@ -1,0 +1,64 @@
+"""One in-memory DuckDB that follows the log. It takes no lock on the store."""
+
+from collections.abc import Iterable
+
+import duckdb
+
+from memstore.sql.views import TABLES, VIEWS, create_hot, create_log, literal
+from memstore.storage import parquet
+from memstore.storage.log import Log
+from memstore.storage.reader import Reader
+from memstore.storage.tables import SESSIONS, Table
+
+_PAGE = 2000
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+
+
+class Mirror:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._loaded: dict[Table, tuple[int, int]] = {}  # the manifest's version, and the position
+        self.connection = duckdb.connect(config=_SETTINGS)
+        statements = (
+            f"set TimeZone = {literal(log.zone.key)};",
+            "set enable_progress_bar = false; set parquet_metadata_cache = true;",
+            *(create_hot(table) + create_log(table, []) for table in TABLES),
+            VIEWS,
+            f"set allowed_directories = [{literal(log.segments.files.root.as_posix())}];",
+            "set enable_external_access = false; set allowed_configs = ['max_execution_time', 'memory_limit'];",
+            "set lock_configuration = true",
+        )
+        self.connection.execute("".join(statements))
+
+    def follow(self, tables: Iterable[Table]) -> None:
+        """Bring these tables to one snapshot of the log, reading only what is new."""
+        with self._log.read() as reader:
+            manifest, position = reader.counter("manifest"), reader.counter("position")
+            for table in tables:
+                segments = reader.segments(table)
+                for segment in segments:
+                    self._log.segments.open(segment)  # DuckDB would not notice a flipped byte
+                version, after = self._loaded.pop(table, (-1, 0))
+                if version != manifest or table is SESSIONS:
+                    paths = [self._log.segments.files.path(segment.name) for segment in segments]
+                    self.connection.execute(create_hot(table) + create_log(table, paths))
+                    after = 0
+                self._load(reader, table, after)
+                self._loaded[table] = manifest, position
+
+    def _load(self, reader: Reader, table: Table, after: int) -> None:
+        if table is SESSIONS:
+            self._insert(table, parquet.rows_to_arrow(table, reader.rows(f"select {table.names} from sessions")))
+            return
+        while records := reader.hot(table, "where position > ? order by position limit ?", after, _PAGE):
+            self._insert(table, parquet.to_arrow(table, records))
+            after = records[-1].position
+
+    def _insert(self, table: Table, rows: object) -> None:
+        self.connection.from_arrow(rows).insert_into(f"hot_{table.name}")

@@ -1,0 +1,66 @@
+"""The views, and the log's tables under them."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from memstore.storage.log import Log
+from memstore.storage.tables import NOTES, SEALED_TABLES, SESSIONS, Table
+
+VIEWS = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
+TABLES = (*SEALED_TABLES, NOTES, SESSIONS)
+
+_BODIES = dict(re.findall(r"create view (\w+) as(.*?);", VIEWS, re.DOTALL))
+_TYPES = {
+    "int": "bigint",
+    "time": "timestamptz",
+    "bool": "boolean",
+    "text": "varchar",
+    "json": "varchar",
+    "ints": "bigint[]",
+    "texts": "varchar[]",
+    "calls": "struct(id varchar, tool varchar, arguments varchar)[]",
+    "results": "struct(id varchar, is_error boolean)[]",
+}
+
+
+def tables_under(names: Iterable[str]) -> set[Table]:
+    found = set[Table]()
+    for name in names:
+        found |= {table for table in TABLES if name in (f"log_{table.name}", f"hot_{table.name}")}
+        found |= tables_under(re.findall(r"(?:from|join) (\w+)", _BODIES.get(name, "")))
+    return found
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def create_hot(table: Table) -> str:
+    columns = ", ".join(f'"{column.name}" {_TYPES[column.kind]}' for column in table.columns + table.derived)
+    return f"create or replace table hot_{table.name} ({columns});"
+
+
+def create_log(table: Table, paths: Sequence[Path]) -> str:
+    """The view of a table's hot rows and these segments."""
+    # DuckDB reads a path as a pattern, and a folder named key=value as a column.
+    files = ", ".join(literal(re.sub(r"[*?\[]", r"[\g<0>]", path.as_posix())) for path in paths)
+    sealed = f"select * from read_parquet([{files}], hive_partitioning = false) union all " if paths else ""
+    return f"create or replace view log_{table.name} as {sealed}select * from hot_{table.name};"
+
+
+def standalone_script(log: Log) -> str:
+    """Statements that define the views in plain DuckDB, over the records that are sealed now."""
+    lines = ["-- Events and summaries that are not sealed yet are left out: run `memstore compact --force` first."]
+    lines.append(f"set TimeZone = {literal(log.zone.key)};")
+    with log.read() as reader:
+        for table in TABLES:
+            paths = [log.segments.files.path(segment.name) for segment in reader.segments(table)]
+            lines += [create_hot(table), create_log(table, paths)]
+            if table not in SEALED_TABLES and (rows := reader.rows(f"select {table.names} from {table.name}")):
+                readers = {"time": "make_timestamptz(({})::bigint)", "texts": "({})::json"}
+                cells = (readers.get(c.kind, "{}").format(f"value ->> {at}") for at, c in enumerate(table.columns))
+                source = f"json_each({literal(json.dumps(rows))})"
+                lines.append(f"insert into hot_{table.name} select {', '.join(cells)} from {source};")
+    return "\n".join([*lines, "", VIEWS])

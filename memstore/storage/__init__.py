@@ -1,0 +1,1 @@
+"""The log: a hot database in front of sealed Parquet segments."""

@@ -1,0 +1,36 @@
+"""What the log needs from a database. The SQL that runs through it is in `reader.py` and `writer.py`."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+
+class Rows(Protocol):
+    def fetchone(self) -> Any: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+    def executemany(self, sql: str, parameters: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class Database(Protocol):
+    def read(self) -> AbstractContextManager[Transaction]:
+        """One snapshot, which blocks no writer."""
+
+    def write(self, session: str | None) -> AbstractContextManager[Transaction]:
+        """An atomic, durable transaction that excludes other writers of `session`, or all of them for None."""
+
+    def lease(self, wait: bool) -> AbstractContextManager[bool]:
+        """The sole right to seal, merge and delete, if it can be had. It ends when its holder dies."""
+
+    def hot_bytes(self) -> int:
+        """The size of the data in the database."""
+
+    def reclaim(self, thorough: bool = False) -> None:
+        """Give back the space of deleted rows. If `thorough`, leave no trace of them."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,52 @@
+"""Making files and their names durable."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from memstore.errors import Unavailable
+
+OWNER_ONLY_FILE = 0o600
+OWNER_ONLY_FOLDER = 0o700
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"cannot use {error.filename or 'the disk'}: {error.strerror or error}") from error
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "nt":
+        return  # Windows cannot open a folder, and journals its names
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(OWNER_ONLY_FOLDER, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def publish(path: Path, content: bytes | memoryview) -> None:
+    """Write a file that is whole or absent after a power loss."""
+    make_folder(path.parent)
+    temporary = path.with_name(f"{path.name}.tmp")
+    try:
+        temporary.touch(OWNER_ONLY_FILE)
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)

@@ -1,0 +1,25 @@
+"""The names of the files in a store's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / "log.sqlite"
+
+    @property
+    def new_database(self) -> Path:
+        return self.root / ".new.sqlite"
+
+    @property
+    def lease(self) -> Path:
+        return self.root / ".lease"
+
+    @property
+    def segments(self) -> Path:
+        return self.root / "segments"

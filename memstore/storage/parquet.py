@@ -1,0 +1,139 @@
+"""Writing and reading segment files. Import this module only when a segment is needed: pyarrow is slow to load."""
+
+import bisect
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from memstore.errors import Corrupt
+from memstore.storage.rows import Row, to_record, to_sealed_row
+from memstore.storage.tables import EVENTS, Table
+
+# Reading one record decodes its whole row group.
+ROW_GROUP_BYTES = 256 * 1024
+
+_TYPES = {
+    "int": pa.int64(),
+    "time": pa.timestamp("us", "UTC"),
+    "bool": pa.bool_(),
+    "text": pa.string(),
+    "json": pa.string(),
+    "ints": pa.list_(pa.int64()),
+    "texts": pa.list_(pa.string()),
+    "calls": pa.list_(pa.struct([("id", pa.string()), ("tool", pa.string()), ("arguments", pa.string())])),
+    "results": pa.list_(pa.struct([("id", pa.string()), ("is_error", pa.bool_())])),
+}
+_REPEATING = ["session", "role", "tier", "kind", "summarizer", "settings", "method"]
+_FILTERED = ["position", "session", "ts", "tier", "kind"]
+
+
+def arrow_schema(table: Table) -> Any:
+    return pa.schema([pa.field(c.name, _TYPES[c.kind], c.nullable) for c in table.columns + table.derived])
+
+
+def to_arrow(table: Table, records: Iterable[Any]) -> Any:
+    return rows_to_arrow(table, (to_sealed_row(table, record) for record in records))
+
+
+def rows_to_arrow(table: Table, rows: Iterable[Row]) -> Any:
+    schema = arrow_schema(table)
+    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
+    arrays = [pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def encode(table: Table, row_groups: Iterable[Sequence[Any]]) -> memoryview:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        arrow_schema(table),
+        compression="zstd",
+        compression_level=3,
+        use_dictionary=_REPEATING,
+        write_statistics=_FILTERED,
+        write_page_checksum=True,
+    ) as writer:
+        for records in row_groups:
+            writer.write_table(to_arrow(table, records))
+    return memoryview(sink.getvalue())
+
+
+class SegmentFile:
+    """A segment that matched its checksum. It holds no file open, so the file can be deleted on any system."""
+
+    def __init__(self, table: Table, path: Path, sha256: str) -> None:
+        self._table, self._path = table, path
+        with self._damage_named():
+            self._signature = self._stat()
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                    raise OSError("it does not match its checksum")
+        self._metadata: Any = None
+        self._positions: list[int] = []
+        self._starts: list[int] = []
+
+    def is_unchanged(self) -> bool:
+        with self._damage_named():
+            return self._stat() == self._signature
+
+    @property
+    def positions(self) -> list[int]:
+        """The position in each row."""
+        if not self._positions:
+            with self._open() as file:
+                self._metadata = metadata = file.metadata
+                sizes = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
+                self._starts = list(itertools.accumulate(sizes, initial=0))
+                self._positions = file.read(["position"], use_threads=False).column(0).to_pylist()
+        return self._positions
+
+    def records(self, rows: Iterable[int]) -> list[Any]:
+        """The records in these rows, which are in ascending order."""
+        found = []
+        if self.positions:
+            with self._open() as file:
+                for group, wanted in itertools.groupby(rows, lambda row: bisect.bisect(self._starts, row) - 1):
+                    found += self._read(file, group, [row - self._starts[group] for row in wanted])
+        return [to_record(self._table, row) for row in found]
+
+    def _read(self, file: Any, group: int, rows: list[int]) -> list[Row]:
+        names = [column.name for column in self._table.columns]
+        if self._table is EVENTS:
+            names += ["tokens", "exact_message"]
+        data = file.read_row_group(group, names, use_threads=False).slice(rows[0], rows[-1] - rows[0] + 1)
+        columns = {
+            name: (column.combine_chunks().view(pa.int64()) if column.type == _TYPES["time"] else column).to_pylist()
+            for name, column in zip(data.column_names, data.columns, strict=True)
+        }
+        if self._table is EVENTS:
+            exact = columns.pop("exact_message")
+            columns["message"] = [first or second for first, second in zip(exact, columns["message"], strict=True)]
+        every = list(zip(*columns.values(), strict=True))
+        return [every[row - rows[0]] for row in rows]
+
+    def _stat(self) -> tuple[int, int, int]:
+        status = self._path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        with (
+            self._damage_named(),
+            pq.ParquetFile(self._path, metadata=self._metadata, page_checksum_verification=True) as file,
+        ):
+            yield file
+
+    @contextmanager
+    def _damage_named(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise Corrupt(f"the segment {self._path} is missing") from error
+        except (OSError, pa.ArrowException) as error:
+            raise Corrupt(f"the segment {self._path} is damaged: {error}") from error

@@ -1,0 +1,57 @@
+"""Records as rows, and back."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from memstore.model.records import Event, Fold, Measure, Note, Summary, portable_json
+from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
+
+Row = Sequence[Any]
+
+_CLASSES: dict[str, type[Any]] = {
+    EVENTS.name: Event,
+    SUMMARIES.name: Summary,
+    NOTES.name: Note,
+    FOLDS.name: Fold,
+    MEASURES.name: Measure,
+}
+_LISTS = {
+    table.name: [index for index, column in enumerate(table.columns) if column.kind in ("ints", "texts")]
+    for table in (EVENTS, SUMMARIES, NOTES, FOLDS, MEASURES)
+}
+
+
+def to_record(table: Table, row: Row) -> Any:
+    if lists := _LISTS[table.name]:
+        row = list(row)
+        for index in lists:
+            row[index] = tuple(json.loads(row[index]) if isinstance(row[index], str) else row[index])
+    return _CLASSES[table.name](*row)
+
+
+def _values(table: Table, record: Any) -> list[Any]:
+    return [getattr(record, field.name) for field in fields(record)[: len(table.columns)]]
+
+
+def to_hot_row(table: Table, record: Any) -> Row:
+    return [json.dumps(value) if isinstance(value, tuple) else value for value in _values(table, record)]
+
+
+def to_sealed_row(table: Table, record: Any) -> Row:
+    """The record's columns, then its derived ones."""
+    if not isinstance(record, Event):
+        return _values(table, record)
+    message = portable_json(record.message_json)
+    return (
+        *(record.position, record.session, record.micros, record.number, message),
+        record.meta_json,
+        None if record.error_flag is None else bool(record.error_flag),
+        record.origin,
+        record.tokens,
+        None if message == record.message_json else record.message_json,
+        *(record.role, record.text, record.is_error),
+        [(call.id, call.tool, call.arguments) for call in record.calls],
+        [(result.id, result.is_error) for result in record.results],
+    )

@@ -1,0 +1,151 @@
+"""Moving hot rows into segments, and merging small segments. The caller holds the lease.
+
+A segment is published, then named in the manifest, and only then is anything deleted. A crash at any
+point leaves at most a file that the manifest does not name, which `sweep` removes.
+"""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from memstore.errors import Corrupt
+from memstore.model.windows import HOUR, day_start
+from memstore.storage.log import Log
+from memstore.storage.reader import END
+from memstore.storage.segments import Segment, Span
+from memstore.storage.tables import EVENTS, FOLDS, MEASURES, SEALED_TABLES, SUMMARIES, Table
+
+T = TypeVar("T")
+
+SEGMENT_BYTES = 16 * 2**20
+HOT_BYTES = 64 * 2**20  # past this, sealing does not wait for the day to end
+SMALL_BYTES = SEGMENT_BYTES // 8
+MERGE_AT = 8
+GRACE = HOUR  # how long a replaced segment stays for its readers
+
+_ROW_BYTES = 100
+# Each query gives the position and size of the rows that can be sealed, given the start of today.
+_SEALABLE = {
+    EVENTS.name: """
+        select e.position, length(message) + coalesce(length(meta), 0)
+        from (select session, max(position) as upto from counts where ts < ? group by session) done
+        join events e on e.session = done.session and e.position <= done.upto order by e.session, e.position""",
+    SUMMARIES.name: """
+        select position, length(text) + length(digest) from summaries where end_ts < ? order by session, position""",
+    FOLDS.name: """
+        select position, length(body) from folds f where ts < ? and position <
+        (select max(position) from fold_index i where i.session = f.session and i.settings = f.settings)
+        order by session, position""",
+    MEASURES.name: "select position, length(data) from measures where ts < ? order by session, position",
+}
+
+
+def seal(log: Log, force: bool, pause: Callable[[], None]) -> int:
+    """Seal the finished days, or all that can be sealed if `force`. Return the number of records moved."""
+    before = END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
+    moved = 0
+    for table in SEALED_TABLES:
+        with log.read() as reader:
+            sizes = reader.rows(_SEALABLE[table.name], before)
+        for batch in batches(sizes, lambda row: row[1] + _ROW_BYTES, SEGMENT_BYTES):
+            segment, spans = write_segment(log, table, _hot_records(log, table, batch, pause))
+            with log.write() as writer:
+                writer.add_segment(segment._replace(rank=writer.counter("manifest")), spans)
+                writer.drop_hot(table, [position for position, _ in batch])
+            moved += len(batch)
+    if moved:
+        log.database.reclaim()
+    return moved
+
+
+def _hot_records(log: Log, table: Table, sizes: Sequence[Any], pause: Callable[[], None]) -> Iterator[Any]:
+    for page in batches(sizes, lambda row: row[1] + _ROW_BYTES, SEGMENT_BYTES // 64):
+        pause()
+        with log.read() as reader:
+            records = reader.records(table, [position for position, _ in page])
+        yield from records
+
+
+def merge(log: Log, pause: Callable[[], None]) -> int:
+    """Merge each run of small neighbours into one segment. Return the number of segments replaced."""
+    replaced = 0
+    for table in SEALED_TABLES:
+        with log.read() as reader:
+            segments = reader.segments(table)
+        # Only neighbours merge, so that a session's events stay in order from one segment to the next.
+        for is_small, neighbours in itertools.groupby(segments, lambda segment: segment.raw_bytes < SMALL_BYTES):
+            for run in batches(neighbours, lambda segment: segment.raw_bytes, SEGMENT_BYTES) if is_small else ():
+                if len(run) >= MERGE_AT:
+                    pause()
+                    replaced += _merge(log, table, run)
+    return replaced
+
+
+def _merge(log: Log, table: Table, run: list[Segment]) -> int:
+    try:
+        records = [record for segment in run for record in read_segment(log, segment)]
+    except Corrupt:
+        return 0  # `verify` reports it, and the sound neighbours stay readable
+    merged, spans = write_segment(
+        log, table, sorted(records, key=lambda record: (record.session or "", record.position))
+    )
+    with log.write() as writer:
+        for segment in run:
+            writer.retire_segment(segment, log.now())
+        writer.add_segment(merged._replace(rank=run[0].rank), spans)
+    return len(run)
+
+
+def sweep(log: Log, grace: int = GRACE) -> None:
+    """Delete the files that no reader can still need."""
+    with log.read() as reader:
+        retired = dict(reader.rows("select name, retired from segments"))
+    expired = [name for name, since in retired.items() if since is not None and since <= log.now() - grace]
+    for name in [*expired, *(name for name in log.segments.files.names() if name not in retired)]:
+        log.segments.files.delete(name)
+    if expired:
+        with log.write() as writer:
+            writer.run_each("delete from segments where name = ?", [(name,) for name in expired])
+
+
+def read_segment(log: Log, segment: Segment) -> list[Any]:
+    return log.segments.open(segment).records(range(segment.row_count))
+
+
+def write_segment(log: Log, table: Table, records: Iterable[Any]) -> tuple[Segment, list[Span]]:
+    """Publish records, sorted by session and position, as a file that the manifest does not name yet."""
+    from memstore.storage import parquet
+
+    index: list[tuple[str, int, int]] = []
+
+    def note_size(record: Any) -> int:
+        size = _ROW_BYTES + sum(len(value) for value in vars(record).values() if isinstance(value, str))
+        index.append((record.session or "", record.position, size))
+        return size
+
+    content = parquet.encode(table, batches(records, note_size, parquet.ROW_GROUP_BYTES))
+    spans, row = [], 0
+    for session, rows in itertools.groupby(index, lambda entry: entry[0]):
+        positions = [position for _, position, _ in rows]
+        spans.append(Span(session, positions[0], positions[-1], row, len(positions)))
+        row += len(positions)
+    first, last = min(span.first for span in spans), max(span.last for span in spans)
+    name = f"{table.name}/{first:012}-{os.urandom(4).hex()}.parquet"
+    log.segments.files.put(name, content)
+    raw_bytes = sum(size for _, _, size in index)
+    return Segment(name, table.name, 0, first, last, row, raw_bytes, hashlib.sha256(content).hexdigest()), spans
+
+
+def batches(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """Consecutive items, each list ending once its size reaches `most`."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= most:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

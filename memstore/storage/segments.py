@@ -1,0 +1,56 @@
+"""The sealed side of the log: manifest entries, and checked access to their files."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING, NamedTuple
+
+from memstore.storage.files import SegmentFiles
+from memstore.storage.tables import SEALED_TABLES, Table
+
+if TYPE_CHECKING:
+    from memstore.storage.parquet import SegmentFile
+
+_OPEN_FILES = 512
+
+
+class Segment(NamedTuple):
+    name: str
+    table_name: str
+    rank: int  # of two segments, the one with the lower rank holds a session's earlier events
+    first: int
+    last: int
+    row_count: int
+    raw_bytes: int
+    sha256: str
+
+    @property
+    def table(self) -> Table:
+        return next(table for table in SEALED_TABLES if table.name == self.table_name)
+
+
+class Span(NamedTuple):
+    session: str
+    first: int
+    last: int
+    row_start: int
+    row_count: int
+
+
+class Segments:
+    """Opens each segment once, so that its checksum and index are read once."""
+
+    def __init__(self, files: SegmentFiles) -> None:
+        self.files = files
+        self._opened: OrderedDict[str, SegmentFile] = OrderedDict()
+
+    def open(self, segment: Segment, recheck: bool = False) -> SegmentFile:
+        from memstore.storage.parquet import SegmentFile
+
+        file = self._opened.pop(segment.name, None)
+        if file is None or recheck or not file.is_unchanged():
+            file = SegmentFile(segment.table, self.files.path(segment.name), segment.sha256)
+        self._opened[segment.name] = file
+        if len(self._opened) > _OPEN_FILES:
+            self._opened.popitem(last=False)
+        return file

@@ -1,0 +1,205 @@
+"""The hot log in one SQLite file, shared by threads and processes."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from memstore.errors import Corrupt, Incompatible, InvalidInput, MemstoreError, Unavailable
+from memstore.storage import disk
+from memstore.storage.layout import Layout
+from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
+
+APPLICATION_ID = 0x6D656D73  # "mems"
+BUSY_SECONDS = 60.0
+_VACUUM_PAGES = 500  # in one transaction, so that appends get their turn
+
+
+class SqliteDatabase:
+    def __init__(self, layout: Layout, sync: bool, read_only: bool) -> None:
+        self._layout, self._sync, self._read_only = layout, sync, read_only
+        self._write_lock = threading.Lock()
+        self._pool = threading.Condition()
+        self._idle: list[sqlite3.Connection] = []
+        self._busy = 0
+        self._closed = False
+        _OPEN.add(self)
+        try:
+            self._check_format()
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def create(layout: Layout, settings: dict[str, str]) -> None:
+        """Make an empty store, unless another process has just done so. It appears whole or not at all."""
+        with disk.disk_errors():
+            disk.make_folder(layout.root)
+            with _file_lock(layout, wait=True):
+                if layout.database.exists():
+                    return
+                for leftover in layout.root.glob(f"{layout.new_database.name}*"):
+                    leftover.unlink()
+                layout.new_database.touch(disk.OWNER_ONLY_FILE)
+                try:
+                    with closing(sqlite3.connect(layout.new_database, isolation_level=None)) as connection:
+                        connection.executescript(
+                            f"pragma auto_vacuum = incremental; begin; pragma application_id = {APPLICATION_ID};"
+                            f"pragma user_version = {FORMAT_VERSION}; {sqlite_schema()}"
+                        )
+                        connection.executemany("insert into settings values (?, ?)", settings.items())
+                        connection.commit()
+                        connection.execute("pragma journal_mode = wal")
+                except sqlite3.Error as error:
+                    raise _explain(error, layout) from error
+                layout.new_database.replace(layout.database)
+                disk.sync_folder(layout.root)
+
+    @contextmanager
+    def read(self) -> Iterator[sqlite3.Connection]:
+        with self._connection() as connection:
+            connection.execute("begin")
+            yield connection
+
+    @contextmanager
+    def write(self, session: str | None) -> Iterator[sqlite3.Connection]:
+        self._check_writable()
+        with self._write_lock, self._connection() as connection:
+            connection.execute("begin immediate")
+            yield connection
+            connection.execute("commit")
+
+    @contextmanager
+    def lease(self, wait: bool) -> Iterator[bool]:
+        self._check_writable()
+        with _file_lock(self._layout, wait) as held:
+            yield held
+
+    def hot_bytes(self) -> int:
+        with self.read() as connection:
+            pages, free, size = (_pragma(connection, name) for name in ("page_count", "freelist_count", "page_size"))
+        return (pages - free) * size
+
+    def reclaim(self, thorough: bool = False) -> None:
+        with self._connection() as connection:
+            if thorough:
+                connection.execute("vacuum")
+                if _pragma(connection, "wal_checkpoint(truncate)"):
+                    raise Unavailable("a long read in another process keeps old data in the store; try again")
+                return
+            for _ in range(0, _pragma(connection, "freelist_count"), _VACUUM_PAGES):
+                connection.executescript(f"pragma incremental_vacuum({_VACUUM_PAGES})")
+            _pragma(connection, "wal_checkpoint(passive)")
+
+    def close(self) -> None:
+        with self._pool:
+            self._closed = True
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._pool.wait_for(lambda: not self._busy)
+        while self._idle:
+            self._idle.pop().close()
+
+    def _check_writable(self) -> None:
+        if self._read_only:
+            raise InvalidInput("the store was opened read-only")
+
+    def _check_format(self) -> None:
+        with self.read() as connection:
+            application, version = _pragma(connection, "application_id"), _pragma(connection, "user_version")
+        if application != APPLICATION_ID:
+            raise InvalidInput(f"{self._layout.root} is not a store: {self._layout.database.name} is not memstore's")
+        if version > FORMAT_VERSION:
+            raise Incompatible(
+                f"{self._layout.root} has format version {version}, which is newer than this memstore's "
+                f"{FORMAT_VERSION}; upgrade memstore"
+            )
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._pool:
+            if self._closed:
+                raise InvalidInput("the store is closed")
+            connection = self._idle.pop() if self._idle else None
+            self._busy += 1
+        try:
+            connection = connection or self._connect()
+            try:
+                yield connection
+            finally:
+                connection.rollback()
+        except sqlite3.DatabaseError as error:
+            raise _explain(error, self._layout) from error
+        finally:
+            with self._pool:
+                if connection:
+                    self._idle.append(connection)
+                self._busy -= 1
+                self._pool.notify_all()
+
+    def _connect(self) -> sqlite3.Connection:
+        path = self._layout.database
+        mode = "ro" if self._read_only else "rw"
+        if self._read_only and not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists():
+            mode += "&immutable=1"  # a reader of a write-ahead log must otherwise create files beside it
+        connection = sqlite3.connect(
+            f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        # macOS flushes the drive's own cache only with fullfsync.
+        durability = "synchronous = full; pragma fullfsync = on" if self._sync else "synchronous = normal"
+        connection.executescript(
+            f"pragma {durability}; pragma secure_delete = fast; pragma journal_size_limit = 8000000"
+        )
+        return connection
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"pragma {name}").fetchall()[0][0])
+
+
+@contextmanager
+def _file_lock(layout: Layout, wait: bool) -> Iterator[bool]:
+    import filelock
+
+    lock = filelock.FileLock(layout.lease, mode=disk.OWNER_ONLY_FILE)
+    try:
+        with disk.disk_errors(), suppress(filelock.Timeout):
+            lock.acquire(blocking=wait)
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def _explain(error: sqlite3.Error, layout: Layout) -> MemstoreError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return Corrupt(f"{layout.database} is damaged or is not a store: {error}")
+    return Unavailable(f"cannot use {layout.database}: {error}")
+
+
+# SQLite's locks do not pass to a child process, and a connection that crosses a fork can lose writes.
+# So every connection closes just before a fork, and both sides connect again when they need to.
+_OPEN: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.paused = sorted(_OPEN, key=id)
+    for database in _forking.paused:
+        database._write_lock.acquire()
+        database._pool.acquire()
+        database._disconnect()
+
+
+def _after_fork() -> None:
+    for database in _forking.paused:
+        database._pool.release()
+        database._write_lock.release()
+    _forking.paused = []
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

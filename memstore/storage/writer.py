@@ -1,0 +1,187 @@
+"""Appending records in one transaction, and keeping the working set in step with them."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from memstore.errors import InvalidInput
+from memstore.model.records import EXTRACTIVE, Event, Fold, Measure, Note, Summary
+from memstore.storage.reader import Listing, Reader, marks
+from memstore.storage.rows import Row, to_hot_row
+from memstore.storage.segments import Segment, Span
+from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
+
+R = TypeVar("R", Note, Fold, Measure)
+
+
+class NewEvent(NamedTuple):
+    """An event that has passed the checks. All but `key` are columns."""
+
+    key: str | None
+    ts: int
+    message: str
+    meta: str | None = None
+    error_flag: bool | None = None
+    origin: str | None = None
+
+
+def fingerprint(*parts: object) -> bytes:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).digest()
+
+
+class Writer(Reader):
+    """Also reads, and sees its own writes."""
+
+    def run(self, sql: str, *parameters: object) -> None:
+        self._transaction.execute(sql, parameters)
+
+    def run_each(self, sql: str, rows: Sequence[Row]) -> None:
+        self._transaction.executemany(sql, rows)
+
+    def bump(self, counter: str, by: int = 1) -> int:
+        self.run("update counters set value = value + ? where name = ?", by, counter)
+        return self.counter(counter)
+
+    def insert(self, table: Table, rows: Sequence[Row]) -> None:
+        self.run_each(f"insert into {table.name} values {marks(table.columns)}", rows)
+
+    def _append(self, table: Table, record: R) -> R:
+        record = replace(record, position=self.bump("position"))
+        self.insert(table, [to_hot_row(table, record)])
+        return record
+
+    def open_session(self, name: str, group: str | None, meta: str | None) -> str | None:
+        """Create the session if it is new, and return its group. A session joins at most one group."""
+        row = self.session(name)
+        if row is None:
+            self.run("insert into sessions (name, group_name, meta) values (?, ?, ?)", name, group, meta)
+            return group
+        if group is not None and row.group_name != group:
+            where = "has no group" if row.group_name is None else f"is in the group {row.group_name!r}"
+            raise InvalidInput(f"the session {name!r} {where}; a group is fixed at the session's first write")
+        if meta is not None and meta != row.meta:
+            self.run("update sessions set meta = ? where name = ?", meta, name)
+        return row.group_name
+
+    def append_events(self, session: str, events: Sequence[NewEvent], now: int) -> tuple[list[int], int]:
+        """Return each event's position, and how many were new. A key seen before gives its first position."""
+        position = self.counter("position")
+        number = self.value("select events from sessions where name = ?", session)
+        positions, rows = [], list[Any]()
+        for key, ts, *columns in events:
+            known = None if key is None else self.claim_key(fingerprint(session, key), position + 1)
+            if known is None:
+                position += 1
+                rows.append((position, session, ts, number + len(rows) + 1, *columns))
+            positions.append(known or position)
+        if rows:
+            self.run("update counters set value = ? where name = 'position'", position)
+            self.insert(EVENTS, rows)
+            times = [row[2] for row in rows]
+            self.run(
+                "update sessions set events = events + ?1, last_event = ?2, written = ?3,"
+                " start_ts = min(coalesce(start_ts, ?4), ?4), end_ts = max(coalesce(end_ts, ?5), ?5) where name = ?6",
+                *(len(rows), position, now, min(times), max(times), session),
+            )
+        return positions, len(rows)
+
+    def claim_key(self, hashed: bytes, position: int) -> int | None:
+        """Give the key to `position`, or return the position that already has it."""
+        known: int | None = self.value("select position from keys where hash = ?", hashed)
+        if known is None:
+            self.run("insert into keys values (?, ?)", hashed, position)
+        return known
+
+    def append_note(self, note: Note) -> Note:
+        """Append a note that supersedes the one with its key. If the same content stands, return that instead."""
+        content = (note.kind, note.text, note.reason)
+        identity = fingerprint(note.scope, note.type, content if note.key is None else note.key)
+        for old in self.hot(NOTES, "where position = (select position from standing where identity = ?)", identity):
+            if (old.kind, old.text, old.reason) == content and note.type != "seam":
+                return old  # type: ignore[no-any-return]
+            note = replace(note, closes=old.position)
+        note = self.append_closing(note)
+        self.run("insert into standing values (?, ?)", identity, note.position)
+        return note
+
+    def append_closing(self, note: Note) -> Note:
+        self.run("delete from standing where position = ?", note.closes)
+        return self._append(NOTES, note)
+
+    def append_measure(self, session: str | None, now: int, kind: str, data: dict[str, Any]) -> None:
+        self._append(MEASURES, Measure(0, session, now, kind, json.dumps(data)))
+
+    def append_fold(self, fold: Fold) -> Fold:
+        fold = self._append(FOLDS, fold)
+        self.run("insert into fold_index values (?, ?, ?)", fold.session, fold.settings, fold.position)
+        return fold
+
+    def append_summaries(self, drafts: Sequence[Summary]) -> list[Summary]:
+        """Append summaries that all become current at once.
+
+        A draft has a negative position, by which later drafts name it as a source.
+        """
+        last = self.bump("position", len(drafts))
+        placed = {draft.position: last - len(drafts) + 1 + index for index, draft in enumerate(drafts)}
+        self.run("update sessions set tiers = ? where name = ?", last, drafts[0].session)
+        summaries = []
+        for draft in drafts:
+            summary = replace(
+                draft, position=placed[draft.position], sources=tuple(placed.get(s, s) for s in draft.sources)
+            )
+            summaries.append(summary)
+            self.insert(SUMMARIES, [to_hot_row(SUMMARIES, summary)])
+            covered = self.value("select covered from catalog where position = ?", summary.replaces)
+            self.run("update catalog set until = ?, tries = null where position = ?", last, summary.replaces)
+            row = (*listing_of(summary), last, None, covered, 0 if summary.summarizer == EXTRACTIVE else None)
+            self.run(f"insert into catalog values {marks(row)}", *row)
+            if summary.tier != "chunk":
+                query = "update catalog set covered = ? where position = ? and covered is null"
+                self.run_each(query, [(last, source) for source in summary.sources])
+        return summaries
+
+    def mark_chunked(self, session: str, events: Sequence[Event]) -> None:
+        self.run("update sessions set chunked = ? where name = ?", events[-1].position, session)
+        self.run_each(
+            "insert into counts values (?, ?, ?, ?)", [(e.position, session, e.micros, e.tokens) for e in events]
+        )
+
+    def mark_stale(self, session: str, tier: str, period: int, due: int) -> None:
+        query = "insert into stale values (?, ?, ?, ?) on conflict do update set due = min(due, excluded.due)"
+        self.run(query, session, tier, period, due)
+
+    def mark_built(self, summary: Summary) -> None:
+        query = "delete from stale where session = ? and tier = ? and period = ?"
+        self.run(query, summary.session, summary.tier, summary.period)
+
+    def mark_tried(self, position: int, most: int) -> None:
+        """Count a summariser's attempt. After `most`, the extractive summary stands for good."""
+        self.run(
+            "update catalog set tries = case when tries + 1 < ? then tries + 1 end where position = ?", most, position
+        )
+
+    def add_segment(self, segment: Segment, spans: Sequence[Span]) -> None:
+        self.run(f"insert into segments ({', '.join(Segment._fields)}) values {marks(segment)}", *segment)
+        self.run_each(
+            f"insert into spans (table_name, segment, {', '.join(Span._fields)}) values (?, ?, ?, ?, ?, ?, ?)",
+            [(segment.table_name, segment.name, *span) for span in spans],
+        )
+        self.bump("manifest")
+
+    def retire_segment(self, segment: Segment, now: int) -> None:
+        self.run("update segments set retired = ? where name = ?", now, segment.name)
+        self.run("delete from spans where segment = ?", segment.name)
+        self.bump("manifest")
+
+    def drop_hot(self, table: Table, positions: Sequence[int]) -> None:
+        for name in (table.name, "counts") if table is EVENTS else (table.name,):
+            self.run_each(f"delete from {name} where position = ?", [(position,) for position in positions])
+
+
+def listing_of(summary: Summary) -> Listing:
+    return Listing(
+        *(summary.position, summary.session, summary.tier, summary.period, summary.start_micros, summary.end_micros),
+        *(summary.first_event, summary.last_event, summary.events),
+    )

@@ -1,0 +1,164 @@
+"""One project's or deployment's memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from memstore.errors import InvalidInput
+from memstore.model.checks import check_name, check_path
+from memstore.model.records import EXTRACTIVE, Record, SessionInfo, Summary
+from memstore.model.windows import Clock, system_clock
+from memstore.recording import notes
+from memstore.recording.recorder import Target
+from memstore.services import Services
+from memstore.session import Session
+from memstore.storage.layout import Layout
+from memstore.storage.log import open_log
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from memstore.compactors.runner import Compaction
+    from memstore.compactors.summarizer import Summarizer
+    from memstore.importers.load import ImportReport
+
+
+def open(
+    path: str | os.PathLike[str],
+    timezone: str | None = None,
+    schedule: bool = True,
+    sync: bool = True,
+    clock: Clock | None = None,
+    read_only: bool = False,
+    summarizer: Summarizer | None = None,
+    embedder: Any = None,
+    tokenizer: Callable[[str], int] | None = None,
+    redact: bool = False,
+    *,
+    author: str = "api",
+) -> Store:
+    """Open the store in the folder `path`, creating it unless `read_only`.
+
+    `timezone` is fixed when the store is made. `schedule` compacts in the background. With `sync=False`,
+    writes survive the death of the process but not a power loss. `author` is recorded with pins and notes.
+    """
+    if summarizer is not None and (
+        not hasattr(summarizer, "summarize")
+        or check_name(getattr(summarizer, "name", None), "a summarizer's name") == EXTRACTIVE
+    ):
+        raise InvalidInput("a summarizer needs a summarize method and a name of its own")
+    for name, function in (("clock", clock), ("tokenizer", tokenizer)):
+        if function is not None and not callable(function):
+            raise InvalidInput(f"the {name} must be a function, not {function!r:.40}")
+    layout, author = Layout(check_path(path, "the store's path")), check_name(author, "the author")
+    services = Services(
+        layout, open_log(layout, timezone, sync, read_only, clock or system_clock), author, summarizer, tokenizer
+    )
+    if schedule and not read_only:
+        services.schedule()
+    return Store(services)
+
+
+class Store:
+    """An open store, from `memstore.open`. Threads can share it, and processes can each open their own."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, self._log, self._recorder = services, services.log, services.recorder
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._services.layout.root
+
+    def close(self) -> None:
+        """Stop the background work. What is left of it is done after the next `open`."""
+        self._services.close()
+
+    def session(self, name: str, group: str | None = None, meta: dict[str, Any] | None = None) -> Session:
+        """A handle on a session. Its group is fixed by its first write."""
+        return Session(self._services, Target.checked(name, group, meta))
+
+    def sessions(self, group: str | None = None) -> list[SessionInfo]:
+        with self._log.read() as reader:
+            return [
+                row.info() for row in reader.sessions(None if group is None else check_name(group, "the group name"))
+            ]
+
+    def get(self, ref: str) -> Record:
+        """The event, summary, pin or note with this ref, or raise `NotFound`."""
+        with self._log.read() as reader:
+            return reader.get(ref)
+
+    def expand(self, ref: str) -> list[Record]:
+        """A summary's sources, one tier down. Other records have none."""
+        with self._log.read() as reader:
+            record = reader.get(ref)
+            return reader.sources(record) if isinstance(record, Summary) else []
+
+    def sql(
+        self,
+        query: str,
+        params: Sequence[Any] | Mapping[str, Any] | None = None,
+        *,
+        timeout: float = 30,
+        memory_mb: int = 1024,
+    ) -> pyarrow.Table:
+        """Run one reading statement on one snapshot of the views, or raise `LimitExceeded`."""
+        return self._services.sql.query(query, params, timeout, memory_mb)
+
+    def pin(self, text: str, kind: str = "constraint", reason: str | None = None, key: str | None = None) -> str:
+        """Keep `text` verbatim in the contexts of every session."""
+        return notes.record(self._recorder, None, "pin", kind, text, reason, key)
+
+    def unpin(self, ref: str) -> None:
+        """Take a pin out of later contexts. It stays in the log."""
+        notes.unpin(self._recorder, ref)
+
+    def accept(self, ref: str) -> str:
+        """Turn a proposal into a pin, and return the pin's ref."""
+        return notes.accept(self._recorder, ref)
+
+    def reject(self, ref: str) -> None:
+        """Close a proposal without pinning it."""
+        notes.reject(self._recorder, ref)
+
+    def resolve(self, ref: str, outcome: str | None = None, reason: str | None = None) -> str:
+        """Close a note, and return the new record's ref.
+
+        A hypothesis with the outcome "refuted" becomes a dead end, and one with "confirmed" a finding.
+        """
+        return notes.resolve(self._recorder, ref, outcome, reason)
+
+    def compact(self, force: bool = False) -> Compaction:
+        """Do what is due. `force` also closes open chunks and periods, and seals everything."""
+        return self._services.compact(force)
+
+    def import_file(
+        self,
+        path: str | os.PathLike[str],
+        session: str | None = None,
+        group: str | None = None,
+        *,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> ImportReport:
+        """Log the messages in a file, or none if a line is bad. Importing again adds only what is new."""
+        from memstore.importers.load import import_file
+
+        return import_file(self._recorder, check_path(path, "the path"), session, group, progress)
+
+    def verify(self) -> list[str]:
+        """The problems found in the store; empty when it is sound."""
+        from memstore.maintenance.verify import verify
+
+        return verify(self._log)
