@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import duckdb
 
-from memstore.sql.views import TABLES, VIEWS, create_hot, create_log, literal
+from memstore.sql.views import TABLES, VIEWS, as_pattern, create_hot, create_log, literal
 from memstore.storage import parquet
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
@@ -25,12 +25,13 @@ class Mirror:
         self._log = log
         self._loaded: dict[Table, tuple[int, int]] = {}  # the manifest's version, and the position
         self.connection = duckdb.connect(config=_SETTINGS)
+        root = log.segments.files.root
         statements = (
             f"set TimeZone = {literal(log.zone.key)};",
             "set enable_progress_bar = false; set parquet_metadata_cache = true;",
             *(create_hot(table) + create_log(table, []) for table in TABLES),
             VIEWS,
-            f"set allowed_directories = [{literal(log.segments.files.root.as_posix())}];",
+            f"set allowed_directories = [{literal(root.as_posix())}, {as_pattern(root)}];",
             "set enable_external_access = false; set allowed_configs = ['max_execution_time', 'memory_limit'];",
             "set lock_configuration = true",
         )

@@ -1,12 +1,13 @@
 """The views, and the log's tables under them."""
 
+import glob
 import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from memstore.storage.log import Log
-from memstore.storage.tables import NOTES, SEALED_TABLES, SESSIONS, Table
+from memstore.storage.tables import EVENTS, NOTES, SEALED_TABLES, SESSIONS, SUMMARIES, Table
 
 VIEWS = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
 TABLES = (*SEALED_TABLES, NOTES, SESSIONS)
@@ -42,10 +43,14 @@ def create_hot(table: Table) -> str:
     return f"create or replace table hot_{table.name} ({columns});"
 
 
+def as_pattern(path: Path) -> str:
+    """DuckDB reads every path as a glob."""
+    return literal(glob.escape(path.as_posix()))
+
+
 def create_log(table: Table, paths: Sequence[Path]) -> str:
-    """The view of a table's hot rows and these segments."""
-    # DuckDB reads a path as a pattern, and a folder named key=value as a column.
-    files = ", ".join(literal(re.sub(r"[*?\[]", r"[\g<0>]", path.as_posix())) for path in paths)
+    """The view of a table's hot rows and these segments. A folder named key=value must not become a column."""
+    files = ", ".join(map(as_pattern, paths))
     sealed = f"select * from read_parquet([{files}], hive_partitioning = false) union all " if paths else ""
     return f"create or replace view log_{table.name} as {sealed}select * from hot_{table.name};"
 
@@ -58,7 +63,8 @@ def standalone_script(log: Log) -> str:
         for table in TABLES:
             paths = [log.segments.files.path(segment.name) for segment in reader.segments(table)]
             lines += [create_hot(table), create_log(table, paths)]
-            if table not in SEALED_TABLES and (rows := reader.rows(f"select {table.names} from {table.name}")):
+            columns = table.names.replace("body", "''")  # large, and in no view
+            if table not in (EVENTS, SUMMARIES) and (rows := reader.rows(f"select {columns} from {table.name}")):
                 readers = {"time": "make_timestamptz(({})::bigint)", "texts": "({})::json"}
                 cells = (readers.get(c.kind, "{}").format(f"value ->> {at}") for at, c in enumerate(table.columns))
                 source = f"json_each({literal(json.dumps(rows))})"

@@ -1,0 +1,135 @@
+create table events (
+  position integer primary key,
+  session text not null,
+  ts integer not null,
+  number integer not null,
+  message text not null,
+  meta text,
+  error_flag integer,
+  origin text
+);
+
+create table summaries (
+  position integer primary key,
+  session text not null,
+  ts integer not null,
+  tier text not null,
+  period integer not null,
+  start_ts integer not null,
+  end_ts integer not null,
+  first_event integer not null,
+  last_event integer not null,
+  events integer not null,
+  tokens integer not null,
+  source_tokens integer not null,
+  summarizer text not null,
+  replaces integer,
+  sources text not null,
+  text text not null,
+  claims text not null,
+  digest text not null,
+  usage text
+);
+
+create table notes (
+  position integer primary key,
+  session text,
+  ts integer not null,
+  scope text not null,
+  type text not null,
+  kind text not null,
+  text text not null,
+  reason text,
+  key text,
+  author text not null,
+  refs text not null,
+  closes integer
+);
+
+create table folds (
+  position integer primary key,
+  session text not null,
+  ts integer not null,
+  settings text not null,
+  method text not null,
+  budget integer not null,
+  tokens_before integer not null,
+  tokens_after integer not null,
+  body text not null
+);
+
+create table measures (
+  position integer primary key,
+  session text,
+  ts integer not null,
+  kind text not null,
+  data text not null
+);
+
+-- The store's time zone, and its id.
+create table settings (name text primary key, value text not null) without rowid;
+
+-- `position` is the last one given out. `manifest` changes whenever rows move or go.
+create table counters (name text primary key, value integer not null) without rowid;
+insert into counters values ('position', 0), ('manifest', 0), ('forgets', 0);
+
+-- Events up to the position `chunked` are in chunks. `written` is the clock at the last append, and
+-- `tiers` is the position of the last summary.
+create table sessions (
+  name text primary key, group_name text, meta text, events integer not null default 0,
+  start_ts integer, end_ts integer, written integer not null default 0,
+  last_event integer not null default 0, chunked integer not null default 0, tiers integer not null default 0
+) without rowid;
+create index sessions_by_group on sessions (group_name) where group_name is not null;
+create index sessions_to_chunk on sessions (name) where last_event > chunked;
+
+create index events_by_session on events (session, position);
+
+-- A hash of each session and key.
+create table keys (hash blob primary key, position integer not null) without rowid;
+
+-- The token counts of hot events that are in a chunk.
+create table counts (position integer primary key, session text not null, ts integer not null, tokens integer not null);
+
+-- Every summary, hot or sealed. It is current from the position `since` until the position `until`, and
+-- is under a higher tier from the position `covered`. `tries` counts a custom summariser's attempts.
+create table catalog (
+  position integer primary key, session text not null, tier text not null, period integer not null,
+  start_ts integer not null, end_ts integer not null, first_event integer not null, last_event integer not null,
+  events integer not null, since integer not null, until integer, covered integer, tries integer
+);
+create index catalog_by_period on catalog (session, tier, period);
+create index catalog_roots on catalog (session, covered, until);
+create index catalog_to_upgrade on catalog (tier, position) where tries is not null;
+
+-- Periods whose summary is missing or out of date, and when each is due.
+create table stale (
+  session text not null, tier text not null, period integer not null, due integer not null,
+  primary key (session, tier, period)
+) without rowid;
+create index stale_by_due on stale (due);
+
+-- The pins, notes, proposals, artifacts and seams that stand. `identity` hashes the key, else the content.
+create table standing (identity blob primary key, position integer not null unique) without rowid;
+create index notes_by_scope on notes (scope, position);
+create index notes_by_closed on notes (closes) where closes is not null;
+
+-- Every fold, hot or sealed.
+create table fold_index (
+  session text not null, settings text not null, position integer not null,
+  primary key (session, settings, position)
+) without rowid;
+
+-- The manifest. A segment that is `retired` has been replaced, and stays a while for its readers.
+create table segments (
+  name text primary key, table_name text not null, rank integer not null, first integer not null,
+  last integer not null, row_count integer not null, raw_bytes integer not null, sha256 text not null, retired integer
+) without rowid;
+
+-- Rows in a segment are sorted by session and position. A span is one session's rows in one segment.
+create table spans (
+  table_name text not null, session text not null, first integer not null, last integer not null,
+  segment text not null, row_start integer not null, row_count integer not null,
+  primary key (table_name, session, first)
+) without rowid;
+create index spans_by_segment on spans (segment);

@@ -1,0 +1,93 @@
+create view events as
+select 'e' || position as ref, position, session, ts, role, text, tokens, message, meta, is_error
+from log_events;
+
+-- Calls and results with one id nest like brackets, so a result answers the latest open call.
+create view tool_calls as
+with marks as (
+  select session, position, ts, 1 as step, generate_subscripts(calls, 1) as place,
+    unnest(calls).id as id, unnest(calls).tool as tool, unnest(calls).arguments as arguments, null as is_error
+  from log_events
+  union all
+  select session, position, ts, -1, generate_subscripts(results, 1), unnest(results).id, null, null, unnest(results).is_error
+  from log_events
+), levels as (
+  select *, sum(step) over (partition by session, id order by position, place) + (step < 0)::int as level,
+    case when step < 0 then {'ref': 'e' || position, 'is_error': is_error} end as result
+  from marks
+), paired as (
+  select *, lead(result) over turns as later, lag(result) over turns as earlier, lag(step, 2) over turns as before_that
+  from levels window turns as (partition by session, id, level order by position, place)
+), answered as (
+  select *, coalesce(later, case when before_that is distinct from 1 then earlier end) as answer from paired where step > 0
+)
+select 'e' || position as ref, session, ts, tool, arguments, answer.ref as result_ref, answer.is_error as is_error, position
+from answered;
+
+create view current_summaries as
+select tier[1] || position as ref, * from log_summaries s
+where not exists (select 1 from log_summaries later where later.replaces = s.position);
+
+create view chunks as
+select ref, session, start_ts, end_ts, text, tokens, source_tokens, summarizer, events, period, claims, digest
+from current_summaries where tier = 'chunk';
+
+create view hourly as
+select ref, session, start_ts, end_ts, text, tokens, source_tokens, summarizer, events, period, claims, digest
+from current_summaries where tier = 'hourly';
+
+create view daily as
+select ref, session, start_ts, end_ts, text, tokens, source_tokens, summarizer, events, period, claims, digest
+from current_summaries where tier = 'daily';
+
+create view session_summaries as
+select ref, session, start_ts, end_ts, text, tokens, source_tokens, summarizer, events, claims, digest
+from current_summaries where tier = 'session';
+
+create view lineage as
+select ref as summary,
+  case tier when 'chunk' then 'e' when 'hourly' then 'c' when 'daily' then 'h' else 'd' end || unnest(sources) as source
+from current_summaries;
+
+create view note_records as
+select if(n.type = 'pin', 'p', 'n') || n.position as ref, n.session, n.ts, n.kind, n.key, n.text, n.reason, n.author,
+  n.refs, c.position is null as active,
+  case when c.type <> 'closing' then if(c.type = 'pin', 'p', 'n') || c.position end as superseded_by,
+  n.scope, if(c.type = 'closing', c.kind, if(c.type is null, null, 'superseded')) as closed_as,
+  c.ts as closed_ts, c.author as closed_by, case when c.type = 'closing' then nullif(c.text, '') end as outcome,
+  n.position, n.type
+from log_notes n left join log_notes c on c.closes = n.position;
+
+create view pins as select * exclude (type, outcome) from note_records where type = 'pin';
+
+create view notes as select * exclude (type) from note_records where type = 'note';
+
+create view decisions as
+select * exclude (type, outcome), type = 'pin' as pinned from note_records where type in ('pin', 'note') and kind = 'decision';
+
+create view proposals as select * exclude (type, outcome) from note_records where type = 'proposal';
+
+create view artifacts as
+select ref, session, ts, key as name, text as content, author, active, superseded_by from note_records where type = 'artifact';
+
+create view seams as select ref, session, ts, text as label, position from note_records where type = 'seam';
+
+create view sessions as
+select name as session, group_name, meta, start_ts, end_ts, events, coalesce(tokens, 0)::bigint as tokens
+from log_sessions left join (select session as name, sum(tokens) as tokens from log_events group by all) using (name);
+
+create view folds as select session, ts, method, budget, tokens_before, tokens_after, position from log_folds;
+
+create view model_calls as
+select session, ts, data ->> 'model' as model, data ->> 'purpose' as purpose,
+  (data ->> 'input_tokens')::bigint as input_tokens, (data ->> 'cached_tokens')::bigint as cached_tokens,
+  (data ->> 'cache_write_tokens')::bigint as cache_write_tokens, (data ->> 'output_tokens')::bigint as output_tokens
+from log_measures where kind = 'usage';
+
+create view scores as
+select session, ts, data ->> 'name' as name, (data ->> 'value')::double as value from log_measures where kind = 'score';
+
+create view compactions as
+select session, ts, data ->> 'job' as job, data ->> 'outcome' as outcome, data ->> 'summarizer' as summarizer,
+  data ->> '$.refs[*]' as refs, data ->> 'error' as error
+from log_measures where kind = 'compaction';

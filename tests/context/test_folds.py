@@ -1,0 +1,110 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from memstore.recording import notes
+from tests.support.messages import assistant, rows, step, system, user, work
+from tests.support.promises import FORMATS, checked_context
+
+FETCH = """
+import json, sys, memstore
+session = memstore.open(sys.argv[1], read_only=True).session("work")
+print(json.dumps([session.context(budget).messages for budget in (2000, 1500)]))
+"""
+
+
+def first_recent(context):
+    return min(context.receipt.shown + context.receipt.extracted, key=lambda ref: int(ref[1:]))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_between_folds_a_context_only_grows(store, session, clock, format):
+    session.log(user("Read every part."))
+    before, folds = checked_context(session, 2000, format=format), 0
+    for n in range(60):
+        session.log_many(work(1, n))
+        if n % 7 == 0:
+            session.note("finding", f"Part {n} is sound.")
+        clock.advance(minutes=50)
+        store.compact()
+        after = checked_context(session, 2000, format=format)
+        if after.receipt.fold == before.receipt.fold:
+            assert after.messages[: len(before.messages)] == before.messages and after.text.startswith(before.text)
+        folds += after.receipt.fold != before.receipt.fold
+        before = after
+    sizes = rows(store, "select tokens_before, tokens_after from folds")
+    assert 2 <= folds == len(sizes) <= 10 and all(larger > smaller for larger, smaller in sizes)
+
+
+def test_another_process_gets_the_same_bytes(store, session, clock):
+    for n in range(6):
+        session.log_many([user(f"Now do batch {n}."), *work(15, n * 15)])
+        clock.advance(hours=5)
+        session.context(2000)
+    command = [sys.executable, "-c", FETCH, store.path]
+    printed = {subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}, text=True) for seed in "12"}
+    assert len(printed) == 1 and json.loads(printed.pop())[0] == session.context(2000).messages
+
+
+def test_close_budgets_share_a_fold_and_reading_the_past_records_none(open_store, store, session):
+    refs = session.log_many(work(60))
+    assert session.context(2010).receipt.fold == session.context(2090).receipt.fold
+    checked_context(session, 1000, as_of=int(refs[80][1:]))
+    checked_context(open_store(read_only=True).session("work"), 1000)
+    assert rows(store, "select budget from folds") == [(2000,)]
+
+
+@pytest.mark.parametrize("seam", ["explicit", "task", "green"])
+def test_a_fold_falls_at_a_seam(session, seam):
+    session.log_many([*step("pytest", "1 failed in 1s"), *work(60)])
+    if seam == "explicit":
+        session.seam("next")
+    if seam == "green":
+        session.log_many(step("pytest", "1 passed in 1s"))
+    refs = session.log_many([user("Now the docs.")] * (seam == "task") + work(8, 60))
+    assert first_recent(checked_context(session, 4000)) == refs[0]
+
+
+def test_a_seam_can_ask_for_a_fold(session):
+    session.log_many(work(10))
+    session.seam("review", fold=True)
+    ref = session.log(user("Review it."))
+    assert checked_context(session, 8000).receipt.shown == (ref,)
+
+
+def test_a_new_system_message_takes_over_at_once(session):
+    session.log_many([system("Old orders."), *work(40)])
+    assert checked_context(session, 1500).messages[0] == system("Old orders.")
+    session.log({"role": "developer", "content": "New orders."})
+    context = checked_context(session, 1500)
+    assert context.messages[0] == system("New orders.") and "Old orders." not in context.text
+
+
+def test_history_is_coarse_for_the_old_and_fine_for_the_recent(store, session, clock):
+    for hour in range(0, 76, 2):
+        session.log_many([user(f"Task of hour {hour}."), *work(12, hour * 12), assistant(f"I fixed part {hour}.")])
+        clock.advance(hours=2)
+    tiers = "".join(ref[0] for ref in checked_context(session, 8000).receipt.history)
+    assert tiers[0] in "sd" and tiers[-1] in "hce" and list(tiers) == sorted(tiers, key="sdhce".index)
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_retracted_events_leave_contexts_and_stay_in_the_log(store, session, compacted):
+    def retract(first, last):
+        if compacted:
+            store.compact(force=True)
+        notes.retract(session._recorder, session._target, int(first[1:]), int(last[1:]))
+        return checked_context(session, 1500).text
+
+    refs = session.log_many([user("The old task."), *work(40), user("A slip of the tongue.")])
+    assert "A slip" in checked_context(session, 1500).text
+    text = retract(refs[-1], refs[-1])
+    assert "A slip" not in text and "The old task." in text and "part_39" in text
+    assert retract(refs[0], refs[-1]) == ""
+    session.log_many([user("The new task."), *work(40, 100)])
+    text = checked_context(session, 1500).text
+    assert "The new task." in text and "old task" not in text and "part_39" not in text
+    assert store.get(refs[0]).message == user("The old task.")

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from memstore import BudgetTooSmall, Entry
+from tests.support.messages import assistant, calls, result, user, work
+from tests.support.promises import FORMATS, assert_accounts_for, checked_context
+
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "opaque"}
+CALL = {"type": "function_call", "id": "fc_1", "call_id": "r", "name": "shell", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "r", "output": "responses output"}
+THINKING = {"type": "thinking", "thinking": "hmm", "signature": "signed"}
+USE = {"role": "assistant", "content": [THINKING, {"type": "tool_use", "id": "t", "name": "shell", "input": {}}]}
+ANSWER = user(
+    [{"type": "tool_result", "tool_use_id": "t", "content": "anthropic output"}, {"type": "text", "text": "And hurry."}]
+)
+TANGLE = [
+    user("Check the servers."),
+    Entry(calls("A", "B"), "2026-03-01T10:59:58Z"),
+    Entry(result("A", "first answer " * 20), "2026-03-01T10:59:59Z"),
+    Entry(result("B", "second answer " * 20), "2026-03-01T11:00:01Z"),
+    calls("C"),
+    result("D", "early answer"),
+    calls("D"),
+    user("Anything yet?"),
+    calls("A"),
+    result("A", "reused id"),
+    *(REASONING, CALL, OUTPUT, USE, ANSWER),
+    calls("E", command="still running"),
+]
+
+
+def answers(context):
+    return [
+        (message["tool_call_id"], message["content"][:12]) for message in context.messages if message["role"] == "tool"
+    ]
+
+
+def test_each_call_gets_its_own_result_or_a_placeholder(session):
+    session.log_many(TANGLE)
+    assert answers(checked_context(session, 4000)) == [
+        *(
+            ("A", "first answer"),
+            ("B", "second answe"),
+            ("C", "no result re"),
+            ("D", "early answer"),
+            ("A", "reused id"),
+        ),
+        *(("r", "responses ou"), ("t", "anthropic ou"), ("E", "no result re")),
+    ]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_budget_is_valid_and_keeps_the_call_in_flight(store, session, format):
+    refs = session.log_many([*work(3), *TANGLE])
+    store.compact(force=True)
+    with pytest.raises(BudgetTooSmall) as caught:
+        session.context(1, format=format)
+    for budget in range(caught.value.minimum, 1000, 10):
+        context = checked_context(session, budget, format=format)
+        assert_accounts_for(context, refs)
+        assert "still running" in context.text and "no result recorded" in context.text and "And hurry." in context.text
+        assert (REASONING in context.messages) == (CALL in context.messages)
+
+
+def test_reasoning_goes_only_to_its_own_provider(session):
+    session.log_many(TANGLE)
+    for format in FORMATS:
+        sent = json.dumps(checked_context(session, 4000, format=format).messages)
+        assert ("opaque" in sent, "signed" in sent) == (format == "responses", format == "anthropic")
+
+
+def test_a_result_follows_its_call_even_if_others_spoke_between(session):
+    session.log_many([calls("a"), user("Wait."), result("a", "late"), assistant("Done.")])
+    assert [message["role"] for message in checked_context(session, 1000).messages] == [
+        "assistant",
+        "tool",
+        "user",
+        "assistant",
+    ]
+
+
+def test_a_note_shows_after_the_call_group_that_it_interrupts(session):
+    session.log(calls("a"))
+    session.note("finding", "The port is 5432.")
+    session.log(result("a", "ok"))
+    *group, note = checked_context(session, 1000).messages
+    assert (
+        group == [calls("a"), result("a", "ok")] and note["role"] == "user" and "The port is 5432." in note["content"]
+    )

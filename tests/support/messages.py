@@ -1,0 +1,56 @@
+"""Builders of chat messages, and small helpers on a store."""
+
+import itertools
+import json
+
+_ids = itertools.count()
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def calls(*ids, tool="shell", **arguments):
+    function = {"name": tool, "arguments": json.dumps(arguments or {"command": "ls"})}
+    return {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": id, "type": "function", "function": function} for id in ids],
+    }
+
+
+def result(id, text):
+    return {"role": "tool", "tool_call_id": id, "content": text}
+
+
+def step(command, output, id=None):
+    id = id or f"call_{next(_ids)}"
+    return [calls(id, command=command), result(id, output)]
+
+
+def work(steps, start=0):
+    """Routine calls and results, of about 90 tokens a step."""
+    lines = "\n".join(f"line {n} of the report is in order" for n in range(7))
+    return [message for n in range(start, start + steps) for message in step(f"cat src/part_{n}.py", lines, f"w{n}")]
+
+
+def rows(store, query, params=None):
+    return [tuple(row.values()) for row in store.sql(query, params).to_pylist()]
+
+
+def events_under(store, ref):
+    if ref[0] == "e":
+        return [store.get(ref)]
+    return [
+        event
+        for source in store.expand(ref)
+        for event in ([source] if source.ref[0] == "e" else events_under(store, source.ref))
+    ]

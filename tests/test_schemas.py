@@ -1,0 +1,27 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import jsonschema
+
+from memstore.storage.tables import LOG_TABLES
+from schemas.generate import files
+from tests.support.data import ROOT
+from tests.support.messages import work
+
+
+def test_the_schemas_match_the_code():
+    for name, text in files().items():
+        assert (ROOT / "schemas" / name).read_text(encoding="utf-8") == text, "run python schemas/generate.py"
+
+
+def test_stored_rows_match_the_schemas(store, session):
+    session.pin("x")
+    session.log("x", is_error=True)
+    session.log_many(work(120))
+    session.context(500)
+    with closing(sqlite3.connect(store.path / "log.sqlite")) as connection:
+        connection.row_factory = sqlite3.Row
+        for table in LOG_TABLES:
+            schema = json.loads((ROOT / "schemas" / f"{table.name}.schema.json").read_text())
+            jsonschema.validate(dict(connection.execute(f"select * from {table.name}").fetchone()), schema)
