@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -57,9 +58,16 @@ class Services:
         atexit.register(self.close)
 
     def _start_scheduler(self) -> None:
+        self._scheduler = self.scheduler()
+
+    def scheduler(self, interval: float = 5, report: Callable[[Compaction], None] = lambda done: None) -> Scheduler:
+        from memstore.compactors.runner import Runner
         from memstore.compactors.scheduler import Scheduler
 
-        self._scheduler = Scheduler(self.log, self.summarizer)
+        def compact(pause: Callable[[], None]) -> Compaction:
+            return Runner(self.log, pause=pause).run(self.summarizer, wait=False)
+
+        return Scheduler(self.log, compact, interval, report)
 
     def close(self) -> None:
         if self._starter:

@@ -25,7 +25,6 @@ def compact(
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Build the summaries that are due, and seal finished days into Parquet."""
-    from memstore.compactors.scheduler import Scheduler
 
     def report(done: object) -> None:
         say(json.dumps(plain(done)) if as_json else done)
@@ -38,7 +37,7 @@ def compact(
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
-        scheduler = Scheduler(opened._log, None, interval, lambda done: report(done) if done else None)
+        scheduler = opened._services.scheduler(interval, lambda done: report(done) if done else None)
         while not stopping.wait(0.5):  # Windows delivers signals only between waits
             pass
         scheduler.stop()

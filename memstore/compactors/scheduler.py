@@ -6,13 +6,11 @@ from collections.abc import Callable
 from datetime import UTC
 from typing import Any
 
-from memstore.compactors.runner import Compaction, Runner
-from memstore.compactors.summarizer import Summarizer
+from memstore.compactors.runner import Compaction
 from memstore.model.text import one_line
 from memstore.model.windows import system_clock
 from memstore.storage.log import Log
 
-INTERVAL_SECONDS = 5.0
 _SLICE_SECONDS = 0.002
 
 
@@ -26,14 +24,14 @@ class Scheduler:
     def __init__(
         self,
         log: Log,
-        summarizer: Summarizer | None,
-        interval: float = INTERVAL_SECONDS,
-        report: Callable[[Compaction], None] = lambda done: None,
+        compact: Callable[[Callable[[], None]], Compaction],
+        interval: float,
+        report: Callable[[Compaction], None],
     ) -> None:
         from apscheduler.executors.debug import DebugExecutor
         from apscheduler.schedulers.background import BackgroundScheduler
 
-        self._log, self._summarizer, self._report = log, summarizer, report
+        self._log, self._compact, self._report = log, compact, report
         self._stopping = threading.Event()
         self._slice_end = 0.0
         self._last_error = ""
@@ -55,7 +53,7 @@ class Scheduler:
 
     def _tick(self) -> None:
         try:
-            self._report(Runner(self._log, pause=self._pause).run(self._summarizer, wait=False))
+            self._report(self._compact(self._pause))
             self._last_error = ""
         except _Stopped:
             pass

@@ -88,6 +88,13 @@ class Parsed:
     def only_reasons(self) -> bool:
         return bool(self.reasoning) and not (self.content or self.calls)
 
+    @property
+    def is_compaction(self) -> bool:
+        """Whether it holds a provider's own summary of earlier events."""
+        original = self.original or {}
+        blocks = original["content"] if isinstance(original.get("content"), list) else [original]
+        return any(isinstance(block, dict) and block.get("type") == "compaction" for block in blocks)
+
     def tokens(self, count: Tokenizer) -> int:
         total = MESSAGE_FRAMING * max(1, len(self.results)) + count(self.content) + self.hidden_tokens
         total += sum(CALL_FRAMING + count(call.tool) + count(call.arguments) for call in self.calls)
