@@ -39,3 +39,7 @@ class Incompatible(MemstoreError):
 
 class Corrupt(MemstoreError):
     """Stored data is damaged. Run `memstore verify`, and restore from a backup."""
+
+
+def missing_extra(extra: str, error: ImportError) -> Unavailable:
+    return Unavailable(f"{error.name or error} is not installed; run: pip install 'agent-memstore[{extra}]'")
