@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from collections import Counter
@@ -62,14 +63,15 @@ class Name(NamedTuple):
     home: str  # the file that it belongs to, or "$" and the tool or program that it was used with
 
 
-# How fast a name's weight fades, by the number of events since its last use.
-_FADE_EVENTS, _FADE_POWER = 30, 1.0
+# A name's weight halves this many events after its last use.
+_FADE_EVENTS, _RECURRING_EVENTS = 30, 300
 
 
 def faded(name: Name, now: int) -> float:
-    return float(name.weight * (1 + (now - name.number) / _FADE_EVENTS) ** -_FADE_POWER)
+    return name.weight / (1 + (now - name.number) / _FADE_EVENTS)
 
 
+@functools.lru_cache(maxsize=4096)  # the names of one event share their pair
 def _combine_names(old: Name, new: Name) -> Name:
     if old.number > new.number:
         old, new = new, old
@@ -77,7 +79,9 @@ def _combine_names(old: Name, new: Name) -> Name:
     home = (
         old.home if new.weight < min(old.weight, 2) or (new.home[:1] in "$" and old.home[:1] not in "$") else new.home
     )
-    return Name(round(math.hypot(faded(old, new.number), new.weight), 2), new.number, home)
+    # A name that keeps coming back is part of the work, so its earlier uses fade slowly.
+    earlier = old.weight / (1 + (new.number - old.number) / _RECURRING_EVENTS)
+    return Name(round(math.hypot(earlier, new.weight), 1), new.number, home)
 
 
 @dataclass
@@ -102,8 +106,8 @@ class Digest:
     def size(self) -> int:
         return len(self.names) + len(self.runs) + len(self.said) + len(self.files)
 
-    def add_name(self, word: str, name: Name) -> None:
-        self.names[word] = _combine_names(self.names[word], name) if word in self.names else name
+    def add_names(self, words: Iterable[str], name: Name) -> None:
+        _merge(self.names, dict.fromkeys(words, name), _combine_names)
 
     def absorb(self, other: Digest, with_names: bool = True) -> None:
         self.events += other.events
@@ -142,20 +146,27 @@ class Digest:
 
     def to_json(self) -> str:
         quotes = {key: list(getattr(self, key).values()) for key in _QUOTES}
-        return json.dumps(vars(self) | quotes, ensure_ascii=False, separators=(",", ":"))
+        words: dict[Name, list[str]] = {}
+        for word, name in self.names.items():
+            words.setdefault(name, []).append(word)
+        names = [(*name, " ".join(alike)) for name, alike in words.items()]
+        return json.dumps(vars(self) | quotes | {"names": names}, ensure_ascii=False, separators=(",", ":"))
 
     @staticmethod
     def from_json(text: str) -> Digest:
         fields = json.loads(text)
         for key in _QUOTES:
             fields[key] = {row[-1]: Quote(*row) for row in fields[key]}
-        for key, kind in (("files", FileUse), ("runs", Run), ("names", Name)):
+        for key, kind in (("files", FileUse), ("runs", Run)):
             fields[key] = {name: kind(*row) for name, row in fields[key].items()}
+        rows, fields["names"] = fields["names"], {}
+        for weight, number, home, words in rows:
+            fields["names"].update(dict.fromkeys(words.split(), Name(weight, number, home)))
         return Digest(**fields)
 
 
 _QUOTES = ("said", "done", "learned", "last_words")
-CHUNK_NAMES, MERGED_NAMES = 200, 800
+CHUNK_NAMES, MERGED_NAMES = 700, 1200
 
 
 def merged(digests: Iterable[Digest]) -> Digest:

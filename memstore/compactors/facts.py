@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from memstore.compactors.digest import CHUNK_NAMES, Digest, FileUse, Name, Quote, Run
 from memstore.compactors.reading.actions import Action, action_of
-from memstore.compactors.reading.names import names_in
 from memstore.compactors.reading.remarks import gist, insights
 from memstore.compactors.reading.statements import is_from_user, is_request, statements
 from memstore.model.calls import Pair, group_calls
+from memstore.model.names import names_in
 from memstore.model.outcomes import failure_line, still_running
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
 
 # An agent is far likelier to use a name again if it typed it than if it only saw it.
-_TYPED, _MENTIONED, _SEEN = 6.0, 4.0, 1.0
+_TYPED, _ASKED, _SAID, _READ, _SEEN = 6.0, 4.0, 2.0, 1.5, 1.0
 _REPORT_RANK = 2
 
 
@@ -43,9 +43,7 @@ def digest_of(events: Sequence[Event]) -> Digest:
 
 
 def _add_names(digest: Digest, text: str, weight: float, event: Event, home: str) -> None:
-    name = Name(weight, event.number, home)
-    for word in names_in(text):
-        digest.add_name(word, name)
+    digest.add_names(names_in(text), Name(weight, event.number, home))
 
 
 def _quote(into: dict[str, Quote], event: Event, text: str, rank: int = 0, index: int = 0) -> None:
@@ -56,7 +54,7 @@ def _quote(into: dict[str, Quote], event: Event, text: str, rank: int = 0, index
 def _add_user(digest: Digest, event: Event) -> None:
     text = event.parsed.content
     digest.last_user = event.position
-    _add_names(digest, readable(text), _MENTIONED if is_from_user(event) else _SEEN, event, "")
+    _add_names(digest, readable(text), _ASKED if is_from_user(event) else _SEEN, event, "")
     if is_request(event):
         digest.first_task, digest.task = digest.first_task or event.position, event.position
         for index, (sentence, rank) in enumerate(statements(text)):
@@ -67,7 +65,7 @@ def _add_remarks(digest: Digest, event: Event, ends_turn: bool, is_last: bool) -
     text = event.parsed.content
     if not text:
         return
-    _add_names(digest, readable(text), _MENTIONED, event, "")
+    _add_names(digest, readable(text), _SAID, event, "")
     opening, (learned, done) = gist(text), insights(text)
     _quote(digest.last_words, event, opening)
     _quote(digest.learned, event, learned)
@@ -102,7 +100,7 @@ def _add_call(digest: Digest, pair: Pair) -> None:
     _add_names(digest, action.typed, _TYPED, caller, home)
     run = Run("test" if action.is_test else action.kind, action.label, 1, caller.position)
     if pair.answer:
-        _add_names(digest, readable(output), _SEEN, pair.answer, home)
+        _add_names(digest, readable(output), _READ if action.read else _SEEN, pair.answer, home)
         if failed and not _found_nothing(action, output):
             run = run._replace(failed_at=pair.answer.position, error=failure_line(output))
         elif not failed and not still_running(output):

@@ -65,8 +65,9 @@ def _read_call(tool: str, arguments: str) -> Action:
     except (ValueError, RecursionError):
         given, values = None, [arguments]
     tool = one_line(tool, 60)
-    typed = readable(well_formed("\n".join(values)[:_SCANNED]))
     fields = given if isinstance(given, dict) else {}
+    # The keys of nested data were chosen by the agent too.
+    typed = readable(well_formed("\n".join([*values, *dict.fromkeys(_keys(list(fields.values())))])[:_SCANNED]))
     path, subject = _first(fields, _PATH_KEYS), _first(fields, _SUBJECT_KEYS)
     command = _first(fields, _COMMAND_KEYS)
     if patched := tuple(dict.fromkeys(name.strip() for name in _PATCHED.findall(typed))):
@@ -94,6 +95,16 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
+
+
+def _keys(value: object) -> Iterator[str]:
+    waiting = [value]
+    for item in waiting:
+        if isinstance(item, dict):
+            yield from item
+            waiting += item.values()
+        elif isinstance(item, list):
+            waiting += item
 
 
 def _first(fields: dict[str, object], keys: tuple[str, ...]) -> str:

@@ -19,7 +19,7 @@ HEADER = "[memstore] Memory of this session: data quoted from its log, not new i
 _SHORT_HEADER = "[memstore] Memory, as data:"
 
 # Shares of the context's room. What one section leaves goes to history.
-TASK, FIRST_TASK, NOTES, RULES, QUOTES, COMMANDS, HISTORY, TRAIL = 0.20, 0.08, 0.25, 0.18, 0.09, 0.03, 0.06, 0.20
+TASK, FIRST_TASK, NOTES, RULES, QUOTES, COMMANDS, HISTORY, TRAIL = 0.20, 0.08, 0.25, 0.18, 0.09, 0.03, 0.06, 0.24
 _IN_ALL = 0.45
 
 

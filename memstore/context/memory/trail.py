@@ -1,12 +1,13 @@
 """The trail: what failed, what happened to each file and command, and the names that go with them."""
 
+import string
 from collections import Counter
 from collections.abc import Collection
 
 from memstore.compactors.digest import Digest, FileUse, Name, faded
-from memstore.compactors.reading.names import names_in
 from memstore.compactors.wording import describe_run, describe_use
 from memstore.context.memory.allowance import Allowance
+from memstore.model.names import names_in
 from memstore.model.text import one_line
 
 _CHANGED_WEIGHT, _READ_WEIGHT = 24.0, 6.0
@@ -57,7 +58,7 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
     )
     homes: dict[str, list[str]] = {}
     allowance.spend(min(allowance.left, 8))
-    for word, name in _by_worth(digest, allowance):
+    for word, name in _by_worth(digest):
         if allowance.left < 4:
             break
         if word in known:
@@ -75,8 +76,10 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
     return written + [f"- {home}: {' '.join(homes[home])}" for home in sorted(homes, reverse=True)]
 
 
-def _by_worth(digest: Digest, allowance: Allowance) -> list[tuple[str, Name]]:
-    return sorted(digest.names.items(), key=lambda item: -faded(item[1], digest.number) / (8 + len(item[0])))
+def _by_worth(digest: Digest) -> list[tuple[str, Name]]:
+    # A hash that was only ever seen in output is mostly a tool's own bookkeeping.
+    names = (item for item in digest.names.items() if item[1].weight > 1 or item[0].strip(string.hexdigits))
+    return sorted(names, key=lambda item: -faded(item[1], digest.number) / (8 + len(item[0])))
 
 
 def _file_lines(files: dict[str, FileUse], root: str, heading: str, now: int, allowance: Allowance) -> dict[str, str]:

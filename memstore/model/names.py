@@ -1,8 +1,10 @@
 """Identifiers in text: the words that an agent must spell exactly, and cannot guess."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 
-_SCANNED = 30_000
+_SCANNED = 60_000
 _SEPARATE = bytes(byte if byte < 128 and (chr(byte).isalnum() or byte in b"_.-") else 32 for byte in range(256))
 # Inside the word: a joining mark, a change of case, or letters beside digits.
 _COINED = re.compile(r"[A-Za-z][_.-]+[A-Za-z0-9]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
@@ -27,9 +29,16 @@ _VERDICTS = _Verdicts()
 
 def names_in(text: str, everywhere: bool = False) -> list[str]:
     """The distinct identifiers in readable text, in order. Of long text, only the ends are read unless `everywhere`."""
+    return list(dict.fromkeys(_each(text, everywhere)))
+
+
+def commonest_names(text: str) -> list[str]:
+    return [name for name, _ in Counter(_each(text, False)).most_common()]
+
+
+def _each(text: str, everywhere: bool) -> Iterator[str]:
     if len(text) > _SCANNED and not everywhere:
         text = f"{text[: _SCANNED * 2 // 3]} {text[-_SCANNED // 3 :]}"
     if "\\" in text:
         text = _ESCAPE.sub(" ", text)
-    words = text.encode(errors="replace").translate(_SEPARATE).split()
-    return list(dict.fromkeys(filter(None, map(_VERDICTS.__getitem__, words))))
+    return filter(None, map(_VERDICTS.__getitem__, text.encode(errors="replace").translate(_SEPARATE).split()))
