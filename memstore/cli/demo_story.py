@@ -13,7 +13,8 @@ _REGIONS = ("alpine", "baltic", "coastal", "delta", "eastern", "fjord")
 class Story:
     """Plays the story into a session. `now` is the story's clock."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int | None = None) -> None:
+        self._budget = budget  # if given, the agent fetches a context before each call, which records folds
         self.now = START
         self._random = random.Random(1)
         self._calls = 0
@@ -84,6 +85,8 @@ class Story:
         return self._run("pytest -v", "\n".join([*lines, ending]))
 
     def _run(self, command: str, output: str) -> str:
+        if self._budget:
+            self._session.context(self._budget)
         self._calls += 1
         function = {"name": "shell", "arguments": json.dumps({"command": command})}
         call = {"id": f"call_{self._calls}", "type": "function", "function": function}

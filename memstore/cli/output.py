@@ -1,22 +1,16 @@
 """Printing. Logged text never acts on the terminal or in a spreadsheet."""
 
 import csv
-import dataclasses
 import json
-import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import date, time
-from decimal import Decimal
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from memstore.model.records import Event, Note, Summary
-from memstore.model.views import describe_record
+from memstore.model.views import plain
 
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -47,25 +41,6 @@ def say_json(value: object) -> None:
 
 def say_ref(ref: str, as_json: bool) -> None:
     say(json.dumps({"ref": ref}) if as_json else ref)
-
-
-def plain(value: Any) -> Any:
-    """`value` as JSON data."""
-    if isinstance(value, Event | Summary | Note):
-        return plain(describe_record(value))
-    if dataclasses.is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _cell(value: object) -> str:

@@ -1,12 +1,13 @@
 """The `sql` command."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_to_read
 from memstore.cli.output import say, say_csv, say_json, say_table, warn
 from memstore.errors import InvalidInput
+from memstore.model.views import rows_of
 
 commands = typer.Typer()
 
@@ -44,13 +45,6 @@ def sql(
         say_table(result.column_names, rows_of(result.slice(0, _TABLE_ROWS)))
         if result.num_rows > _TABLE_ROWS:
             warn(f"showing {_TABLE_ROWS:,} of {result.num_rows:,} rows; --csv and --json print all")
-
-
-def rows_of(result: Any) -> list[tuple[object, ...]]:
-    try:
-        return list(zip(*(column.to_pylist() for column in result.columns), strict=True))
-    except (OverflowError, ValueError) as error:
-        raise InvalidInput(f"a value in the result cannot be printed, so cast it to varchar: {error}") from None
 
 
 def _distinct(names: list[str]) -> list[str]:

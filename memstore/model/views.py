@@ -1,7 +1,12 @@
 """The fields of each record that users see, as in the CLI's JSON."""
 
+import dataclasses
+import math
+from datetime import date, time
+from decimal import Decimal
 from typing import Any
 
+from memstore.errors import InvalidInput
 from memstore.model.records import Event, Note, Record, Summary
 
 _FIELDS = {
@@ -13,3 +18,29 @@ _FIELDS = {
 
 def describe_record(record: Record) -> dict[str, Any]:
     return {name: getattr(record, name) for name in _FIELDS[type(record)].split()}
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON data."""
+    if isinstance(value, Event | Summary | Note):
+        return plain(describe_record(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def rows_of(result: Any) -> list[tuple[object, ...]]:
+    try:
+        return list(zip(*(column.to_pylist() for column in result.columns), strict=True))
+    except (OverflowError, ValueError) as error:
+        raise InvalidInput(f"a value in the result cannot be printed, so cast it to varchar: {error}") from None

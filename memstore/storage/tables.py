@@ -198,6 +198,11 @@ create table fold_index (
   primary key (session, settings, position)
 ) without rowid;
 
+-- The server's access tokens. Only the SHA-256 of each is kept.
+create table tokens (
+  hash text primary key, name text not null unique, role text not null, group_name text, created integer not null
+) without rowid;
+
 -- The manifest. A segment that is `retired` has been replaced, and stays a while for its readers.
 create table segments (
   name text primary key, table_name text not null, rank integer not null, first integer not null,
