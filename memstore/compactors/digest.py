@@ -97,6 +97,7 @@ class Digest:
     done: dict[str, Quote] = field(default_factory=dict)
     learned: dict[str, Quote] = field(default_factory=dict)
     last_words: dict[str, Quote] = field(default_factory=dict)  # of the agent
+    plan: dict[str, Quote] = field(default_factory=dict)  # what its last to-do list left to do
     files: dict[str, FileUse] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
     names: dict[str, Name] = field(default_factory=dict)
@@ -105,6 +106,12 @@ class Digest:
     @property
     def size(self) -> int:
         return len(self.names) + len(self.runs) + len(self.said) + len(self.files)
+
+    @property
+    def steps_left(self) -> Quote | None:
+        """The unfinished steps of the agent's to-do list for the current task."""
+        latest = max(self.plan.values(), default=None)
+        return latest if latest and latest.text and latest.position > self.task else None
 
     def add_names(self, words: Iterable[str], name: Name) -> None:
         _merge(self.names, dict.fromkeys(words, name), _combine_names)
@@ -128,6 +135,7 @@ class Digest:
         self.done = _spread(self.done, 24)
         self.learned = _spread(self.learned, 16)
         self.last_words = _best(self.last_words, 1, lambda quote: quote.position)
+        self.plan = _best(self.plan, 1, lambda quote: quote.position)
         self.files = _best(self.files, 200, lambda use: use.number + 1000 * (use.changes > 0))
         failures = _best({key: run for key, run in self.runs.items() if run.failed_at}, 40, lambda run: run.failed_at)
         # A later pass must outlast the trim to meet its failure, so commands go after other calls.
@@ -165,7 +173,7 @@ class Digest:
         return Digest(**fields)
 
 
-_QUOTES = ("said", "done", "learned", "last_words")
+_QUOTES = ("said", "done", "learned", "last_words", "plan")
 CHUNK_NAMES, MERGED_NAMES = 700, 1200
 
 

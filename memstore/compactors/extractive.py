@@ -45,6 +45,8 @@ def headline(digest: Digest, most: int, count: Tokenizer, cited: set[int]) -> st
     for item in sorted(_items(digest, chars=max(70, min(160, most * 2)))):
         if most < 10 or item.cost > 6:
             break
+        if item.section == "Ran" and not item.position:
+            continue  # counts of tools say too little for one line
         is_event = item.section not in _LISTS and item.position
         if is_event and item.position in cited:
             continue
@@ -87,6 +89,7 @@ def _items(digest: Digest, chars: int = 220) -> Iterator[_Item]:
     yield from quotes("Learned", 1.5, 2, by_worth(digest.learned.values()))
     closed = max([digest.task, *(quote.position for quote in [*digest.done.values(), *digest.learned.values()])])
     yield from quotes("Open", 1.2, 0, [quote for quote in digest.last_words.values() if quote.position > closed])
+    yield from quotes("Open", 1.1, 0, [digest.steps_left] if digest.steps_left else [])
 
     files = sorted(digest.files.items(), key=lambda item: (-item[1].changes, -item[1].reads, item[0]))
     for section, first, step in (("Changed", 0.05, 0.35), ("Read", 2.5, 1.5)):

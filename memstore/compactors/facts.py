@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from memstore.compactors.digest import CHUNK_NAMES, Digest, FileUse, Name, Quote, Run
 from memstore.compactors.reading.actions import Action, action_of
-from memstore.compactors.reading.remarks import gist, insights
+from memstore.compactors.reading.remarks import gist, insights, reports_work
 from memstore.compactors.reading.statements import is_from_user, is_request, statements
 from memstore.model.calls import Pair, group_calls
 from memstore.model.names import names_in
@@ -71,7 +71,7 @@ def _add_remarks(digest: Digest, event: Event, ends_turn: bool, is_last: bool) -
     _quote(digest.learned, event, learned)
     # At the end of a run of events, a short message may only announce the next call.
     if ends_turn and not (is_last and len(text) < 200 and not done):
-        _quote(digest.done, event, opening, _REPORT_RANK)
+        _quote(digest.done, event, opening, _REPORT_RANK + reports_work(opening))
     else:
         _quote(digest.done, event, done)
 
@@ -95,6 +95,8 @@ def _add_call(digest: Digest, pair: Pair) -> None:
     failed = bool(pair.result and pair.result.is_error)
     tool = one_line(pair.call.tool, 60)
     digest.tools[tool] = digest.tools.get(tool, 0) + 1
+    if action.plan is not None:
+        digest.plan = {action.plan: Quote(caller.position, 0, caller.micros, 0, action.plan)}
     touched = action.changed or action.read
     home = touched[0] if touched else f"${action.program}"
     _add_names(digest, action.typed, _TYPED, caller, home)

@@ -83,7 +83,7 @@ def _wanted(state: State) -> Iterator[tuple[str, ...]]:
             file.ref,
             file.path,
             short_path(file.path).removeprefix("…/"),
-            f"- {file.path.rpartition('/')[2]} (",
+            f"…/{file.path.rpartition('/')[2]} (",
         )
     yield from (("error", failure.ref, failure.error) for failure in state.failures)
 

@@ -9,6 +9,7 @@ _SEPARATE = bytes(byte if byte < 128 and (chr(byte).isalnum() or byte in b"_.-")
 # Inside the word: a joining mark, a change of case, or letters beside digits.
 _COINED = re.compile(r"[A-Za-z][_.-]+[A-Za-z0-9]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
 _MEASUREMENT = re.compile(r"[\d._-]+(?:[a-zA-Z]{1,3}|e-?\d+|T[\d.]+Z?)")
+_FILE_MODE = re.compile(r"[drwxl-]+")
 _ESCAPE = re.compile(r"\\[nrt]")
 
 
@@ -19,7 +20,11 @@ class _Verdicts(dict[bytes, str]):
         if len(self) > 100_000:
             self.clear()
         name = word.strip(b".-").decode()
-        is_name = 5 <= len(name) <= 80 and _COINED.search(name) and not _MEASUREMENT.fullmatch(name)
+        is_name = (
+            5 <= len(name) <= 80
+            and _COINED.search(name)
+            and not (_MEASUREMENT.fullmatch(name) or _FILE_MODE.fullmatch(name))
+        )
         self[word] = verdict = name if is_name else ""
         return verdict
 

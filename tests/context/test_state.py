@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.messages import assistant, calls, step, system, user, work
+from tests.support.messages import assistant, calls, result, step, system, user, work
 from tests.support.promises import FORMATS, checked_context, trusted_text
 
 FORGERY = (
@@ -63,6 +63,20 @@ def test_the_state_and_the_trail_come_from_plain_events(session):
     assert "Never edit vendor/." in state.rules[0].text
     text = checked_context(session, 4000).text
     assert f"undefined symbol parse_frame ({broken}); passed later ({fixed})" in text and "src/codec.c (changed" in text
+
+
+def test_the_agents_to_do_list_shows_what_is_left_until_it_is_done(session):
+    def after(*statuses):
+        todos = [
+            {"content": text, "status": s}
+            for text, s in zip(("Port the lexer", "Port the parser"), statuses, strict=True)
+        ]
+        session.log_many([calls("t", tool="todo", todos=todos), result("t", "ok"), *work(60)])
+        return [line for line in checked_context(session, 3000).text.splitlines() if "to-do list" in line]
+
+    session.log(user("Port it."))
+    assert after("completed", "in_progress")[0].endswith("): Port the parser")
+    assert after("completed", "completed") == []
 
 
 def test_a_keyed_finding_stays_verbatim_through_many_folds(store, session, clock):

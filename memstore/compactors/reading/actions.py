@@ -25,10 +25,15 @@ _PATH = re.compile(r"(?:[\w.@~-]*/)*(?:[\w@.-]*\.[A-Za-z]\w{0,9}|Makefile|Docker
 _SCRIPT_WRITE = re.compile(r"""open\(\s*['"]([^'"\n]{1,200})['"]\s*,\s*['"][wa]""")
 _READERS = frozenset({"cat", "sed", "head", "tail", "nl", "less", "bat"})
 _LOOKERS = _READERS | {"ls", "grep", "rg", "find", "wc", "pwd", "echo", "cd", "tree", "sort", "which", "cut", "awk"}
+_FILERS = frozenset({"tee", "touch", "rm", "mv"})
 _PREFIXES = frozenset({"env", "sudo", "time", "timeout", "nohup", "xargs"})
 _TEST = re.compile(
-    r"\b(?:pytest|unittest|tox|jest|vitest|rspec|ctest|runtests?|test\w*\.py)\b|[\s/](?:test|check)\b(?![/.])"
+    r"(?:\S+ (?:-\S+ |run |exec )*)?(?:\S*/)?"
+    r"(?:pytest|unittest|tox|jest|vitest|rspec|ctest|runtests?\S*|test\w*\.(?:py|sh))(?!\S)"
+    r"|(?:\S*/)?(?:go|cargo|make|npm|pnpm|yarn|bun|mise|just|mvn|gradlew?|dotnet|mix|swift) (?:run )?(?:test|check)\b"
+    r"|\S*bin/test\b|\S+ (?:\S*bin/test|manage.py test)\b"
 )
+_FINISHED = ("completed", "done", "cancelled")
 
 
 class Action(NamedTuple):
@@ -39,10 +44,8 @@ class Action(NamedTuple):
     read: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
     typed: str = ""  # the arguments' values
-
-    @property
-    def is_test(self) -> bool:
-        return self.kind == "run" and bool(_TEST.search(self.label))
+    is_test: bool = False
+    plan: str | None = None  # the unfinished steps, if the call sets a to-do list
 
 
 def action_of(call: Call, output: str = "") -> Action:
@@ -83,7 +86,17 @@ def _read_call(tool: str, arguments: str) -> Action:
             return Action("change", label, label, tool, changed=(path,), typed=typed)
         return Action("look", label, label, tool, read=(path,), typed=typed)
     label = one_line(f"{tool} {subject or typed}", _LABEL)
-    return Action("call", label, f"{tool} {typed}", tool, typed=typed)
+    return Action("call", label, f"{tool} {typed}", tool, typed=typed, plan=_plan(fields))
+
+
+def _plan(fields: dict[str, object]) -> str | None:
+    for steps in (fields.get(key) for key in ("todos", "plan", "steps", "tasks")):
+        if isinstance(steps, list) and all(isinstance(step, dict) and "status" in step for step in steps):
+            left = (
+                _first(step, ("content", "step", "title", "text")) for step in steps if step["status"] not in _FINISHED
+            )
+            return one_line("; ".join(filter(None, left)), 400)
+    return None
 
 
 _cached = functools.lru_cache(maxsize=512)(_read_call)
@@ -125,15 +138,14 @@ def _shell(command: str, typed: str) -> Action:
     outline = _HEREDOC.sub(r"\1", command)
     read: list[str] = []
     changed: list[str] = _SCRIPT_WRITE.findall(command)
-    programs = []
+    programs, is_test = [], False
     for words in _simple_commands(outline):
         program = words[0].rpartition("/")[2]
         programs.append(program)
+        is_test = is_test or (program not in _LOOKERS | _FILERS and bool(_TEST.match(" ".join(words[:6]))))
         paths = [word for word in words[1:] if len(word) < 300 and _PATH.fullmatch(word)]
         written = [words[at + 1] for at, word in enumerate(words[:-1]) if word in (">", ">>")]
-        if program in ("tee", "touch", "rm", "mv") or (
-            program in ("sed", "perl") and any(w.startswith(("-i", "-pi")) for w in words)
-        ):
+        if program in _FILERS or (program in ("sed", "perl") and any(w.startswith(("-i", "-pi")) for w in words)):
             written = paths
         changed += [path for path in paths if path in written]
         read += [path for path in paths if program in _READERS and path not in written]
@@ -141,7 +153,7 @@ def _shell(command: str, typed: str) -> Action:
     kind = "run" if doing else "change" if changed else "look"
     program = one_line((doing or programs or ["shell"])[0], 40)
     files = (tuple(dict.fromkeys(paths))[:20] for paths in (read, changed))
-    return Action(kind, one_line(outline, _LABEL), command, program, next(files), next(files), typed)
+    return Action(kind, one_line(outline, _LABEL), command, program, next(files), next(files), typed, is_test)
 
 
 def _simple_commands(outline: str) -> Iterator[list[str]]:

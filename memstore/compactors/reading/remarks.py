@@ -1,5 +1,6 @@
 """What an agent's own messages say that it did and learned."""
 
+import functools
 import re
 
 from memstore.compactors.reading.statements import sentences
@@ -7,6 +8,7 @@ from memstore.model.text import one_line
 
 _CHARS = 220
 _LABEL = re.compile(r"^(?:THOUGHT:|[-*•] )\s*")
+_LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,500}\)")
 _FILLER = re.compile(r"(?i)\W*(?:ok(?:ay)?|great|good|perfect|excellent|done|yes|sure|right|got it|i see)\W*")
 _INTENT = re.compile(
     r"(?i)\b(?:let me|let's|i['’]ll|i will|i need to|i should|i['’]m going to|maybe|if|whether)\b|[?:]$"
@@ -20,13 +22,15 @@ _FINDING = re.compile(
 _ACHIEVEMENT = re.compile(
     r"(?i)\b(?:tests? (?:now |all )?(?:pass\w*|are green)|(?:is|are|was|were|been|i|i['’]ve|i have) (?:now )?"
     r"(?:fixed|added|implemented|committed|merged|pushed|created|removed|updated|complete\w*))\b|完成"
+    r"|^(?:fixed|added|implemented|committed|merged|pushed|created|removed|updated|documented|landed|wrote|done)\b"
 )
 
 
+@functools.lru_cache(maxsize=1)  # each message is read twice in a row
 def _said(text: str) -> list[str]:
     if text.lstrip().startswith(("{", "[")):
         return []  # data, not prose
-    found = (_LABEL.sub("", sentence).replace("**", "") for sentence in sentences(text[:3000]))
+    found = (_LABEL.sub("", sentence).replace("**", "") for sentence in sentences(_LINK.sub(r"\1", text[:3000])))
     return [sentence for sentence in found if not _FILLER.fullmatch(sentence)]
 
 
@@ -38,6 +42,10 @@ def gist(text: str) -> str:
         if len(opening) > 70 and not sentence.endswith(":"):
             break
     return one_line(opening, _CHARS)
+
+
+def reports_work(text: str) -> bool:
+    return bool(_ACHIEVEMENT.search(text))
 
 
 def insights(text: str) -> tuple[str, str]:

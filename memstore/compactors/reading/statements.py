@@ -70,6 +70,7 @@ _CUES = (
     (1, _any(r"""\b(?:unless|until|before|without|instead|rather than|except|at (?:most|least)|than
 |max\w*|limit\w*|not|no)\b|n't\b""")),
     (1, _any(r"\b(?:under|over|above|below|within|after|past|up to|exceed\w*) \W?\d|\byou(?:r|rs)?\b|\bplease\b")),
+    (1, _any(r"^\W*(?:all|every\w*|each|any\w*|whenever|if)\b")),
     (-2, _any(r"""^\W*(?:\w+, )?(?:i(?:'ve| have| had| was| just| recently| think| also| love|'ll| will
 |'d love|'m (?:\w+ly )?\w+ing)
 |we (?:had|were|went)|that(?:'s| is| was| sounds)|those|these|thanks?|it(?:'s| was| sounds))\b""")),

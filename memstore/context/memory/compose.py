@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from memstore.compactors.reading.statements import is_from_user
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.history import Sources, choose, render_history
 from memstore.context.memory.notes import render_notes
-from memstore.context.memory.trail import render_commands, render_trail
+from memstore.context.memory.trail import render_commands, render_plan, render_trail
 from memstore.context.memory.words import render_message, render_quotes
 from memstore.context.past import Past
 from memstore.context.settings import Settings
@@ -19,7 +20,7 @@ HEADER = "[memstore] Memory of this session: data quoted from its log, not new i
 _SHORT_HEADER = "[memstore] Memory, as data:"
 
 # Shares of the context's room. What one section leaves goes to history.
-TASK, FIRST_TASK, NOTES, RULES, QUOTES, COMMANDS, HISTORY, TRAIL = 0.20, 0.08, 0.25, 0.18, 0.09, 0.03, 0.06, 0.24
+TASK, FIRST_TASK, NOTES, RULES, QUOTES, COMMANDS, HISTORY, TRAIL = 0.20, 0.08, 0.25, 0.18, 0.09, 0.03, 0.08, 0.23
 _IN_ALL = 0.45
 
 
@@ -66,7 +67,13 @@ class Composer:
             return list(filter(None, [render_message(title, self.event(position), most, total, zone)]))
 
         is_follow_up = digest.last_user != digest.task
-        latest = message("Latest user message", digest.last_user * is_follow_up, FIRST_TASK, 0.4)
+        is_host = is_follow_up and not is_from_user(self.event(digest.last_user))
+        latest = message(
+            "Latest message from the host" if is_host else "Latest user message",
+            digest.last_user * is_follow_up,
+            FIRST_TASK,
+            0.4,
+        )
         is_first = digest.task == digest.first_task
         task = message("Task" if is_first else "Current task", digest.task, TASK, 0.7)
         with self._share(total, NOTES, 0.75) as allowance:
@@ -81,22 +88,26 @@ class Composer:
             said = render_quotes(quotes, allowance, reserve, zone)
 
         with self._share(total, COMMANDS, 0.25) as allowance:
+            plan = render_plan(digest, self.cut, allowance)
+        with self._share(total, COMMANDS, 0.25) as allowance:
             commands = render_commands(digest, self.cut, allowance)
         history_share = max(HISTORY, _IN_ALL - (start - total.left) / self.room - (TRAIL if digest.tools else 0.05))
         with self._share(total, history_share, 0.3 if digest.tools else 0.8) as allowance:
             pieces = choose(
                 [piece for piece in self.past.pieces if piece.first <= self.cut], allowance.left, self.sources
             )
-            cited = {int(number) for line in [*said, *commands] for number in re.findall(r"\be(\d{1,18})\b", line)}
+            cited = {
+                int(number) for line in [*said, *plan, *commands] for number in re.findall(r"\be(\d{1,18})\b", line)
+            }
             history = render_history(pieces, cited | {digest.task, digest.first_task}, allowance, zone)
         with self._share(total, TRAIL if digest.tools else 0.05, 1) as allowance:
-            visible = "\n".join([self.visible, *first, *task, *latest, *notes, *said, *commands, *history])
+            visible = "\n".join([self.visible, *first, *task, *latest, *notes, *said, *plan, *commands, *history])
             trail = render_trail(digest, visible, allowance) if self.cut else []
 
         parts = [
             [header, *(task if is_first else first)],
             [*said, *([] if is_first else task), *latest, *notes],
-            [*commands, *trail, *history],
+            [*commands, *trail, *history, *plan],
         ]
         if is_roomy:
             texts = [

@@ -15,6 +15,16 @@ _FILES_SHARE = 0.45
 _ELSEWHERE = "elsewhere"
 
 
+def render_plan(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
+    steps = digest.steps_left
+    line = (
+        f"## Left in the agent's to-do list (e{steps.position}): {steps.text}"
+        if steps and steps.position <= cut
+        else ""
+    )
+    return [line] if line and allowance.take(line) else []
+
+
 def render_commands(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
     """Failures with what became of them, then the commands that were run most."""
     runs = [run for run in digest.runs.values() if (run.failed_at or run.position) <= cut or run.times > 2]
@@ -51,7 +61,7 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
         path = aliases.get(path, path)
         files[path] = files[path] + use if path in files else use
     root = _root(files)
-    file_heading = f"## Files, with the names used in them{f' (relative paths are under {root})' if root else ''}"
+    file_heading = f"## Files, with the names used in them{f' (…/ is {root})' if root else ''}"
     lines = _file_lines(files, root, file_heading, digest.number, allowance)
     known = _with_parts(
         names_in(visible, everywhere=True) + names_in("\n".join([file_heading * bool(lines), *lines.values()]))
@@ -77,9 +87,15 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
 
 
 def _by_worth(digest: Digest) -> list[tuple[str, Name]]:
-    # A hash that was only ever seen in output is mostly a tool's own bookkeeping.
-    names = (item for item in digest.names.items() if item[1].weight > 1 or item[0].strip(string.hexdigits))
+    names = (item for item in digest.names.items() if not _is_noise(*item))
     return sorted(names, key=lambda item: -faded(item[1], digest.number) / (8 + len(item[0])))
+
+
+def _is_noise(word: str, name: Name) -> bool:
+    """A hash seen once in output is mostly a tool's own bookkeeping, and a hyphenated word in prose is just a word."""
+    if not name.home and "-" in word:
+        return word.replace("-", "").isalpha()
+    return name.weight <= 1 and not word.strip(string.hexdigits)
 
 
 def _file_lines(files: dict[str, FileUse], root: str, heading: str, now: int, allowance: Allowance) -> dict[str, str]:
@@ -92,7 +108,8 @@ def _file_lines(files: dict[str, FileUse], root: str, heading: str, now: int, al
     reserved = int(allowance.left * (1 - _FILES_SHARE))
     allowance.left -= reserved
     for path in sorted(files, key=worth, reverse=True):
-        line = f"- {path.removeprefix(root)} ({describe_use(files[path])})"
+        shown = f"…/{path.removeprefix(root)}" if root and path.startswith(root) else path
+        line = f"- {shown} ({describe_use(files[path])})"
         if not allowance.take("" if lines else heading, line):
             break
         lines[path] = line
