@@ -27,10 +27,16 @@ class Database(Protocol):
     def lease(self, wait: bool) -> AbstractContextManager[bool]:
         """The sole right to seal, merge and delete, if it can be had. It ends when its holder dies."""
 
+    def flush(self) -> None:
+        """Make every commit so far survive a power loss, whoever made it and whatever their `sync`."""
+
     def hot_bytes(self) -> int:
         """The size of the data in the database."""
 
     def reclaim(self, thorough: bool = False) -> None:
-        """Give back the space of deleted rows. If `thorough`, leave no trace of them."""
+        """Give back the space of deleted rows.
+
+        If `thorough`, leave no trace of them, and wait for the readers whose snapshots still hold them.
+        """
 
     def close(self) -> None: ...

@@ -52,7 +52,10 @@ def open_log(layout: Layout, timezone: str | None, sync: bool, read_only: bool, 
     if is_new:
         if read_only:
             raise NotFound(f"there is no store at {layout.root}")
-        SqliteDatabase.create(layout, {"timezone": timezone or _machine_zone(), "id": os.urandom(16).hex()})
+        settings = {"timezone": timezone or _machine_zone(), "id": os.urandom(16).hex()}
+        SqliteDatabase.create(
+            layout, lambda new: new.executemany("insert into settings values (?, ?)", settings.items())
+        )
     log = Log(SqliteDatabase(layout, sync, read_only), LocalFiles(layout.segments), clock, read_only)
     if timezone not in (None, log.zone.key):
         log.database.close()

@@ -1,6 +1,7 @@
 """Writing and reading segment files. Import this module only when a segment is needed: pyarrow is slow to load."""
 
 import bisect
+import errno
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from memstore.errors import Corrupt
+from memstore.errors import Corrupt, Unavailable
 from memstore.storage.rows import Row, to_record, to_sealed_row
+from memstore.storage.segments import Segment
 from memstore.storage.tables import EVENTS, Table
 
 # Reading one record decodes its whole row group.
@@ -67,12 +69,12 @@ def encode(table: Table, row_groups: Iterable[Sequence[Any]]) -> memoryview:
 class SegmentFile:
     """A segment that matched its checksum. It holds no file open, so the file can be deleted on any system."""
 
-    def __init__(self, table: Table, path: Path, sha256: str) -> None:
-        self._table, self._path = table, path
+    def __init__(self, segment: Segment, path: Path) -> None:
+        self._segment, self._table, self._path = segment, segment.table, path
         with self._damage_named():
             self._signature = self._stat()
             with path.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                if hashlib.file_digest(file, "sha256").hexdigest() != segment.sha256:
                     raise OSError("it does not match its checksum")
         self._metadata: Any = None
         self._positions: list[int] = []
@@ -133,7 +135,10 @@ class SegmentFile:
     def _damage_named(self) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError as error:
-            raise Corrupt(f"the segment {self._path} is missing") from error
         except (OSError, pa.ArrowException) as error:
-            raise Corrupt(f"the segment {self._path} is damaged: {error}") from error
+            code = getattr(error, "errno", None)
+            # A sound file that cannot be read just now must never be taken for a lost one.
+            if code not in (None, errno.ENOENT, errno.EIO) or isinstance(error, MemoryError):
+                raise Unavailable(f"cannot read {self._path}: {error}") from error
+            fault = "is missing" if code == errno.ENOENT else f"is damaged ({error})"
+            raise Corrupt(f"the segment {self._path} {fault}; it held {self._segment.contents}") from error

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from memstore.errors import NotFound
+from memstore.errors import Corrupt, NotFound
 from memstore.model.records import Event, Note, Record, SessionInfo, Summary
 from memstore.model.refs import TIER_LETTERS, parse_ref
 from memstore.model.windows import from_micros
@@ -76,6 +76,9 @@ class Reader:
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         return self._transaction.execute(sql, parameters).fetchall()
 
+    def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
+        return iter(self._transaction.execute(sql, parameters).fetchone, None)
+
     def value(self, sql: str, *parameters: object) -> Any:
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None
@@ -125,11 +128,24 @@ class Reader:
             found |= {record.position: record for record in self.hot(table, f"where position in {marks(page)}", *page)}
         missing = sorted(set(positions) - found.keys())
         if missing and table is not NOTES:
-            for segment, spans in self._spans(table, session, missing[0] - 1, missing[-1]).items():
-                rows = [row for span in spans for row in self._rows_at(segment, span, missing)]
-                if rows:
-                    found |= {record.position: record for record in self._segments.open(segment).records(rows)}
+            found |= self._sealed(table, missing, session)
         return [found[position] for position in positions if position in found]
+
+    def _sealed(self, table: Table, positions: list[int], session: str | None) -> dict[int, Any]:
+        found, damage = {}, None
+        for segment, spans in self._spans(table, session, positions[0] - 1, positions[-1]).items():
+            try:
+                if rows := [row for span in spans for row in self._rows_at(segment, span, positions)]:
+                    found |= {record.position: record for record in self._segments.open(segment).records(rows)}
+            except Corrupt as error:
+                damage = error  # the ranges of segments overlap, so a sound one may hold the record
+        if damage and len(found) < len(positions):
+            raise damage
+        return found
+
+    def spans(self, segment: Segment) -> list[Span]:
+        query = f"select {_SPAN} from spans s where segment = ? order by row_start"
+        return [Span(*row) for row in self.rows(query, segment.name)]
 
     def _rows_at(self, segment: Segment, span: Span, wanted: list[int]) -> Iterator[int]:
         wanted = wanted[bisect.bisect_left(wanted, span.first) : bisect.bisect_right(wanted, span.last)]
@@ -197,7 +213,8 @@ class Reader:
         row = self.session(session)
         start = self.value(query, session, micros) or (row.chunked + 1 if row else 1)
         event = next((event.position for event in self.scan(session, start - 1) if event.micros > micros), None)
-        note = self.value(f"select min(position) from notes where scope in {marks(scopes)} and ts > ?", *scopes, micros)
+        query = f"select min(position) from notes where scope in {marks(scopes)} and ts > ? and type <> 'forgetting'"
+        note = self.value(query, *scopes, micros)
         return min(filter(None, (event, note)), default=None)
 
     # Summaries

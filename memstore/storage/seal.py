@@ -98,12 +98,16 @@ def _merge(log: Log, table: Table, run: list[Segment]) -> int:
     return len(run)
 
 
-def sweep(log: Log, grace: int = GRACE) -> None:
+def sweep(log: Log, at_once: bool = False) -> None:
     """Delete the files that no reader can still need."""
     with log.read() as reader:
         retired = dict(reader.rows("select name, retired from segments"))
-    expired = [name for name, since in retired.items() if since is not None and since <= log.now() - grace]
-    for name in [*expired, *(name for name in log.segments.files.names() if name not in retired)]:
+    latest = END if at_once else log.now() - GRACE
+    expired = [name for name, since in retired.items() if since is not None and since <= latest]
+    unwanted = [*expired, *(name for name in log.segments.files.names() if name not in retired)]
+    if unwanted:
+        log.database.flush()  # or a power loss could bring back a manifest that names them
+    for name in unwanted:
         log.segments.files.delete(name)
     if expired:
         with log.write() as writer:

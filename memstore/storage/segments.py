@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import TYPE_CHECKING, NamedTuple
 
+from memstore.model.refs import range_ref
 from memstore.storage.files import SegmentFiles
-from memstore.storage.tables import SEALED_TABLES, Table
+from memstore.storage.tables import EVENTS, SEALED_TABLES, Table
 
 if TYPE_CHECKING:
     from memstore.storage.parquet import SegmentFile
@@ -27,6 +28,12 @@ class Segment(NamedTuple):
     @property
     def table(self) -> Table:
         return next(table for table in SEALED_TABLES if table.name == self.table_name)
+
+    @property
+    def contents(self) -> str:
+        if self.table is EVENTS:
+            return f"events within {range_ref(self.first, self.last)}"
+        return f"{self.table_name} within the positions {self.first} to {self.last}"
 
 
 class Span(NamedTuple):
@@ -49,7 +56,7 @@ class Segments:
 
         file = self._opened.pop(segment.name, None)
         if file is None or recheck or not file.is_unchanged():
-            file = SegmentFile(segment.table, self.files.path(segment.name), segment.sha256)
+            file = SegmentFile(segment, self.files.path(segment.name))
         self._opened[segment.name] = file
         if len(self._opened) > _OPEN_FILES:
             self._opened.popitem(last=False)

@@ -3,8 +3,9 @@
 import os
 import sqlite3
 import threading
+import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from memstore.errors import Corrupt, Incompatible, InvalidInput, MemstoreError, Unavailable
@@ -14,6 +15,7 @@ from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
 
 APPLICATION_ID = 0x6D656D73  # "mems"
 BUSY_SECONDS = 60.0
+_CHECKPOINT_MS = 250
 _VACUUM_PAGES = 500  # in one transaction, so that appends get their turn
 
 
@@ -33,8 +35,8 @@ class SqliteDatabase:
             raise
 
     @staticmethod
-    def create(layout: Layout, settings: dict[str, str]) -> None:
-        """Make an empty store, unless another process has just done so. It appears whole or not at all."""
+    def create(layout: Layout, fill: Callable[[sqlite3.Connection], object]) -> None:
+        """Make a store, unless another process has just done so. It appears with what `fill` wrote, or not at all."""
         with disk.disk_errors():
             disk.make_folder(layout.root)
             with _file_lock(layout, wait=True):
@@ -49,7 +51,7 @@ class SqliteDatabase:
                             f"pragma auto_vacuum = incremental; begin; pragma application_id = {APPLICATION_ID};"
                             f"pragma user_version = {FORMAT_VERSION}; {sqlite_schema()}"
                         )
-                        connection.executemany("insert into settings values (?, ?)", settings.items())
+                        fill(connection)
                         connection.commit()
                         connection.execute("pragma journal_mode = wal")
                 except sqlite3.Error as error:
@@ -77,21 +79,48 @@ class SqliteDatabase:
         with _file_lock(self._layout, wait) as held:
             yield held
 
+    def flush(self) -> None:
+        # One synced commit syncs the whole write-ahead log.
+        with self._write_lock, self._connection() as connection:
+            _set_sync(connection, True)
+            try:
+                connection.execute(f"pragma user_version = {FORMAT_VERSION}")
+            finally:
+                _set_sync(connection, self._sync)
+
     def hot_bytes(self) -> int:
         with self.read() as connection:
             pages, free, size = (_pragma(connection, name) for name in ("page_count", "freelist_count", "page_size"))
         return (pages - free) * size
 
     def reclaim(self, thorough: bool = False) -> None:
+        if thorough:
+            return self._scrub()
         with self._connection() as connection:
-            if thorough:
-                connection.execute("vacuum")
-                if _pragma(connection, "wal_checkpoint(truncate)"):
-                    raise Unavailable("a long read in another process keeps old data in the store; try again")
-                return
             for _ in range(0, _pragma(connection, "freelist_count"), _VACUUM_PAGES):
                 connection.executescript(f"pragma incremental_vacuum({_VACUUM_PAGES})")
             _pragma(connection, "wal_checkpoint(passive)")
+
+    def _scrub(self) -> None:
+        with self._connection() as connection:
+            connection.execute("vacuum")
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not self._empty_wal():
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    "the records are forgotten, but a long read keeps their bytes on disk until the next compaction"
+                )
+            time.sleep(0.02)
+        self.flush()  # SQLite does not sync the emptied file, so a power loss could bring its bytes back
+
+    def _empty_wal(self) -> bool:
+        """A checkpoint keeps writers out while it waits for readers, so each try is short."""
+        with self._connection() as connection:
+            connection.execute(f"pragma busy_timeout = {_CHECKPOINT_MS}")
+            try:
+                return not _pragma(connection, "wal_checkpoint(truncate)")
+            finally:
+                connection.execute(f"pragma busy_timeout = {BUSY_SECONDS * 1000:.0f}")
 
     def close(self) -> None:
         with self._pool:
@@ -149,11 +178,15 @@ class SqliteDatabase:
             f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         # macOS flushes the drive's own cache only with fullfsync.
-        durability = "synchronous = full; pragma fullfsync = on" if self._sync else "synchronous = normal"
         connection.executescript(
-            f"pragma {durability}; pragma secure_delete = fast; pragma journal_size_limit = 8000000"
+            "pragma fullfsync = on; pragma secure_delete = fast; pragma journal_size_limit = 8000000"
         )
+        _set_sync(connection, self._sync)
         return connection
+
+
+def _set_sync(connection: sqlite3.Connection, each_commit: bool) -> None:
+    connection.execute(f"pragma synchronous = {'full' if each_commit else 'normal'}")
 
 
 def _pragma(connection: sqlite3.Connection, name: str) -> int:

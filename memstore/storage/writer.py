@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -144,9 +144,9 @@ class Writer(Reader):
 
     def mark_chunked(self, session: str, events: Sequence[Event]) -> None:
         self.run("update sessions set chunked = ? where name = ?", events[-1].position, session)
-        self.run_each(
-            "insert into counts values (?, ?, ?, ?)", [(e.position, session, e.micros, e.tokens) for e in events]
-        )
+        # After a repair, events that are already sealed are chunked again.
+        query = "insert into counts select position, session, ts, ? from events where position = ?"
+        self.run_each(query, [(event.tokens, event.position) for event in events])
 
     def mark_stale(self, session: str, tier: str, period: int, due: int) -> None:
         query = "insert into stale values (?, ?, ?, ?) on conflict do update set due = min(due, excluded.due)"
@@ -175,9 +175,12 @@ class Writer(Reader):
         self.run("delete from spans where segment = ?", segment.name)
         self.bump("manifest")
 
-    def drop_hot(self, table: Table, positions: Sequence[int]) -> None:
+    def drop_hot(self, table: Table, positions: Collection[int]) -> None:
         for name in (table.name, "counts") if table is EVENTS else (table.name,):
-            self.run_each(f"delete from {name} where position = ?", [(position,) for position in positions])
+            self.delete_at(name, positions)
+
+    def delete_at(self, table_name: str, positions: Collection[int]) -> None:
+        self.run_each(f"delete from {table_name} where position = ?", [(position,) for position in positions])
 
 
 def listing_of(summary: Summary) -> Listing:
