@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memstore.compactors.digest import Digest, Quote, by_worth
-from memstore.compactors.reading.statements import RULE
+from memstore.compactors.reading.cues import RULE
 from memstore.compactors.wording import describe_run, short_path, times
 from memstore.model.text import one_line
 from memstore.model.tokens import Tokenizer, count_tokens, remembering

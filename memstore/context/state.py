@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memstore.compactors.digest import Digest
-from memstore.compactors.reading.statements import RULE
+from memstore.compactors.reading.statements import states_rule
 from memstore.context.board import Board, scopes_of
 from memstore.context.past import PastReader
 from memstore.model.calls import group_calls
@@ -85,7 +85,7 @@ def read_state(log: Log, session: str, group: str | None, upto: int | None = Non
         rules=tuple(
             Said(f"e{q.position}", from_micros(q.micros), q.text)
             for q in sorted(digest.said.values())
-            if q.rank >= RULE
+            if states_rule(q.text)
         ),
         files=tuple(
             FileState(f"e{use.position}", path, use.reads, use.changes) for path, use in sorted(digest.files.items())

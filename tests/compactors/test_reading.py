@@ -3,7 +3,8 @@ import json
 import pytest
 
 from memstore.compactors.reading.actions import action_of
-from memstore.compactors.reading.statements import RULE, only_says_go_on, rank_of
+from memstore.compactors.reading.cues import RULE, rank_of
+from memstore.compactors.reading.statements import only_says_go_on
 from memstore.model.messages import Call
 
 

@@ -5,10 +5,9 @@ Cue words only rank sentences. A short message is kept whole, whatever its words
 
 import re
 
+from memstore.compactors.reading.cues import RULE, rank_of
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
-
-RULE = 4  # from this rank up, a sentence reads as a rule or a preference
 
 _SHORT_MESSAGE = 240
 _SENTENCE_CHARS = 300
@@ -33,50 +32,6 @@ _FENCED = re.compile(r"^ *```.*?^ *```", re.DOTALL | re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\d\.)\s+|(?<=\d\d\.)\s+|(?<=[。！？])\s*")
 _WRAPPED_LINE = re.compile(r"(?<=[a-z,]) ?\r?\n(?=[a-z])")
 _MARKUP = re.compile(r"</?\w+>|#+ .{0,30}|\W*")
-_OPENING = r"(?:^|[:;,] |\b(?:but|so|please|just|also) )\W*"
-
-
-def _any(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace("\n", ""))
-
-
-# Each pattern that a lower-cased sentence matches adds its weight.
-_CUES = (
-    (4, _any(rf"""{_OPENING}(?:never|always|don'?t|do not|avoid|only|no (?!problem|worries|need|idea)\w|stop \w+ing
-|refrain|stick (?:to|with)|stay (?:away|out|off|under|within|clear)|steer clear|hands off|hold off
-|remember|make sure|be sure|ensure)
-|\b(?:must|mustn't|shall|may not|forbidden|prohibited|banned|mandatory|off.limits|out of (?:bounds|scope)|no.go
-|(?:not|n't|never) (?:be )?(?:allowed|permitted|acceptable|to be)|no circumstances|no account|at all (?:times|costs)
-|from (?:now|here) on|going forward|in (?:the )?future|henceforth|(?:i|we)(?:'d| would| really
-| much)* (?:prefer|rather)
-|(?:i|we) (?:don't|do not|never) want|(?:you|we) (?:should|can|may)(?:n't|'t| ?not| never| only| always)
-|should (?:never|always|not)
-|allergic|intolerant|non-negotiable|(?:hard|ground|house) (?:rule|limit|requirement))\b""")),
-    (4, _any(r"""\b(?:niemals|nie|immer|darfs?t?|dürfen|muss|müssen|verboten|keinesfalls|ab (?:jetzt|sofort)
-|jamais|toujours|doit|doivent|interdit|il (?:ne )?faut|désormais|nunca|jamás|siempre|debes?|deben
-|prohibido|sempre|devem?
-|proibido|mai|devi|vietato|nooit|altijd|moet|никогда|всегда|нельзя|долж\w+|запрещ\w+|обязательно|nigdy|zawsze|asla)\b
-|不要|不得|不能|不准|不许|必须|禁止|务必|一律|永远|以后|只能|请勿|ないで|必ず|絶対|いけません|반드시|절대|금지|항상|마세요""")),
-    (2, _any(rf"""{_OPENING}(?:use|keep|leave|ask|write|put|run|check|treat|prefer|limit|cap|send|get
-|call|address|answer
-|reply|respond|wait|tell|let me know|skip|include|name|store|round|quote|cite|give|sign|tag|log|format
-|spell|follow)\b""")),
-    (2, _any(r"""(?<!\bi )\b(?:ha(?:s|ve) (?:got )?to|needs?|should|ought|(?:is|are) to|requires?
-|required|cannot|can't)\b
-|\b(?:policy|rule|deadline|budget|approv\w+|permission|sign.?off|confidential|frozen|read.only|untouched|convention)\b
-|\bi (?:hate|dislike|can't stand|want|like|expect|don't (?:eat|like|drink|use)|can't (?:eat|have|do))\b""")),
-    (1, _any(r"""\b(?:all|every\w*|each|any(?:thing|one|where)?|nothing|nobody|none|whenever|whatever
-|always|never|ever|only)\b""")),
-    (1, _any(r"""\b(?:unless|until|before|without|instead|rather than|except|at (?:most|least)|than
-|max\w*|limit\w*|not|no)\b|n't\b""")),
-    (1, _any(r"\b(?:under|over|above|below|within|after|past|up to|exceed\w*) \W?\d|\byou(?:r|rs)?\b|\bplease\b")),
-    (1, _any(r"^\W*(?:all|every\w*|each|any\w*|whenever|if)\b")),
-    (-2, _any(r"""^\W*(?:\w+, )?(?:i(?:'ve| have| had| was| just| recently| think| also| love|'ll| will
-|'d love|'m (?:\w+ly )?\w+ing)
-|we (?:had|were|went)|that(?:'s| is| was| sounds)|those|these|thanks?|it(?:'s| was| sounds))\b""")),
-    (-1, _any(r"\b(?:was|were|went|came|had|took|did|got|yesterday|ago)\b")),
-    (-3, _any(r"[?？]\W*$")),
-)  # fmt: skip
 
 
 def is_from_user(event: Event) -> bool:
@@ -105,11 +60,8 @@ def sentences(text: str) -> list[str]:
     return [sentence for sentence in dict.fromkeys(found) if not _MARKUP.fullmatch(sentence)]
 
 
-def rank_of(sentence: str) -> int:
-    lowered = sentence[:1000].lower().replace("’", "'")
-    if sum(map(lowered.count, "{}()=<>|;")) * 15 > len(lowered):
-        return -5  # pasted code or output
-    return sum(weight for weight, cue in _CUES if cue.search(lowered))
+def states_rule(text: str) -> bool:
+    return any(rank_of(sentence) >= RULE for sentence in sentences(text))
 
 
 def statements(text: str) -> list[tuple[str, int]]:
@@ -120,6 +72,9 @@ def statements(text: str) -> list[tuple[str, int]]:
         asks = text.count("?") + text.count("？") > 0
         return [(" ".join(readable(text).split()), max(*ranks, 0) + (1 if asks else 3))]
     best = sorted(range(1, len(found)), key=lambda index: -ranks[index])[: _SENTENCES_KEPT - 1]
+    # A pasted document is full of "must" and "should", so a message's lesser sentences count for less.
+    for order, index in enumerate(best):
+        ranks[index] -= order // 4
     ranks[0] = max(ranks[0], 1)
     return [
         (one_line(found[index], _SENTENCE_CHARS * (2 if ranks[index] >= RULE else 1)), ranks[index])

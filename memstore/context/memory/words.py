@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import tzinfo
 
 from memstore.compactors.digest import Quote
-from memstore.compactors.reading.statements import RULE
+from memstore.compactors.reading.cues import RULE
 from memstore.context.memory.allowance import Allowance
 from memstore.model.records import Event
 from memstore.model.text import extract, quoted
@@ -14,6 +14,7 @@ from memstore.model.windows import stamp
 _HEADING = "## What the user said, oldest first"
 _LATEST = 3  # messages whose sentences go in early: a short reply often leans on the one before
 _LEAST_EXTRACT = 16
+_CHARS_A_RANK = 120  # a long quote must be worth the several short ones that it displaces
 
 
 def render_message(title: str, event: Event, most: int, allowance: Allowance, zone: tzinfo) -> str:
@@ -34,7 +35,8 @@ def render_quotes(quotes: Collection[Quote], allowance: Allowance, rules_reserve
     latest = sorted({quote.position for quote in quotes})[-_LATEST:]
 
     def worth(quote: Quote) -> tuple[int, int]:
-        return max(quote.rank, RULE - 1 if quote.position in latest and quote.place < 3 else quote.rank), quote.position
+        rank = max(quote.rank, RULE - 1 if quote.position in latest and quote.place < 3 else quote.rank)
+        return rank - len(quote.text) // _CHARS_A_RANK, quote.position
 
     chosen, positions, days = list[Quote](), set[int](), set[str]()
     for quote in sorted(quotes, key=worth, reverse=True):
