@@ -13,6 +13,7 @@ from memstore.recording.recorder import Target
 from memstore.services import Services
 
 if TYPE_CHECKING:
+    from memstore.aio import AsyncSession
     from memstore.context.audit import Audit
     from memstore.context.receipt import Context
     from memstore.context.state import State
@@ -30,6 +31,13 @@ class Session:
     @property
     def name(self) -> str:
         return self._target.name
+
+    @property
+    def aio(self) -> AsyncSession:
+        """Awaitable `log`, `log_many` and `context`."""
+        from memstore.aio import AsyncSession
+
+        return AsyncSession(self)
 
     def log(
         self,

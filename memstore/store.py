@@ -152,7 +152,7 @@ class Store:
         *,
         progress: Callable[[int, int], None] | None = None,
     ) -> ImportReport:
-        """Log the messages in a file, or none if a line is bad. Importing again adds only what is new."""
+        """Log a transcript, or those in a folder. A bad file adds nothing. Importing again adds only what is new."""
         from memstore.importers.load import import_file
 
         return import_file(self._recorder, check_path(path, "the path"), session, group, progress)

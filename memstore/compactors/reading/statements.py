@@ -6,6 +6,7 @@ Cue words only rank sentences. A short message is kept whole, whatever its words
 import re
 
 from memstore.compactors.reading.cues import RULE, rank_of
+from memstore.model.authorship import MACHINE, is_machine_text
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
 
@@ -14,11 +15,6 @@ _SENTENCE_CHARS = 300
 _SENTENCES_KEPT = 16
 _SCANNED = 30_000
 
-_MACHINE = re.compile(
-    r"\s*(?:<(?:system-reminder|command-name|command-message|local-command-\w+|task-notification|environment_context"
-    r"|subagent_notification|turn_aborted|ide_\w+|bash-\w+|returncode|user_instructions)>"
-    r"|\[Request interrupted|This session is being continued from|# AGENTS\.md|\[memstore\b)"
-)
 _GO_ON = frozenset(
     """
     a ahead alright and carry continue cool do done fine go going good great is it just keep let's
@@ -36,7 +32,7 @@ _MARKUP = re.compile(r"</?\w+>|#+ .{0,30}|\W*")
 
 def is_from_user(event: Event) -> bool:
     """Whether a person wrote this, and not a host that uses the user role for its own text."""
-    return event.role == "user" and event.origin != "machine" and not _MACHINE.match(event.parsed.content)
+    return event.role == "user" and event.origin != MACHINE and not is_machine_text(event.parsed.content)
 
 
 def only_says_go_on(text: str) -> bool:
