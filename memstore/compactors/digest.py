@@ -143,7 +143,9 @@ class Digest:
             self.runs, 60, lambda run: (run.kind == "test", run.kind == "run", run.times > 1, run.position)
         )
         self.runs = _best(self.runs, 60, lambda run: run.position) | commands | failures
-        self.names = _best(self.names, names, lambda name: faded(name, self.number))
+        if len(self.names) > names:
+            weights = {name: faded(name, self.number) for name in set(self.names.values())}
+            self.names = _best(self.names, names, weights.__getitem__)
         self.tools = dict(Counter(self.tools).most_common(30))
 
     def copy(self) -> Digest:

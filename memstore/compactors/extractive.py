@@ -1,19 +1,22 @@
 """The default summariser: deterministic, and made only of words from the events."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from memstore.compactors.digest import Digest, Quote, by_worth
 from memstore.compactors.reading.cues import RULE
 from memstore.compactors.wording import describe_run, short_path, times
 from memstore.model.text import one_line
-from memstore.model.tokens import Tokenizer, count_tokens, remembering
+from memstore.model.tokens import Tokenizer, count_again
+
+T = TypeVar("T")
 
 TIER_TOKENS = {"chunk": 220, "hourly": 450, "daily": 900, "session": 1200}
 
 _SECTIONS = ("Asked", "Done", "Changed", "Failed", "Learned", "Rules", "Ran", "Read", "Seen", "Open")
+_HEADLINE_COST = 4
 _LISTS = {"Changed", "Read"}  # on one line
-_count = remembering(count_tokens)
 
 
 class _Item(NamedTuple):
@@ -23,7 +26,7 @@ class _Item(NamedTuple):
     text: str
 
 
-def summarize(digest: Digest, most: int, count: Tokenizer = _count) -> str:
+def summarize(digest: Digest, most: int, count: Tokenizer = count_again) -> str:
     """What was asked, done, changed, failed and learned, in at most `most` tokens."""
     chosen, room, opened = list[_Item](), most, set[str]()
     for item in sorted(_items(digest)):
@@ -42,8 +45,8 @@ def summarize(digest: Digest, most: int, count: Tokenizer = _count) -> str:
 def headline(digest: Digest, most: int, count: Tokenizer, cited: set[int]) -> str:
     """The same on one line with shorter quotes, leaving out the events in `cited` and adding its own to it."""
     parts: dict[str, list[_Item]] = {}
-    for item in sorted(_items(digest, chars=max(70, min(160, most * 2)))):
-        if most < 10 or item.cost > 6:
+    for item in sorted(_items(digest, max(70, min(160, most * 2)), _HEADLINE_COST)):
+        if most < 10:
             break
         if item.section == "Ran" and not item.position:
             continue  # counts of tools say too little for one line
@@ -73,14 +76,16 @@ def _layout(items: list[_Item]) -> str:
     return "\n".join(lines)
 
 
-def _items(digest: Digest, chars: int = 220) -> Iterator[_Item]:
+def _items(digest: Digest, chars: int = 220, most_cost: float = 30) -> Iterator[_Item]:
     """Every line that could go in. Each section's best comes early, and its later lines ever later."""
 
+    def costed(first: float, step: float, ranked: Iterable[T]) -> Iterator[tuple[float, T]]:
+        costs = itertools.takewhile(lambda cost: cost <= most_cost, itertools.count(first, step))
+        return zip(costs, ranked, strict=False)
+
     def quotes(section: str, first: float, step: float, chosen: list[Quote]) -> Iterator[_Item]:
-        for index, quote in enumerate(chosen[:40]):
-            yield _Item(
-                first + step * index, section, quote.position, f"{one_line(quote.text, chars)} (e{quote.position})"
-            )
+        for cost, quote in costed(first, step, chosen):
+            yield _Item(cost, section, quote.position, f"{one_line(quote.text, chars)} (e{quote.position})")
 
     said = sorted(digest.said.values())
     yield from quotes("Asked", 0, 0.6, by_worth(_requests(said, chars)))
@@ -94,8 +99,8 @@ def _items(digest: Digest, chars: int = 220) -> Iterator[_Item]:
     files = sorted(digest.files.items(), key=lambda item: (-item[1].changes, -item[1].reads, item[0]))
     for section, first, step in (("Changed", 0.05, 0.35), ("Read", 2.5, 1.5)):
         wanted = [(path, use) for path, use in files if bool(use.changes) == (section == "Changed")]
-        for index, (path, use) in enumerate(wanted[:30]):
-            yield _Item(first + step * index, section, index, short_path(path) + times(use.changes))
+        for index, (cost, (path, use)) in enumerate(costed(first, step, wanted[:30])):
+            yield _Item(cost, section, index, short_path(path) + times(use.changes))
 
     runs = sorted(
         digest.runs.values(), key=lambda run: (run.kind in ("test", "run"), run.times, run.position), reverse=True
@@ -106,9 +111,9 @@ def _items(digest: Digest, chars: int = 220) -> Iterator[_Item]:
     ran = [run for run in runs if not run.failed_at and run.kind in ("test", "run", "call")]
     seen = [run for run in runs if not run.failed_at and run.kind == "seen"]
     for section, first, step, chosen in (("Failed", 0.3, 1.8, failed), ("Ran", 2, 3, ran), ("Seen", 1, 1, seen)):
-        for index, run in enumerate(chosen[:20]):
+        for cost, run in costed(first, step, chosen):
             short = run._replace(label=one_line(run.label, chars // 2), error=one_line(run.error, chars * 2 // 3))
-            yield _Item(first + step * index, section, run.position, describe_run(short))
+            yield _Item(cost, section, run.position, describe_run(short))
     if sum(digest.tools.values()) > 20:
         counts = sorted(digest.tools.items(), key=lambda item: -item[1])[:5]
         yield _Item(1.9, "Ran", 0, ", ".join(tool + times(count) for tool, count in counts))

@@ -14,7 +14,7 @@ from memstore.context.window import Window
 from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import check_choice, check_count
 from memstore.model.records import EXTRACTIVE, Fold
-from memstore.model.tokens import Tokenizer, count_tokens, remembering
+from memstore.model.tokens import Tokenizer, count_again, remembering
 from memstore.model.windows import read_time
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
@@ -28,7 +28,7 @@ _TRIES = 3  # other writers can fill the window again while a fold is being made
 class Assembler:
     def __init__(self, log: Log, tokenizer: Tokenizer | None) -> None:
         self.log = log
-        self.count = remembering(tokenizer or count_tokens)
+        self.count = remembering(tokenizer) if tokenizer else count_again
         self._tokenizer = "o200k_base" if tokenizer is None else _fingerprint(tokenizer)
         self._windows: OrderedDict[tuple[str, str], Window] = OrderedDict()
         self._lock = threading.Lock()

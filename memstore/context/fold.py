@@ -43,7 +43,8 @@ class Folder:
             history_tokens=past.digest.tokens,
         )
         known = None if known is None else list(board.keep(known))
-        if known and board.fold_asked <= old.upto and _fit(known, recent, int(room * _KEEP_SHARE)):
+        spare = int(room * _KEEP_SHARE) - sum(map(settings.count, old.memory))
+        if known and board.fold_asked <= old.upto and _fit(known, recent, spare):
             head = self._remember(
                 reader, board, past, replace(start, cut=old.cut, folded=old.folded), known, recent, room, True
             )

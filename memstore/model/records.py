@@ -12,7 +12,7 @@ from memstore.model.messages import Call, Json, Parsed, Result, parse
 from memstore.model.outcomes import reports_failure
 from memstore.model.refs import TIER_LETTERS
 from memstore.model.text import well_formed
-from memstore.model.tokens import count_tokens
+from memstore.model.tokens import count_again
 from memstore.model.windows import from_micros
 
 PIN_KINDS = ("goal", "constraint", "preference", "decision")
@@ -97,7 +97,7 @@ class Event:
 
     @cached_property
     def tokens(self) -> int:
-        return self.known_tokens or self.parsed.tokens(count_tokens)
+        return self.known_tokens or self.parsed.tokens(count_again)
 
     def _failed(self, output: str, provider_flag: bool | None) -> bool:
         stated = provider_flag if self.error_flag is None else self.error_flag

@@ -62,3 +62,7 @@ def remembering(count: Tokenizer) -> Tokenizer:
         return short(text) if len(text) <= 500 else long(text) if len(text) <= 50_000 else count(text)
 
     return cached
+
+
+# A recent event is counted for its context, for a fold and for its chunk.
+count_again = remembering(count_tokens)

@@ -1,5 +1,6 @@
 """Time: instants as microseconds since the epoch, and the hours and days of a store's zone."""
 
+import functools
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
@@ -76,6 +77,7 @@ def day_start(micros: int, zone: tzinfo, days_later: int = 0) -> int:
     return to_micros(datetime.combine(day, time(), zone))
 
 
+@functools.lru_cache(maxsize=1024)  # each fold dates the same quotes again
 def stamp(micros: int, zone: tzinfo) -> str:
     return f"{local(micros, zone):%Y-%m-%d %H:%M}"
 

@@ -2,7 +2,7 @@
 
 import string
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from memstore.compactors.digest import Digest, FileUse, Name, faded
 from memstore.compactors.wording import describe_run, describe_use
@@ -71,7 +71,7 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
     for word, name in _by_worth(digest):
         if allowance.left < 4:
             break
-        if word in known:
+        if word in known or _is_noise(word, name):
             continue
         home = aliases.get(name.home, name.home)
         home = home if home in lines else f"with {home[1:]}" if home.startswith("$") else _ELSEWHERE
@@ -79,16 +79,17 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
             allowance.count(f" {word}") + (0 if home in homes else 1 if home in lines else allowance.cost(home) + 2)
         ):
             homes.setdefault(home, []).append(word)
-            known |= _with_parts([word])
+            known.update(word.split("."))
     written = [file_heading] * bool(lines)
     written += [lines[path] + (f": {' '.join(homes.pop(path))}" if path in homes else "") for path in sorted(lines)]
     written += ["## Other names, by where they were used"] * bool(homes)
     return written + [f"- {home}: {' '.join(homes[home])}" for home in sorted(homes, reverse=True)]
 
 
-def _by_worth(digest: Digest) -> list[tuple[str, Name]]:
-    names = (item for item in digest.names.items() if not _is_noise(*item))
-    return sorted(names, key=lambda item: -faded(item[1], digest.number) / (8 + len(item[0])))
+def _by_worth(digest: Digest) -> Iterator[tuple[str, Name]]:
+    weights = {name: faded(name, digest.number) for name in set(digest.names.values())}
+    ranked = sorted([(-weights[name] / (8 + len(word)), word) for word, name in digest.names.items()])
+    return ((word, digest.names[word]) for _, word in ranked)
 
 
 def _is_noise(word: str, name: Name) -> bool:
