@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -9,28 +10,31 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+import memstore
 from memstore.cli.options import DEFAULT_STORE, AsJson, Group, SessionName, StorePath, Timezone, open_to_write
 from memstore.cli.output import say, say_json, say_ref, warn
-from memstore.errors import InvalidInput
-from memstore.importers.source import Source
-from memstore.model.checks import check_choice
+from memstore.errors import InvalidInput, NotFound
+from memstore.model.checks import check_choice, check_path
+from memstore.storage.layout import Layout
 
 commands = typer.Typer()
 
 
 @commands.command("import")
 def import_files(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="JSON Lines, or a JSON list of messages.")],
-    session: Annotated[str | None, typer.Option(help="The session; by default each file's name.")] = None,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Transcripts, or folders of them.")],
+    session: Annotated[
+        str | None, typer.Option(help="The session; by default the host's id or the file's name.")
+    ] = None,
     group: Group = None,
     compact: Annotated[bool, typer.Option(help="Build the summaries that are due afterwards.")] = True,
     timezone: Timezone = None,
     as_json: AsJson = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
-    """Log the messages in files. Importing again adds only what is new."""
-    for path in paths:
-        Source(path)  # a missing file should not leave a new store behind
+    """Log transcripts. Importing again adds only what is new, and one bad file does not stop the others."""
+    if not Layout(store.expanduser()).database.exists():
+        _check_any(paths)
     errors = Console(stderr=True)
     bar = Progress(console=errors, transient=True, disable=not errors.is_terminal)
     task = bar.add_task("Importing", total=None)
@@ -38,20 +42,42 @@ def import_files(
     def advance(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
 
+    reports, failures = [], []
     with open_to_write(store, timezone=timezone) as opened, bar:
-        reports = [opened.import_file(path, session, group, progress=advance) for path in paths]
-        if compact:
+        for path in paths:
+            try:
+                reports.append((path, opened.import_file(path, session, group, progress=advance)))
+            except (InvalidInput, NotFound) as error:
+                failures.append(error)
+        if compact and reports:
             bar.update(task, description="Compacting")
             opened.compact()
-    for path, report in zip(paths, reports, strict=True):
+    for path, report in reports:
+        names = ", ".join(report.sessions) if 0 < len(report.sessions) <= 3 else f"{len(report.sessions):,} sessions"
         if not as_json:
-            say(
-                f"{path}: {report.added:,} events added to {', '.join(report.sessions)}, {report.known:,} already there"
-            )
+            say(f"{path}: {report.added:,} events added to {names}, {report.known:,} already there")
         for reason in report.skipped:
-            warn(f"{path}: {reason}")
+            warn(f"skipped {reason}")
     if as_json:
-        say_json(reports)
+        say_json([report for _, report in reports])
+    for failure in failures:
+        warn(str(failure))
+    if failures:
+        raise typer.Exit(1)
+
+
+def _check_any(paths: list[Path]) -> None:
+    """Fail unless a path can be imported, so that a mistake leaves no new store behind."""
+    from memstore.importers.load import check
+
+    with tempfile.TemporaryDirectory() as folder, memstore.open(folder, "UTC", schedule=False, sync=False) as scratch:
+        failures = []
+        for path in paths:
+            try:
+                return check(scratch._recorder, check_path(path, "the path"))
+            except (InvalidInput, NotFound) as error:
+                failures.append(str(error))
+    raise InvalidInput("; ".join(failures))
 
 
 @commands.command()

@@ -1,1 +1,1 @@
-"""Reading files of messages into the log."""
+"""Reading transcripts into the log."""

@@ -1,23 +1,22 @@
-"""Importing a file: check all of it, then append it in batches."""
+"""Importing a file or a folder: check all of a file, then append it in batches."""
 
-import hashlib
 import itertools
-import json
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from memstore.errors import InvalidInput
-from memstore.importers.source import Source
-from memstore.model.messages import is_message
-from memstore.model.records import Entry
-from memstore.recording.events import append, check_entry
+from memstore.errors import InvalidInput, MemstoreError, NotFound
+from memstore.importers.items import Run, Skipped
+from memstore.importers.placing import place
+from memstore.importers.transcript import CheckedEvent, CheckedMeasure, Transcript
+from memstore.importers.twins import adopt, position_of
 from memstore.recording.recorder import Recorder, Target
 from memstore.storage.seal import batches
-from memstore.storage.writer import NewEvent
+from memstore.storage.writer import fingerprint
 
 _BATCH_BYTES = 2**21
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 Progress = Callable[[int, int], None]
 
@@ -26,48 +25,133 @@ Progress = Callable[[int, int], None]
 class ImportReport:
     sessions: tuple[str, ...]
     added: int
-    known: int  # events that an earlier import brought
+    known: int  # events that an earlier import or a hook brought
     skipped: tuple[str, ...]  # what was left out, and why
 
 
 def import_file(
     recorder: Recorder, path: Path, session: str | None, group: str | None, progress: Progress | None
 ) -> ImportReport:
-    source, now = Source(path), recorder.log.now()
-    target = Target.checked(path.stem if session is None else session, group)
-    total = sum(1 for _ in _events(recorder, source, now))
-    if not total:
-        raise InvalidInput(f"{path} holds no messages")
-    skipped = (f"line {source.cut_line} is cut short; import again once it is whole",) if source.cut_line else ()
-    done = added = 0
-    # The file may have grown since it was checked.
-    events = itertools.islice(_events(recorder, source, now), total)
-    for batch in batches(events, lambda event: len(event.message) + 500, _BATCH_BYTES):
-        added += append(recorder, target, batch, now)[1]
-        done += len(batch)
-        if progress:
-            progress(done, total)
-    return ImportReport((target.name,), added, done - added, skipped)
-
-
-def _events(recorder: Recorder, source: Source, now: int) -> Iterator[NewEvent]:
-    """Each event, keyed by a hash of the records up to it, so that a repeated message is no duplicate."""
-    running = hashlib.blake2b(digest_size=16)
-    for line, record in source.records():
+    if path.is_dir() and session is not None:
+        raise InvalidInput(f"{path} is a folder, which holds many sessions; give them a group instead of one name")
+    Target.checked("any" if session is None else session, group)
+    loader = _Loader(recorder, session, group)
+    if not path.is_dir():
+        loader.load(_Survey(recorder, path, guess=True), progress)
+        return loader.report()
+    files = _files(path)
+    for done, file in enumerate(files, 1):
         try:
-            entry = _entry(record)
-            event = check_entry(recorder, entry, now)
-        except InvalidInput as error:
-            raise source.error(line, error) from None
-        running.update(json.dumps([entry.ts is not None and event.ts, entry.message], sort_keys=True).encode())
-        yield event._replace(key=event.key or running.hexdigest())
+            survey = _Survey(recorder, file, guess=False)
+        except MemstoreError as error:
+            loader.reasons.append(str(error))
+        else:
+            try:
+                loader.load(survey, None)
+            except InvalidInput as error:  # anything else is the store's trouble, and no other file would fare better
+                loader.reasons.append(f"{file}: {error}")
+        if progress:
+            progress(done, len(files))
+    if not loader.sessions:
+        raise _nothing_in(path, loader.reasons)
+    return loader.report()
 
 
-def _entry(record: Any) -> Entry:
-    fields = (
-        record if isinstance(record, dict) and "message" in record and not is_message(record) else {"message": record}
-    )
-    message = fields["message"]
-    if isinstance(message, dict) and isinstance(message.get("role"), str):
-        message["role"] = message["role"].strip().lower()
-    return Entry(message, *map(fields.get, ("ts", "key", "meta", "is_error")))
+def check(recorder: Recorder, path: Path) -> None:
+    """Raise what an import would, if it would find nothing to import. Nothing is written."""
+    if not path.is_dir():
+        _Survey(recorder, path, guess=True)
+        return
+    reasons = []
+    for file in _files(path):
+        try:
+            if _Survey(recorder, file, guess=False).runs:
+                return
+        except MemstoreError as error:
+            reasons.append(str(error))
+    raise _nothing_in(path, reasons)
+
+
+def _files(folder: Path) -> list[Path]:
+    """In order of name, which puts a Codex session before its sub-agents, and with each level before the next."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and not path.is_dir())
+    return sorted(found, key=lambda path: (len(path.parts), path))
+
+
+def _nothing_in(folder: Path, reasons: list[str]) -> MemstoreError:
+    cause = reasons[0] if reasons else f"no file ends in {', '.join(_SUFFIXES)}"
+    return (InvalidInput if reasons else NotFound)(f"{folder} holds no transcripts: {cause}")
+
+
+class _Survey:
+    """A file that has been read through and found sound."""
+
+    def __init__(self, recorder: Recorder, path: Path, guess: bool) -> None:
+        self.now = recorder.log.now()
+        self.transcript = Transcript(recorder, path, self.now, guess)
+        self.runs: Counter[Run] = Counter()
+        self.skipped: Counter[str] = Counter()
+        self.measures: list[CheckedMeasure] = []
+        for item in self.transcript.read():
+            if isinstance(item, Skipped):
+                self.skipped[item.what] += 1
+            elif isinstance(item, CheckedEvent):
+                self.runs[item.run] += 1
+            else:
+                self.measures.append(item)
+        self.reasons = [f"{path}: {reason}" for reason in self.transcript.source.left_out]
+        if not self.runs:
+            if not (self.transcript.may_be_empty or self.transcript.is_from_host):
+                raise InvalidInput(f"{path} holds no messages")
+            self.skipped["files with no messages"] += 1
+
+
+class _Loader:
+    def __init__(self, recorder: Recorder, session: str | None, group: str | None) -> None:
+        self._recorder, self._session, self._group = recorder, session, group
+        self.sessions: dict[str, None] = {}
+        self.reasons: list[str] = []
+        self._skipped: Counter[str] = Counter()
+        self._read = self._added = 0
+
+    def report(self) -> ImportReport:
+        counted = (f"{what}: {count:,}" for what, count in self._skipped.most_common())
+        return ImportReport(tuple(self.sessions), self._added, self._read - self._added, (*self.reasons, *counted))
+
+    def load(self, survey: _Survey, progress: Progress | None) -> None:
+        self.reasons += survey.reasons
+        self._skipped += survey.skipped
+        if not survey.runs:
+            return
+        targets = place(self._recorder.log, survey.transcript, list(survey.runs), self._session, self._group)
+        done, total = 0, survey.runs.total()
+        # The file may have grown since it was checked.
+        events = itertools.islice((item for item in survey.transcript.read() if isinstance(item, CheckedEvent)), total)
+        for batch in batches(events, lambda item: len(item.event.message) + 500, _BATCH_BYTES):
+            for run, items in itertools.groupby(batch, lambda item: item.run):
+                self._append(targets[run], list(items), survey.now)
+            done += len(batch)
+            if progress:
+                progress(done, total)
+        for run, measures in itertools.groupby(survey.measures, lambda measure: measure.run):
+            if run in targets:
+                self._record(targets[run].name, list(measures))
+
+    def _append(self, target: Target, items: Sequence[CheckedEvent], now: int) -> None:
+        with self._recorder.log.write(target.name) as writer:
+            for item in items:
+                if item.twin:
+                    adopt(writer, target.name, item.twin, str(item.event.key))
+            # Opening the session of known events would bring back the name of one that was forgotten.
+            if not all(position_of(writer, target.name, item.event.key) for item in items):
+                writer.open_session(target.name, target.group, target.meta)
+                self._added += writer.append_events(target.name, [item.event for item in items], now)[1]
+        self._read += len(items)
+        self.sessions[target.name] = None
+
+    def _record(self, session: str, measures: Sequence[CheckedMeasure]) -> None:
+        with self._recorder.log.write(session) as writer:
+            for _, key, ts, kind, data in measures if writer.session(session) else ():
+                hashed = fingerprint("imported", kind, key, session if kind == "score" else None)
+                if writer.claim_key(hashed, writer.counter("position") + 1) is None:
+                    writer.append_measure(session, ts, kind, data)

@@ -1,4 +1,4 @@
-"""Streaming the JSON records of a file: one a line, or the items of one list."""
+"""Streaming the JSON records of a file: one a line, the items of one list, or whole indented objects."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from memstore.storage.disk import disk_errors
 
 _BLOCK = 2**20
 _LONGEST = 6 * MAX_MESSAGE_BYTES  # a file may spell each character as an escape
-_SPACE = re.compile(r"\s*")
+_SPACE = re.compile(r"[\s\ufeff]*")  # files joined with cat keep their byte-order marks
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -22,21 +22,28 @@ class Source:
         if not path.is_file():
             raise InvalidInput(f"{path} is not a file") if path.exists() else NotFound(f"there is no file {path}")
         self.path = path
-        self.cut_line: int | None = None  # a last line that is still being written
+        self.passes_bad_lines = False  # hosts leave a broken line when they crash, and then write on
+        self.left_out: list[str] = []
 
     def error(self, line: int, cause: object) -> InvalidInput:
         return InvalidInput(f"{self.path}, line {line}: {cause}")
 
     def records(self) -> Iterator[tuple[int, Any]]:
         """Each record, with the number of its first line."""
+        self.left_out = []
         with disk_errors():
             with self.path.open("rb") as raw:
                 encoding = json.detect_encoding(raw.read(4))
             with self.path.open(encoding=encoding, errors="surrogateescape") as file:
                 try:
-                    is_list = file.read(_BLOCK).lstrip().startswith("[")
+                    opening = _opening(file)
                     file.seek(0)
-                    yield from self._items(file) if is_list else self._lines(file)
+                    if opening.startswith("["):
+                        yield from self._items(file)
+                    elif opening.startswith("{") and opening.endswith(("{", "[", ",")):
+                        yield from self._indented(file)
+                    else:
+                        yield from self._lines(file)
                 except UnicodeError as error:
                     raise InvalidInput(f"{self.path} is not {encoding} text: {error}") from None
 
@@ -45,17 +52,36 @@ class Source:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST), ""), 1):
             if len(line) == _LONGEST:
                 raise self._too_long(number)
-            if line := line.lstrip("\ufeff \t"):  # files joined with cat keep their byte-order marks
-                try:
-                    record = None if line.isspace() else json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    if seen and line.startswith("{") and not line.endswith("\n"):
-                        self.cut_line = number
-                        return
-                    raise self._not_json(number, error) from None
-                if not line.isspace():
+            try:
+                for found in self._values(line, number):
                     seen = True
-                    yield number, self._checked(number, line, record)
+                    yield found
+            except InvalidInput:
+                if seen and line.lstrip("\ufeff \t").startswith("{") and not line.endswith("\n"):
+                    self.left_out.append(f"line {number} is cut short; import again once it is whole")
+                elif self.passes_bad_lines:
+                    self.left_out.append(f"line {number} is not valid JSON")
+                else:
+                    raise
+
+    def _indented(self, file: TextIO) -> Iterator[tuple[int, Any]]:
+        text = file.read(_LONGEST)
+        if len(text) == _LONGEST:
+            raise self._too_long(1)
+        return self._values(text, 1)
+
+    def _values(self, text: str, line: int) -> Iterator[tuple[int, Any]]:
+        """The values in a text. Two writers of one file can leave several on a line."""
+        at = 0
+        while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            line += text.count("\n", at, start)
+            try:
+                record, at = _decode(text, start)
+            except (ValueError, RecursionError) as error:
+                read = text[start : getattr(error, "pos", start)]
+                raise self._not_json(line + read.rstrip().count("\n"), error) from None
+            yield line, self._checked(line, text[start:at], record)
+            line += text.count("\n", start, at)
 
     def _items(self, file: TextIO) -> Iterator[tuple[int, Any]]:
         text, at, line, expected = "", 0, 1, "["
@@ -96,3 +122,10 @@ class Source:
 
     def _too_long(self, line: int) -> InvalidInput:
         return self.error(line, f"a message holds at most {MAX_MESSAGE_BYTES:,} bytes")
+
+
+def _opening(file: TextIO) -> str:
+    """The first line that is not blank. Of a list, only the start is read."""
+    while (first := file.read(1)).isspace():
+        pass
+    return first + file.readline(_LONGEST).rstrip() if first == "{" else first

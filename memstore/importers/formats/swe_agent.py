@@ -1,0 +1,42 @@
+"""SWE-agent trajectories. `history` tells the run, and `trajectory` repeats it with the last output too."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from memstore.importers.formats import steps
+from memstore.importers.items import Items, Json, Run, Said, Skipped
+from memstore.model.authorship import MACHINE
+
+NAME = "SWE-agent"
+
+
+def recognises(record: Any) -> bool:
+    history = record.get("history") if isinstance(record, dict) else None
+    return isinstance(history, list) and any(isinstance(item, dict) and "role" in item for item in history)
+
+
+def read(records: Iterator[Any]) -> Items:
+    for number, record in enumerate(records, 1):
+        yield from _run(Run(suffix=f"/{number}" if number > 1 else ""), record)
+
+
+def _run(run: Run, record: Json) -> Items:
+    waiting, has_begun = None, False
+    for number, entry in enumerate(record["history"]):
+        if entry.get("is_demo"):
+            yield Skipped("demonstrations from the prompt")
+            continue
+        message, origin = steps.as_chat(entry), None
+        if entry["role"] == "assistant":
+            if entry.get("action") and not entry.get("tool_calls"):
+                message = steps.call(number, entry.get("thought") or "", entry["action"])
+            waiting, has_begun = steps.call_id(message), True
+        elif answered := next(iter(entry.get("tool_call_ids") or ()), waiting):
+            message, waiting = steps.result(answered, entry["content"]), None
+        elif has_begun:
+            origin = MACHINE
+        yield Said(run, message, origin=origin)
+    last = (record.get("trajectory") or [{}])[-1]
+    # While the agent runs, the output is yet to come in `history`, with other wording.
+    if waiting and last.get("observation") and (record.get("info") or {}).get("exit_status"):
+        yield Said(run, steps.result(waiting, last["observation"]))

@@ -1,0 +1,52 @@
+"""What the reader of a format gives the loader."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+
+class Run(NamedTuple):
+    """One session of a transcript."""
+
+    name: str | None = None  # the host's id for it; without one, it is named after the file
+    suffix: str = ""  # tells apart the sessions under one name
+    root: str | None = None  # the session whose group it joins, if it is not the one called `name`
+
+
+class Said(NamedTuple):
+    """One event. Without a `key`, it is keyed by a hash of its run's events up to it."""
+
+    run: Run
+    message: Any
+    ts: Any = None
+    key: str | None = None
+    origin: str | None = None
+    is_error: bool | None = None
+    meta: Json | None = None
+    twin: str | None = None  # how a hook knows the same event, where it has no id for it
+
+
+class Billed(NamedTuple):
+    """A response's usage. Its key holds across sessions, since forks copy responses."""
+
+    run: Run
+    key: str
+    model: str
+    usage: Json
+    ts: Any = None
+    may_grow: bool = False  # the host may still be writing this response
+
+
+class Scored(NamedTuple):
+    run: Run
+    name: str
+    value: float
+
+
+class Skipped(NamedTuple):
+    what: str
+
+
+Item = Said | Billed | Scored | Skipped
+Items = Iterator[Item]

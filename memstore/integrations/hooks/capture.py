@@ -1,0 +1,89 @@
+"""Logging what a hook is told, as the events that an import of the transcript would give."""
+
+import json
+from typing import Any
+
+from memstore.importers.twins import host_target, next_key, tool_key, twin_of
+from memstore.model.authorship import MACHINE, is_machine_text
+from memstore.model.checks import check_name
+from memstore.model.messages import Json
+from memstore.model.records import Entry
+from memstore.recording.events import append, check_entry
+from memstore.recording.recorder import Recorder
+
+# The role of each event that carries a text, and the field that holds it.
+_TEXTS = {
+    "UserPromptSubmit": ("user", "prompt"),
+    "Stop": ("assistant", "last_assistant_message"),
+    "SubagentStop": ("assistant", "last_assistant_message"),
+}
+CAPTURED = (*_TEXTS, "PostToolUse", "PostToolUseFailure")
+
+
+def session_of(payload: Json) -> str:
+    session, agent = check_name(payload.get("session_id"), "the hook's session_id"), payload.get("agent_id")
+    if not agent:
+        return session
+    return str(agent) if _is_codex(payload) else f"{session}/agent-{agent}"
+
+
+def capture(recorder: Recorder, payload: Json, ts: float) -> None:
+    session, now, origin = session_of(payload), recorder.log.now(), None
+    with recorder.log.read() as reader:
+        target = host_target(reader, session, payload["session_id"])
+        if payload["hook_event_name"] in _TEXTS:
+            role, field = _TEXTS[payload["hook_event_name"]]
+            text = payload.get(field)
+            if not isinstance(text, str) or not text.strip():
+                return
+            origin = MACHINE if role == "user" and (payload.get("agent_id") or is_machine_text(text)) else None
+            entries = [Entry({"role": role, "content": text}, ts, next_key(reader, session, twin_of(role, text)))]
+        else:
+            entries = _tool_use(payload, ts)
+    append(recorder, target, [check_entry(recorder, entry, now, origin) for entry in entries], now)
+
+
+def _is_codex(payload: Json) -> bool:
+    return "turn_id" in payload
+
+
+def _tool_use(payload: Json, ts: float) -> list[Entry]:
+    call_id, given = payload.get("tool_use_id") or f"call_{ts * 1e6:.0f}", payload.get("tool_input")
+    name = check_name(payload.get("tool_name"), "the hook's tool_name")
+    failed = payload["hook_event_name"] == "PostToolUseFailure"
+    call = {
+        "type": "tool_use",
+        "id": call_id,
+        "name": name,
+        "input": given if type(given) is dict else {"input": given},
+    }
+    output = _output(payload.get("error" if failed else "tool_response"))
+    result = {"type": "tool_result", "tool_use_id": call_id, "content": output}
+    # Codex has one event for both outcomes, so there the output must tell.
+    is_error = None if _is_codex(payload) else failed
+    return [
+        Entry({"role": "assistant", "content": [call]}, ts, tool_key("call", call_id)),
+        Entry({"role": "user", "content": [result]}, ts, tool_key("result", call_id), is_error=is_error),
+    ]
+
+
+def _output(response: Any) -> Any:
+    """About what the model was shown, from the tool's own record of its result."""
+    match response:
+        case None:
+            return ""
+        case str() | [{"type": "text" | "image"}, *_]:
+            return response
+        case {"stdout": str(out), **rest} if rest.keys().isdisjoint(("exit_code", "exitCode")):
+            return "\n".join(filter(None, [out, rest.get("stderr")]))
+        case {"file": {"content": str(content)}} | {"content": str(content), "filenames": _}:
+            return content
+        case {"type": "image", "file": {"base64": data, "type": media_type}}:
+            return [{"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}]
+        case {"file": {"base64": _, **rest}}:
+            return json.dumps(rest, ensure_ascii=False)
+        case {"content": [{"type": "text" | "image"}, *_] as blocks}:
+            return blocks
+        case {"filePath": path, "structuredPatch": _}:  # also holds the whole file, which the call already implies
+            return f"{path} has been written."
+    return json.dumps(response, ensure_ascii=False)

@@ -1,0 +1,114 @@
+"""`memstore hook`. Hosts read exit code 2 as "block this", so every failure here is one line and exit code 1."""
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import memstore
+from memstore.errors import InvalidInput, Unavailable
+from memstore.integrations.hooks.capture import CAPTURED, capture, session_of
+from memstore.integrations.hooks.project import hide_from_git, project_store
+from memstore.model.messages import Json
+from memstore.storage import sqlite
+from memstore.storage.layout import Layout
+
+_WAIT_SECONDS = 1.0
+_WAITING = ".hooks"  # a folder in the store, for what arrives while it is locked
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        store, carry = _options(list(arguments))
+        payload = _read_payload()
+        _handle(store or project_store(payload.get("cwd") or "."), payload, carry)
+    except Exception as error:
+        print(f"memstore: {' '.join(str(error).split()) or repr(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _options(arguments: list[str]) -> tuple[Path | None, bool]:
+    store, carry = None, False
+    while arguments:
+        option, _, value = arguments.pop(0).partition("=")
+        if option == "--store" and (value or arguments):
+            store = Path(value or arguments.pop(0)).expanduser()
+        elif option == "--carry":
+            carry = True
+        else:
+            raise InvalidInput(f"the hook's options are --store PATH and --carry, not {option!r}")
+    return store, carry
+
+
+def _read_payload() -> Json:
+    try:
+        payload = json.loads(sys.stdin.buffer.read())
+    except ValueError as error:
+        raise InvalidInput(f"the hook's input is not JSON: {error}") from None
+    if not isinstance(payload, dict) or "hook_event_name" not in payload:
+        raise InvalidInput("the hook's input must be a JSON object with a hook_event_name")
+    return payload
+
+
+def _handle(path: Path, payload: Json, carry: bool) -> None:
+    event, session = payload["hook_event_name"], session_of(payload)
+    if event in CAPTURED:
+        hide_from_git(path)
+        _capture(path, payload)
+    elif not Layout(path).database.exists():
+        return
+    elif event == "SessionStart":
+        from memstore.integrations.hooks.briefing import brief
+
+        _capture(path, None)
+        with memstore.open(path, read_only=True) as store:
+            if answer := brief(store, session, carry):
+                print(json.dumps(answer))
+    elif event in ("PreCompact", "SessionEnd"):
+        _capture(path, None)
+        _compact_later(path)
+
+
+def _capture(path: Path, payload: Json | None) -> None:
+    """Log what has been waiting, then the payload. If the store is locked, that waits for the next hook too."""
+    now, waiting = time.time(), sorted((path / _WAITING).glob("*.json"))
+    if not (payload or waiting):
+        return
+    sqlite.BUSY_SECONDS = _WAIT_SECONDS  # this process serves one hook, and the host is waiting for it
+    try:
+        with memstore.open(path, schedule=False, sync=False, author="hook") as store:
+            for file in waiting:
+                _catch_up(store, file)
+            if payload:
+                capture(store._recorder, payload, now)
+    except Unavailable:
+        if payload:
+            from memstore.storage.disk import publish
+
+            publish(path / _WAITING / f"{now:.6f}.json", json.dumps(payload).encode())
+
+
+def _catch_up(store: memstore.Store, file: Path) -> None:
+    taken = file.with_suffix(".taken")
+    try:
+        file.rename(taken)
+    except FileNotFoundError:
+        return  # a hook that runs beside this one has it
+    try:
+        capture(store._recorder, json.loads(taken.read_bytes()), float(file.stem))
+    except Unavailable:
+        taken.rename(file)
+        raise
+    except ValueError as error:
+        print(f"memstore: dropped a hook's input: {error}", file=sys.stderr)
+    taken.unlink()
+
+
+def _compact_later(path: Path) -> None:
+    """No scheduler runs beside the hooks, and a host gives them as little as a second, so this outlives them."""
+    from subprocess import DEVNULL, Popen
+
+    command = [sys.executable, "-P", "-m", "memstore", "compact", "--store", str(path)]
+    Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)

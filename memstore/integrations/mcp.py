@@ -1,0 +1,85 @@
+"""An MCP server over stdio, with a context tool and the agent tools."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+from memstore.errors import InvalidInput, MemstoreError, missing_extra
+from memstore.model.checks import check_count
+from memstore.store import Store
+
+try:
+    from mcp import types
+    from mcp.server.lowlevel import Server
+    from mcp.server.stdio import stdio_server
+except ImportError as error:
+    raise missing_extra("mcp", error) from error
+
+_BUDGET = 4000
+_MOST_BUDGET = 12_000  # Claude Code refuses an answer of over 25,000 tokens, by its own count
+
+_INSTRUCTIONS = (
+    "A memory of earlier work. memory_context says where the work stands, memory_search finds details, and "
+    "memory_read opens a ref such as e42. Notes and decisions recorded here outlast compaction."
+)
+_CONTEXT_TOOL = types.Tool(
+    name="memory_context",
+    description="Where the work stands: pins, the task, decisions, files, failures and history, each with its ref.",
+    input_schema={
+        "type": "object",
+        "properties": {
+            "query": {"type": "string", "description": "A question to recall evidence for."},
+            "budget": {
+                "type": "integer",
+                "description": f"The most tokens in the answer: {_BUDGET} by default, and {_MOST_BUDGET} at most.",
+            },
+        },
+        "additionalProperties": False,
+    },
+)
+
+
+def serve(store: Store, name: str, group: str | None, scope: str) -> None:
+    """Answer on standard input and output until the client leaves. Notes are written to the session `name`."""
+    group = group or next((info.group for info in store.sessions() if info.name == name), None)
+    if scope == "group" and group is None:
+        raise InvalidInput(f"the session {name!r} has no group; name one with --group")
+    session = store.session(name, group)
+    tools = session.tools("anthropic", scope)
+
+    def context(arguments: dict[str, Any]) -> str:
+        if unknown := arguments.keys() - _CONTEXT_TOOL.input_schema["properties"].keys():
+            raise InvalidInput(f"the arguments are query and budget, not {min(unknown)!r:.40}")
+        asked, query = arguments.get("budget"), arguments.get("query") or None
+        budget = min(_BUDGET if asked is None else check_count(asked, "the budget"), _MOST_BUDGET)
+        if scope == "session":
+            return session.context(budget, query, "text").text
+        return store.context(budget, query, group if scope == "group" else None).text
+
+    def answer(tool: str, arguments: dict[str, Any]) -> str:
+        if tool != _CONTEXT_TOOL.name:
+            return tools.call(tool, arguments)
+        try:
+            return context(arguments) or "Nothing has been recorded yet."
+        except MemstoreError as error:
+            return f"Error: {error}"
+
+    async def list_tools(request: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[_CONTEXT_TOOL, *(types.Tool(**fields) for fields in tools.definitions)])
+
+    async def call_tool(request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        text = await asyncio.to_thread(answer, params.name, params.arguments or {})
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=text.startswith("Error: "))
+
+    async def run() -> None:
+        server: Server[Any] = Server(
+            "memstore",
+            version=version("agent-memstore"),
+            instructions=_INSTRUCTIONS,
+            on_list_tools=list_tools,
+            on_call_tool=call_tool,
+        )
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+
+    asyncio.run(run())
