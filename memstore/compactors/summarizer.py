@@ -1,9 +1,34 @@
 """The protocol for writing summaries your own way."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from memstore.errors import Unavailable
 from memstore.model.records import Claim, Event, Summary
+from memstore.storage.log import Log
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a built-in summariser needs of the store that runs it."""
+
+    log: Log
+    # Surrounds each wait for a model, so that `close` and `fork` need not wait too.
+    waiting: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+class CapReached(Unavailable):
+    """No more may be spent before the time `until`."""
+
+    def __init__(self, message: str, until: int = 0) -> None:
+        super().__init__(message)
+        self.until = until
+
+
+class Unreachable(Unavailable):
+    """No summary could be written now, whatever its sources: the server is down, or the key or model is wrong."""
 
 
 @dataclass(frozen=True)
@@ -16,14 +41,16 @@ class SummaryJob:
     summaries: tuple[Summary, ...]
     extractive: str  # the built-in text, which stands unless it is replaced
     max_tokens: int  # the tokens in the sources; longer text is cut
+    _host: Host | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A summary's text, and claims that the next tier up can build on."""
+    """A summary's text, claims that the next tier up can build on, and counts of what writing it took."""
 
     text: str
     claims: tuple[Claim, ...] = ()
+    usage: Mapping[str, int] | None = None
 
 
 class Summarizer(Protocol):
