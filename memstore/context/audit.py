@@ -8,9 +8,11 @@ from datetime import datetime
 from memstore.compactors.wording import short_path
 from memstore.context.assemble import AsOf, Assembler
 from memstore.context.receipt import Context
+from memstore.context.settings import Settings
 from memstore.context.state import State, read_state
 from memstore.model.text import one_line
 from memstore.model.windows import from_micros
+from memstore.storage.log import Log
 from memstore.storage.reader import Reader
 from memstore.storage.tables import FOLDS, SUMMARIES
 
@@ -51,9 +53,13 @@ def audit(
 ) -> Audit:
     """Compare a context with its session. Nothing is written."""
     settings = assembler.settings(session, budget, format)
-    context = assembler.replay(settings, group, as_of)
-    state = read_state(assembler.log, session, group, context.position, whole=True)
-    with assembler.log.read() as reader:
+    return audit_of(assembler.replay(settings, group, as_of), assembler.log, settings, group)
+
+
+def audit_of(context: Context, log: Log, settings: Settings, group: str | None) -> Audit:
+    session = settings.session
+    state = read_state(log, session, group, context.position, whole=True)
+    with log.read() as reader:
         ranges = _ranges_named(reader, context)
         folds = reader.records(FOLDS, reader.fold_positions(session, settings.key, context.position), session)
     shown = _squeezed(context.text)
