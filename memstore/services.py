@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from memstore.compactors.runner import Compaction
     from memstore.compactors.scheduler import Scheduler
     from memstore.compactors.summarizer import Summarizer
+    from memstore.compactors.upgrade import Upgrader
     from memstore.context.assemble import Assembler
     from memstore.model.tokens import Tokenizer
     from memstore.sql.engine import SqlEngine
@@ -46,15 +47,21 @@ class Services:
 
         return SqlEngine(self.log)
 
+    @cached_property
+    def upgrader(self) -> Upgrader | None:
+        from memstore.compactors.upgrade import Upgrader
+
+        return None if self.summarizer is None else Upgrader(self.log, self.summarizer)
+
     def compact(self, force: bool) -> Compaction:
         from memstore.compactors.runner import Runner
 
-        return Runner(self.log, force).run(self.summarizer)
+        return Runner(self.log, force).run(self.upgrader)
 
     def schedule(self) -> None:
-        self._starter = threading.Timer(_SCHEDULER_DELAY_SECONDS, self._start_scheduler)
-        self._starter.daemon = True
-        self._starter.start()
+        from memstore.compactors.background import start_later
+
+        self._starter = start_later(_SCHEDULER_DELAY_SECONDS, self._start_scheduler)
         atexit.register(self.close)
 
     def _start_scheduler(self) -> None:
@@ -65,9 +72,9 @@ class Services:
         from memstore.compactors.scheduler import Scheduler
 
         def compact(pause: Callable[[], None]) -> Compaction:
-            return Runner(self.log, pause=pause).run(self.summarizer, wait=False)
+            return Runner(self.log, pause=pause).run(wait=False)
 
-        return Scheduler(self.log, compact, interval, report)
+        return Scheduler(self.log, compact, interval, report, self.upgrader)
 
     def close(self) -> None:
         if self._starter:

@@ -102,6 +102,14 @@ create index catalog_by_period on catalog (session, tier, period);
 create index catalog_roots on catalog (session, covered, until);
 create index catalog_to_upgrade on catalog (tier, position) where tries is not null;
 
+-- A process works on the summary until `held_until`. After a failure, none tries before `retry_at`.
+create table attempts (position integer primary key, held_until integer not null, retry_at integer not null);
+
+-- What memstore's own model calls have used on each day, which is named by its start in the store's zone.
+create table spend (
+  day integer primary key, tokens integer not null, calls integer not null, dropped_claims integer not null
+);
+
 -- Periods whose summary is missing or out of date, and when each is due.
 create table stale (
   session text not null, tier text not null, period integer not null, due integer not null,

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from memstore.compactors.summarizer import Summarizer
 from memstore.compactors.tiers import Tiers
-from memstore.compactors.upgrade import upgrade
+from memstore.compactors.upgrade import Upgrader, Waiting
 from memstore.errors import Corrupt
 from memstore.model.refs import TIERS
 from memstore.storage.log import Log
@@ -54,16 +53,19 @@ class Runner:
         self._done: Counter[str] = Counter()
         self._damage: list[Corrupt] = []
 
-    def run(self, summarizer: Summarizer | None = None, wait: bool = True) -> Compaction:
+    def run(self, upgrader: Upgrader | None = None, wait: bool = True) -> Compaction:
         """Do what is due. If another process is sealing, `wait` for it or leave the sealing to it."""
         self.build_tiers()
-        if summarizer is not None:
-            self.upgrade(summarizer)
+        if upgrader is not None:
+            self.upgrade(upgrader)
         with self._log.database.lease(wait) as held:
             if held:
                 self._done["sealed"] += seal(self._log, self._force, self._pause)
                 self._done["merged"] += merge(self._log, self._pause)
                 sweep(self._log)
+        return self.result()
+
+    def result(self) -> Compaction:
         if self._damage:
             raise self._damage[0]
         return Compaction(*(self._done[name] for name in (*TIERS, "ok", "failed", "sealed", "merged")))
@@ -75,21 +77,17 @@ class Runner:
         for session in sorted(sessions):
             self._advance(session)
 
-    def upgrade(self, summarizer: Summarizer) -> None:
+    def upgrade(self, upgrader: Upgrader, waiting: Waiting = nullcontext) -> None:
         for tier in TIERS:
-            position, touched = 0, set()
-            while True:
+            touched = set()
+            for listing in upgrader.due(tier, self._force):
                 self._pause()
-                with self._log.read() as reader:
-                    listing = reader.to_upgrade(tier, position)
-                if listing is None:
-                    break
-                position = listing.position
                 with self._damage_deferred():
-                    self._done[upgrade(self._log, summarizer, listing)] += 1
+                    self._done[upgrader.offer(listing, self._force, waiting)] += 1
                     touched.add(listing.session)
             for session in sorted(touched):
                 self._advance(session)
+        self._done += upgrader.follow_up(waiting)
 
     def _advance(self, session: str) -> None:
         with self._damage_deferred():

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from memstore.model.refs import TIERS
-from memstore.model.windows import stamp
+from memstore.model.windows import day_start, stamp
 from memstore.storage.log import Log
+from memstore.storage.spend import spend_on
 from memstore.storage.tables import EVENTS, FORMAT_VERSION, MEASURES
 
 _FAILURES_SHOWN = 5
@@ -18,6 +19,7 @@ def status(log: Log, root: Path) -> dict[str, Any]:
         tiers = dict(reader.rows("select tier, count(*) from catalog where until is null group by tier"))
         chunked = reader.value("select coalesce(sum(events), 0) from catalog where tier = 'chunk' and until is null")
         standing = dict(reader.rows("select type, count(*) from standing join notes using (position) group by type"))
+        spend = spend_on(reader, day_start(log.now(), log.zone))
         clause = """where kind = 'compaction' and data like '%"outcome": "failed"%' order by position desc limit ?"""
         failures = [
             (measure.micros, json.loads(measure.data_json)) for measure in reader.hot(MEASURES, clause, _FAILURES_SHOWN)
@@ -34,5 +36,6 @@ def status(log: Log, root: Path) -> dict[str, Any]:
         "events_sealed": sum(segment.row_count for segment in segments),
         "summaries": {tier: tiers.get(tier, 0) for tier in TIERS},
         **{f"{type}s": standing.get(type, 0) for type in ("pin", "note", "proposal")},
+        "model_use_today": spend._asdict(),
         "recent_failures": [f"{stamp(micros, log.zone)} {data['job']}: {data['error']}" for micros, data in failures],
     }

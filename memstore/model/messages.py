@@ -21,6 +21,9 @@ IMAGE_TOKENS = 1600  # about the most that a provider bills for one image
 LOW_DETAIL_IMAGE_TOKENS = 85
 _OPAQUE_CHARS_PER_TOKEN = 5
 
+# A provider's own summary is never replayed from the log: the provider would drop all that comes before it.
+_COMPACTION = "[provider compaction]"
+
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -166,8 +169,8 @@ class _Content:
             self.thinking.append(part)
             valid_for = {ANTHROPIC}
         else:
-            self.texts.append(_as_text(part))
-            valid_for = {ANTHROPIC} if kind.endswith(("_tool_use", "_tool_result", "compaction")) else set()
+            self.texts.append(_COMPACTION if kind == "compaction" else _as_text(part))
+            valid_for = {ANTHROPIC} if kind.endswith(("_tool_use", "_tool_result")) else set()
         return set() if "cache_control" in part else valid_for
 
 
@@ -261,8 +264,7 @@ def _parse_item(item: Json) -> Parsed:
         hidden += len(_as_text([item.get("summary"), item.get("content")])) // 3
         return Parsed("assistant", reasoning=(item,), hidden_tokens=hidden, original=item, valid_for=native)
     if kind == "compaction":
-        sent = {key: value for key, value in item.items() if key != "created_by"}
-        return Parsed("assistant", "[provider compaction]", hidden_tokens=hidden, original=sent, valid_for=native)
+        return Parsed("assistant", _COMPACTION, original=item)
     if kind.endswith("_call_output"):
         return Parsed("tool", results=(_result(item, item.get("call_id"), item.get("output"), RESPONSES),))
     if kind.endswith("_call") and "call_id" in item:

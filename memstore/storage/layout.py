@@ -17,6 +17,10 @@ class Layout:
         return self.root / ".new.sqlite"
 
     @property
+    def settings(self) -> Path:
+        return self.root / "settings.toml"
+
+    @property
     def lease(self) -> Path:
         return self.root / ".lease"
 
