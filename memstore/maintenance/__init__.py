@@ -1,1 +1,1 @@
-"""Checking and describing a whole store."""
+"""Checking, mending, copying and pruning a whole store."""

@@ -20,7 +20,8 @@ def check_entry(recorder: Recorder, entry: Entry, now: int, origin: str | None =
         raise InvalidInput(f"is_error must be True, False or None, not {entry.is_error!r:.40}")
     key = None if entry.key is None else check_text(entry.key, "the key", MAX_KEY)
     ts = now if entry.ts is None else read_time(entry.ts, recorder.log.zone)
-    return NewEvent(key, ts, to_json(message, "the message"), meta_json(entry.meta), entry.is_error, origin)
+    text = recorder.masked(to_json(message, "the message"), is_json=True)
+    return NewEvent(key, ts, text, recorder.masked(meta_json(entry.meta), is_json=True), entry.is_error, origin)
 
 
 def append(recorder: Recorder, target: Target, events: Sequence[NewEvent], now: int) -> tuple[list[str], int]:

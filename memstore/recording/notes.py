@@ -1,5 +1,6 @@
 """Recording pins, notes, proposals, artifacts, seams and retractions, and closing them."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -30,7 +31,7 @@ def record(
         recorder, type, check_choice(kind, f"the kind of a {type}", _KINDS[type]), check_text(text, "the text")
     )
     key = None if key is None else check_name(key, "the key", MAX_KEY)
-    return _append(recorder, target, replace(note, reason=_reason(reason), key=key, refs=_refs(refs)), shared)
+    return _append(recorder, target, replace(note, reason=_reason(reason), key=key, refs=check_refs(refs)), shared)
 
 
 def attach(recorder: Recorder, target: Target, name: str, content: str) -> str:
@@ -59,6 +60,7 @@ def unpin(recorder: Recorder, ref: str) -> None:
 def resolve(recorder: Recorder, ref: str, outcome: str | None, reason: str | None) -> str:
     """Close a note. Return the ref of what a hypothesis became, else that of the closing."""
     outcome, reason = None if outcome is None else check_text(outcome, "the outcome"), _reason(reason)
+    outcome, reason = recorder.masked(outcome), recorder.masked(reason)
     with recorder.log.write() as writer:
         note = _standing(writer, ref, "note")
         if note.kind != "hypothesis" or outcome is None:
@@ -86,18 +88,19 @@ def _reason(reason: str | None) -> str | None:
     return None if reason in (None, "") else check_text(reason, "the reason")
 
 
-def _refs(refs: Iterable[str]) -> tuple[str, ...]:
+def check_refs(refs: Iterable[str], most: int = MAX_REFS) -> tuple[str, ...]:
     if isinstance(refs, str) or not isinstance(refs, Iterable):
         raise InvalidInput(f"refs must be a list of refs, as in ['e42'], not {refs!r:.40}")
-    listed = tuple(refs)
-    if len(listed) > MAX_REFS:
-        raise InvalidInput(f"a note cites at most {MAX_REFS:,} refs")
+    listed = tuple(itertools.islice(refs, most + 1))
+    if len(listed) > most:
+        raise InvalidInput(f"a note cites at most {most:,} refs")
     for ref in listed:
         parse_ref(ref)
     return listed
 
 
 def _append(recorder: Recorder, target: Target | None, note: Note, shared: bool = False) -> str:
+    note = recorder.masked_note(note)
     if target is None:
         with recorder.log.write() as writer:
             return writer.append_note(note).ref

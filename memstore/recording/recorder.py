@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from memstore.errors import InvalidInput
 from memstore.model.checks import check_name, to_json
-from memstore.model.records import portable_json
+from memstore.model.records import Note, portable_json
 from memstore.storage.log import Log
 from memstore.storage.writer import Writer
+
+Text = TypeVar("Text", bound=str | None)
 
 
 def meta_json(meta: object) -> str | None:
@@ -35,9 +38,22 @@ class Target:
 class Recorder:
     log: Log
     author: str = "api"
+    redact: bool = False
+
+    def masked(self, text: Text, is_json: bool = False) -> Text:
+        """The text as it may be stored."""
+        if text is None or not self.redact:
+            return text
+        from memstore.recording.redaction import redact_json, redact_text
+
+        return redact_json(text) if is_json else redact_text(text)  # type: ignore[return-value]
+
+    def masked_note(self, note: Note) -> Note:
+        return replace(note, text=self.masked(note.text), reason=self.masked(note.reason))
 
     @contextmanager
     def write(self, target: Target, shared: bool = False) -> Iterator[tuple[Writer, str | None]]:
         """A transaction in which the session exists, and the session's group."""
+        meta = self.masked(target.meta, is_json=True)
         with self.log.write(None if shared else target.name) as writer:
-            yield writer, writer.open_session(target.name, target.group, target.meta)
+            yield writer, writer.open_session(target.name, target.group, meta)

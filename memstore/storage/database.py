@@ -30,6 +30,9 @@ class Database(Protocol):
     def flush(self) -> None:
         """Make every commit so far survive a power loss, whoever made it and whatever their `sync`."""
 
+    def check(self) -> list[str]:
+        """Damage to the database's own structure."""
+
     def hot_bytes(self) -> int:
         """The size of the data in the database."""
 

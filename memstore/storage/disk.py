@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from memstore.errors import Unavailable
 
@@ -37,13 +38,19 @@ def make_folder(folder: Path) -> None:
 
 
 def publish(path: Path, content: bytes | memoryview) -> None:
+    with publishing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def publishing(path: Path) -> Iterator[BinaryIO]:
     """Write a file that is whole or absent after a power loss."""
     make_folder(path.parent)
-    temporary = path.with_name(f"{path.name}.tmp")
+    temporary = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         temporary.touch(OWNER_ONLY_FILE)
         with temporary.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)

@@ -2,7 +2,7 @@
 
 import bisect
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from memstore.errors import Corrupt, NotFound
@@ -89,6 +89,11 @@ class Reader:
     def settings(self) -> dict[str, str]:
         return dict(self.rows("select name, value from settings"))
 
+    def key_position(self, hashed: bytes) -> int | None:
+        """The position of the record that was logged with a key."""
+        position: int | None = self.value("select position from keys where hash = ?", hashed)
+        return position
+
     # Sessions
 
     def session(self, name: str) -> SessionRow | None:
@@ -132,7 +137,7 @@ class Reader:
         return [found[position] for position in positions if position in found]
 
     def _sealed(self, table: Table, positions: list[int], session: str | None) -> dict[int, Any]:
-        found, damage = {}, None
+        found, damage = dict[int, Any](), None
         for segment, spans in self._spans(table, session, positions[0] - 1, positions[-1]).items():
             try:
                 if rows := [row for span in spans for row in self._rows_at(segment, span, positions)]:
@@ -142,6 +147,20 @@ class Reader:
         if damage and len(found) < len(positions):
             raise damage
         return found
+
+    def positions(self, table: Table, sessions: Container[str]) -> set[int]:
+        """The position of each record of these sessions."""
+        found = {at for at, session in self.rows(f"select position, session from {table.name}") if session in sessions}
+        for segment in self.segments(table):
+            for span in self.spans(segment):
+                if span.session in sessions:
+                    found.update(
+                        self._segments.open(segment).positions[span.row_start : span.row_start + span.row_count]
+                    )
+        return found
+
+    def sealed(self, segment: Segment) -> list[Any]:
+        return self._segments.open(segment).records(range(segment.row_count))
 
     def spans(self, segment: Segment) -> list[Span]:
         query = f"select {_SPAN} from spans s where segment = ? order by row_start"

@@ -85,7 +85,8 @@ def merge(log: Log, pause: Callable[[], None]) -> int:
 
 def _merge(log: Log, table: Table, run: list[Segment]) -> int:
     try:
-        records = [record for segment in run for record in read_segment(log, segment)]
+        with log.read() as reader:
+            records = [record for segment in run for record in reader.sealed(segment)]
     except Corrupt:
         return 0  # `verify` reports it, and the sound neighbours stay readable
     merged, spans = write_segment(
@@ -112,10 +113,6 @@ def sweep(log: Log, at_once: bool = False) -> None:
     if expired:
         with log.write() as writer:
             writer.run_each("delete from segments where name = ?", [(name,) for name in expired])
-
-
-def read_segment(log: Log, segment: Segment) -> list[Any]:
-    return log.segments.open(segment).records(range(segment.row_count))
 
 
 def write_segment(log: Log, table: Table, records: Iterable[Any]) -> tuple[Segment, list[Span]]:

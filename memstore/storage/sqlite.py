@@ -88,6 +88,13 @@ class SqliteDatabase:
             finally:
                 _set_sync(connection, self._sync)
 
+    def check(self) -> list[str]:
+        try:
+            with self.read() as connection:
+                return [fault for (fault,) in connection.execute("pragma integrity_check(10)") if fault != "ok"]
+        except Corrupt as error:
+            return [str(error)]
+
     def hot_bytes(self) -> int:
         with self.read() as connection:
             pages, free, size = (_pragma(connection, name) for name in ("page_count", "freelist_count", "page_size"))

@@ -31,6 +31,10 @@ def fingerprint(*parts: object) -> bytes:
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).digest()
 
 
+def identity_of(note: Note) -> bytes:
+    return fingerprint(note.scope, note.type, (note.kind, note.text, note.reason) if note.key is None else note.key)
+
+
 class Writer(Reader):
     """Also reads, and sees its own writes."""
 
@@ -47,7 +51,7 @@ class Writer(Reader):
     def insert(self, table: Table, rows: Sequence[Row]) -> None:
         self.run_each(f"insert into {table.name} values {marks(table.columns)}", rows)
 
-    def _append(self, table: Table, record: R) -> R:
+    def append(self, table: Table, record: R) -> R:
         record = replace(record, position=self.bump("position"))
         self.insert(table, [to_hot_row(table, record)])
         return record
@@ -89,15 +93,14 @@ class Writer(Reader):
 
     def claim_key(self, hashed: bytes, position: int) -> int | None:
         """Give the key to `position`, or return the position that already has it."""
-        known: int | None = self.value("select position from keys where hash = ?", hashed)
+        known = self.key_position(hashed)
         if known is None:
             self.run("insert into keys values (?, ?)", hashed, position)
         return known
 
     def append_note(self, note: Note) -> Note:
         """Append a note that supersedes the one with its key. If the same content stands, return that instead."""
-        content = (note.kind, note.text, note.reason)
-        identity = fingerprint(note.scope, note.type, content if note.key is None else note.key)
+        content, identity = (note.kind, note.text, note.reason), identity_of(note)
         for old in self.hot(NOTES, "where position = (select position from standing where identity = ?)", identity):
             if (old.kind, old.text, old.reason) == content and note.type != "seam":
                 return old  # type: ignore[no-any-return]
@@ -108,13 +111,13 @@ class Writer(Reader):
 
     def append_closing(self, note: Note) -> Note:
         self.run("delete from standing where position = ?", note.closes)
-        return self._append(NOTES, note)
+        return self.append(NOTES, note)
 
     def append_measure(self, session: str | None, now: int, kind: str, data: dict[str, Any]) -> None:
-        self._append(MEASURES, Measure(0, session, now, kind, json.dumps(data)))
+        self.append(MEASURES, Measure(0, session, now, kind, json.dumps(data)))
 
     def append_fold(self, fold: Fold) -> Fold:
-        fold = self._append(FOLDS, fold)
+        fold = self.append(FOLDS, fold)
         self.run("insert into fold_index values (?, ?, ?)", fold.session, fold.settings, fold.position)
         return fold
 

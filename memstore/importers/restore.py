@@ -1,0 +1,118 @@
+"""Importing an export: each record in its order, with its refs turned into those of this store."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from memstore.errors import InvalidInput
+from memstore.importers.exported import Exported, ExportFile
+from memstore.model.records import Event, Measure, Note
+from memstore.model.refs import parse_ref
+from memstore.recording.recorder import Recorder
+from memstore.storage.seal import batches
+from memstore.storage.tables import EVENTS, MEASURES, NOTES
+from memstore.storage.writer import NewEvent, Writer, fingerprint
+
+_BATCH_BYTES = 2**21
+_TABLES = {Event: EVENTS, Note: NOTES, Measure: MEASURES}
+
+
+@dataclass
+class Restored:
+    sessions: tuple[str, ...] = ()
+    added: int = 0
+    known: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+
+def check_export(recorder: Recorder, path: Path) -> None:
+    for _ in ExportFile(recorder, path).read():
+        pass
+
+
+def restore(
+    recorder: Recorder, path: Path, session: str | None, group: str | None, progress: Callable[[int, int], None] | None
+) -> Restored:
+    """Check the whole file, then append what the store does not have. The counts are of events."""
+    file = ExportFile(recorder, path, session, group)
+    total, done = sum(1 for _ in file.read()), 0
+    report = Restored(tuple(target.name for target in file.targets.values()))
+    if not file.is_whole:
+        report.skipped.append(f"{path} is cut short; import again once it is whole")
+    with recorder.log.read() as reader:
+        for target in file.targets.values():
+            row = reader.session(target.name)
+            if row and target.group not in (None, row.group_name):
+                raise InvalidInput(f"the store has a session {target.name!r} that is not in the group {target.group!r}")
+    restorer = _Restorer(file, report, recorder.log.now())
+    for batch in batches(itertools.islice(file.read(), total), _size, _BATCH_BYTES):
+        with recorder.log.write() as writer:
+            restorer.append(writer, batch)
+        done += len(batch)
+        if progress:
+            progress(done, total)
+    return report
+
+
+def _content(record: Event | Note | Measure) -> tuple[object, ...]:
+    text = (
+        record.message_json if isinstance(record, Event) else record.text if isinstance(record, Note) else record.kind
+    )
+    return record.position, record.session, record.micros, text
+
+
+def _size(item: Exported) -> int:
+    return len(str(_content(item.record)[-1])) + 500
+
+
+class _Restorer:
+    def __init__(self, file: ExportFile, report: Restored, now: int) -> None:
+        self._file, self._report, self._now = file, report, now
+        self._moved: dict[int, int] = {}  # from a position in the file to one in the store
+
+    def append(self, writer: Writer, batch: list[Exported]) -> None:
+        targets = {target.name: target for target in self._file.targets.values()}
+        # The store that was exported, or a backup of it, holds the records at their own positions.
+        originals = {
+            _content(record)
+            for kind, table in _TABLES.items()
+            for record in writer.records(table, [i.record.position for i in batch if isinstance(i.record, kind)])
+        }
+        for record, keys in batch:
+            content = _content(record)
+            keys = (fingerprint("export", *content), *keys)
+            known = (
+                record.position if content in originals else next(filter(None, map(writer.key_position, keys)), None)
+            )
+            position = known
+            if known is None:
+                if target := targets.pop(record.session or "", None):
+                    writer.open_session(target.name, target.group, target.meta)
+                position = self._append(writer, record)
+            if position:
+                self._moved[record.position] = position
+                for key in keys if known is None else ():
+                    writer.claim_key(key, position)
+            if isinstance(record, Event):
+                self._report.added += known is None
+                self._report.known += known is not None
+
+    def _append(self, writer: Writer, record: Event | Note | Measure) -> int | None:
+        if isinstance(record, Event):
+            event = NewEvent(
+                None, record.micros, record.message_json, record.meta_json, record.error_flag, record.origin
+            )
+            return writer.append_events(record.session, [event], self._now)[0][0]
+        if isinstance(record, Measure):
+            return writer.append(MEASURES, record).position
+        cited = [(letter, self._moved.get(position)) for letter, position in map(parse_ref, record.refs)]
+        note = replace(record, refs=tuple(f"{letter}{at}" for letter, at in cited if at), closes=None)
+        if note.type == "retraction":
+            return writer.append_closing(note).position if len(note.refs) == 2 else None
+        if note.type != "closing":
+            return writer.append_note(note).position
+        closed = writer.records(NOTES, [self._moved.get(record.closes or 0, 0)])
+        if closed and closed[0].active and closed[0].scope == note.scope:
+            return writer.append_closing(replace(note, closes=closed[0].position)).position
+        return None

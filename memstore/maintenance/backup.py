@@ -1,0 +1,56 @@
+"""Copying one snapshot of a live store into a folder that opens as a store."""
+
+import hashlib
+import shutil
+import sqlite3
+from pathlib import Path
+
+from memstore.errors import Corrupt, InvalidInput
+from memstore.storage import disk
+from memstore.storage.files import LocalFiles
+from memstore.storage.layout import Layout
+from memstore.storage.log import Log
+from memstore.storage.reader import Reader, marks
+from memstore.storage.sqlite import SqliteDatabase
+from memstore.storage.tables import SEALED_TABLES
+
+
+def backup(log: Log, source: Layout, path: Path) -> None:
+    """The database is written last, so a copy that was interrupted never opens as a store."""
+    target = Layout(path)
+    with disk.disk_errors():
+        if path.is_relative_to(source.root):
+            raise InvalidInput(f"{path} is inside the store; back up to a folder outside it")
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InvalidInput(f"{path} already exists; back up to a new or empty folder")
+        disk.make_folder(path)
+    try:
+        with log.read() as reader:
+            _copy_segments(log, reader, LocalFiles(target.segments))
+            SqliteDatabase.create(target, lambda connection: _copy_rows(reader, connection))
+    except BaseException:
+        if not target.database.exists():  # leave the folder empty, for the next try
+            shutil.rmtree(target.segments, ignore_errors=True)
+            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease]:
+                leftover.unlink(missing_ok=True)
+        raise
+
+
+def _copy_segments(log: Log, reader: Reader, files: LocalFiles) -> None:
+    for segment in (segment for table in SEALED_TABLES for segment in reader.segments(table)):
+        log.segments.open(segment)  # names the damage, if there is any
+        with disk.disk_errors():
+            content = log.segments.files.path(segment.name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != segment.sha256:
+            raise Corrupt(f"the segment {segment.name} is damaged; it held {segment.contents}")
+        files.put(segment.name, content)
+
+
+def _copy_rows(reader: Reader, connection: sqlite3.Connection) -> None:
+    """Rows are copied rather than pages, so nothing that was deleted comes along."""
+    for (table,) in connection.execute("select name from sqlite_schema where type = 'table'").fetchall():
+        columns = [row[1] for row in connection.execute(f"pragma table_info({table})")]
+        connection.execute(f"delete from {table}")
+        rows = reader.stream(f"select {', '.join(columns)} from {table}")
+        connection.executemany(f"insert into {table} values {marks(columns)}", rows)
+    connection.execute("delete from segments where retired is not null")

@@ -1,0 +1,115 @@
+"""Writing what was recorded as JSON Lines, in log order. `importers/restore.py` reads it back."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from memstore.errors import InvalidInput, NotFound
+from memstore.model.records import Event, Measure, Note
+from memstore.model.refs import TIER_LETTERS, parse_ref
+from memstore.model.windows import from_micros
+from memstore.storage import disk
+from memstore.storage.log import Log
+from memstore.storage.reader import Reader, SessionRow
+from memstore.storage.tables import EVENTS, MEASURES, NOTES
+
+_WINDOW = 2048  # positions read at a time
+
+
+def export(log: Log, path: Path, session: str | None = None, group: str | None = None) -> int:
+    """Write one snapshot of the store, a group or a session to a new file. Return the number of records."""
+    if session is not None and group is not None:
+        raise InvalidInput("give a session or a group, not both")
+    if path.exists():
+        raise InvalidInput(f"{path} already exists; export to a new file")
+    with log.read() as reader:
+        rows = reader.sessions(group) if session is None else list(filter(None, [reader.session(session)]))
+        if not rows and (session is not None or group is not None):
+            raise NotFound(f"there is no {'group' if session is None else 'session'} {session or group!r}")
+        count = 0
+        with disk.disk_errors(), disk.publishing(path) as file:
+            file.write(_line({"memstore_export": 1, "timezone": log.zone.key}))
+            for row in rows:
+                file.write(_line({"record": "session", "name": row.name, "group": row.group_name}, meta=row.meta))
+            for line in _records(reader, rows, session, group):
+                file.write(line)
+                count += 1
+            file.write(_line({"record": "end"}))
+    return count
+
+
+def _records(reader: Reader, rows: list[SessionRow], session: str | None, group: str | None) -> Iterator[bytes]:
+    names = {row.name for row in rows}
+    scopes = {f"session:{name}" for name in names} | ({f"group:{group}"} if group else set())
+    is_all, keys = session is None and group is None, _Keys(reader)
+    for start in range(1, reader.counter("position") + 1, _WINDOW):
+        window = range(start, start + _WINDOW)
+        events = [event for event in reader.records(EVENTS, window, session) if event.session in names]
+        measures = [m for m in reader.records(MEASURES, window, session) if m.session in names]
+        notes = [note for note in reader.records(NOTES, window) if is_all or note.scope in scopes]
+        for record in sorted([*events, *measures, *notes], key=lambda record: record.position):
+            if isinstance(record, Event):
+                yield _event(record, keys.of(record.position))
+            elif isinstance(record, Measure) and record.kind != "compaction":
+                fields = {"kind": record.kind, "keys": keys.of(record.position)}
+                yield _line(_start("measure", record) | fields, data=record.data_json)
+            elif isinstance(record, Note) and (note := _portable(reader, record)):
+                yield _note(note)
+
+
+class _Keys:
+    """The hashes of the keys of each record, read in log order."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._rows = reader.stream("select position, hash from keys order by position, hash")
+        self._next = next(self._rows, None)
+
+    def of(self, position: int) -> list[str]:
+        found = []
+        while self._next and self._next[0] <= position:
+            if self._next[0] == position:
+                found.append(bytes(self._next[1]).hex())
+            self._next = next(self._rows, None)
+        return found
+
+
+def _portable(reader: Reader, note: Note) -> Note | None:
+    """The note with refs that an import can follow: summaries are built again, so their refs would not last."""
+    if note.type == "forgetting":
+        return None
+    if note.type == "retraction":
+        bounds = str(note.session), parse_ref(note.refs[0])[1] - 1, parse_ref(note.refs[1])[1]
+        ends = [*reader.events(*bounds, 1), *reader.last_events(*bounds, 1)]
+        return replace(note, refs=tuple(event.ref for event in ends)) if ends else None
+    refs = []
+    for ref in note.refs:
+        letter, position = parse_ref(ref)
+        if letter in TIER_LETTERS.values():
+            refs += [f"e{at}" for old in reader.listings_at([position]) for at in (old.first_event, old.last_event)]
+        else:
+            refs.append(ref)
+    return replace(note, refs=tuple(dict.fromkeys(refs)))
+
+
+def _start(kind: str, record: Event | Note | Measure) -> dict[str, Any]:
+    ts = from_micros(record.micros).isoformat()
+    return {"record": kind, "position": record.position, "session": record.session, "ts": ts}
+
+
+def _event(event: Event, keys: list[str]) -> bytes:
+    is_error = None if event.error_flag is None else bool(event.error_flag)
+    fields = _start("event", event) | {"is_error": is_error, "origin": event.origin, "keys": keys}
+    return _line(fields, meta=event.meta_json, message=event.message_json)
+
+
+def _note(note: Note) -> bytes:
+    names = ("scope", "type", "kind", "text", "reason", "key", "author", "refs", "closes")
+    return _line(_start("note", note) | {name: getattr(note, name) for name in names})
+
+
+def _line(fields: dict[str, Any], **as_json: str | None) -> bytes:
+    """Stored JSON is copied as it is, which keeps its lone surrogates escaped."""
+    stored = "".join(f', "{name}": {text or "null"}' for name, text in as_json.items())
+    return f"{json.dumps(fields, ensure_ascii=False)[:-1]}{stored}}}\n".encode()

@@ -1,0 +1,149 @@
+"""Finding the records that a `forget` asks for, and those that were made from them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import tzinfo
+
+from memstore.errors import InvalidInput, NotFound
+from memstore.model.checks import check_name
+from memstore.model.records import STORE_SCOPE, Event, Measure, Note, Summary
+from memstore.model.refs import parse_ref, range_ref
+from memstore.model.windows import read_time
+from memstore.storage.reader import END, Reader
+from memstore.storage.tables import MEASURES, NOTES
+
+
+@dataclass(frozen=True)
+class Selector:
+    refs: tuple[str, ...] = ()
+    session: str | None = None
+    group: str | None = None
+    before: int | None = None
+
+    @staticmethod
+    def checked(refs: Iterable[str] | None, session: object, group: object, before: object, zone: tzinfo) -> "Selector":
+        if refs is not None and (isinstance(refs, str) or not isinstance(refs, Iterable)):
+            raise InvalidInput(f"refs must be a list of refs, as in ['e42'], not {refs!r:.40}")
+        listed = tuple(refs or ())
+        for ref in listed:
+            parse_ref(ref)
+        if not listed and session is None and group is None and before is None:
+            raise InvalidInput("say what to forget: refs, a session, a group, or a time to forget before")
+        if sum(part is not None for part in (refs, session, group)) > 1 or (refs is not None and before is not None):
+            raise InvalidInput("give one of refs, a session and a group; `before` can narrow a session or a group")
+        return Selector(
+            listed,
+            None if session is None else check_name(session, "the session name"),
+            None if group is None else check_name(group, "the group name"),
+            None if before is None else read_time(before, zone),
+        )
+
+    @property
+    def kind(self) -> str:
+        return "refs" if self.refs else "before" if self.before is not None else "group" if self.group else "session"
+
+
+@dataclass
+class Selection:
+    """The positions of what must go. Segments are rewritten with no lock held, so it can catch up with the log."""
+
+    selector: Selector
+    events: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by session
+    notes: dict[int, Note] = field(default_factory=dict)
+    measures: set[int] = field(default_factory=set)
+    sessions: set[str] = field(default_factory=set)  # those whose names go, if nothing of theirs is left
+    measured: set[str | None] = field(default_factory=set)  # the sessions that keep usage or scores
+    _upto: int = 0
+
+    def advance(self, reader: Reader) -> "Selection":
+        if self.selector.refs:
+            self._by_refs(reader)
+        else:
+            self._by_owner(reader)
+        for session, positions in self.events.items():
+            # A provider's compaction item may hold anything that came before it.
+            later = reader.scan(session, max(self._upto, min(positions))) if self.selector.kind in _PARTIAL else ()
+            positions.update(e.position for e in later if "compaction" in e.message_json and e.parsed.is_compaction)
+        self._upto = reader.counter("position")
+        return self
+
+    def _by_refs(self, reader: Reader) -> None:
+        for ref in self.selector.refs:
+            if self._upto and ref.startswith("e"):
+                continue  # only a note can have gained a copy
+            record = reader.get(ref)
+            if isinstance(record, Summary):
+                events = range_ref(record.first_event, record.last_event)
+                raise InvalidInput(f"{ref} is a summary, which would be built again; forget its events, in {events}")
+            if isinstance(record, Event):
+                self.events[record.session].add(record.position)
+            elif record.type == "forgetting":
+                raise InvalidInput(f"{ref} only records that something was forgotten")
+            else:
+                self.notes |= {note.position: note for note in _copies(reader, record)}
+
+    def _by_owner(self, reader: Reader) -> None:
+        selector = self.selector
+        rows = reader.sessions(selector.group) if selector.session is None else [reader.session(selector.session)]
+        names = {row.name for row in rows if row}
+        if not names and (selector.session or selector.group):
+            kind = "session" if selector.session else "group"
+            raise NotFound(f"there is no {kind} {selector.session or selector.group!r}")
+        before = END if selector.before is None else selector.before
+        is_everyone = selector.session is None and selector.group is None
+        for row in filter(None, rows):
+            events = reader.scan(row.name, self._upto) if row.events and (row.start_ts or 0) < before else ()
+            if old := {event.position for event in events if event.micros < before}:
+                self.events[row.name] |= old
+        scopes = {f"session:{name}" for name in names} | ({f"group:{selector.group}"} if selector.group else set())
+        for note in notes_without_text(reader, "ts < ?", before):
+            is_theirs = is_everyone or note.session in names or note.scope in scopes
+            if is_theirs and note.type != "forgetting" and (selector.before is None or _expires(note)):
+                self.notes[note.position] = note
+        touched = {*self.events, *(note.session for note in self.notes.values())}
+        for measure in measures_after(reader, self._upto):
+            if measure.micros < before and (is_everyone or measure.session in names):
+                self.measures.add(measure.position)
+                touched.add(measure.session)
+            elif measure.kind != "compaction":
+                self.measured.add(measure.session)
+        self.sessions |= names if selector.before is None else names & touched
+
+
+_PARTIAL = ("refs", "before")
+
+
+def _expires(note: Note) -> bool:
+    """Whether retention removes it. A closing goes with what it closes."""
+    return note.type not in ("pin", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
+
+
+def _copies(reader: Reader, note: Note) -> list[Note]:
+    """The note, and those that repeat it: an accepted proposal and its pin, a hypothesis and its verdict."""
+    same: list[Note] = reader.hot(NOTES, "where scope = ? and text = ?", note.scope, note.text) if note.text else []
+    return [note, *(other for other in same if note.ref in other.refs or other.ref in note.refs)]
+
+
+def notes_without_text(reader: Reader, where: str, *parameters: object) -> list[Note]:
+    query = f"select position, session, ts, scope, type, kind, author, refs, closes from notes where {where}"
+    return [
+        Note(position, session, ts, scope, type, kind, "", author=author, refs=tuple(json.loads(refs)), closes=closes)
+        for position, session, ts, scope, type, kind, author, refs, closes in reader.rows(query, *parameters)
+    ]
+
+
+def measures_after(reader: Reader, position: int) -> Iterator[Measure]:
+    for segment in reader.segments(MEASURES):
+        if segment.last > position:
+            yield from (measure for measure in reader.sealed(segment) if measure.position > position)
+    yield from reader.hot(MEASURES, "where position > ? order by position", position)
+
+
+def sessions_in(reader: Reader, scope: str) -> list[str]:
+    """The sessions whose contexts show the notes of a scope."""
+    kind, _, name = scope.partition(":")
+    return (
+        [name] if kind == "session" else [row.name for row in reader.sessions(None if scope == STORE_SCOPE else name)]
+    )
