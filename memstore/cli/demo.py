@@ -12,14 +12,17 @@ from rich.tree import Tree
 import memstore
 from memstore.cli.demo_story import Story
 from memstore.cli.output import console, say, say_table
-from memstore.cli.querying import rows_of
+from memstore.cli.serving import DEFAULT_HOST, Port, check_extra, run_server
 from memstore.cli.tree import label
 from memstore.errors import InvalidInput
+from memstore.model.views import rows_of
+from memstore.server.limits import Limits
 
 commands = typer.Typer()
 
 _SESSION = "invoices"
 _BUDGET = 1500
+_SERVED_BUDGET = 4000
 _SIZES = """
 select 'raw events' as tier, count(*) as records, sum(tokens) as tokens from events
 union all select 'chunks', count(*), sum(tokens) from chunks
@@ -31,8 +34,14 @@ from tool_calls group by day order by day"""
 
 
 @commands.command()
-def demo(keep: Annotated[Path | None, typer.Option(help="Keep the demo's store in this new folder.")] = None) -> None:
+def demo(
+    keep: Annotated[Path | None, typer.Option(help="Keep the demo's store in this new folder.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Show the run in the page instead.")] = False,
+    port: Port = 0,
+) -> None:
     """Tour a made-up three-day agent run."""
+    if serve:
+        return _serve(keep, port)
     with demo_store(keep) as store:
         say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
         _title("1. Raw events roll up into summaries")
@@ -49,11 +58,19 @@ def demo(keep: Annotated[Path | None, typer.Option(help="Keep the demo's store i
     say(f"\nTo explore this store yourself: {hint}")
 
 
+def _serve(keep: Path | None, port: int) -> None:
+    check_extra()
+    with demo_store(keep, _SERVED_BUDGET) as store:
+        store.session(_SESSION).propose_pin("Run at most 4 backfill workers.", reason="32 used up the connections")
+        say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
+        run_server(store, DEFAULT_HOST, port, (), Limits())
+
+
 @contextmanager
-def demo_store(keep: Path | None) -> Iterator[memstore.Store]:
+def demo_store(keep: Path | None, budget: int | None = None) -> Iterator[memstore.Store]:
     if keep and keep.exists():
         raise InvalidInput(f"{keep} already exists; give a new folder")
-    story = Story()
+    story = Story(budget)
     with (
         tempfile.TemporaryDirectory() as folder,
         memstore.open(keep or folder, "UTC", schedule=False, sync=False, clock=lambda: story.now) as store,

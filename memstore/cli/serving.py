@@ -1,0 +1,103 @@
+"""The `serve` command, and the commands for its tokens."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_to_read, open_to_write
+from memstore.cli.output import say, say_json, say_table
+from memstore.errors import InvalidInput, missing_extra
+from memstore.model.checks import check_name
+from memstore.server import tokens
+from memstore.server.limits import Limits
+from memstore.store import Store
+
+commands = typer.Typer()
+token_commands = typer.Typer(help="Create, list and revoke the server's tokens.")
+commands.add_typer(token_commands, name="token")
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8750
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
+TokenName = Annotated[str, typer.Argument(metavar="NAME", help="The token's name, recorded with its pins and notes.")]
+
+
+@commands.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = DEFAULT_HOST,
+    port: Port = DEFAULT_PORT,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="A host name by which clients call the server; repeatable.")
+    ] = None,
+    max_body_mb: Annotated[int, typer.Option(min=1, help="The largest request.")] = Limits.body_mb,
+    sql_timeout: Annotated[float, typer.Option(min=0.01, help="The most seconds for a query.")] = Limits.sql_seconds,
+    sql_rows: Annotated[int, typer.Option(min=1, help="The most rows in a query's answer.")] = Limits.sql_rows,
+    timezone: Timezone = None,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Serve the HTTP API and the page, and compact in the background."""
+    check_extra()
+    check_name(host, "--host")  # an empty one would listen on every address
+    for name in allow_host or ():
+        if "/" in name or "*" in name:
+            raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
+    with open_to_write(store, timezone=timezone) as opened:
+        opened._services.schedule()
+        run_server(opened, host, port, allow_host or (), Limits(max_body_mb, sql_timeout, sql_rows))
+
+
+def check_extra() -> None:
+    try:
+        import memstore.server.listening  # noqa: F401
+    except ImportError as error:
+        raise missing_extra("server", error) from None
+
+
+def run_server(store: Store, host: str, port: int, allowed_hosts: Sequence[str], limits: Limits) -> None:
+    from memstore.server.listening import Server
+
+    server = Server(store, host, port, allowed_hosts, limits)
+    server.stop_on_signals()
+    say(f"Serving {store.path} at {server.url}. Press Ctrl-C to stop.")
+    if secret := tokens.create_first(store._log):
+        say(f"This link holds a new operator token, and is shown only once:\n\n  {server.url}/#token={secret}\n")
+    else:
+        say("To make another token: memstore token create NAME --role reader|agent|operator")
+    server.run()
+
+
+@token_commands.command()
+def create(
+    name: TokenName,
+    role: Annotated[str, typer.Option(help="reader, agent or operator.")],
+    group: Annotated[str | None, typer.Option(help="Confine a reader or an agent to this group's sessions.")] = None,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Make a token and print it. Only its hash is stored."""
+    with open_to_write(store, create=False) as opened:
+        secret = tokens.create(opened._log, name, role, group)
+    return say_json({"token": secret}) if as_json else say(secret)
+
+
+@token_commands.command("list")
+def list_tokens(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
+    """List the tokens."""
+    with open_to_read(store) as opened:
+        found, zone = tokens.listing(opened._log), opened._log.zone
+    if as_json:
+        return say_json(found)
+    rows = (
+        (token.name, token.role, token.group, f"{token.created.astimezone(zone):%Y-%m-%d %H:%M}") for token in found
+    )
+    say_table(("name", "role", "group", "created"), rows)
+
+
+@token_commands.command()
+def revoke(name: TokenName, store: StorePath = DEFAULT_STORE) -> None:
+    """Revoke a token. Running servers refuse it within a second."""
+    with open_to_write(store, create=False) as opened:
+        tokens.revoke(opened._log, name)
+    say(f"revoked {name}")

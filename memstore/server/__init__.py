@@ -1,0 +1,1 @@
+"""`memstore serve`: the HTTP API and the page. Only `tokens` can be imported without the server extra."""

@@ -1,0 +1,118 @@
+"""What a token may do and see. To a confined token, what belongs to another group does not exist."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+
+from memstore.errors import NotFound
+from memstore.model.records import STORE_SCOPE, Note, Record
+from memstore.recording.recorder import Recorder, Target
+from memstore.server.answers import Refusal
+from memstore.server.limits import Limits
+from memstore.server.tokens import AGENT, OPERATOR, READER, Token
+from memstore.services import Services
+from memstore.storage.log import Log
+from memstore.storage.reader import Reader, SessionRow
+from memstore.store import Store
+
+
+@dataclass(frozen=True)
+class Caller:
+    token: Token
+    store: Store
+    limits: Limits
+
+    @property
+    def services(self) -> Services:
+        return self.store._services
+
+    @property
+    def log(self) -> Log:
+        return self.services.log
+
+    @property
+    def recorder(self) -> Recorder:
+        return Recorder(self.log, f"token:{self.token.name}")
+
+    def group(self, asked: str | None) -> str | None:
+        """The group that a request is about, or None for any."""
+        if self.token.group is not None and asked not in (None, self.token.group):
+            raise Refusal("forbidden", f"this token is confined to the group {self.token.group!r}")
+        return self.token.group or asked
+
+    def target(self, name: str, group: str | None = None, meta: dict[str, Any] | None = None) -> Target:
+        """A session that the caller may use, which need not exist yet."""
+        target = Target.checked(name, self.group(group), meta)
+        if self.token.group is not None:
+            with self.log.read() as reader:
+                row = reader.session(name)
+            # Names are unique in a store. Were any name allowed, a refusal would show which ones others use.
+            if (row.group_name if row else name.rpartition("/")[0]) != self.token.group:
+                hint = f"a new one must be named {self.token.group}/NAME, with no slash in NAME"
+                raise NotFound(f"there is no session {name!r} in this token's group; {hint}")
+        return target
+
+    def session(self, reader: Reader, name: str) -> SessionRow:
+        """A session that exists and that the caller may see."""
+        row = reader.session(Target.checked(name).name)
+        if row is None or self.token.group not in (None, row.group_name):
+            raise NotFound(f"there is no session {name!r}")
+        return row
+
+    def record(self, reader: Reader, ref: str) -> Record:
+        record = reader.get(ref)
+        if not self._sees(reader, record):
+            raise NotFound(f"there is no record {ref}")
+        return record
+
+    def check_refs(self, *refs: str) -> None:
+        with self.log.read() as reader:
+            for ref in refs:
+                self.record(reader, ref)
+
+    def _sees(self, reader: Reader, record: Record) -> bool:
+        if self.token.group is None:
+            return True
+        if isinstance(record, Note) and record.scope == STORE_SCOPE:
+            return record.type == "pin"  # these are in the group's contexts
+        if isinstance(record, Note) and record.scope.startswith("group:"):
+            return record.scope == f"group:{self.token.group}"
+        row = reader.session(record.session or "")
+        return row is not None and row.group_name == self.token.group
+
+
+class _Needs(HTTPBearer):
+    """Checks the token that the gate found. The base class puts the scheme in the OpenAPI document."""
+
+    def __init__(self, role: str, whole_store: bool = False) -> None:
+        super().__init__(scheme_name="token")
+        self._role, self._whole_store = role, whole_store
+
+    async def __call__(self, request: Request) -> Any:
+        token: Token = request.state.token
+        if not token.is_at_least(self._role):
+            raise Refusal("forbidden", f"this needs the {self._role} role, and the token has the {token.role} role")
+        if self._whole_store and token.group is not None:
+            raise Refusal("forbidden", "this covers the whole store, and the token is confined to a group")
+        return Caller(token, request.app.state.store, request.app.state.limits)
+
+
+AnyCaller = Annotated[Caller, Depends(_Needs(READER))]
+Unconfined = Annotated[Caller, Depends(_Needs(READER, whole_store=True))]
+Agent = Annotated[Caller, Depends(_Needs(AGENT))]
+Operator = Annotated[Caller, Depends(_Needs(OPERATOR))]
+
+
+def _turn_in(queue: str) -> Any:
+    async def wait(request: Request) -> AsyncIterator[None]:
+        async with getattr(request.app.state, queue):
+            yield
+
+    return Depends(wait, scope="function")
+
+
+QUERY = _turn_in("queries")
+LONG_READ = _turn_in("long_reads")

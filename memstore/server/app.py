@@ -1,0 +1,53 @@
+"""The application: the gate in front of the routes and the page."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+
+from fastapi import FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from starlette.exceptions import HTTPException
+
+from memstore.errors import MemstoreError
+from memstore.server.answers import explain
+from memstore.server.gate import Gate
+from memstore.server.limits import LONG_READS_AT_ONCE, QUERIES_AT_ONCE, Limits
+from memstore.server.metrics import Metrics
+from memstore.server.routes import contexts, logging, notes, records, upkeep
+from memstore.server.shapes import Error
+from memstore.store import Store
+
+_STATIC = Path(__file__).with_name("static")
+# Spelled out, since Windows' own table can call a script plain text, which browsers then refuse.
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
+
+
+def create_app(store: Store, hosts: Iterable[str], limits: Limits) -> FastAPI:
+    """`hosts` are the names, besides localhost, by which the server may be called."""
+    app = FastAPI(
+        title="memstore",
+        version="1",
+        description="Memory for long agent runs. Send a token as `Authorization: Bearer TOKEN`.",
+        docs_url=None,  # these pages fetch scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={status: {"model": Error, "description": "An error"} for status in ("4XX", "5XX")},
+        exception_handlers=dict.fromkeys((MemstoreError, RequestValidationError, HTTPException), explain),
+    )
+    app.state.store, app.state.limits, app.state.metrics = store, limits, Metrics()
+    app.state.queries, app.state.long_reads = asyncio.Semaphore(QUERIES_AT_ONCE), asyncio.Semaphore(LONG_READS_AT_ONCE)
+    app.add_middleware(Gate, store._log, hosts, limits, app.state.metrics)
+    for module in (logging, contexts, notes, records, upkeep):
+        app.include_router(module.router)
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/static/{name}", include_in_schema=False)
+    async def page(name: str = "index.html") -> Response:
+        if name not in _FILES:
+            raise HTTPException(404)
+        return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix])
+
+    return app

@@ -1,0 +1,142 @@
+"""What requests hold. These check shapes only: values get the library's own checks and messages."""
+
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from memstore.context.formats import WRITERS
+from memstore.model.records import NOTE_KINDS, PIN_KINDS, Entry
+
+MOST_TOKENS = 10**8
+
+Time = Annotated[str | float | None, Field(description="ISO 8601, or epoch seconds or milliseconds.")]
+Budget = Annotated[int, Field(ge=1, le=MOST_TOKENS, description="The most tokens in the context.", examples=[8000])]
+Format = Annotated[str, Field(json_schema_extra={"enum": list(WRITERS)})]
+PinKind = Annotated[str, Field(json_schema_extra={"enum": list(PIN_KINDS)})]
+RetryKey = Annotated[
+    str | None, Field(description="A key repeated in the session stores nothing, so retries are safe.")
+]
+Offset = Annotated[int, Query(ge=0, le=2**53)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class InSession(Body):
+    session: str = Field(description="It is created by its first write.", examples=["invoices"])
+    group: str | None = Field(None, description="The group that a new session joins.")
+
+
+class NewEvent(Body):
+    message: Any = Field(
+        description="An OpenAI chat message, Responses item or Anthropic message, or a string.",
+        json_schema_extra={"type": ["object", "string"]},
+        examples=[{"role": "user", "content": "Move the invoices to PostgreSQL."}],
+    )
+    ts: Time = None
+    key: RetryKey = None
+    meta: dict[str, Any] | None = None
+    is_error: bool | None = None
+
+    def entry(self) -> Entry:
+        return Entry(self.message, self.ts, self.key, self.meta, self.is_error)
+
+
+class OneEvent(NewEvent, InSession):
+    session_meta: dict[str, Any] | None = None
+
+
+class Batch(InSession):
+    events: list[NewEvent]
+    session_meta: dict[str, Any] | None = None
+
+
+class Usage(InSession):
+    model: str
+    usage: dict[str, Any] = Field(description="As the provider gave it.", examples=[{"input_tokens": 900}])
+    key: RetryKey = None
+
+
+class Score(InSession):
+    name: str
+    value: float
+
+
+class Seam(InSession):
+    label: str
+    fold: bool = False
+
+
+class Artifact(InSession):
+    name: str
+    content: str
+
+
+class Statement(Body):
+    text: str
+    reason: str | None = None
+    key: str | None = Field(None, description="A later record with the same key supersedes this one.")
+    refs: list[str] = Field([], description="Its evidence.", max_length=1000)
+    shared: bool = Field(False, description="Apply it to the session's whole group.")
+
+
+class NewPin(Statement):
+    session: str | None = Field(None, description="Without one, the pin applies to every session.")
+    group: str | None = Field(None, description="The group that a new session joins.")
+    kind: PinKind = "constraint"
+
+
+class NewProposal(Statement, InSession):
+    kind: PinKind = "constraint"
+
+
+class NewNote(Statement, InSession):
+    kind: str = Field(json_schema_extra={"enum": list(NOTE_KINDS)})
+
+
+class Resolution(Body):
+    outcome: str | None = Field(None, description="The answer; for a hypothesis, confirmed or refuted.")
+    reason: str | None = None
+
+
+class ContextRequest(InSession):
+    budget: Budget
+    query: str | None = None
+    format: Format = "openai"
+    as_of: int | str | None = Field(None, description="A position in the log, or a time as text.")
+    max_message_tokens: int | None = Field(None, le=MOST_TOKENS)
+
+
+class OverviewRequest(Body):
+    budget: Budget
+    query: str | None = None
+    group: str | None = None
+    since: Time = None
+    until: Time = None
+    format: Format = "text"
+
+
+class Search(Body):
+    query: str
+    session: str | None = None
+    group: str | None = None
+    since: Time = None
+    until: Time = None
+    limit: int = Field(10, ge=1, le=1000)
+
+
+class Sql(Body):
+    query: str = Field(examples=["select role, count(*) from events group by role"])
+    params: list[Any] | dict[str, Any] | None = None
+    max_rows: int | None = Field(None, ge=1, description="The server's own limit still applies.")
+
+
+class Forget(Body):
+    refs: list[str] | None = None
+    session: str | None = None
+    group: str | None = None
+    before: Time = None
+    dry_run: bool = False

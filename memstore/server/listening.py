@@ -1,0 +1,65 @@
+"""Listening on a port until told to stop."""
+
+import os
+import signal
+import socket
+from collections.abc import Iterable
+
+import uvicorn
+
+from memstore.errors import Unavailable
+from memstore.server.app import create_app
+from memstore.server.limits import Limits
+from memstore.store import Store
+
+_GRACE_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so they close it first
+
+
+class Server:
+    """The port is bound at once, so requests queue until `run` takes them."""
+
+    def __init__(self, store: Store, host: str, port: int, allowed_hosts: Iterable[str], limits: Limits) -> None:
+        self._socket = _listen(host, port)
+        config = uvicorn.Config(
+            create_app(store, allowed_hosts, limits),
+            lifespan="off",
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+
+    @property
+    def url(self) -> str:
+        address, port = self._socket.getsockname()[:2]
+        address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+    def stop_on_signals(self) -> None:
+        # Uvicorn raises a signal again once it has stopped, which would end the process before the store closes.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.stop())
+
+    def run(self) -> None:
+        """Answer requests until `stop`, then finish those under way."""
+        with self._socket:
+            self._server.run([self._socket])
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise Unavailable(f"cannot listen on {host} port {port}: {cause}; choose another --host or --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,71 @@
+"""Routes that build contexts and report on them."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+
+from memstore.context.audit import audit_of
+from memstore.context.formats import TEXT
+from memstore.context.receipt import Context
+from memstore.server import bodies, shapes
+from memstore.server.access import LONG_READ, QUERY, AnyCaller, Caller
+from memstore.server.answers import answer
+from memstore.server.growth import Growth, growth
+from memstore.server.tokens import AGENT
+
+router = APIRouter(prefix="/v1", tags=["contexts"])
+
+
+@router.post("/context", response_model=shapes.Context)
+def context(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
+    """What to send to the model, within the budget and with every pin. A reader's request records no fold."""
+    return answer(_shown(_context(caller, body, may_fold=caller.token.is_at_least(AGENT)), body.format))
+
+
+@router.post("/overview", response_model=shapes.Context, dependencies=[LONG_READ])
+def overview(body: bodies.OverviewRequest, caller: AnyCaller) -> Response:
+    """A context across sessions."""
+    group = caller.group(body.group)
+    found = caller.store.context(body.budget, body.query, group, body.since, body.until, body.format)
+    return answer(_shown(found, body.format))
+
+
+@router.post("/inspect", response_model=shapes.Inspection, dependencies=[LONG_READ])
+def inspect(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
+    """A context with its loss report. Nothing is written."""
+    found, assembler = _context(caller, body, may_fold=False), caller.services.assembler
+    settings = assembler.settings(body.session, body.budget, body.format, body.max_message_tokens)
+    report = audit_of(found, assembler.log, settings, caller.group(body.group))
+    return answer({"context": _shown(found, body.format), "audit": report})
+
+
+@router.get("/state", response_model=shapes.State, dependencies=[LONG_READ])
+def state(session: str, caller: AnyCaller) -> Response:
+    """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
+    with caller.log.read() as reader:
+        caller.session(reader, session)
+    return answer(caller.store.session(session).state())
+
+
+@router.get("/growth", response_model=Growth, dependencies=[QUERY])
+def chart(
+    session: str, caller: AnyCaller, budget: Annotated[int | None, Query(ge=1, le=bodies.MOST_TOKENS)] = None
+) -> Response:
+    """History and context tokens over time, with the folds. The default budget is the one that folded most."""
+    with caller.log.read() as reader:
+        caller.session(reader, session)
+    return answer(growth(caller.services.sql, session, budget, caller.limits.sql_seconds))
+
+
+def _context(caller: Caller, body: bodies.ContextRequest, may_fold: bool) -> Context:
+    target, as_of = caller.target(body.session, body.group), body.as_of
+    if as_of is None and not may_fold:
+        with caller.log.read() as reader:
+            as_of = reader.counter("position")
+    session = caller.store.session(target.name, target.group)
+    return session.context(body.budget, body.query, body.format, as_of, body.max_message_tokens)
+
+
+def _shown(found: Context, format: str) -> dict[str, Any]:
+    # The text repeats the messages, and would double every answer.
+    return vars(found) | {"text": found.text if format == TEXT else None, "receipt": vars(found.receipt)}

@@ -1,0 +1,91 @@
+"""Routes that browse, search and query the records."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from memstore.model.checks import check_name
+from memstore.model.views import plain, rows_of
+from memstore.server import bodies, shapes, timeline
+from memstore.server.access import LONG_READ, QUERY, AnyCaller, Unconfined
+from memstore.server.answers import answer
+from memstore.server.limits import SQL_MEMORY_MB
+
+router = APIRouter(prefix="/v1", tags=["records"])
+
+
+@router.get("/sessions", response_model=shapes.Sessions)
+def sessions(
+    caller: AnyCaller,
+    group: str | None = None,
+    containing: Annotated[str, Query(description="Text in the session's or its group's name, in any case.")] = "",
+    offset: bodies.Offset = 0,
+    limit: bodies.Limit = 100,
+) -> Response:
+    """List sessions, the most recently active first."""
+    with caller.log.read() as reader:
+        rows = reader.sessions(caller.group(None if group is None else check_name(group, "the group name")))
+    rows = [row for row in rows if containing.casefold() in f"{row.name}\n{row.group_name or ''}".casefold()]
+    rows.sort(key=lambda row: -(row.end_ts or 0))
+    return answer(shapes.Sessions(len(rows), [row.info() for row in rows[offset : offset + limit]]))
+
+
+@router.get("/timeline", response_model=shapes.Timeline, dependencies=[LONG_READ])
+def session_timeline(session: str, caller: AnyCaller, offset: bodies.Offset = 0, limit: bodies.Limit = 100) -> Response:
+    """A session's summary and its days."""
+    with caller.log.read() as reader:
+        return answer(timeline.timeline(reader, caller.session(reader, session), offset, limit))
+
+
+@router.get("/records/{ref}", response_model=shapes.Event | shapes.Summary | shapes.Note)
+def get(ref: str, caller: AnyCaller) -> Response:
+    """One whole record. An event's message is exactly what was logged."""
+    with caller.log.read() as reader:
+        return answer(caller.record(reader, ref))
+
+
+@router.get("/records/{ref}/sources", response_model=shapes.Previews, dependencies=[LONG_READ])
+def expand(ref: str, caller: AnyCaller, offset: bodies.Offset = 0, limit: bodies.Limit = 100) -> Response:
+    """A summary's sources, one tier down. Other records have none."""
+    with caller.log.read() as reader:
+        return answer(timeline.sources(reader, caller.record(reader, ref), offset, limit))
+
+
+@router.get("/records/{ref}/parents", response_model=shapes.Previews)
+def parents(ref: str, caller: AnyCaller) -> Response:
+    """The current summaries above a record, coarsest first."""
+    with caller.log.read() as reader:
+        return answer(timeline.parents(reader, caller.record(reader, ref)))
+
+
+@router.get("/records/{ref}/text", dependencies=[LONG_READ])
+def read(
+    ref: str,
+    caller: AnyCaller,
+    offset: bodies.Offset = 0,
+    max_tokens: Annotated[int, Query(ge=1, le=100_000)] = 2000,
+    grep: str | None = None,
+) -> Response:
+    """A page of a large record's text."""
+    caller.check_refs(ref)
+    return answer(caller.store.read(ref, offset, max_tokens, grep))
+
+
+@router.post("/search", dependencies=[LONG_READ])
+def search(body: bodies.Search, caller: AnyCaller) -> Response:
+    """Find records, best first. The query is text, never syntax."""
+    if body.session is not None:
+        with caller.log.read() as reader:
+            caller.session(reader, body.session)
+    group = caller.group(body.group)
+    return answer({"hits": caller.store.search(body.query, body.session, group, body.since, body.until, body.limit)})
+
+
+@router.post("/sql", response_model=shapes.Rows, dependencies=[QUERY])
+def sql(body: bodies.Sql, caller: Unconfined) -> Response:
+    """Run one reading statement. A token that is confined to a group has no SQL."""
+    limits = caller.limits
+    most = min(body.max_rows or limits.sql_rows, limits.sql_rows)
+    result = caller.services.sql.query(body.query, body.params, limits.sql_seconds, SQL_MEMORY_MB, most + 1)
+    rows = plain(rows_of(result.slice(0, most)))
+    return answer({"columns": result.column_names, "rows": rows, "truncated": result.num_rows > most})

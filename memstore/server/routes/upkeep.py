@@ -1,0 +1,52 @@
+"""Routes about the store and the server as a whole."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from memstore.maintenance.status import status
+from memstore.server import bodies, shapes
+from memstore.server.access import LONG_READ, AnyCaller, Operator, Unconfined
+from memstore.server.answers import answer
+
+router = APIRouter(tags=["upkeep"])
+
+
+@router.get("/v1/token", response_model=shapes.Identity)
+async def identity(caller: AnyCaller) -> Response:
+    """The token's name, role and group, and the store's time zone."""
+    return answer(shapes.Identity(caller.token.name, caller.token.role, caller.token.group, caller.log.zone.key))
+
+
+@router.get("/v1/status", response_model=dict[str, Any], dependencies=[LONG_READ])
+def store_status(caller: AnyCaller) -> Response:
+    """What the store holds, and how compaction is going. A confined token gets its group's sessions and events."""
+    if caller.token.group is None:
+        return answer(status(caller.log, caller.store.path))
+    sessions = caller.store.sessions(caller.token.group)
+    return answer(
+        {"timezone": caller.log.zone.key, "sessions": len(sessions), "events": sum(s.events for s in sessions)}
+    )
+
+
+@router.post("/v1/forget", dependencies=[LONG_READ])
+def forget(body: bodies.Forget, caller: Operator) -> Response:
+    """Destroy records and all that was derived from them. Needs the operator role."""
+    return answer(caller.store.forget(body.refs, body.session, body.group, body.before, body.dry_run))
+
+
+@router.get("/healthz", response_model=shapes.Done)
+def health(request: Request) -> Response:
+    """Answers 200 while the log can be read. It needs no token."""
+    with request.app.state.store._log.read() as reader:
+        reader.counter("position")
+    return answer({})
+
+
+@router.get("/metrics", response_class=PlainTextResponse, dependencies=[LONG_READ])
+def metrics(request: Request, caller: Unconfined) -> Response:
+    """Prometheus metrics. They need a token that is not confined to a group."""
+    text = request.app.state.metrics.render(status(caller.log, caller.store.path))
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,192 @@
+"""What answers hold, where the library has no class for it. The OpenAPI document is made from these."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from memstore.context.audit import Audit
+from memstore.context.receipt import Receipt
+from memstore.context.state import Failure, FileState, OpenCall, Said
+from memstore.model.records import Claim, SessionInfo
+from memstore.server.answers import STATUSES
+
+
+@dataclass
+class Cause:
+    code: Annotated[str, Field(json_schema_extra={"enum": list(STATUSES)})]
+    message: str
+    minimum: Annotated[int | None, Field(description="With budget_too_small, a budget that works.")] = None
+
+
+@dataclass
+class Error:
+    error: Cause
+
+
+@dataclass
+class Done:
+    """An empty object."""
+
+
+@dataclass
+class Ref:
+    ref: str
+
+
+@dataclass
+class Refs:
+    refs: list[str]
+
+
+@dataclass
+class Context:
+    """`text` is set in the text format, `messages` in the others, and `system` in the anthropic one."""
+
+    messages: list[dict[str, Any]]
+    system: str | None
+    text: str | None
+    tokens: int
+    position: int
+    receipt: Receipt
+
+
+@dataclass
+class Inspection:
+    context: Context
+    audit: Audit
+
+
+@dataclass
+class Event:
+    ref: str
+    session: str
+    ts: datetime
+    role: str
+    text: str
+    tokens: int
+    is_error: bool
+    message: dict[str, Any] | str
+    meta: dict[str, Any] | None
+
+
+@dataclass
+class Summary:
+    ref: str
+    session: str
+    tier: str
+    start_ts: datetime
+    end_ts: datetime
+    text: str
+    tokens: int
+    source_tokens: int
+    events: int
+    summarizer: str
+    claims: list[Claim]
+
+
+@dataclass
+class Note:
+    """A pin, note, proposal, artifact or seam."""
+
+    ref: str
+    session: str | None
+    ts: datetime
+    scope: str
+    type: str
+    kind: str
+    key: str | None
+    text: str
+    reason: str | None
+    author: str
+    refs: list[str]
+    active: bool
+
+
+@dataclass
+class Ending:
+    """How a pin, note or proposal ended. If it was superseded, `ref` is what replaced it."""
+
+    how: str
+    ref: str | None
+    ts: datetime
+    author: str
+    outcome: str | None
+    reason: str | None
+
+
+@dataclass
+class NoteHistory(Note):
+    ended: Ending | None
+
+
+@dataclass
+class Notes:
+    total: int
+    notes: list[NoteHistory]
+
+
+@dataclass
+class State:
+    phase: str | None
+    first_task: Said | None
+    task: Said | None
+    pins: list[Note]
+    proposals: list[Note]
+    notes: list[Note]
+    artifacts: list[Note]
+    rules: list[Said]
+    files: list[FileState]
+    failures: list[Failure]
+    unanswered: list[OpenCall]
+
+
+@dataclass
+class Sessions:
+    total: int
+    sessions: list[SessionInfo]
+
+
+@dataclass
+class Preview:
+    """An event or a summary in a list. `kind` is its role or tier."""
+
+    ref: str
+    kind: str
+    start_ts: datetime
+    end_ts: datetime
+    preview: str
+    tokens: int
+    source_tokens: int | None
+    events: int
+    is_error: bool
+
+
+@dataclass
+class Previews:
+    total: int
+    items: list[Preview]
+
+
+@dataclass
+class Timeline(Previews):
+    """The items are a session's days, then the hours, chunks and events that no day covers yet."""
+
+    session: SessionInfo
+    summary: Summary | None
+
+
+@dataclass
+class Rows:
+    columns: list[str]
+    rows: list[list[Any]]
+    truncated: bool
+
+
+@dataclass
+class Identity:
+    name: str
+    role: str
+    group: str | None
+    timezone: str

@@ -1,0 +1,105 @@
+// Whole history against context tokens. Events are evenly spaced, so idle hours take no room.
+
+import { dotted, go, h, stats, svg, url } from "./dom.js";
+import { count, short, stamp } from "./words.js";
+
+const WIDTH = 1100;
+const HEIGHT = 292;
+const LEFT = 46;
+const RIGHT = WIDTH - 8;
+const WHOLE = { top: 10, bottom: 140 };
+const CLOSE_UP = { top: 182, bottom: 264 };
+
+export function chart({ budget, budgets, folds, points }, session) {
+  const last = points.at(-1);
+  const x = (point) => LEFT + ((RIGHT - LEFT) * (point.events - 1)) / Math.max(1, last.events - 1);
+  const whole = scale(WHOLE, roundedUp(Math.max(last.history, budget)));
+  const closeUp = scale(CLOSE_UP, budget);
+  const shown = points.filter((point) => point.events);
+  const series = (name, y) => {
+    const line = shown.map((point) => `${x(point).toFixed(1)},${y(point[name]).toFixed(1)}`).join(" ");
+    return svg(`g.${name}`, svg("polygon", { points: `${LEFT},${y(0)} ${line} ${x(last)},${y(0)}` }), svg("polyline", { points: line }));
+  };
+  const marks = shown.filter((point) => point.is_fold);
+  const drawing = svg("svg.chart", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
+    grid(whole), series("history", whole), series("context", whole),
+    svg("text", { x: LEFT, y: CLOSE_UP.top - 9 }, "The context, close up"),
+    grid(closeUp), series("context", closeUp),
+    marks.map((point) => svg("circle.fold", { cx: x(point), cy: closeUp(point.context), r: marks.length > 100 ? 1.6 : 3.5 })),
+    timeAxis(shown, x));
+  const otherBudgets = budgets.filter((other) => other !== budget).slice(0, 8)
+    .map((other) => h("a", { href: url("timeline", { session, budget: other }) }, count(other)));
+  return [
+    h("div.chart-head",
+      stats([["Whole history", count(last.history)], ["Budget", count(budget)], ["Folds", count(folds)]]),
+      h("ul.legend", h("li.history", "Whole history"), h("li.context", "Context"), h("li.fold", "Fold"))),
+    drawing,
+    followPointer(drawing, shown, x, (point) => url("context", { session, budget, moment: point.position })),
+    h("p.hint",
+      folds ? "The context is exact at each fold, and estimated between folds. "
+        : "No fold was recorded at this budget, so the context is drawn at the most that it can be. ",
+      otherBudgets.length > 0 && ["Other budgets: ", dotted(...otherBudgets)]),
+  ];
+}
+
+const scale = ({ top, bottom }, most) => Object.assign((value) => bottom - ((bottom - top) * value) / most, { most });
+
+function roundedUp(value) {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * unit >= value) * unit;
+}
+
+const grid = (y) => [0, y.most / 2, y.most].map((value) => [
+  svg("line.grid", { x1: LEFT, x2: RIGHT, y1: y(value), y2: y(value) }),
+  svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, short(value)),
+]);
+
+function timeAxis(points, x) {
+  const ticks = new Set([0, 1, 2, 3, 4, 5].map((step) => nearest(points, x, LEFT + ((RIGHT - LEFT) * step) / 5)));
+  return [...ticks].map((index) => {
+    const at = x(points[index]);
+    const anchor = at < LEFT + 50 ? "start" : at > RIGHT - 50 ? "end" : "middle";
+    return svg("text", { x: at, y: HEIGHT - 8, "text-anchor": anchor }, stamp(points[index].ts));
+  });
+}
+
+function nearest(points, x, at) {
+  const distances = points.map((point) => Math.abs(x(point) - at));
+  return distances.lastIndexOf(Math.min(...distances));
+}
+
+/** A cursor that the pointer and the arrow keys move. Returns the line that describes it. */
+function followPointer(drawing, points, x, address) {
+  const cursor = svg("line.cursor", { y1: WHOLE.top, y2: CLOSE_UP.bottom });
+  const readout = h("p.readout");
+  let index;
+  function move(to) {
+    index = Math.max(0, Math.min(points.length - 1, to));
+    const point = points[index];
+    const text = dotted(stamp(point.ts), `after ${count(point.events, "event")}`, `history ${count(point.history, "token")}`,
+      point.is_fold ? `folded to ${count(point.context)}` : `context up to about ${count(point.context)}`).join("");
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(point));
+    drawing.setAttribute("aria-valuenow", Math.round((100 * point.events) / points.at(-1).events));
+    drawing.setAttribute("aria-valuetext", text);
+    readout.replaceChildren(`${text} · `, h("a", { href: address(point) }, "Inspect"));
+  }
+  const point = (event) => {
+    const box = drawing.getBoundingClientRect();
+    move(nearest(points, x, ((event.clientX - box.left) * WIDTH) / box.width));
+  };
+  drawing.append(cursor);
+  drawing.addEventListener("pointermove", point);
+  drawing.addEventListener("click", (event) => {
+    point(event);
+    go(address(points[index]));
+  });
+  drawing.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1, PageDown: -20, PageUp: 20, Home: -Infinity, End: Infinity }[event.key];
+    if (event.key === "Enter") go(address(points[index]));
+    if (!step || event.altKey) return;
+    event.preventDefault();
+    move(index + step);
+  });
+  move(Infinity);
+  return readout;
+}

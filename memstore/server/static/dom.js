@@ -1,0 +1,115 @@
+// Building elements. Strings only ever become text nodes, and the policy forbids parsing any as HTML.
+
+import { withoutEmpty } from "./api.js";
+import { count } from "./words.js";
+
+const PAGE = 100;
+const LONG_TEXT = 40_000;
+const REF = /\b([echdspn][1-9]\d{0,17})\b/;
+
+/** `h("p.note", { title }, ...children)`. The attributes are optional. */
+export const h = (name, ...rest) => build((tag) => document.createElement(tag), name, rest);
+export const svg = (name, ...rest) => build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), name, rest);
+
+function build(create, name, rest) {
+  const [tag, ...classes] = name.split(".");
+  const element = create(tag);
+  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+    else if (key === "style") Object.assign(element.style, value);
+    else if ((value ?? false) !== false) element.setAttribute(key, value === true ? "" : value);
+  }
+  for (const one of classes) element.classList.add(one);
+  return fill(element, rest);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => (child ?? false) !== false));
+  return element;
+}
+
+export function url(view, fields = {}) {
+  const query = String(new URLSearchParams(withoutEmpty(fields)));
+  return `#/${view}${query && `?${query}`}`;
+}
+
+/** Show a view, or load it again if it is showing. */
+export function go(address = location.hash) {
+  if (address === location.hash) dispatchEvent(new Event("hashchange"));
+  else location.hash = address;
+}
+
+export const refLink = (ref) => h("a.ref", { href: url(`ref/${ref}`) }, ref);
+export const sessionLink = (session) => h("a.name", { href: url("timeline", { session }) }, session);
+export const badge = (kind) => h("span.badge", { "data-kind": kind }, kind.replaceAll("_", " "));
+export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
+export const empty = (...text) => h("p.empty", text);
+export const card = (title, ...children) => h("section.card", h("h2", title), children);
+export const field = (label, control) => h("label", h("span", label), control);
+export const linked = (text) => text.split(REF).map((part, index) => (index % 2 ? refLink(part) : part));
+export const dotted = (...parts) => parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
+
+export const select = (name, values, chosen) =>
+  h("select", { name }, values.map((value) => h("option", { value, selected: value === chosen }, value)));
+
+export const stats = (pairs) =>
+  h("dl.stats", pairs.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+
+export const table = (columns, rows) =>
+  h("div.scroll", { tabindex: 0 }, h("table",
+    h("thead", h("tr", columns.map((name) => h("th", { scope: "col" }, name)))),
+    h("tbody", rows.map((cells) => h("tr", cells.map((cell) => (cell?.tagName === "TD" ? cell : h("td", cell))))))));
+
+/** A form whose fields go into the address, so that every result has a URL. */
+export function form(view, fixed, ...children) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    go(url(view, { ...fixed, ...Object.fromEntries(new FormData(event.target)) }));
+  };
+  return h("form.controls", { onsubmit }, children);
+}
+
+/** Text as it was written. A very long one is laid out a part at a time. */
+export function verbatim(text, { links = false } = {}) {
+  const block = h("pre");
+  let shown = 0;
+  const more = h("button.more", { type: "button", onclick: () => extend(10 * LONG_TEXT) });
+  function extend(size) {
+    const end = shown + size + (text.codePointAt(shown + size - 1) > 0xffff);
+    const part = text.slice(shown, end);
+    block.append(h("span", links ? linked(part) : part));
+    shown = end;
+    more.textContent = `Show more (${count(text.length - shown, "character")} left)`;
+    more.hidden = shown >= text.length;
+  }
+  extend(LONG_TEXT);
+  return [block, shown < text.length && more];
+}
+
+/** A section that fills when its data arrives, so that a slow one holds up no other. */
+export function later(promise) {
+  const holder = h("div.later", { "aria-busy": "true" }, h("p.empty", "Loading…"));
+  promise.catch(problem).then((content) => fill(holder, content).removeAttribute("aria-busy"));
+  return holder;
+}
+
+/** `render(item)` for each item of a list that `load({ offset, limit })` gives a page at a time. */
+export async function paged(load, key, render, first) {
+  const list = h("ol.rows");
+  const more = h("button.more", { type: "button", onclick: next });
+  const fetchPage = () => load({ offset: list.children.length, limit: PAGE });
+  function add(page) {
+    const rows = page[key].map((item) => h("li", render(item)));
+    list.append(...rows);
+    more.textContent = `Show more (${count(page.total - list.children.length)} left)`;
+    more.hidden = !rows.length || list.children.length >= page.total;
+    return rows;
+  }
+  async function next() {
+    more.disabled = true;
+    await fetchPage().then((page) => add(page)[0]?.querySelector("a")?.focus(), (error) => more.before(problem(error)));
+    more.disabled = false;
+  }
+  return add(first ?? (await fetchPage())).length ? [list, more] : null;
+}

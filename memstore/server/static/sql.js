@@ -1,0 +1,47 @@
+// The SQL console.
+
+import { post } from "./api.js";
+import { empty, field, form, h, later, linked, table, url } from "./dom.js";
+import { count } from "./words.js";
+
+const ROWS = 1000;
+const CELL_CHARS = 600;
+const EXAMPLES = {
+  "Days": "select ref, session, start_ts::date as day, events, source_tokens, tokens, text\nfrom daily order by start_ts desc",
+  "Tool failures": "select tool, count(*) as calls, count_if(is_error) as failed\nfrom tool_calls group by tool order by failed desc",
+  "Largest events": "select ref, session, role, tokens, left(text, 120) as start\nfrom events order by tokens desc limit 20",
+  "Decisions": "select ref, session, text, reason, refs, active, superseded_by\nfrom decisions order by position",
+  "Folds": "select session, budget, count(*) as folds,\n  round(avg(tokens_before)) as tokens_before, round(avg(tokens_after)) as tokens_after\nfrom folds group by all order by folds desc",
+  "Billed tokens": "select model, purpose, sum(input_tokens) as input, sum(cached_tokens) as cached, sum(output_tokens) as output\nfrom model_calls group by all",
+  "Columns of a view": "describe events",
+};
+const VIEWS = "events, tool_calls, chunks, hourly, daily, session_summaries, lineage, pins, proposals, notes, decisions, artifacts, seams, sessions, folds, model_calls, scores, compactions";
+
+export async function sql({ session, query }) {
+  const onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
+  };
+  const editor = h("textarea", { name: "query", rows: 6, spellcheck: "false", required: true, onkeydown, "data-focus": true }, query ?? EXAMPLES.Days);
+  const examples = Object.entries(EXAMPLES).map(([name, query]) => h("a", { href: url("sql", { session, query }) }, name));
+  const content = [
+    h("h1", "SQL"),
+    h("nav.chips", { "aria-label": "Examples" }, h("span.hint", "Examples"), examples),
+    form("sql", { session }, field("One DuckDB statement that reads. Ctrl+Enter runs it.", editor), h("button.primary", { name: "run" }, "Run")),
+    h("p.hint", `Views: ${VIEWS}.`),
+    query && h("section.card", later(post("sql", { query, max_rows: ROWS }).then(result))),
+  ];
+  return { title: "SQL", content };
+}
+
+function result({ columns, rows, truncated }) {
+  if (!rows.length) return empty("No rows.");
+  const size = truncated ? `The first ${count(rows.length, "row")}; there are more.` : count(rows.length, "row");
+  return [h("h2", size), table(columns, rows.map((row) => row.map(cell)))];
+}
+
+function cell(value) {
+  if (value === null) return h("td.hint", "null");
+  if (typeof value === "number") return h("td.number", String(value));
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  return h(text.length > 40 ? "td.long" : "td", linked(text.slice(0, CELL_CHARS)), text.length > CELL_CHARS && "…");
+}

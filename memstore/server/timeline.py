@@ -1,0 +1,62 @@
+"""Walking a session from its days down to its events, a page at a time, and back up."""
+
+import itertools
+from collections.abc import Sequence
+
+from memstore.model.records import Event, Record, Summary
+from memstore.model.refs import TIERS
+from memstore.model.text import one_line, readable
+from memstore.model.views import plain
+from memstore.server.shapes import Preview, Previews, Timeline
+from memstore.storage.reader import Reader, SessionRow
+from memstore.storage.tables import EVENTS, SUMMARIES
+
+_PREVIEW_CHARS = 280
+
+
+def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeline:
+    roots = reader.roots(row.name, reader.counter("position"))
+    whole = reader.records(SUMMARIES, [root.position for root in roots if root.tier == "session"], row.name)
+    parts = reader.listings_at(whole[0].sources) if whole else []
+    parts += [root for root in roots if root.tier != "session"]
+    records = reader.records(SUMMARIES, [part.position for part in parts[offset : offset + limit]], row.name)
+    # Each chunked event is under exactly one root.
+    waiting, skipped = row.events - sum(root.events for root in roots), max(0, offset - len(parts))
+    if skipped < waiting:
+        records += itertools.islice(reader.scan(row.name, row.chunked), skipped, skipped + limit - len(records))
+    return Timeline(len(parts) + waiting, _previews(records), row.info(), plain(whole[0]) if whole else None)
+
+
+def sources(reader: Reader, record: Record, offset: int, limit: int) -> Previews:
+    if not isinstance(record, Summary):
+        return Previews(0, [])
+    table = EVENTS if record.tier == "chunk" else SUMMARIES
+    records = reader.records(table, record.sources[offset : offset + limit], record.session)
+    return Previews(len(record.sources), _previews(records))
+
+
+def parents(reader: Reader, record: Record) -> Previews:
+    """The current summaries above a record, coarsest first."""
+    if not isinstance(record, Event | Summary):
+        return Previews(0, [])
+    event = record.position if isinstance(record, Event) else record.first_event
+    where = "session = ? and until is null and first_event <= ? and last_event >= ?"
+    around = [listing.position for listing in reader.listings(where, record.session, event, event)]
+    # A late event makes ranges overlap, so only the sources say which summary holds a record.
+    chain: list[Event | Summary] = [record]
+    for summary in sorted(reader.records(SUMMARIES, around, record.session), key=lambda one: TIERS.index(one.tier)):
+        if chain[0].position in summary.sources:
+            chain.insert(0, summary)
+    return Previews(len(chain) - 1, _previews(chain[:-1]))
+
+
+def _previews(records: Sequence[Event | Summary]) -> list[Preview]:
+    return [_preview(record) for record in records]
+
+
+def _preview(record: Event | Summary) -> Preview:
+    text = one_line(readable(record.text[: 8 * _PREVIEW_CHARS]), _PREVIEW_CHARS)
+    if isinstance(record, Event):
+        return Preview(record.ref, record.role, record.ts, record.ts, text, record.tokens, None, 1, record.is_error)
+    sizes = record.tokens, record.source_tokens, record.events
+    return Preview(record.ref, record.tier, record.start_ts, record.end_ts, text, *sizes, False)

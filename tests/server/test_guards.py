@@ -1,0 +1,131 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from memstore.errors import Corrupt
+from memstore.server.limits import QUERIES_AT_ONCE
+from tests.support.waiting import eventually
+
+
+def code(response):
+    return response.json().get("error", {}).get("code")
+
+
+def test_host_and_origin_are_checked(serve, store):
+    server = serve(store, hosts=["Memory.Example"])
+    client = server.client("reader")
+    for host in ("localhost:1", "LOCALHOST", "127.0.0.1", "[::1]:8750", "[::1]", "memory.example:443"):
+        assert code(client.get("/v1/token", headers={"Host": host})) is None
+    for host in (
+        "other.example",
+        "localhost.other.example",
+        "127.0.0.1.other.example:80",
+        "other.example:localhost",
+        "",
+    ):
+        assert {code(client.get(path, headers={"Host": host})) for path in ("/", "/healthz", "/v1/token")} == {
+            "bad_host"
+        }
+    for origin in (server.url, "https://memory.example"):
+        assert code(client.get("/v1/token", headers={"Origin": origin})) is None
+    for origin in ("http://other.example", "null", "", "http://127.0.0.1:1", f"{server.url}.other.example"):
+        response = client.get("/v1/token", headers={"Origin": origin})
+        assert code(response) == "bad_origin" and "access-control-allow-origin" not in response.headers
+
+
+def test_every_answer_has_the_policy_and_only_the_pages_files_are_served(server):
+    client = server.client()
+    for path, status in {"/": 200, "/static/main.js": 200, "/v1/status": 401, "/static/..%2Fapp.py": 404}.items():
+        response = client.get(path)
+        assert response.status_code == status and response.headers["x-content-type-options"] == "nosniff"
+        assert response.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
+
+
+def test_a_large_body_is_refused_with_or_without_a_length(serve, store):
+    agent = serve(store, body_mb=1).client("agent")
+    parts = [b'{"session": "work", "message": "', b"x" * 2**20, b'"}']
+    assert code(agent.post("/v1/events", content=b"".join(parts))) == "too_large"
+    assert code(agent.post("/v1/events", content=iter(parts))) == "too_large"
+    assert store.sessions() == []
+    agent.send_json("events", session="work", message="x" * (2**20 - 100))
+
+
+def test_bad_bodies_name_the_cause(store, agent):
+    for body, cause in {
+        b"": "body: Field required",
+        b"{'session': 1}": "not JSON",
+        b'{"session": "\xff"}': "cannot be read as JSON",
+        b"[" * 100_000: "cannot be read as JSON",
+        b'{"session": "a", "message": "x", "ts": ' + b"9" * 5000 + b"}": "cannot be read as JSON",
+        b'{"session": "a"}': "message: Field required",
+        b'{"session": "a", "message": "x", "kye": "1"}': "kye: Extra inputs",
+        b'{"session": "a", "message": "x", "is_error": "no"}': "is_error: Input should be a valid boolean",
+        b'{"session": "a", "message": "x", "ts": "noon"}': "is not a time",
+        b'{"session": "a", "message": "x", "ts": NaN}': "is not a time",
+        b'{"session": "a", "message": {"role": "user", "n": NaN}}': "not JSON data",
+        b'{"session": "a\\n", "message": "x"}': "control characters",
+        b'{"session": "\\ud800", "message": "x"}': "session",
+        b'{"session": "a", "message": "x", "\\ud800": 1}': "",
+    }.items():
+        response = agent.post("/v1/events", content=body)
+        assert code(response) == "invalid_input" and cause in response.json()["error"]["message"], response.text
+    assert store.sessions() == []
+    assert (code(agent.get("/v1/nothing")), code(agent.get("/v1/events"))) == ("not_found", "method_not_allowed")
+
+
+def test_a_body_with_a_byte_order_mark_or_curls_default_type_is_read(agent):
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    response = agent.post("/v1/events", content='{"session": "a", "message": "é"}'.encode("utf-8-sig"), headers=headers)
+    assert agent.read(f"records/{response.json()['ref']}")["message"] == "é"
+
+
+def test_sql_is_limited_in_rows_and_time(serve, store):
+    reader = serve(store, sql_rows=3, sql_seconds=0.5).client("reader")
+    for size, asked, expected in (
+        (3, None, (3, False)),
+        (4, None, (3, True)),
+        (10**12, 99, (3, True)),
+        (3, 2, (2, True)),
+    ):
+        found = reader.send_json("sql", query=f"from range({size})", max_rows=asked)
+        assert (len(found["rows"]), found["truncated"]) == expected
+    assert "0.5 seconds" in reader.send_json(
+        "sql", fails="limit_exceeded", query=f"select sum(hash(range)) from range({10**13})"
+    )
+
+
+def test_waiting_queries_do_not_hold_up_logging(store, agent, monkeypatch):
+    """More queries than the server has threads are held open while an event is logged."""
+    engine, running, release = store._services.sql, [], threading.Event()
+    query = engine.query
+
+    def held(*arguments):
+        running.append(arguments)
+        release.wait(120)
+        return query(*arguments)
+
+    monkeypatch.setattr(engine, "query", held)
+    with ThreadPoolExecutor(50) as pool:
+        queries = [pool.submit(agent.send_json, "sql", query="select 1") for _ in range(50)]
+        try:
+            eventually(lambda: len(running) >= QUERIES_AT_ONCE and all(one.running() for one in queries))
+            for _ in range(20):
+                agent.send_json("events", session="work", message="x")
+            assert agent.send_json("context", session="work", budget=1000)["tokens"]
+            assert len(running) == QUERIES_AT_ONCE
+        finally:
+            release.set()
+        assert [one.result()["rows"] for one in queries] == [[[1]]] * 50
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"), [(Corrupt("zebra is damaged"), "corrupt"), (KeyError("zebra"), "internal")]
+)
+def test_a_failure_is_json_and_tells_a_confined_token_nothing(server, store, monkeypatch, caplog, error, expected):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(store, "search", fail)
+    assert "zebra" not in server.client("reader", "team").send_json("search", fails=expected, query="x")
+    assert "zebra" in server.client("reader").send_json("search", fails=expected, query="x") + caplog.text
