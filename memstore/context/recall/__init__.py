@@ -1,0 +1,1 @@
+"""Bringing evidence for a query back into a context."""

@@ -1,0 +1,81 @@
+"""A session's context with evidence for a query at its end."""
+
+from dataclasses import replace
+
+from memstore.context.assemble import AsOf, Assembler
+from memstore.context.recall.evidence import Evidence
+from memstore.context.recall.rank import rank
+from memstore.context.receipt import Context
+from memstore.context.settings import LEAST_ROOM
+from memstore.errors import BudgetTooSmall
+from memstore.search.engine import Search
+from memstore.search.periods import find_period
+from memstore.search.scope import Scope
+from memstore.search.terms import check_query
+from memstore.storage.reader import Reader
+
+_SLACK = 60  # what a fold keeps back for the system message's framing and its least extract
+_STRONG = 0.5  # of the best score
+
+
+def most_evidence(room: int) -> int:
+    """Nearly all of a small room, and over half of a large one."""
+    return max(min(room * 9 // 10, 4000), room * 6 // 10)
+
+
+def recall_context(
+    assembler: Assembler,
+    search: Search,
+    session: str,
+    group: str | None,
+    budget: int,
+    query: str,
+    format: str,
+    as_of: AsOf,
+    max_message_tokens: int | None,
+) -> Context:
+    query, log = check_query(query), assembler.log
+    usual = assembler.context(session, group, budget, format, as_of, max_message_tokens)
+    receipt, settings = usual.receipt, assembler.settings(session, budget, format, max_message_tokens)
+    if not (receipt.covered or receipt.extracted or receipt.notes_left_out):
+        return usual  # nothing has left it
+    with log.read() as reader:
+        scope = replace(Scope.of(reader, session, None), upto=usual.position)
+        newest = reader.last_events(session, 0, usual.position, 1)
+        now = newest[0].micros if newest and as_of is not None else log.now()
+        kept = receipt.system_tokens + _SLACK + _least_room(reader, session, usual)
+    ranking = rank(search, query, scope, find_period(query, now, log.zone))
+    spare = receipt.budget - usual.tokens
+    most = max(spare, min(receipt.budget - kept, most_evidence(receipt.budget - receipt.system_tokens)))
+    most = min(most, most_evidence(receipt.budget))
+
+    with log.read() as reader:
+        evidence = Evidence(ranking, reader, assembler.count, log.zone, most, with_sessions=False)
+        beside = evidence.choose(min(spare, most), _present(usual))
+        wanted = evidence.choose(most, _present(usual))
+        # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
+        if all(item in beside for item in wanted) or (
+            spare >= receipt.budget // 3 and all(item in beside for item in wanted if item.score >= _STRONG)
+        ):
+            return evidence.append_to(usual, beside, format)
+        reserved = evidence.tokens(evidence.choose(most, receipt.pins))
+    try:
+        smaller = replace(settings, budget=settings.budget - reserved, reserved=reserved)
+        shrunk = assembler.replay(smaller, group, usual.position)
+    except BudgetTooSmall:
+        shrunk = usual
+    with log.read() as evidence.reader:
+        items = evidence.choose(min(most, receipt.budget - shrunk.tokens), _present(shrunk))
+    return evidence.append_to(replace(shrunk, receipt=replace(shrunk.receipt, budget=receipt.budget)), items, format)
+
+
+def _present(context: Context) -> set[str]:
+    return {*context.receipt.shown, *context.receipt.pins, *context.receipt.notes}
+
+
+def _least_room(reader: Reader, session: str, usual: Context) -> int:
+    """Enough that the newest event and the newest user message are cut no more than they would be anyway."""
+    events = reader.last_events(session, 0, usual.position, 32)
+    newest = [*events[-1:], *[event for event in events if event.role == "user"][-1:]]
+    largest = max((event.tokens for event in newest), default=0)
+    return max(LEAST_ROOM, min(3 * largest, usual.receipt.budget * 2 // 5))

@@ -1,0 +1,97 @@
+"""What the index holds of a record: its terms and a few numbers, and none of its text."""
+
+import functools
+import hashlib
+from enum import IntEnum
+from typing import NamedTuple
+
+from tantivy import Document, Index, IndexWriter, Schema, SchemaBuilder
+
+from memstore.model.records import EXTRACTIVE, Event, Note, Record, Summary
+from memstore.search.streams import stream_of
+from memstore.search.terms import NAMES, WORDS, searchable, spaced
+
+
+class Kind(IntEnum):
+    USER = 0
+    ASSISTANT = 1
+    OUTPUT = 2  # of a tool, or an observation
+    SYSTEM = 3
+    NOTE = 4
+    SUMMARY = 5
+
+
+class Card(NamedTuple):
+    """Enough about a record to rank it and to fetch it."""
+
+    position: int
+    stream: int  # the hash of its stream's name
+    number: int  # an event's place in its session, else 0
+    kind: int
+    seconds: int
+    speaker: int  # the hash of the first word of the message's name, else 0
+    chars: int
+
+
+_ROLES = {"user": Kind.USER, "assistant": Kind.ASSISTANT, "system": Kind.SYSTEM}
+_LOOKED_UP = ("stream", "number", "kind", "speaker")
+
+
+def _schema() -> Schema:
+    builder = SchemaBuilder()
+    builder.add_text_field("words", tokenizer_name="words", index_option="freq")
+    builder.add_text_field("names", tokenizer_name="names", index_option="basic")
+    for name in Card._fields:
+        builder.add_integer_field(name, indexed=name in _LOOKED_UP, fast=True)
+    builder.add_integer_field("slot", indexed=True)  # a document that a later one replaces
+    builder.add_bytes_field("state", stored=True)
+    return builder.build()
+
+
+SCHEMA = _schema()
+
+
+def with_analyzers(index: Index) -> Index:
+    index.config_reader("manual")
+    index.register_tokenizer("words", WORDS)
+    index.register_tokenizer("names", NAMES)
+    return index
+
+
+@functools.lru_cache(maxsize=2**16)
+def hashed(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+
+
+def speaker_id(word: str) -> int:
+    return hashed(word) % 2**24 + 1
+
+
+def card_of(record: Record, chars: int) -> Card:
+    number, speaker, micros = 0, 0, record.start_micros if isinstance(record, Summary) else record.micros
+    if isinstance(record, Event):
+        number, kind = record.number, _ROLES.get(record.role, Kind.OUTPUT)
+        if record.parsed.name and (words := WORDS.analyze(spaced(record.parsed.name[:100], singles=False))):
+            speaker = speaker_id(words[0])
+    else:
+        kind = Kind.NOTE if isinstance(record, Note) else Kind.SUMMARY
+    return Card(record.position, hashed(stream_of(record)), number, int(kind), micros // 10**6, speaker, chars)
+
+
+def add(writer: IndexWriter, record: Record) -> None:
+    document = Document()
+    if isinstance(record, Summary):
+        slot = hashed(
+            f"{record.session} {record.tier} {record.first_event if record.tier == 'chunk' else record.period}"
+        )
+        if record.replaces:
+            writer.delete_documents_by_term("slot", slot)
+        if record.summarizer == EXTRACTIVE and record.tier != "chunk" and len(record.sources) == 1:
+            return  # it repeats its source's text
+        document.add_integer("slot", slot)
+    text = searchable(record)
+    for name, value in zip(Card._fields, card_of(record, len(text)), strict=True):
+        document.add_integer(name, value)
+    document.add_text("words", spaced(text))
+    document.add_text("names", text)
+    writer.add_document(document)

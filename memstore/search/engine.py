@@ -1,0 +1,197 @@
+"""Keeping the derived files in step with the log. Search never depends on their being there."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memstore.errors import MemstoreError
+from memstore.model.text import one_line, well_formed
+from memstore.search.documents import Kind, hashed
+from memstore.search.embedders import Embedder
+from memstore.search.folder import SearchFolder, remove
+from memstore.search.index import Snapshot, WordIndex
+from memstore.search.lookup import Lookup, Scores
+from memstore.search.scope import Scope
+from memstore.search.streams import Cursors, Heads, behind
+from memstore.search.tail import Tail
+from memstore.storage.log import Log
+
+if TYPE_CHECKING:
+    from memstore.search.meaning import Meaning
+
+_TAIL_RECORDS = 2000  # past this, a search writes them to the index
+_INDEX_EVERY_SECONDS = 30  # in the background, since each commit adds files to sync and to merge
+_RETRY_SECONDS = 60  # after the embedder fails
+_CLOSE_WAIT_SECONDS = 1
+
+
+class _Closed(BaseException):
+    """Unwinds the embedding thread."""
+
+
+class Search:
+    def __init__(self, log: Log, folder: Path, embedder: Embedder | None) -> None:
+        self.log, self._folder, self._embedder = log, SearchFolder(folder), embedder
+        self._heads, self._index = Heads(log), WordIndex(log, self._folder.words)
+        self._lock = threading.Lock()
+        self._tail: Tail | None = None
+        self._waiting: tuple[Cursors | None, list[str]] = (None, [])
+        self._streams: dict[int, str] = {}
+        self._done: dict[str, Cursors] = {}  # the heads that each background job last reached
+        self._next_run = {"index": 0.0, "embed": 0.0}
+        self._errors: dict[str, str] = {}
+        self._thread: threading.Thread | None = None
+        self._is_closed = False
+
+    # Reading
+
+    def lookup(self, scope: Scope, kinds: Collection[Kind] = tuple(Kind)) -> Lookup:
+        """Everything in the scope that has been committed, indexed or not."""
+        with self._lock:
+            tail = self._catch_up(scope, math.inf if self.log.read_only else _TAIL_RECORDS)
+            if tail is None:
+                with suppress(MemstoreError):
+                    self._write_index(lambda: None, wait=False)
+                tail = self._catch_up(scope, math.inf)
+            assert tail
+            return Lookup([one for one in (tail.base.searcher, tail.searcher) if one], self._streams, scope, kinds)
+
+    def _catch_up(self, scope: Scope, most: float) -> Tail | None:
+        heads, forgets = self._heads.read()
+        snapshot: Snapshot = self._index.snapshot(forgets)
+        if self._tail is None or self._tail.base is not snapshot:
+            self._tail, self._waiting = Tail(self.log, snapshot), (None, [])
+            self._streams = {hashed(stream): stream for stream in snapshot.cursors}
+        if self._waiting[0] is not heads:
+            self._waiting = heads, behind(heads, self._tail.cursors)
+        if streams := [one for one in self._waiting[1] if scope.streams is None or one in scope.streams]:
+            if not self._tail.extend(streams, heads, most):
+                return None
+            self._streams |= {hashed(stream): stream for stream in streams}
+            self._waiting = heads, sorted(set(self._waiting[1]) - set(streams))
+        return self._tail
+
+    def nearest(self, text: str, lookup: Lookup, limit: int) -> Scores:
+        """Cosines. Empty if there is no embedder, or it has just failed."""
+        if self._embedder and time.monotonic() >= self._next_run["embed"]:
+            with self._failure_recorded("embed"):
+                return self._meaning.nearest(self._embedder, text, lookup.scope, lookup.kinds, limit)
+        return {}
+
+    def status(self) -> str:
+        """Whether search also goes by meaning, and if not, why."""
+        model, count = None, 0
+        if self._folder.vectors.exists() and find_spec("numpy"):
+            self._meaning.file.refresh()
+            model, count = self._meaning.file.header.get("model"), sum(map(len, self._meaning.file.blocks))
+        stored = f"{count:,} vectors from {model}" if count else "no vectors"
+        if self._embedder is None:
+            return f"by words only: the store was opened with no embedder, and has {stored}"
+        if "embed" in self._errors:
+            return f"by words only: the embedder {self._embedder.name} failed: {self._errors['embed']}"
+        if model != self._embedder.name or not count:
+            return f"by words only: {self._embedder.name} has embedded nothing yet; the store has {stored}"
+        return f"by words and meaning, with {stored}"
+
+    # Writing
+
+    def index(self) -> None:
+        """Index all that is new. A failure is recorded for `status`, and holds up nothing."""
+        with self._failure_recorded("index"):
+            self._write_index(lambda: None, wait=True)
+
+    def embed(self) -> None:
+        if self._embedder and not self.log.read_only:
+            self._embed(wait=True)
+
+    def tick(self, pause: Callable[[], None]) -> None:
+        """Both, for the scheduler, which must not wait for a lock or a model."""
+        heads = self._heads.read()[0]
+        if self._is_due("index", heads):
+            with self._failure_recorded("index"):
+                if self._write_index(pause, wait=False):
+                    self._done["index"], self._next_run["index"] = heads, time.monotonic() + _INDEX_EVERY_SECONDS
+        if self._embedder and self._is_due("embed", heads) and not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._embed, args=[False], name="memstore-embed", daemon=True)
+            self._thread.start()
+
+    def _is_due(self, job: str, heads: Cursors) -> bool:
+        return self._done.get(job) is not heads and time.monotonic() >= self._next_run[job]
+
+    def _write_index(self, pause: Callable[[], None], wait: bool) -> bool:
+        if self.log.read_only or not self._heads.read()[0]:
+            return False
+        with self._folder.lock(wait) as held:
+            if held:
+                self._index.update(*self._heads.read(), pause)
+            return held
+
+    def _embed(self, wait: bool) -> None:
+        assert self._embedder
+        with suppress(_Closed), self._failure_recorded("embed"), self._folder.lock(wait, "embed") as held:
+            if held:
+                heads = self._heads.read()[0]
+                self._meaning.update(self._embedder, self._stop_if_closed)
+                self._done["embed"], self._next_run["embed"] = heads, 0
+
+    def _stop_if_closed(self) -> None:
+        if self._is_closed:
+            raise _Closed
+
+    @contextmanager
+    def _failure_recorded(self, job: str) -> Iterator[None]:
+        try:
+            yield
+            self._errors.pop(job, None)
+        except Exception as failure:  # an embedder can raise anything
+            error = one_line(well_formed(f"{type(failure).__name__}: {failure}"), 300)
+            self._next_run[job] = time.monotonic() + _RETRY_SECONDS
+            is_new, self._errors[job] = self._errors.get(job) != error, error
+            if is_new:
+                with suppress(MemstoreError), self.log.write() as writer:
+                    data = {"job": job, "outcome": "failed", "error": error}
+                    writer.append_measure(None, self.log.now(), "compaction", data)
+
+    def purge(self) -> None:
+        """After a forget has committed, leave no trace of what it removed. The word index is rebuilt when next used."""
+        self._drop(keep_vectors=bool(find_spec("numpy")))
+
+    def discard(self) -> None:
+        """Delete every derived file."""
+        self._drop(keep_vectors=False)
+
+    def _drop(self, keep_vectors: bool) -> None:
+        with self._lock:
+            self._release()
+        if self._folder.root.exists():
+            with self._folder.lock(wait=True):
+                remove(self._folder.words)
+                if keep_vectors and self._folder.vectors.exists():
+                    self._meaning.purge()
+                else:
+                    remove(self._folder.vectors)
+
+    def _release(self) -> None:
+        self._index.close()
+        self._tail, self._done = None, {}
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._thread:
+            self._thread.join(_CLOSE_WAIT_SECONDS)
+        with self._lock:
+            self._release()
+
+    @cached_property
+    def _meaning(self) -> Meaning:
+        from memstore.search.meaning import Meaning
+
+        return Meaning(self.log, self._folder, self._heads)

@@ -1,0 +1,138 @@
+"""Searching: exact matches first, then by words and meaning."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from memstore.errors import InvalidInput
+from memstore.model.checks import check_count
+from memstore.model.records import Note, Record, Summary
+from memstore.search.documents import Card, Kind
+from memstore.search.engine import Search
+from memstore.search.lookup import Lookup, Scores, Term
+from memstore.search.ranking import fuse, scaled, weigh
+from memstore.search.scope import Scope
+from memstore.search.snippets import exact_pattern, snippet
+from memstore.search.terms import Query, check_query, searchable
+from memstore.storage.reader import END, Reader
+
+MAX_HITS = 1000
+
+_SUMMARY_WEIGHT = 0.5  # the record that a summary quotes comes before it
+_EXACT = 1.0  # no other match scores more than this
+_MOST_COMPARED = 200  # records that hold every word, read in search of the exact text
+_MOST_SCANNED = 20_000  # records read for a query with no letter or digit
+_CODE = re.compile(r"\w[^\w\s'’]+\w|_|[=(){}\[\]<>]|\w: ")
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A record that matches. A score above 1 means that it holds the query's exact text."""
+
+    ref: str
+    session: str | None
+    ts: datetime
+    snippet: str
+    score: float
+
+
+def search(
+    engine: Search, query: str, session: str | None, group: str | None, since: object, until: object, limit: int
+) -> list[Hit]:
+    with engine.log.read() as reader:
+        scope = Scope.of(reader, session, group).between(since, until, engine.log.zone)
+    return find(engine, query, scope, limit)
+
+
+def find(
+    engine: Search,
+    text: str,
+    scope: Scope,
+    limit: int,
+    is_wanted: Callable[[Reader, Record], bool] = lambda reader, record: True,
+) -> list[Hit]:
+    query = Query.parse(check_query(text))
+    if check_count(limit, "the limit") > MAX_HITS:
+        raise InvalidInput(f"the limit is at most {MAX_HITS:,}")
+    lookup = engine.lookup(scope)
+    weights, depth = weigh(lookup, query), 4 * limit + 100
+    ranked = fuse(lookup.best(weights, depth), engine.nearest(query.text, lookup, depth))
+    ranked = _summaries_lowered(ranked)
+    with engine.log.read() as reader:
+        matches = _Matches(lookup, reader, query, is_wanted)
+        exact = matches.exact(_may_be_exact(lookup, query, weights, limit), limit)
+        rest = matches.first([card for card in ranked if card not in exact], limit - len(exact))
+    scores = {card: ranked.get(card, 0) + _EXACT * matches.is_exact(card) for card in (*exact, *rest)}
+    best = sorted(scores, key=lambda card: (-scores[card], -card.position))
+    return [_hit(*matches.read[card], query, weights, scores[card]) for card in best]
+
+
+def _summaries_lowered(scores: Scores) -> Scores:
+    scores = {card: score * (_SUMMARY_WEIGHT if card.kind == Kind.SUMMARY else 1) for card, score in scores.items()}
+    return dict(sorted(scaled(scores).items(), key=lambda item: (-item[1], -item[0].position)))
+
+
+def _may_be_exact(lookup: Lookup, query: Query, weights: dict[Term, float], limit: int) -> Iterator[list[Card]]:
+    """Lots of candidates for an exact match, the likeliest first."""
+    if not query.words:
+        before = END
+        for _ in range(_MOST_SCANNED // _MOST_COMPARED):
+            if not (cards := lookup.newest(_MOST_COMPARED, before)):
+                return
+            before = cards[-1].position
+            yield [card for card in cards if card.kind != Kind.SUMMARY]
+    elif len(query.words) > 1 or _CODE.search(query.text):
+        most = max(limit, _MOST_COMPARED) if _CODE.search(query.text) else limit
+        words = [term for term in weights if term[0] == "words"]
+        if len(words) == len(query.words) or len(query.words) > len(weights) > 8:
+            yield list(_summaries_lowered(lookup.best(weights, most, required=words)))
+
+
+class _Matches:
+    """Reads candidates from the log, as few as it can, and drops those that are gone or unwanted."""
+
+    def __init__(
+        self, lookup: Lookup, reader: Reader, query: Query, is_wanted: Callable[[Reader, Record], bool]
+    ) -> None:
+        self._lookup, self._reader, self._is_wanted = lookup, reader, is_wanted
+        self._pattern = exact_pattern(query.text)
+        self._seen: set[Card] = set()
+        self._summaries: set[str] = set()
+        self.read: dict[Card, tuple[Record, str]] = {}
+
+    def is_exact(self, card: Card) -> bool:
+        return bool(self._pattern.search(self.read[card][1].lower()))
+
+    def exact(self, lots: Iterator[list[Card]], limit: int) -> list[Card]:
+        found: list[Card] = []
+        for cards in lots:
+            for start in range(0, len(cards), limit):
+                found += filter(self.is_exact, self._fetch(cards[start : start + limit]))
+                if len(found) >= limit:
+                    return found[:limit]
+        return found
+
+    def first(self, cards: Sequence[Card], limit: int) -> list[Card]:
+        found: list[Card] = []
+        while cards and (missing := limit - len(found)) > 0:
+            found, cards = found + self._fetch(cards[:missing]), cards[missing:]
+        return found
+
+    def _fetch(self, cards: Sequence[Card]) -> list[Card]:
+        for card, record in self._lookup.fetch(self._reader, [one for one in cards if one not in self._seen]).items():
+            if self._is_wanted(self._reader, record) and not (
+                isinstance(record, Summary) and record.text in self._summaries
+            ):
+                self.read[card] = record, searchable(record)
+                self._summaries.add(record.text if isinstance(record, Summary) else "")
+        self._seen.update(cards)
+        return [card for card in cards if card in self.read]
+
+
+def _hit(record: Record, text: str, query: Query, weights: dict[Term, float], score: float) -> Hit:
+    shown = snippet(text, query, weights)
+    if isinstance(record, Note) and not record.active:
+        shown = f"(no longer in force) {shown}"
+    ts = record.start_ts if isinstance(record, Summary) else record.ts
+    return Hit(record.ref, record.session, ts, shown, round(score, 4))

@@ -1,0 +1,167 @@
+"""The word index on disk. Its cursors are one of its documents, so a commit is whole or absent."""
+
+import json
+import os
+import struct
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tantivy import Document, Index, IndexWriter, Query, Searcher
+
+from memstore.errors import Corrupt, MemstoreError, Unavailable
+from memstore.search import documents
+from memstore.search.documents import SCHEMA, with_analyzers
+from memstore.search.folder import remove
+from memstore.search.streams import Cursors, behind, pages
+from memstore.storage import disk
+from memstore.storage.log import Log
+
+_FORMAT = 1  # change it with the schema or the analyzers, and every index is rebuilt
+_STATE_SLOT = 0
+_HEAP_BYTES = 64_000_000
+_COMMIT_EVERY = 100_000  # records, so that a crash loses little work
+_TRIES = 3  # a merge in another process can delete files while they are being opened
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    searcher: Searcher | None = None
+    cursors: Cursors = field(default_factory=dict)
+
+
+class WordIndex:
+    def __init__(self, log: Log, folder: Path) -> None:
+        self._log, self._folder = log, folder
+        with log.read() as reader:
+            self._store_id = reader.settings()["id"]
+        self._opened: tuple[object, Snapshot] = (None, Snapshot())
+        self._checked: set[tuple[str, int, int]] = set()
+
+    def snapshot(self, forgets: int) -> Snapshot:
+        """The last commit. It is empty if the index is missing, damaged, another log's, or older than a forget."""
+        for _ in range(_TRIES):
+            key = forgets, self._listing()
+            known, snapshot = self._opened
+            if key == known:
+                return snapshot
+            try:
+                snapshot = self._open(forgets, key[1])
+            except (OSError, ValueError, LookupError, TypeError, struct.error):
+                snapshot = Snapshot()
+                if self._listing() != key[1]:
+                    continue
+            self._opened = key, snapshot
+            return snapshot
+        return Snapshot()
+
+    def close(self) -> None:
+        self._opened = None, Snapshot()
+
+    def update(self, heads: Cursors, forgets: int, pause: Callable[[], None]) -> None:
+        """Add what is new. The caller holds the folder's lock. A damaged stream holds up no other."""
+        snapshot, damage = self.snapshot(forgets), list[Corrupt]()
+        cursors, waiting = dict(snapshot.cursors), 0
+        if snapshot.searcher is None:
+            remove(self._folder)
+        if not (streams := behind(heads, cursors)):
+            return
+        with self._writer() as writer:
+            for stream in streams:
+                try:
+                    for records, cursor in pages(self._log, stream, cursors.get(stream, 0), heads[stream]):
+                        for record in records:
+                            pause()
+                            documents.add(writer, record)
+                        cursors[stream], waiting = cursor, waiting + len(records)
+                        if waiting >= _COMMIT_EVERY:
+                            self._commit(writer, cursors, forgets)
+                            waiting = 0
+                except Corrupt as error:
+                    damage.append(error)
+            self._commit(writer, cursors, forgets)
+        if damage:
+            raise damage[0]
+
+    @contextmanager
+    def _writer(self) -> Iterator[IndexWriter]:
+        try:
+            disk.make_folder(self._folder)
+            writer = with_analyzers(Index(SCHEMA, str(self._folder))).writer(_HEAP_BYTES, 1)
+            try:
+                yield writer
+            finally:
+                writer.wait_merging_threads()
+                for path in self._folder.iterdir():
+                    path.chmod(disk.OWNER_ONLY_FILE)
+        except MemstoreError:
+            raise
+        except (OSError, ValueError) as error:
+            raise Unavailable(f"cannot write the search index in {self._folder}: {error}") from error
+
+    def _commit(self, writer: IndexWriter, cursors: Cursors, forgets: int) -> None:
+        state = Document()
+        state.add_integer("slot", _STATE_SLOT)
+        state.add_bytes("state", json.dumps([_FORMAT, self._store_id, forgets, cursors]).encode())
+        writer.delete_documents_by_term("slot", _STATE_SLOT)
+        writer.add_document(state)
+        writer.commit()
+
+    def _listing(self) -> list[tuple[str, int, int]]:
+        """The name, size and time of each committed file. The first is tantivy's list of segments."""
+        found = []
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            meta = (self._folder / "meta.json").read_bytes()
+            found.append(("meta.json", len(meta), zlib.crc32(meta)))
+            segments = {segment["segment_id"].replace("-", "") for segment in json.loads(meta)["segments"]}
+            for entry in sorted(os.scandir(self._folder), key=lambda entry: entry.name):
+                if entry.name.partition(".")[0] in segments:
+                    found.append((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
+        return found
+
+    def _open(self, forgets: int, listing: list[tuple[str, int, int]]) -> Snapshot:
+        if not listing:
+            return Snapshot()
+        for name, *_ in set(listing[1:]) - self._checked:
+            _check(self._folder / name)
+        self._checked = set(listing)
+        with _lockable(self._folder) as folder:
+            index = with_analyzers(Index.open(str(folder)))
+            searcher = index.searcher()
+        address = searcher.search(Query.term_query(SCHEMA, "slot", _STATE_SLOT), 1).hits[0][1]
+        *made_for, cursors = json.loads(bytes(searcher.doc(address)["state"][0]))
+        with self._log.read() as reader:
+            # An index that is ahead of the log belongs to a later copy of it.
+            is_ahead = max(cursors.values(), default=0) > reader.counter("position")
+        is_sound = made_for == [_FORMAT, self._store_id, forgets] and not is_ahead and index.schema == SCHEMA
+        return Snapshot(searcher, cursors) if is_sound else Snapshot()
+
+
+def _check(path: Path) -> None:
+    """Compare a file with the CRC in its footer, which tantivy writes and does not check when it searches."""
+    with path.open("rb") as file:
+        end = file.seek(-8, os.SEEK_END)
+        (size,) = struct.unpack("<I", file.read(4))
+        left = file.seek(end - size)
+        expected, crc = json.loads(file.read(size))["crc"], 0
+        file.seek(0)
+        while block := file.read(min(left, 2**20)):
+            crc, left = zlib.crc32(block, crc), left - len(block)
+    if crc != expected:
+        raise ValueError(f"{path} does not match its checksum")
+
+
+@contextmanager
+def _lockable(folder: Path) -> Iterator[Path]:
+    """Even a reader takes a lock in tantivy's folder, so one that cannot be written is opened through links."""
+    if os.access(folder, os.W_OK):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as links:
+        for path in folder.iterdir():
+            if path.suffix != ".lock":
+                Path(links, path.name).symlink_to(path)
+        yield Path(links)

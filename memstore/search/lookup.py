@@ -1,0 +1,118 @@
+"""Asking the indexes, on disk and in memory, as if they were one."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tantivy import DocAddress, FieldType, Occur, Query, Searcher
+
+from memstore.model.records import Record
+from memstore.search.documents import SCHEMA, Card, Kind, hashed, speaker_id
+from memstore.search.scope import Scope
+from memstore.storage.reader import END, Reader
+from memstore.storage.tables import EVENTS, NOTES, SUMMARIES
+
+Term = tuple[str, str]  # a field and a value
+Scores = dict[Card, float]
+
+_MOST_TERMS = 48
+
+
+class Lookup:
+    """The records in a scope, of the given kinds."""
+
+    def __init__(
+        self, searchers: list[Searcher], streams: Mapping[int, str], scope: Scope, kinds: Collection[Kind]
+    ) -> None:
+        self._searchers, self._streams, self.scope, self.kinds = searchers, streams, scope, kinds
+        self._filters = []
+        if scope.streams is not None:
+            self._filters.append(_any_of("stream", map(hashed, scope.streams)))
+        if len(kinds) < len(Kind):
+            self._filters.append(_any_of("kind", map(int, kinds)))
+        if scope.is_timed:
+            self._filters.append(_between("seconds", scope.since // 10**6, (scope.until - 1) // 10**6))
+        if scope.upto < END:
+            self._filters.append(_between("position", 0, scope.upto))
+
+    def within(self, scope: Scope) -> "Lookup":
+        return Lookup(self._searchers, self._streams, scope, self.kinds)
+
+    def rarity(self, terms: Iterable[Term]) -> dict[Term, float]:
+        """The inverse document frequency of the rarest of these terms that occur at all."""
+        total = sum(searcher.num_docs for searcher in self._searchers)
+        counts = {term: sum(searcher.doc_freq(*term) for searcher in self._searchers) for term in terms}
+        rarest = sorted(filter(counts.__getitem__, counts), key=counts.__getitem__)[:_MOST_TERMS]
+        return {term: _idf(counts[term], total) for term in rarest}
+
+    def best(self, weights: Mapping[Term, float], limit: int, required: Collection[Term] = ()) -> Scores:
+        """The best by BM25, with `weights` in place of each index's own idea of a term's rarity."""
+        found: Scores = {}
+        for searcher in self._searchers if weights else ():
+            clauses = []
+            for term, weight in weights.items():
+                boost = weight / _idf(searcher.doc_freq(*term), searcher.num_docs)
+                query = Query.boost_query(Query.term_query(SCHEMA, *term, index_option="freq"), boost)
+                clauses.append((Occur.Must if term in required else Occur.Should, query))
+            hits = searcher.search(self._filtered(Query.boolean_query(clauses)), limit, count=False).hits
+            found |= zip(_cards(searcher, [address for _, address in hits]), (score for score, _ in hits), strict=True)
+        return {card: found[card] for card in sorted(found, key=lambda card: (-found[card], -card.position))[:limit]}
+
+    def newest(self, limit: int, before: int = END) -> list[Card]:
+        return sorted(self._all(_between("position", 0, before - 1), limit), reverse=True)[:limit]
+
+    def events(self, numbers: Mapping[int, Collection[int]]) -> list[Card]:
+        """The events with these numbers in each stream."""
+        clauses = [
+            (Occur.Should, _any_of("stream", [stream]).and_must_match(_any_of("number", wanted)))
+            for stream, wanted in numbers.items()
+        ]
+        return self._all(Query.boolean_query(clauses), sum(map(len, numbers.values()))) if clauses else []
+
+    def is_speaker(self, word: str) -> bool:
+        speaker = speaker_id(word)
+        is_known = any(searcher.doc_freq("speaker", speaker) for searcher in self._searchers)
+        return is_known and bool(self._all(_any_of("speaker", [speaker]), 1))
+
+    def fetch(self, reader: Reader, cards: Sequence[Card]) -> dict[Card, Record]:
+        """The records that still exist, are in the scope, and are not summaries that have been replaced."""
+        by_stream: dict[str, list[int]] = {}
+        for card in cards:
+            if card.stream in self._streams:
+                by_stream.setdefault(self._streams[card.stream], []).append(card.position)
+        found: dict[int, Record] = {}
+        for stream, positions in by_stream.items():
+            if stream[0] == "s":
+                query = "select until is null from catalog where position = ?"
+                positions = [position for position in positions if reader.value(query, position)]
+            table = {"e": EVENTS, "s": SUMMARIES, "n": NOTES}[stream[0]]
+            records = reader.records(table, positions, stream[1:])
+            found |= {record.position: record for record in records if self.scope.holds(record)}
+        return {card: found[card.position] for card in cards if card.position in found}
+
+    def _all(self, query: Query, limit: int) -> list[Card]:
+        cards = []
+        for searcher in self._searchers:
+            hits = searcher.search(self._filtered(query), limit, count=False, order_by_field="position").hits
+            cards += _cards(searcher, [address for _, address in hits])
+        return cards
+
+    def _filtered(self, query: Query) -> Query:
+        filters = [Query.const_score_query(one, 0) for one in self._filters]
+        return Query.boolean_query([(Occur.Must, one) for one in (query, *filters)]) if filters else query
+
+
+def _idf(count: int, total: int) -> float:
+    return math.log(1 + (max(0, total - count) + 0.5) / (count + 0.5))
+
+
+def _any_of(field: str, values: Iterable[int]) -> Query:
+    return Query.term_set_query(SCHEMA, field, list(values))
+
+
+def _between(field: str, first: int, last: int) -> Query:
+    return Query.range_query(SCHEMA, field, FieldType.Integer, first, last)
+
+
+def _cards(searcher: Searcher, addresses: list[DocAddress]) -> list[Card]:
+    columns = [searcher.fast_field_values(name, addresses) for name in Card._fields] if addresses else []
+    return list(map(Card._make, zip(*columns, strict=True)))

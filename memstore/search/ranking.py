@@ -1,0 +1,25 @@
+"""Weighing a query's terms, and joining the rankings by words and by meaning."""
+
+from memstore.search.lookup import Lookup, Scores, Term
+from memstore.search.terms import Query
+
+_MEANING_WEIGHT = 0.8
+
+
+def weigh(lookup: Lookup, query: Query) -> dict[Term, float]:
+    return lookup.rarity([*(("words", word) for word in query.words), *(("names", name) for name in query.names)])
+
+
+def scaled(scores: Scores) -> Scores:
+    """The scores as shares of the best."""
+    best = max(scores.values(), default=0)
+    return {card: score / best for card, score in scores.items() if score > 0}
+
+
+def fuse(by_words: Scores, cosines: Scores) -> Scores:
+    """Cosines mean different things in different models, so only the lead over the middle one counts."""
+    fused = scaled(by_words)
+    middle = sorted(cosines.values())[(len(cosines) - 1) // 3] if len(cosines) > 1 else 0
+    for card, score in scaled({card: cosine - middle for card, cosine in cosines.items()}).items():
+        fused[card] = fused.get(card, 0) + _MEANING_WEIGHT * score
+    return fused

@@ -1,0 +1,64 @@
+"""Finding the part of a text that a query is about."""
+
+import functools
+import re
+from collections.abc import Mapping
+
+from memstore.search.lookup import Term
+from memstore.search.terms import Query
+
+SNIPPET_CHARS = 240
+_PLACES_A_TERM = 20
+
+
+@functools.lru_cache(maxsize=16)
+def exact_pattern(query: str) -> re.Pattern[str]:
+    """Matches the query in lower-case text, with any white space, and not as a part of a longer word or number."""
+    first, *rest = query.lower().split()
+    # The look behind follows the first piece, so that the search can skip ahead to it.
+    start = re.escape(first) + (rf"(?<![a-z0-9].{{{len(first)}}})" if re.match("[a-z0-9]", first) else "")
+    end = "(?![a-z0-9])" if re.match("[a-z0-9]", query.lower()[-1]) else ""
+    return re.compile(r"\s+".join([start, *map(re.escape, rest)]) + end, re.DOTALL)
+
+
+def best_span(text: str, query: Query, weights: Mapping[Term, float], chars: int) -> tuple[int, int]:
+    """About `chars` characters around the exact text, or else around most of the rarest terms."""
+    if len(text) <= chars:
+        return 0, len(text)
+    lowered = text.lower()
+    if len(lowered) != len(text):
+        lowered = text.replace("İ", "I").lower()  # the one letter that grows
+    if exact := exact_pattern(query.text).search(lowered):
+        at, lead = exact.start(), max(0, min(chars // 4, (chars - len(exact[0])) // 2))
+    else:
+        at, lead = _densest(lowered, weights, chars * 3 // 4), chars // 4
+    start = max(0, min(at - lead, len(text) - chars))
+    if start and (gap := re.search(r"\s", text[start : min(at, start + 30)])):
+        start += gap.end()
+    end = min(len(text), start + chars)
+    space = text.rfind(" ", end - 20, end) if end < len(text) else -1
+    return start, space if space > at else end
+
+
+def _densest(lowered: str, weights: Mapping[Term, float], chars: int) -> int:
+    places = []
+    for term in weights:
+        # A stem may end in a letter that the word lacks, as "studi" does.
+        prefix, at = term[1][:-1] if len(term[1]) > 3 and term[1][-1] in "ie" else term[1], -1
+        for _ in range(_PLACES_A_TERM):
+            if (at := lowered.find(prefix, at + 1)) < 0:
+                break
+            if not (at and prefix.isascii() and lowered[at - 1].isascii() and lowered[at - 1].isalnum()):
+                places.append((at, term))
+    places.sort()
+
+    def worth(index: int) -> float:
+        near = {term for at, term in places[index : index + 50] if at < places[index][0] + chars}
+        return sum(weights[term] for term in sorted(near))
+
+    return places[max(range(len(places)), key=worth)][0] if places else 0
+
+
+def snippet(text: str, query: Query, weights: Mapping[Term, float]) -> str:
+    start, end = best_span(text, query, weights, SNIPPET_CHARS)
+    return "…" * bool(start) + " ".join(text[start:end].split()) + "…" * (end < len(text))

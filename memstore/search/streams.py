@@ -1,0 +1,79 @@
+"""Following the log. Commits are ordered only within a stream, so whoever follows keeps a cursor for each."""
+
+import threading
+from collections.abc import Iterator
+
+from memstore.model.records import Event, Note, Record
+from memstore.storage.log import Log
+from memstore.storage.reader import Reader
+from memstore.storage.tables import NOTES, SUMMARIES
+
+# A stream is a letter and a name: a session's events (e) or summaries (s), or a scope's notes (n).
+Cursors = dict[str, int]
+
+_PAGE = 64
+_FINDABLE_NOTES = ("pin", "note", "proposal", "artifact", "seam", "closing")
+
+
+def stream_of(record: Record) -> str:
+    if isinstance(record, Note):
+        return f"n{record.scope}"
+    return f"{'e' if isinstance(record, Event) else 's'}{record.session}"
+
+
+class Heads:
+    """The last position in each stream. The same object comes back for as long as nothing is written."""
+
+    def __init__(self, log: Log) -> None:
+        self._log, self._lock = log, threading.Lock()
+        self._version = (-1, -1)
+        self._sessions: Cursors = {}
+        self._heads: Cursors = {}
+
+    def read(self) -> tuple[Cursors, int]:
+        """The heads, and the count of forgets."""
+        with self._lock, self._log.read() as reader:
+            forgets, position = version = reader.counter("forgets"), reader.counter("position")
+            if version != self._version:
+                self._follow_sessions(reader, self._version[1] if forgets == self._version[0] else -1)
+                notes = reader.rows("select scope, max(position) from notes group by scope")
+                self._heads = self._sessions | {f"n{scope}": last for scope, last in notes}
+                self._version = forgets, position
+            return self._heads, forgets
+
+    def _follow_sessions(self, reader: Reader, after: int) -> None:
+        if after < 0:
+            self._sessions = {}
+        query = "select name, last_event, tiers from sessions where last_event > ? or tiers > ?"
+        for name, last_event, tiers in reader.rows(query, after, after):
+            self._sessions |= {key: last for key, last in ((f"e{name}", last_event), (f"s{name}", tiers)) if last}
+        # Heads only grow, so a sum that falls short means that a commit became visible late.
+        total = reader.value("select coalesce(sum(last_event + tiers), 0) from sessions")
+        if after >= 0 and total != sum(self._sessions.values()):
+            self._follow_sessions(reader, -1)
+
+
+def behind(heads: Cursors, cursors: Cursors) -> list[str]:
+    return sorted(stream for stream, head in heads.items() - cursors.items() if head > cursors.get(stream, 0))
+
+
+def pages(log: Log, stream: str, after: int, head: int) -> Iterator[tuple[list[Record], int]]:
+    """A stream's findable records up to its head, a few at a time, each lot with the cursor that follows it."""
+    while after < head:
+        with log.read() as reader:
+            records = _page(reader, stream, after, head)
+        after = records[-1].position if len(records) == _PAGE else head
+        yield [record for record in records if not isinstance(record, Note) or record.type in _FINDABLE_NOTES], after
+
+
+def _page(reader: Reader, stream: str, after: int, head: int) -> list[Record]:
+    letter, name = stream[0], stream[1:]
+    if letter == "e":
+        return [*reader.events(name, after, head, _PAGE)]
+    rest = "position > ? and position <= ? order by position limit ?"
+    if letter == "n":
+        return reader.hot(NOTES, f"where scope = ? and {rest}", name, after, head, _PAGE)
+    rows = reader.rows(
+        f"select position from catalog where session = ? and until is null and {rest}", name, after, head, _PAGE
+    )
+    return reader.records(SUMMARIES, [position for (position,) in rows], name)

@@ -1,0 +1,110 @@
+"""Turning records and queries into the same terms. A query is only ever text, never syntax."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
+from memstore.errors import InvalidInput
+from memstore.model.records import Event, Note, Record
+from memstore.model.text import readable, well_formed
+
+MAX_QUERY = 100_000
+_LONGEST_TERM = 130  # holds a SHA-512 in hex
+
+WORDS = (
+    TextAnalyzerBuilder(Tokenizer.simple())
+    .filter(Filter.remove_long(_LONGEST_TERM))
+    .filter(Filter.lowercase())
+    .filter(Filter.ascii_fold())
+    .filter(Filter.stemmer("english"))
+    .build()
+)
+# The index holds no word positions, so db-7.internal is also kept whole, to tell it from db-8 in line 7.
+NAMES = (
+    TextAnalyzerBuilder(Tokenizer.regex(r"[A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)+"))
+    .filter(Filter.remove_long(_LONGEST_TERM))
+    .filter(Filter.lowercase())
+    .build()
+)
+
+# Thai, kana, Han and Hangul, which do not put spaces between words or before particles.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]+")
+_COMMON = frozenset(
+    WORDS.analyze(
+        """a about after all also am an and any are as at be been before being both but by can could d did do does
+        doing during for from had has have having he her hers him his how i if in into is it its ll m many may me might
+        much my of on or our re s shall she should so some such t than that the their them then there these they this
+        those to us ve was we were what when where which while who whom whose why will with would you your"""
+    )
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    words: tuple[str, ...]  # stems, without the commonest words unless there are no others
+    names: tuple[str, ...]
+
+    @staticmethod
+    def parse(text: str) -> "Query":
+        words = dict.fromkeys(WORDS.analyze(spaced(text, singles=False)))
+        telling = tuple(word for word in words if word not in _COMMON) or tuple(words)
+        return Query(text, telling, tuple(dict.fromkeys(NAMES.analyze(text))))
+
+
+def check_query(query: object) -> str:
+    if not isinstance(query, str) or not query.strip():
+        raise InvalidInput(f"the query must be a non-empty string, not {query!r:.40}")
+    if len(query) > MAX_QUERY:
+        raise InvalidInput(f"the query has {len(query):,} characters; the limit is {MAX_QUERY:,}")
+    return readable(well_formed(query)).strip()
+
+
+def spaced(text: str, singles: bool = True) -> str:
+    """The text with each run of an unspaced script as overlapping pairs of characters, and as `singles` too."""
+    if text.isascii():
+        return text
+
+    def pairs(run: re.Match[str]) -> str:
+        letters = run[0]
+        return " ".join(["", *map(str.__add__, letters, letters[1:]), *letters * (singles or len(letters) == 1), ""])
+
+    return _UNSPACED.sub(pairs, unicodedata.normalize("NFKC", text))
+
+
+def searchable(record: Record) -> str:
+    """A record's text without base64, terminal escapes and JSON's escapes."""
+    if isinstance(record, Event):
+        message = record.parsed
+        calls = [f"{call.tool} {_unescaped(call.arguments)}" for call in message.calls]
+        parts = [*(_unescaped(result.text) for result in message.results), message.content, *calls]
+    elif isinstance(record, Note):
+        parts = [record.text, record.reason or "", record.key or ""]
+    else:
+        parts = [record.text]
+    return readable("\n".join(filter(None, parts)))
+
+
+def _unescaped(text: str) -> str:
+    if not text.startswith(("{", "[")) or "\\" not in text:
+        return text
+    try:
+        return well_formed(" ".join(_leaves(json.loads(text))))
+    except (ValueError, RecursionError):
+        return text
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{key}:"
+            yield from _leaves(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value if isinstance(value, str) else json.dumps(value)

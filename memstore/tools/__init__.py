@@ -1,0 +1,1 @@
+"""Function tools through which an agent reads and writes its memory."""

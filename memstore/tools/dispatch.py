@@ -1,0 +1,66 @@
+"""The definitions to send to a model, and running the calls that come back."""
+
+from dataclasses import replace
+
+from memstore.errors import InvalidInput, MemstoreError
+from memstore.model.checks import check_choice
+from memstore.model.messages import ANTHROPIC, OPENAI, RESPONSES, Json
+from memstore.model.text import one_line, well_formed
+from memstore.recording.recorder import Target
+from memstore.search.scope import Scope
+from memstore.services import Services
+from memstore.tools.definitions import PREFIX, tools_for
+from memstore.tools.reading import Reading
+from memstore.tools.writing import Writing
+
+AUTHOR = "agent"
+
+
+class Tools:
+    """Memory tools for one session's agent, from `Session.tools`. They see nothing outside their scope."""
+
+    def __init__(self, services: Services, target: Target, format: str, scope: str) -> None:
+        self._services, self._target = services, target
+        self._format = check_choice(format, "the format", (OPENAI, RESPONSES, ANTHROPIC))
+        self._reach = check_choice(scope, "the scope", ("session", "group", "store"))
+        self._tools = {tool.name: tool for tool in tools_for(scope)}
+        self._scope()
+
+    @property
+    def definitions(self) -> list[Json]:
+        """The value for a request's `tools`."""
+        return [tool.definition(self._format) for tool in self._tools.values()]
+
+    def call(self, name: str, arguments: Json | str) -> str:
+        """The text to send back as the result. A call that fails gives text that starts with "Error:"."""
+        try:
+            tool = self._tools.get(name.removeprefix(PREFIX)) if isinstance(name, str) else None
+            if tool is None:
+                raise InvalidInput(
+                    f"there is no tool {name!r:.40}; use {', '.join(PREFIX + one for one in self._tools)}"
+                )
+            given, scope = tool.check(arguments), self._scope()
+            recorder = replace(self._services.recorder, author=AUTHOR)
+            reading, writing = (
+                Reading(self._services, scope),
+                Writing(recorder, self._target, scope, self._reach != "session"),
+            )
+            return str(getattr(reading if hasattr(reading, tool.name) else writing, tool.name)(**given))
+        except MemstoreError as error:
+            return f"Error: {one_line(well_formed(str(error)), 500)}"
+
+    def _scope(self) -> Scope:
+        """Read for each call, since a group gains sessions."""
+        if self._reach == "store":
+            return Scope()
+        name, asked = self._target.name, self._target.group
+        with self._services.log.read() as reader:
+            row = reader.session(name)
+            group = row.group_name if row else asked
+            if asked not in (None, group):
+                raise InvalidInput(f"the session {name!r} is not in the group {asked!r}")
+            if self._reach == "session":
+                return Scope(frozenset([name]), group)
+            if group is None:
+                raise InvalidInput(f"the session {name!r} has no group, so its tools cannot have that scope")
+            return Scope(frozenset([name, *(one.name for one in reader.sessions(group))]), group)

@@ -1,0 +1,148 @@
+"""The tools that read. Each answer is quoted data within a cap, and says how to get more."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from memstore.errors import InvalidInput, NotFound
+from memstore.model.checks import check_count
+from memstore.model.records import Event, Note, Record, Summary
+from memstore.model.refs import parse_ref
+from memstore.model.text import one_line, quoted, readable
+from memstore.model.windows import span, stamp, to_micros
+from memstore.search.hits import MAX_HITS, find
+from memstore.search.paging import read_page
+from memstore.search.scope import ANSWER_MARK, Retractions, Scope, is_echo
+from memstore.services import Services
+from memstore.storage.reader import Reader
+
+ANSWER_TOKENS = 2000
+
+_FRAME_TOKENS = 150  # the first and the last line
+_HITS, _SOURCES, _ROWS = 10, 30, 100
+_PREVIEW_CHARS, _CELL_CHARS = 240, 300
+_SQL_SECONDS, _SQL_MEGABYTES = 10, 512
+_RANGE = re.compile(r"(e\d+)-(e\d+)")
+
+
+def get_within(reader: Reader, scope: Scope, ref: str) -> Record:
+    """A record outside the scope gets the same answer as one that does not exist."""
+    record = reader.get(ref)
+    if not scope.holds(record):
+        raise NotFound(f"there is no record {ref}")
+    return record
+
+
+@dataclass(frozen=True)
+class Reading:
+    services: Services
+    scope: Scope
+
+    def search(self, query: str, since: str | None = None, until: str | None = None, offset: int = 0) -> str:
+        zone, limit = self.services.log.zone, min(MAX_HITS, check_count(offset, "the offset", 0) + _HITS + 1)
+
+        def is_wanted(reader: Reader, record: Record) -> bool:
+            return not (is_echo(record) or Retractions(reader).touch(record))
+
+        hits = find(self.services.search, query, self.scope.between(since, until, zone), limit, is_wanted)[offset:]
+        if not hits:
+            return f"{ANSWER_MARK} No {'more ' * bool(offset)}matches. Try other words."
+        lines = self._fitting(
+            f"{hit.ref} {stamp(to_micros(hit.ts), zone)}{self._session(hit.session)}: {hit.snippet}"
+            for hit in hits[:_HITS]
+        )
+        more = f" For more, search again with offset={offset + len(lines)}." * (len(lines) < len(hits))
+        return "\n".join(
+            [f"{ANSWER_MARK} Matches, best first, as quoted data:", *lines, f"memory_read gives a whole record.{more}"]
+        )
+
+    def read(self, ref: str, offset: int = 0, grep: str | None = None) -> str:
+        if _RANGE.fullmatch(ref):
+            return self.expand(ref)
+        with self.services.log.read() as reader:
+            record = get_within(reader, self.scope, ref)
+        count, tokens = self.services.assembler.count, ANSWER_TOKENS - _FRAME_TOKENS
+        while True:
+            page = read_page(record, offset, tokens, grep, count)
+            part = f"characters {offset} to {page.next_offset or page.total} of {page.total}"
+            part = f"matching lines after their offsets, in {part}" if grep else part
+            lines = [f"{ANSWER_MARK} {self._label(record)}, {part}:{quoted(page.text) if page.text else ' none'}"]
+            if page.next_offset is not None:
+                lines.append(f"For more, read again with offset={page.next_offset}{'' if grep else ', or with grep'}.")
+            if isinstance(record, Summary):
+                lines.append("memory_expand lists its sources.")
+            if count(answer := "\n".join(lines)) <= ANSWER_TOKENS:
+                return answer
+            tokens = tokens * 3 // 4  # a text full of backticks needs a long fence
+
+    def expand(self, ref: str, offset: int = 0) -> str:
+        end = check_count(offset, "the offset", 0) + _SOURCES + 1
+        with self.services.log.read() as reader:
+            if bounds := _RANGE.fullmatch(ref):
+                first = get_within(reader, self.scope, bounds[1])
+                sources: list[Record] = [
+                    *reader.events(first.session or "", first.position - 1, parse_ref(bounds[2])[1], min(end, 10**6))
+                ]
+            elif isinstance(record := get_within(reader, self.scope, ref), Summary):
+                sources = reader.sources(record)
+            else:
+                raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
+        sources = sources[offset:end]
+        lines = self._fitting(
+            f"{self._label(source)}: {one_line(readable(source.text[:4000]), _PREVIEW_CHARS)}"
+            for source in sources[:_SOURCES]
+        )
+        more = f" For more, expand again with offset={offset + len(lines)}." * (len(lines) < len(sources))
+        return "\n".join(
+            [f"{ANSWER_MARK} Under {ref}, as quoted data:", *lines, f"memory_read gives a whole record.{more}"]
+        )
+
+    def sql(self, query: str) -> str:
+        table = self.services.sql.query(query, None, _SQL_SECONDS, _SQL_MEGABYTES, _ROWS + 1)
+        try:
+            rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        except (ValueError, OverflowError) as error:
+            raise InvalidInput(f"cannot show a value, so cast it to text: {error}") from None
+        lines = self._fitting(
+            json.dumps([_cell(value) for value in row], ensure_ascii=False)
+            for row in [table.column_names, *rows[:_ROWS]]
+        )
+        shown = max(0, len(lines) - 1)
+        more = (
+            f"Only {shown} rows fit. For more, add OFFSET {shown}, or select less."
+            if shown < len(rows)
+            else f"Rows: {shown}."
+        )
+        return "\n".join(
+            [f"{ANSWER_MARK} The columns, then the rows, as quoted data. A value that ends in … is cut:", *lines, more]
+        )
+
+    def _fitting(self, lines: Iterable[str]) -> list[str]:
+        kept, left = [], ANSWER_TOKENS - _FRAME_TOKENS
+        for line in lines:
+            if (left := left - self.services.assembler.count(line) - 1) < 0:
+                break
+            kept.append(line)
+        return kept
+
+    def _session(self, name: str | None) -> str:
+        is_plain = name is None or (self.scope.sessions is not None and len(self.scope.sessions) == 1)
+        return "" if is_plain else f" in {one_line(name or '', 40)}"
+
+    def _label(self, record: Record) -> str:
+        zone = self.services.log.zone
+        if isinstance(record, Summary):
+            return f"{record.ref} {record.tier} summary, {span(record.start_micros, record.end_micros, zone)}"
+        if isinstance(record, Event):
+            return f"{record.ref} {record.role}, {stamp(record.micros, zone)}"
+        assert isinstance(record, Note)
+        kind = record.kind if record.type in ("note", record.kind) else f"{record.type} ({record.kind})"
+        return f"{record.ref} {kind}{'' if record.active else ', no longer in force'}, {stamp(record.micros, zone)}"
+
+
+def _cell(value: object) -> object:
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    text = str(value)
+    return text[:_CELL_CHARS] + "…" * (len(text) > _CELL_CHARS)

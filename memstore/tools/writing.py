@@ -1,0 +1,56 @@
+"""The tools that write. An agent records notes and proposals, and never touches a pin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from memstore.errors import InvalidInput
+from memstore.model.records import Note
+from memstore.recording import notes
+from memstore.recording.recorder import Recorder, Target
+from memstore.search.scope import Scope
+from memstore.tools.reading import get_within
+
+
+@dataclass(frozen=True)
+class Writing:
+    recorder: Recorder
+    target: Target
+    scope: Scope
+    may_share: bool
+
+    def note(
+        self,
+        kind: str,
+        text: str,
+        reason: str | None = None,
+        key: str | None = None,
+        refs: Sequence[str] = (),
+        shared: bool = False,
+    ) -> str:
+        with self.recorder.log.read() as reader:
+            for ref in refs:
+                get_within(reader, self.scope, ref)
+        return f"Noted as {notes.record(self.recorder, self.target, 'note', kind, text, reason, key, refs, shared)}."
+
+    def decide(
+        self, text: str, reason: str, key: str | None = None, refs: Sequence[str] = (), shared: bool = False
+    ) -> str:
+        return self.note("decision", text, reason, key, refs, shared)
+
+    def resolve(self, ref: str, outcome: str | None = None, reason: str | None = None) -> str:
+        with self.recorder.log.read() as reader:
+            record = get_within(reader, self.scope, ref)
+        if isinstance(record, Note) and record.scope.startswith("group:") and not self.may_share:
+            raise InvalidInput(f"{ref} is shared with other sessions, so it cannot be closed from this one")
+        return f"Closed {ref}; the outcome is {notes.resolve(self.recorder, ref, outcome, reason)}."
+
+    def propose_pin(
+        self,
+        text: str,
+        kind: str = "constraint",
+        reason: str | None = None,
+        key: str | None = None,
+        shared: bool = False,
+    ) -> str:
+        ref = notes.record(self.recorder, self.target, "proposal", kind, text, reason, key, (), shared)
+        return f"Proposed as {ref}. It has no effect until the operator accepts it."
