@@ -20,6 +20,7 @@ from memstore.store import Store, open
 if TYPE_CHECKING:
     from memstore.compactors.summarizer import Draft, Summarizer, SummaryJob
     from memstore.context.receipt import Context
+    from memstore.search.embedders import Embedder, LocalEmbedder, OpenAIEmbedder
 
 __all__ = [
     "BudgetTooSmall",
@@ -27,14 +28,17 @@ __all__ = [
     "Context",
     "Corrupt",
     "Draft",
+    "Embedder",
     "Entry",
     "Event",
     "Incompatible",
     "InvalidInput",
     "LimitExceeded",
+    "LocalEmbedder",
     "MemstoreError",
     "NotFound",
     "Note",
+    "OpenAIEmbedder",
     "Session",
     "Store",
     "Summarizer",
@@ -48,6 +52,9 @@ __all__ = [
 _LAZY = {
     "Context": "context.receipt",
     "Draft": "compactors.summarizer",
+    "Embedder": "search.embedders",
+    "LocalEmbedder": "search.embedders",
+    "OpenAIEmbedder": "search.embedders",
     "Summarizer": "compactors.summarizer",
     "SummaryJob": "compactors.summarizer",
 }

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from memstore.compactors.upgrade import Upgrader
     from memstore.context.assemble import Assembler
     from memstore.model.tokens import Tokenizer
+    from memstore.search.embedders import Embedder
+    from memstore.search.engine import Search
     from memstore.sql.engine import SqlEngine
     from memstore.storage.layout import Layout
     from memstore.storage.log import Log
@@ -27,11 +29,17 @@ _SCHEDULER_DELAY_SECONDS = 0.25
 
 class Services:
     def __init__(
-        self, layout: Layout, log: Log, author: str, summarizer: Summarizer | None, tokenizer: Tokenizer | None
+        self,
+        layout: Layout,
+        log: Log,
+        author: str,
+        summarizer: Summarizer | None,
+        tokenizer: Tokenizer | None,
+        embedder: Embedder | None = None,
     ) -> None:
         self.layout, self.log, self.summarizer = layout, log, summarizer
         self.recorder = Recorder(log, author)
-        self._tokenizer = tokenizer
+        self._tokenizer, self._embedder = tokenizer, embedder
         self._starter: threading.Timer | None = None
         self._scheduler: Scheduler | None = None
 
@@ -40,6 +48,12 @@ class Services:
         from memstore.context.assemble import Assembler
 
         return Assembler(self.log, self._tokenizer)
+
+    @cached_property
+    def search(self) -> Search:
+        from memstore.search.engine import Search
+
+        return Search(self.log, self.layout.search, self._embedder)
 
     @cached_property
     def sql(self) -> SqlEngine:
@@ -56,7 +70,9 @@ class Services:
     def compact(self, force: bool) -> Compaction:
         from memstore.compactors.runner import Runner
 
-        return Runner(self.log, force).run(self.upgrader)
+        done = Runner(self.log, force).run(self.upgrader, index=self.search.index)
+        self.search.embed()
+        return done
 
     def schedule(self) -> None:
         from memstore.compactors.background import start_later
@@ -72,7 +88,7 @@ class Services:
         from memstore.compactors.scheduler import Scheduler
 
         def compact(pause: Callable[[], None]) -> Compaction:
-            return Runner(self.log, pause=pause).run(wait=False)
+            return Runner(self.log, pause=pause).run(wait=False, index=lambda: self.search.tick(pause))
 
         return Scheduler(self.log, compact, interval, report, self.upgrader)
 
@@ -84,6 +100,8 @@ class Services:
         scheduler, self._scheduler = self._scheduler, None
         if scheduler:
             scheduler.stop()
+        if "search" in vars(self):
+            self.search.close()
         if "sql" in vars(self):
             self.sql.close()
         self.log.database.close()

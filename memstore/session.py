@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from memstore.context.audit import Audit
     from memstore.context.receipt import Context
     from memstore.context.state import State
+    from memstore.tools.dispatch import Tools
 
 
 class Session:
@@ -63,9 +64,19 @@ class Session:
         max_message_tokens: int | None = None,
     ) -> Context:
         """What to send to the model, in at most `budget` tokens and with every pin, or raise `BudgetTooSmall`."""
-        return self._services.assembler.context(
-            self.name, self._target.group, budget, format, as_of, max_message_tokens
-        )
+        assembler, group = self._services.assembler, self._target.group
+        if query is None:
+            return assembler.context(self.name, group, budget, format, as_of, max_message_tokens)
+        from memstore.context.recall.within import recall_context
+
+        search = self._services.search
+        return recall_context(assembler, search, self.name, group, budget, query, format, as_of, max_message_tokens)
+
+    def tools(self, format: str = "openai", scope: str = "session") -> Tools:
+        """Function definitions and a dispatcher, with which an agent reads its session, its group or the store."""
+        from memstore.tools.dispatch import Tools
+
+        return Tools(self._services, self._target, format, scope)
 
     def pin(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,7 +24,11 @@ if TYPE_CHECKING:
 
     from memstore.compactors.runner import Compaction
     from memstore.compactors.summarizer import Summarizer
+    from memstore.context.receipt import Context
     from memstore.importers.load import ImportReport
+    from memstore.search.embedders import Embedder
+    from memstore.search.hits import Hit
+    from memstore.search.paging import Page
 
 
 def open(
@@ -34,7 +39,7 @@ def open(
     clock: Clock | None = None,
     read_only: bool = False,
     summarizer: Summarizer | None = None,
-    embedder: Any = None,
+    embedder: Embedder | None = None,
     tokenizer: Callable[[str], int] | None = None,
     redact: bool = False,
     *,
@@ -53,10 +58,13 @@ def open(
     for name, function in (("clock", clock), ("tokenizer", tokenizer)):
         if function is not None and not callable(function):
             raise InvalidInput(f"the {name} must be a function, not {function!r:.40}")
+    if embedder is not None:
+        from memstore.search.embedders import check_embedder
+
+        check_embedder(embedder)
     layout, author = Layout(check_path(path, "the store's path")), check_name(author, "the author")
-    services = Services(
-        layout, open_log(layout, timezone, sync, read_only, clock or system_clock), author, summarizer, tokenizer
-    )
+    log = open_log(layout, timezone, sync, read_only, clock or system_clock)
+    services = Services(layout, log, author, summarizer, tokenizer, embedder)
     if schedule and not read_only:
         services.schedule()
     return Store(services)
@@ -106,6 +114,41 @@ class Store:
             record = reader.get(ref)
             return reader.sources(record) if isinstance(record, Summary) else []
 
+    def read(self, ref: str, offset: int = 0, max_tokens: int = 2000, grep: str | None = None) -> Page:
+        """A page of a record's text from the character `offset`, or of its lines that hold the text `grep`."""
+        from memstore.search.paging import read_page
+
+        return read_page(self.get(ref), offset, max_tokens, grep, self._services.assembler.count)
+
+    def search(
+        self,
+        query: str,
+        session: str | None = None,
+        group: str | None = None,
+        since: datetime | str | float | None = None,
+        until: datetime | str | float | None = None,
+        limit: int = 10,
+    ) -> list[Hit]:
+        """The events, notes, artifacts and summaries that best match. The query is plain text, never syntax."""
+        from memstore.search.hits import search
+
+        return search(self._services.search, query, session, group, since, until, limit)
+
+    def context(
+        self,
+        budget: int,
+        query: str | None = None,
+        group: str | None = None,
+        since: datetime | str | float | None = None,
+        until: datetime | str | float | None = None,
+        format: str = "text",
+    ) -> Context:
+        """A context across the sessions of a group or the store. A time named in `query` chooses the window."""
+        from memstore.context.recall.across import store_context
+
+        services = self._services
+        return store_context(services.assembler, services.search, budget, query, group, since, until, format)
+
     def sql(
         self,
         query: str,
@@ -141,7 +184,7 @@ class Store:
         return notes.resolve(self._recorder, ref, outcome, reason)
 
     def compact(self, force: bool = False) -> Compaction:
-        """Do what is due. `force` also closes open chunks and periods, and seals everything."""
+        """Do what is due. `force` also closes open chunks and periods, and seals and indexes everything."""
         return self._services.compact(force)
 
     def import_file(

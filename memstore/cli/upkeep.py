@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_to_read, open_to_write
-from memstore.cli.output import plain, say, say_json
+from memstore.cli.output import plain, say, say_json, warn
 from memstore.errors import InvalidInput
 
 commands = typer.Typer()
@@ -21,23 +21,44 @@ def compact(
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep compacting until interrupted.")] = False,
     interval: Annotated[float, typer.Option(min=0.05, max=86400, help="Seconds between runs, with --watch.")] = 5,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Have this model write the summaries; see settings.toml.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only estimate the tokens that a model's summaries would take.")
+    ] = False,
     as_json: AsJson = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Build the summaries that are due, and seal finished days into Parquet."""
+    from memstore.llm.estimate import estimate
+    from memstore.llm.settings import read_settings
 
     def report(done: object) -> None:
         say(json.dumps(plain(done)) if as_json else done)
 
     if force and watch:
         raise InvalidInput("give --force or --watch, not both")
-    with open_to_write(store, create=False) as opened:
+    if dry_run and watch:
+        raise InvalidInput("give --dry-run or --watch, not both")
+    with open_to_read(store) if dry_run else open_to_write(store, create=False) as opened:
+        services = opened._services
+        settings = read_settings(services.layout.settings)
+        if dry_run:
+            return report(estimate(services.log, settings.limits))
+        if (name := settings.name if model is None else model) is not None:
+            services.summarizer = settings.summarizer(name)
         if not watch:
-            return report(opened.compact(force))
+            report(done := opened.compact(force))
+            if services.upgrader and (reason := services.upgrader.resting):
+                warn(reason)
+            elif done.failed:
+                warn("the extractive summaries stand where the model failed; `memstore status` says why")
+            raise typer.Exit(bool(done.failed))
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
-        scheduler = opened._services.scheduler(interval, lambda done: report(done) if done else None)
+        scheduler = services.scheduler(interval, lambda done: report(done) if done else None)
         while not stopping.wait(0.5):  # Windows delivers signals only between waits
             pass
         scheduler.stop()
@@ -49,7 +70,7 @@ def status(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
     from memstore.maintenance.status import status
 
     with open_to_read(store) as opened:
-        fields = status(opened._log, opened.path)
+        fields = status(opened._log, opened.path) | {"search": opened._services.search.status()}
     if as_json:
         return say_json(fields)
     for name, value in fields.items():

@@ -53,11 +53,14 @@ class Runner:
         self._done: Counter[str] = Counter()
         self._damage: list[Corrupt] = []
 
-    def run(self, upgrader: Upgrader | None = None, wait: bool = True) -> Compaction:
+    def run(
+        self, upgrader: Upgrader | None = None, wait: bool = True, index: Callable[[], None] = lambda: None
+    ) -> Compaction:
         """Do what is due. If another process is sealing, `wait` for it or leave the sealing to it."""
         self.build_tiers()
         if upgrader is not None:
             self.upgrade(upgrader)
+        index()  # before sealing, while the new rows are cheap to read
         with self._log.database.lease(wait) as held:
             if held:
                 self._done["sealed"] += seal(self._log, self._force, self._pause)

@@ -41,10 +41,12 @@ class Settings:
     tokenizer: str
     count: Tokenizer
     zone: tzinfo
+    reserved: int = 0  # taken from the budget for a query's evidence, but not from the system message
 
     @functools.cached_property
     def key(self) -> str:
-        return f"{self.budget} {self.format} {self.max_message_tokens or 'auto'} {self.tokenizer}"
+        key = f"{self.budget} {self.format} {self.max_message_tokens or 'auto'} {self.tokenizer}"
+        return f"{key} {self.reserved}" if self.reserved else key
 
     def caps(self, room: int) -> Caps:
         most = room - max(LEAST_MEMORY, room // 5)

@@ -29,6 +29,6 @@ def fit_system(event: Event | None, pins: Collection[Note], settings: Settings) 
     if settings.budget < needed:
         raise BudgetTooSmall(settings.budget, round_budget(needed, up=True))
     if event and text:
-        spare = settings.budget - needed
+        spare = settings.budget + settings.reserved - needed
         text = extract(text, LEAST_MESSAGE + min(spare, (spare + LEAST_ROOM) * 6 // 10), event.ref, count)
     return text, settings.budget - count(join_system(text, pins)) - _SLACK + MESSAGE_FRAMING

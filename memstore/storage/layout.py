@@ -25,5 +25,9 @@ class Layout:
         return self.root / ".lease"
 
     @property
+    def search(self) -> Path:
+        return self.root / "search"
+
+    @property
     def segments(self) -> Path:
         return self.root / "segments"
