@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from memstore.compactors.summarizer import Summarizer
     from memstore.compactors.upgrade import Upgrader
     from memstore.context.assemble import Assembler
+    from memstore.maintenance.forget import Forgotten
+    from memstore.maintenance.repair import Repair
+    from memstore.maintenance.selection import Selector
     from memstore.model.tokens import Tokenizer
     from memstore.search.embedders import Embedder
     from memstore.search.engine import Search
@@ -35,10 +38,11 @@ class Services:
         author: str,
         summarizer: Summarizer | None,
         tokenizer: Tokenizer | None,
-        embedder: Embedder | None = None,
+        embedder: Embedder | None,
+        redact: bool,
     ) -> None:
         self.layout, self.log, self.summarizer = layout, log, summarizer
-        self.recorder = Recorder(log, author)
+        self.recorder = Recorder(log, author, redact)
         self._tokenizer, self._embedder = tokenizer, embedder
         self._starter: threading.Timer | None = None
         self._scheduler: Scheduler | None = None
@@ -70,9 +74,30 @@ class Services:
     def compact(self, force: bool) -> Compaction:
         from memstore.compactors.runner import Runner
 
+        self._finish_forgetting(wait=True)
         done = Runner(self.log, force).run(self.upgrader, index=self.search.index)
         self.search.embed()
         return done
+
+    def forget(self, selector: Selector, dry_run: bool) -> Forgotten:
+        from memstore.maintenance.forget import forget
+
+        return forget(self.recorder, selector, dry_run, self._purge)
+
+    def repair(self, everything: bool, discard_lost: bool) -> Repair:
+        from memstore.maintenance.repair import reset
+
+        done = reset(self.recorder, everything, discard_lost, self._purge)
+        self.compact(force=False)
+        return done
+
+    def _finish_forgetting(self, wait: bool) -> None:
+        from memstore.maintenance.forget import finish_forgetting
+
+        finish_forgetting(self.log, self._purge, wait)
+
+    def _purge(self) -> None:
+        """Remove forgotten content from what is derived outside the log."""
 
     def schedule(self) -> None:
         from memstore.compactors.background import start_later
@@ -88,6 +113,7 @@ class Services:
         from memstore.compactors.scheduler import Scheduler
 
         def compact(pause: Callable[[], None]) -> Compaction:
+            self._finish_forgetting(wait=False)
             return Runner(self.log, pause=pause).run(wait=False, index=lambda: self.search.tick(pause))
 
         return Scheduler(self.log, compact, interval, report, self.upgrader)

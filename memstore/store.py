@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from memstore.compactors.summarizer import Summarizer
     from memstore.context.receipt import Context
     from memstore.importers.load import ImportReport
+    from memstore.maintenance.forget import Forgotten
     from memstore.search.embedders import Embedder
     from memstore.search.hits import Hit
     from memstore.search.paging import Page
@@ -64,7 +65,8 @@ def open(
         check_embedder(embedder)
     layout, author = Layout(check_path(path, "the store's path")), check_name(author, "the author")
     log = open_log(layout, timezone, sync, read_only, clock or system_clock)
-    services = Services(layout, log, author, summarizer, tokenizer, embedder)
+    redact = redact or os.environ.get("MEMSTORE_REDACT") == "1"  # which reaches the CLI and hooks too
+    services = Services(layout, log, author, summarizer, tokenizer, embedder, redact)
     if schedule and not read_only:
         services.schedule()
     return Store(services)
@@ -199,6 +201,28 @@ class Store:
         from memstore.importers.load import import_file
 
         return import_file(self._recorder, check_path(path, "the path"), session, group, progress)
+
+    def forget(
+        self,
+        refs: Iterable[str] | None = None,
+        session: str | None = None,
+        group: str | None = None,
+        before: date | str | float | None = None,
+        dry_run: bool = False,
+    ) -> Forgotten:
+        """Remove records, and all that was made from them, from every file of the store. This cannot be undone.
+
+        A session or group goes with its pins, notes and name. `before` keeps pins, decisions and what is later.
+        """
+        from memstore.maintenance.selection import Selector
+
+        return self._services.forget(Selector.checked(refs, session, group, before, self._log.zone), dry_run)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy one snapshot into a new or empty folder, which then opens as a store. Writers need not stop."""
+        from memstore.maintenance.backup import backup
+
+        backup(self._log, self._services.layout, check_path(path, "the backup's path"))
 
     def verify(self) -> list[str]:
         """The problems found in the store; empty when it is sound."""

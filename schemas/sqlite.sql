@@ -74,11 +74,12 @@ create table counters (name text primary key, value integer not null) without ro
 insert into counters values ('position', 0), ('manifest', 0), ('forgets', 0);
 
 -- Events up to the position `chunked` are in chunks. `written` is the clock at the last append, and
--- `tiers` is the position of the last summary.
+-- `tiers` is the position of the last summary. `logged` counts forgotten events too.
 create table sessions (
   name text primary key, group_name text, meta text, events integer not null default 0,
   start_ts integer, end_ts integer, written integer not null default 0,
-  last_event integer not null default 0, chunked integer not null default 0, tiers integer not null default 0
+  last_event integer not null default 0, chunked integer not null default 0, tiers integer not null default 0,
+  logged integer not null default 0
 ) without rowid;
 create index sessions_by_group on sessions (group_name) where group_name is not null;
 create index sessions_to_chunk on sessions (name) where last_event > chunked;

@@ -6,7 +6,19 @@ from collections.abc import Sequence
 
 import typer
 
-from memstore.cli import auditing, demo, integrations, logging, notes, querying, reading, searching, serving, upkeep
+from memstore.cli import (
+    auditing,
+    demo,
+    integrations,
+    logging,
+    maintenance,
+    notes,
+    querying,
+    reading,
+    searching,
+    serving,
+    upkeep,
+)
 from memstore.cli.output import warn
 from memstore.errors import MemstoreError
 
@@ -16,7 +28,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, logging, reading, searching, auditing, querying, notes, upkeep, serving, integrations):
+for module in (
+    demo,
+    logging,
+    reading,
+    searching,
+    auditing,
+    querying,
+    notes,
+    upkeep,
+    maintenance,
+    serving,
+    integrations,
+):
     app.add_typer(module.commands)
 
 

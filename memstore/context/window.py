@@ -45,7 +45,8 @@ class Window:
         most = self.settings.budget // MESSAGE_FRAMING
         if self._events is None:
             newest = reader.last_events(session, self.head.cut, upto, 1)
-            if newest and newest[0].number - self.head.folded > most:
+            # Forgetting leaves gaps in the numbers.
+            if newest and not self.forgets and newest[0].number - self.head.folded > most:
                 return
             self._events, read_upto = [], 0
         self._events += reader.events(session, max(read_upto, self.head.cut), upto, most + 1)

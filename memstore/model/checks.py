@@ -27,9 +27,10 @@ _encode_ascii = json.JSONEncoder(allow_nan=False, check_circular=False, separato
 def to_json(value: object, what: str) -> str:
     """JSON text that loads back equal to `value`, NULs and lone surrogates included."""
     try:
-        if type(value) not in _SCALARS:
-            value = _plain(value, 1)
+        value = _plain(value, 1, [MAX_MESSAGE_BYTES])
         text = _encode(value)
+    except OverflowError:
+        raise InvalidInput(f"{what} is too large as JSON; the limit is {MAX_MESSAGE_BYTES:,} bytes") from None
     except ValueError as error:
         raise InvalidInput(f"{what} is not JSON data: {error}") from None
     try:
@@ -42,22 +43,27 @@ def to_json(value: object, what: str) -> str:
     return text
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int, room: list[int]) -> Any:
     """`value` with SDK objects turned into dicts. Refuses what JSON would change or cannot hold."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
+    # Counted on the way, so that a huge value is refused before it is copied.
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else (value,)
+    room[0] -= len(items) + sum([len(item) for item in items if type(item) is str])
+    if room[0] < 0:
+        raise OverflowError
     if isinstance(value, dict):
         for key in value:
             if not isinstance(key, str):
                 raise ValueError(f"the key {key!r:.40} is not a string")
-        return {key: item if type(item) in _SCALARS else _plain(item, depth + 1) for key, item in value.items()}
+        return {key: item if type(item) in _SCALARS else _plain(item, depth + 1, room) for key, item in value.items()}
     if isinstance(value, list):
-        return [item if type(item) in _SCALARS else _plain(item, depth + 1) for item in value]
-    if isinstance(value, str | int | float):
+        return [item if type(item) in _SCALARS else _plain(item, depth + 1, room) for item in value]
+    if isinstance(value, str | int | float | None):
         return value
     if hasattr(value, "model_dump"):
         # These settings give the fields that the API sent, under the API's names.
-        return _plain(value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False), depth)
+        return _plain(value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False), depth, room)
     raise ValueError(f"it holds a value of type {type(value).__name__}")
 
 

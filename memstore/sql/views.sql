@@ -72,6 +72,9 @@ select ref, session, ts, key as name, text as content, author, active, supersede
 
 create view seams as select ref, session, ts, text as label, position from note_records where type = 'seam';
 
+create view forgettings as
+select ref, ts, kind, text, author, refs from note_records where type = 'forgetting';
+
 create view sessions as
 select name as session, group_name, meta, start_ts, end_ts, events, coalesce(tokens, 0)::bigint as tokens
 from log_sessions left join (select session as name, sum(tokens) as tokens from log_events group by all) using (name);

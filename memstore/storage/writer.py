@@ -72,7 +72,7 @@ class Writer(Reader):
     def append_events(self, session: str, events: Sequence[NewEvent], now: int) -> tuple[list[int], int]:
         """Return each event's position, and how many were new. A key seen before gives its first position."""
         position = self.counter("position")
-        number = self.value("select events from sessions where name = ?", session)
+        number = self.value("select logged from sessions where name = ?", session)
         positions, rows = [], list[Any]()
         for key, ts, *columns in events:
             known = None if key is None else self.claim_key(fingerprint(session, key), position + 1)
@@ -85,7 +85,7 @@ class Writer(Reader):
             self.insert(EVENTS, rows)
             times = [row[2] for row in rows]
             self.run(
-                "update sessions set events = events + ?1, last_event = ?2, written = ?3,"
+                "update sessions set events = events + ?1, logged = logged + ?1, last_event = ?2, written = ?3,"
                 " start_ts = min(coalesce(start_ts, ?4), ?4), end_ts = max(coalesce(end_ts, ?5), ?5) where name = ?6",
                 *(len(rows), position, now, min(times), max(times), session),
             )
