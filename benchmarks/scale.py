@@ -1,0 +1,110 @@
+"""A store of a million events beside one of ten thousand, in one session and in sessions of a hundred events.
+
+Each step runs in a new process, so that its memory is its own and its caches are cold.
+"""
+
+import itertools
+import json
+import multiprocessing
+import random
+import re
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from workload import START, Message, load_messages, parser, print_table, seconds, text_of
+
+import memstore
+
+_SMALL = 10_000
+_SESSION_EVENTS = 100
+
+
+def write_files(folder: Path, messages: list[Message], events: int, per_session: int) -> list[Path]:
+    """Every session ends on the same messages, so that its context has the same work to do at any size."""
+    paths = []
+    for first in range(0, events, per_session):
+        paths.append(folder / f"s{(events - first) // per_session - 1}.jsonl")
+        with paths[-1].open("w", encoding="utf-8") as file:
+            for n in range(first - events, first - events + per_session):
+                row = {"ts": (START + timedelta(seconds=6 * n)).isoformat(), "message": messages[n % len(messages)]}
+                file.write(json.dumps(row) + "\n")
+    return paths
+
+
+def build(path: Path, files: list[Path]) -> float:
+    """Import and compact. Return the most memory used, in MB."""
+    with memstore.open(path, "UTC", schedule=False, sync=False) as store:
+        for file in files:
+            store.import_file(file)
+            file.unlink()
+        store.compact(force=True)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def first_context(path: Path, budget: int) -> float:
+    with tempfile.TemporaryDirectory() as folder, memstore.open(folder, schedule=False) as other:
+        other.session("s").log_many(["loads the libraries"] * 200)
+        other.compact(force=True)
+        other.session("s").context(300)
+    with memstore.open(path, schedule=False) as store:
+        return seconds(store.session("s0").context, budget)
+
+
+def search_and_tick(path: Path, queries: list[str]) -> tuple[float, float]:
+    with memstore.open(path, schedule=False) as store:
+        store.compact()
+        return median(seconds(store.search, query) for query in queries), median(
+            seconds(store.compact) for _ in range(21)
+        )
+
+
+def alone(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(messages: list[Message], events: int, per_session: int) -> tuple[float, ...]:
+    pick = random.Random(0)
+    texts = (re.findall(r"\w{3,30}", text_of(message)[:2000]) for message in pick.choices(messages, k=1000))
+    queries = [" ".join(pick.sample(words, 6)) for words in itertools.islice((w for w in texts if len(w) > 6), 101)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "store")
+        memory = alone(build, path, write_files(Path(folder), messages, events, per_session))
+        # Each budget is new to the store, so each call makes its own fold.
+        context = median(alone(first_context, path, budget) for budget in range(7800, 8300, 100))
+        return context, *alone(search_and_tick, path, queries), memory
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--events", type=int, default=1_000_000)
+    arguments.add_argument("--shape", choices=("one", "many"), help="one session, or many; both by default")
+    options = arguments.parse_args()
+    messages, rows = load_messages(options.runs), []
+    for shape in [options.shape] if options.shape else ["one", "many"]:
+        small, large = (
+            measure(messages, size, size if shape == "one" else _SESSION_EVENTS) for size in (_SMALL, options.events)
+        )
+        sessions = "1" if shape == "one" else f"{options.events // _SESSION_EVENTS:,}"
+        context = f"{large[0] / small[0]:.2f}x ({large[0] * 1000:.0f} ms)"
+        tick = f"{large[2] / small[2]:.2f}x ({large[2] * 1000:.1f} ms)"
+        rows.append([sessions, context, f"{large[1] * 1000:.1f} ms", tick, f"{large[3]:,.0f} MB"])
+    header = [
+        f"Sessions in {options.events:,} events",
+        "First context / at 10,000",
+        "Search median",
+        "Idle tick / at 10,000",
+        "Peak memory",
+    ]
+    print_table(header, [*rows, ["Target", "1.5x", "20 ms", "no work for each session", "1,000 MB"]])
+
+
+if __name__ == "__main__":
+    main()
