@@ -57,7 +57,8 @@ def _add_user(digest: Digest, event: Event) -> None:
     _add_names(digest, readable(text), _ASKED if is_from_user(event) else _SEEN, event, "")
     if is_request(event):
         digest.first_task, digest.task = digest.first_task or event.position, event.position
-        for index, (sentence, rank) in enumerate(statements(text)):
+        quotes = statements(text) if is_from_user(event) else [(f"(from the parent agent) {gist(text)}", 1)]
+        for index, (sentence, rank) in enumerate(quotes):
             _quote(digest.said, event, sentence, rank, index)
 
 

@@ -6,7 +6,7 @@ Cue words only rank sentences. A short message is kept whole, whatever its words
 import re
 
 from memstore.compactors.reading.cues import RULE, rank_of
-from memstore.model.authorship import MACHINE, is_machine_text
+from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
 
@@ -32,7 +32,7 @@ _MARKUP = re.compile(r"</?\w+>|#+ .{0,30}|\W*")
 
 def is_from_user(event: Event) -> bool:
     """Whether a person wrote this, and not a host that uses the user role for its own text."""
-    return event.role == "user" and event.origin != MACHINE and not is_machine_text(event.parsed.content)
+    return event.role == "user" and event.origin not in (MACHINE, AGENT) and not is_machine_text(event.parsed.content)
 
 
 def only_says_go_on(text: str) -> bool:
@@ -44,7 +44,7 @@ def only_says_go_on(text: str) -> bool:
 
 
 def is_request(event: Event) -> bool:
-    return is_from_user(event) and not only_says_go_on(event.parsed.content)
+    return (is_from_user(event) or event.origin == AGENT) and not only_says_go_on(event.parsed.content)
 
 
 def sentences(text: str) -> list[str]:
