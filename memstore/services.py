@@ -82,22 +82,20 @@ class Services:
     def forget(self, selector: Selector, dry_run: bool) -> Forgotten:
         from memstore.maintenance.forget import forget
 
-        return forget(self.recorder, selector, dry_run, self._purge)
+        return forget(self.recorder, selector, dry_run, self.search.purge)
 
     def repair(self, everything: bool, discard_lost: bool) -> Repair:
         from memstore.maintenance.repair import reset
 
-        done = reset(self.recorder, everything, discard_lost, self._purge)
+        self.search.discard()
+        done = reset(self.recorder, everything, discard_lost, self.search.purge)
         self.compact(force=False)
         return done
 
     def _finish_forgetting(self, wait: bool) -> None:
         from memstore.maintenance.forget import finish_forgetting
 
-        finish_forgetting(self.log, self._purge, wait)
-
-    def _purge(self) -> None:
-        """Remove forgotten content from what is derived outside the log."""
+        finish_forgetting(self.log, self.search.purge, wait)
 
     def schedule(self) -> None:
         from memstore.compactors.background import start_later
