@@ -1,5 +1,6 @@
 """The `audit` command."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from memstore.cli.options import (
     StorePath,
     known_session,
     open_to_read,
+    open_to_write,
 )
 from memstore.cli.output import say, say_json, say_table
 
@@ -24,10 +26,18 @@ def audit(
     session: SessionName,
     budget: Budget = DEFAULT_BUDGET,
     items: Annotated[bool, typer.Option("--items", help="List each item that is not verbatim.")] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Instead, score what this model can restate from the context, and store that."
+        ),
+    ] = None,
     as_json: AsJson = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Report what a context holds verbatim, what it only points to, and what it loses."""
+    if model is not None:
+        return _probe(store, session, budget, model, as_json)
     with open_to_read(store) as opened:
         report, zone = known_session(opened, session).audit(budget), opened._log.zone
     if as_json:
@@ -46,3 +56,22 @@ def audit(
             for fold in report.folds
         ]
         say_table(("time", "tokens before", "tokens after"), rows)
+
+
+def _probe(store: Path, name: str, budget: int, model: str, as_json: bool) -> None:
+    from memstore.compactors.summarizer import Host
+    from memstore.llm.probes import probe
+    from memstore.llm.settings import read_settings
+
+    with open_to_write(store, create=False) as opened:
+        services, session = opened._services, known_session(opened, name)
+        context = services.assembler.replay(services.assembler.settings(session.name, budget, "openai"), None, None)
+        probes = probe(Host(services.log), read_settings(services.layout.settings).model(model), name, context)
+    if as_json:
+        return say_json(probes)
+    if not probes:
+        return say("The session has no task, rule, decision or dead end to ask about.")
+    say_table(
+        ("topic", "score", "items", "missed", "restated as"),
+        [(one.topic, f"{one.score:.2f}", one.items, " ".join(one.missed), "\n".join(one.answers)) for one in probes],
+    )

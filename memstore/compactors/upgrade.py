@@ -1,66 +1,224 @@
-"""Replacing extractive summaries with those of the store's own summariser."""
+"""Replacing extractive summaries with those of the store's own summariser.
+
+An offer may cost money. So a process holds a summary while it works on it, a summary is offered only once those
+below it are settled, and a summariser that keeps failing is left alone until the store has new events.
+"""
 
 import json
-from dataclasses import replace
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 from memstore.compactors.drafts import cut
-from memstore.compactors.summarizer import Draft, Summarizer, SummaryJob
+from memstore.compactors.plan import period_of
+from memstore.compactors.summarizer import CapReached, Draft, Host, Summarizer, SummaryJob, Unreachable
 from memstore.compactors.tiers import commit
 from memstore.model.records import Summary
+from memstore.model.refs import TIERS
 from memstore.model.text import one_line, well_formed
 from memstore.model.tokens import count_tokens
+from memstore.model.windows import HOUR, MINUTE
+from memstore.storage.attempts import Attempts, any_waiting, attempts_on, set_attempts, stop_waiting, waiting
 from memstore.storage.log import Log
-from memstore.storage.reader import Listing
+from memstore.storage.reader import END, Listing, Reader
 from memstore.storage.tables import SUMMARIES
+from memstore.storage.writer import Writer
+
+Waiting = Callable[[], AbstractContextManager[object]]
 
 TRIES = 3
+_HOLD = HOUR  # renewed at each call to a model; only a process that died lets it run out
+_FIRST_RETRY = MINUTE
+_FAILURES_IN_A_ROW = 3
 
 
-def upgrade(log: Log, summarizer: Summarizer, listing: Listing) -> str:
-    """Offer one summary to the summariser. Return the outcome: ok, declined or failed."""
-    with log.read() as reader:
-        version = reader.counter("forgets")
-        found = reader.records(SUMMARIES, [listing.position], listing.session)
-        sources = tuple(reader.sources(found[0])) if found else ()
-    if not found:
-        return "declined"
-    old: Summary = found[0]
-    events, summaries = (sources, ()) if old.tier == "chunk" else ((), sources)
-    job = SummaryJob(old.tier, old.session, events, summaries, old.text, old.source_tokens)
-    new, error = None, None
-    try:
-        # A lone source's text is reused as it is.
-        if len(summaries) != 1 and (draft := summarizer.summarize(job)) is not None:
-            new = _as_summary(draft, old, summarizer.name, log.now())
-    except Exception as failure:
-        error = one_line(well_formed(f"{type(failure).__name__}: {failure}"), 300)
-    with log.write(old.session) as writer:
-        if writer.counter("forgets") != version or not writer.listings(
-            "position = ? and tries is not null", old.position
-        ):
+@dataclass(frozen=True)
+class _Rest:
+    reason: str
+    until: int
+    last_event: int  # it also lasts until there is a later event than this
+
+
+class Upgrader:
+    """One open store's use of its summariser."""
+
+    def __init__(self, log: Log, summarizer: Summarizer) -> None:
+        self._log, self._summarizer = log, summarizer
+        self._held: dict[int, Listing] = {}  # by thread
+        self._failures = 0  # in a row
+        self._rest: _Rest | None = None
+
+    @property
+    def resting(self) -> str | None:
+        """Why the last run stopped early, if it did."""
+        return self._rest.reason if self._rest else None
+
+    def due(self, tier: str, force: bool) -> Iterator[Listing]:
+        """The summaries of a tier to offer now, newest first, so that a backlog does not hold up live sessions."""
+        if force and tier == TIERS[0]:
+            self._rest = None
+        if self._is_resting():
+            return
+        with self._log.read() as reader:
+            listings = sorted(waiting(reader, tier), reverse=True)
+        for listing in listings:
+            with self._log.read() as reader:
+                is_free = self._is_free(attempts_on(reader, listing.position), force)
+                is_due = is_free and self._is_settled(reader, listing)
+            if is_due:
+                yield listing
+                if self._rest:
+                    return
+
+    def offer(self, listing: Listing, force: bool, wait: Waiting = nullcontext) -> str:
+        """Offer one summary to the summariser. Return the outcome: ok, declined or failed."""
+        with self._log.read() as reader:
+            forgets = reader.counter("forgets")
+            found = reader.records(SUMMARIES, [listing.position], listing.session)
+            sources = tuple(reader.sources(found[0])) if found else ()
+        if not found or not self._hold(listing, len(sources), force):
+            return "declined"
+        old: Summary = found[0]
+        events, summaries = (sources, ()) if old.tier == "chunk" else ((), sources)
+        for event in events:
+            _ = event.results, event.tokens  # cached now, since caching takes a lock that a fork could inherit
+        host = Host(self._log, lambda: self._renewing(listing, wait))
+        job = SummaryJob(old.tier, old.session, events, summaries, old.text, old.source_tokens, host)
+        new, error = None, None
+        try:
+            with wait():
+                draft = self._summarizer.summarize(job)
+            new = None if draft is None else _as_summary(draft, old, self._summarizer.name, self._log.now())
+        except Exception as failure:
+            error = failure
+        except KeyboardInterrupt:
+            self._release(self._held.pop(threading.get_ident()))
+            raise
+        self._held.pop(threading.get_ident(), None)
+        if new or error:
+            self._note(error, force)
+        with self._log.write(old.session) as writer:
+            return self._settle(writer, old, new, error, forgets)
+
+    def follow_up(self, wait: Waiting = nullcontext) -> Counter[str]:
+        """Let a built-in summariser do its other work, such as probing new folds."""
+        work = getattr(self._summarizer, "_follow_up", None)
+        return Counter(work(Host(self._log, wait)) if work and not self._rest else ())
+
+    def abandon(self, thread: int | None) -> None:
+        """Let others have the summary that a thread is waiting for a model to write."""
+        if listing := self._held.pop(thread or 0, None):
+            self._release(listing)
+
+    def _is_resting(self) -> bool:
+        if rest := self._rest:
+            if self._log.now() < rest.until or self._last_event() <= rest.last_event:
+                return True
+            self._rest = None
+        return False
+
+    def _last_event(self) -> int:
+        with self._log.read() as reader:
+            return max((row.last_event for row in reader.sessions()), default=0)
+
+    def _is_free(self, attempts: Attempts | None, force: bool) -> bool:
+        return attempts is not None and max(attempts.held_until, 0 if force else attempts.retry_at) <= self._log.now()
+
+    def _is_settled(self, reader: Reader, listing: Listing) -> bool:
+        """Whether nothing under a summary is about to change, and so to replace it."""
+        session, tiers = listing.session, TIERS[: TIERS.index(listing.tier) + 1]
+        if listing.tier == "chunk":
+            return True
+        start, end = period_of(listing.tier, listing.period, self._log.zone)
+        if listing.tier == "session":
+            last_day = max((daily.period for daily in reader.current(session, "daily")), default=0)
+            start, end = -END, max(1, period_of("daily", last_day, self._log.zone)[1])
+        row = reader.session(session)
+        unchunked = reader.events(session, row.chunked, END, 1) if row and row.last_event > row.chunked else []
+        return not (
+            any_waiting(reader, session, tiers[:-1], start, end)
+            or any(tier in tiers and start <= period < end for tier, period, _ in reader.stale(session))
+            or any(start <= event.micros < end for event in unchunked)
+        )
+
+    def _hold(self, listing: Listing, sources: int, force: bool) -> bool:
+        """The try is counted first, so that a summary that kills its process is not tried for ever."""
+        with self._log.write(listing.session) as writer:
+            attempts = attempts_on(writer, listing.position)
+            if attempts is None or not self._is_free(attempts, force):
+                return False
+            # A lone source's text is reused as it is.
+            if attempts.tries >= TRIES or (listing.tier != "chunk" and sources == 1):
+                stop_waiting(writer, listing.position)
+                return False
+            set_attempts(writer, listing.position, Attempts(attempts.tries + 1, self._log.now() + _HOLD))
+        self._held[threading.get_ident()] = listing
+        return True
+
+    @contextmanager
+    def _renewing(self, listing: Listing, wait: Waiting) -> Iterator[None]:
+        with wait():
+            self._set_hold(listing, self._log.now() + _HOLD)
+            yield
+
+    def _release(self, listing: Listing) -> None:
+        self._set_hold(listing, 0)
+
+    def _set_hold(self, listing: Listing, until: int) -> None:
+        with self._log.write(listing.session) as writer:
+            if attempts := attempts_on(writer, listing.position):
+                set_attempts(writer, listing.position, attempts._replace(held_until=until))
+
+    def _note(self, error: Exception | None, force: bool) -> None:
+        if isinstance(error, CapReached):
+            self._rest = _Rest(str(error), error.until, self._last_event() if self._failures else -1)
+            return
+        self._failures = self._failures + 1 if error else 0
+        if isinstance(error, Unreachable) or (self._failures >= _FAILURES_IN_A_ROW and not force):
+            pause = min(HOUR, _FIRST_RETRY * self._failures)
+            self._rest = _Rest(f"the summariser is failing: {error}", self._log.now() + pause, self._last_event())
+
+    def _settle(self, writer: Writer, old: Summary, new: Summary | None, error: Exception | None, forgets: int) -> str:
+        now, attempts = self._log.now(), attempts_on(writer, old.position)
+        if attempts is None:
+            return "declined"
+        is_overtaken = writer.counter("forgets") != forgets
+        if is_overtaken or isinstance(error, CapReached | Unreachable):
+            set_attempts(writer, old.position, Attempts(attempts.tries - 1))
+        elif error and attempts.tries < TRIES:
+            set_attempts(writer, old.position, Attempts(attempts.tries, 0, now + _FIRST_RETRY * attempts.tries**3))
+        else:
+            stop_waiting(writer, old.position)
+        if is_overtaken or not (new or error):
             return "declined"
         if new:
-            commit(writer, log, [new], due_now=True)
+            commit(writer, self._log, [new], due_now=True)
             return "ok"
-        writer.mark_tried(old.position, TRIES if error else 1)
-        if error:
-            outcome = {
-                "job": old.tier,
-                "outcome": "failed",
-                "summarizer": summarizer.name,
-                "refs": [old.ref],
-                "error": error,
-            }
-            writer.append_measure(old.session, log.now(), "compaction", outcome)
-    return "failed" if error else "declined"
+        outcome = "deferred" if isinstance(error, CapReached) else "failed"
+        data = {"job": old.tier, "outcome": outcome, "summarizer": self._summarizer.name, "refs": [old.ref]}
+        writer.append_measure(old.session, now, "compaction", data | {"error": describe(error)})
+        return "failed" if outcome == "failed" else "declined"
 
 
-def _as_summary(draft: Draft, old: Summary, name: str, now: int) -> Summary | None:
+def describe(error: Exception | None) -> str:
+    return one_line(well_formed(f"{type(error).__name__}: {error}"), 300)
+
+
+def _as_summary(draft: Draft, old: Summary, name: str, now: int) -> Summary:
     if not isinstance(draft, Draft) or not draft.text.strip():
         raise ValueError(f"expected a Draft with text, or None, not {draft!r:.80}")
     text = cut(well_formed(draft.text), old.source_tokens)
-    claims = well_formed(
-        json.dumps([(claim.kind, claim.text, list(claim.refs)) for claim in draft.claims], ensure_ascii=False)
+    claims = [(claim.kind, claim.text, list(claim.refs)) for claim in draft.claims]
+    return replace(
+        old,
+        position=-1,
+        micros=now,
+        replaces=old.position,
+        text=text,
+        tokens=count_tokens(text),
+        summarizer=name,
+        claims_json=well_formed(json.dumps(claims, ensure_ascii=False)),
+        usage_json=json.dumps(dict(draft.usage)) if draft.usage else None,
     )
-    changes = {"text": text, "tokens": count_tokens(text), "summarizer": name, "claims_json": claims}
-    return replace(old, position=-1, micros=now, replaces=old.position, **changes)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Summaries and probes by a model, behind a daily cap."""

@@ -1,0 +1,84 @@
+"""What a model would be sent to summarise all that waits. Nothing is written, and no model is called."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from memstore.compactors import plan
+from memstore.llm import passages
+from memstore.llm.client import Limits
+from memstore.llm.summarizer import SMALL_SOURCES, part_tokens, prompt_for, text_tokens
+from memstore.model.records import Event
+from memstore.model.refs import TIERS
+from memstore.model.windows import hour_start
+from memstore.storage.attempts import attempts_on
+from memstore.storage.log import Log
+from memstore.storage.reader import Reader, SessionRow
+from memstore.storage.tables import SUMMARIES
+
+_AS_JSON = 1.5  # a summary's claims as passages, or as an answer, beside its text
+
+
+@dataclass
+class Estimate:
+    summaries: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0  # if every summary fills its room; a model's reasoning comes on top
+    daily_tokens: int = 0
+
+    def __str__(self) -> str:
+        if not self.summaries:
+            return "no summary waits for a model"
+        days = math.ceil((self.input_tokens + self.output_tokens) / max(1, self.daily_tokens))
+        return (
+            f"summaries: {self.summaries:,}, calls: {self.calls:,}, input tokens: about {self.input_tokens:,}, "
+            f"output tokens: about {self.output_tokens:,} without reasoning\n"
+            f"days at the cap of {self.daily_tokens:,} tokens: {days:,}"
+        )
+
+    def add(self, tier: str, limits: Limits, parts: Sequence[int]) -> None:
+        answer = min(limits.max_output_tokens, int(text_tokens(tier) * _AS_JSON))
+        sizes = [*parts, answer * len(parts)] if len(parts) > 1 else parts
+        self.summaries += 1
+        self.calls += len(sizes)
+        self.input_tokens += sum(sizes) + len(sizes) * prompt_for(tier, limits).tokens
+        self.output_tokens += len(sizes) * answer
+
+
+def estimate(log: Log, limits: Limits) -> Estimate:
+    """It includes the chunks and periods that are still open, as they stand."""
+    total = Estimate(daily_tokens=limits.daily_tokens)
+    with log.read() as reader:
+        for row in reader.sessions():
+            # For each summary of the tier in hand: its period, and whether it is going to change.
+            level, most = [], part_tokens(prompt_for("chunk", limits), limits)
+            for period, events in _chunks(reader, log, row):
+                if sum(event.tokens for event in events) > SMALL_SOURCES:
+                    total.add("chunk", limits, [size for _, size in passages.split(passages.of_events(events), most)])
+                level.append((period, bool(events)))
+            for child, tier in itertools.pairwise(TIERS):
+                below = defaultdict(list)
+                for period, changes in level:
+                    below[plan.period_of(tier, period, log.zone)[0]].append(changes)
+                current = reader.current(row.name, tier)
+                settled = {one.period for one in current if attempts_on(reader, one.position) is None}
+                level = [(period, any(changes) or period not in settled) for period, changes in below.items()]
+                for period, changes in level:
+                    if changes and len(below[period]) > 1:
+                        size = int(len(below[period]) * text_tokens(child) * _AS_JSON)
+                        parts = math.ceil(size / part_tokens(prompt_for(tier, limits), limits))
+                        total.add(tier, limits, [size // parts] * parts)
+    return total
+
+
+def _chunks(reader: Reader, log: Log, row: SessionRow) -> Iterator[tuple[int, list[Event]]]:
+    """Each chunk's hour, with its events if it waits for a model."""
+    for listing in reader.current(row.name, "chunk"):
+        waits = attempts_on(reader, listing.position) is not None
+        summaries = reader.records(SUMMARIES, [listing.position], row.name) if waits else []
+        yield listing.period, [event for summary in summaries for event in reader.sources(summary)]
+    for run, _ in plan.split(reader.scan(row.name, row.chunked), reader.seams(row.name, row.chunked), log.zone):
+        yield hour_start(run[0].micros, log.zone), run

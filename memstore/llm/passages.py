@@ -1,0 +1,108 @@
+"""What the model reads: a summary's sources as labelled passages, split into parts that fit its window."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from memstore.compactors.digest import Digest
+from memstore.compactors.reading.statements import is_from_user
+from memstore.model.records import Claim, Event, Summary
+from memstore.model.text import readable
+from memstore.model.tokens import count_tokens
+
+ASKED, DECISION = "asked", "decision"
+HEADINGS = {
+    ASKED: "Asked",
+    "done": "Done",
+    "learned": "Learned",
+    "failed": "Failed",
+    "open": "Open",
+    DECISION: "Proposed decisions",
+    "dead_end": "Proposed dead ends",
+    "finding": "Proposed findings",
+}
+USER, AGENT = "user", "agent"
+
+_CLOSING_REF = re.compile(r"\(e(\d{1,18})\)$")
+_OVERLAP = 0.05  # so that a name or sentence at a cut is whole in one of the pieces
+
+
+@dataclass(frozen=True)
+class Passage:
+    refs: tuple[str, ...]
+    source: str  # who wrote it, or the kind of claim that it is
+    text: str
+
+    @property
+    def line(self) -> str:
+        """One line of JSON, which no logged text can end early or imitate."""
+        return json.dumps({"refs": self.refs, "from": self.source, "text": self.text}, ensure_ascii=False)
+
+
+def of_events(events: Iterable[Event]) -> list[Passage]:
+    passages = []
+    for event in events:
+        speaker = USER if is_from_user(event) else AGENT if event.role == "assistant" else "environment"
+        texts = [("failed tool" if result.is_error else "tool", result.text) for result in event.results]
+        texts.append(("system prompt" if event.role == "system" else speaker, event.parsed.content))
+        texts += [(AGENT, f"calls {call.tool}: {_unescaped(call.arguments)}") for call in event.calls]
+        passages += [Passage((event.ref,), source, readable(text).strip()) for source, text in texts if text.strip()]
+    return passages
+
+
+def of_claims(claims: Iterable[Claim]) -> list[Passage]:
+    return [Passage(claim.refs, USER if claim.kind == ASKED else claim.kind, claim.text) for claim in claims]
+
+
+def of_summaries(summaries: Iterable[Summary]) -> list[Passage]:
+    passages = []
+    for summary in summaries:
+        if summary.claims and all(claim.kind in HEADINGS and claim.refs for claim in summary.claims):
+            passages += of_claims(summary.claims)
+            continue
+        # A line of any other text counts as the user's only if the digest, which code built, says so.
+        said = {quote.position for quote in Digest.from_json(summary.digest_json).said.values()}
+        heading = ""
+        for line in filter(str.strip, summary.text.splitlines()):
+            if line.endswith(":") and " " not in line:
+                heading = f"{line} "
+                continue
+            text = heading + line[2:] if line.startswith("- ") else line
+            cited = int(match[1]) if (match := _CLOSING_REF.search(text)) else 0
+            if match and cited in said and text.startswith(("Asked: ", "Rules: ")):
+                passages.append(Passage((f"e{cited}",), USER, text[len("Asked: ") : match.start()].strip()))
+            else:
+                is_inside = summary.first_event <= cited <= summary.last_event
+                passages.append(Passage((f"e{cited}", summary.ref)[not is_inside :], "summary", text))
+    return passages
+
+
+def split(passages: Sequence[Passage], most: int) -> list[tuple[list[Passage], int]]:
+    """Parts of at most `most` tokens, each with its size. Together they hold every character."""
+    parts: list[tuple[list[Passage], int]] = []
+    for piece, tokens in (sized for passage in passages for sized in _pieces(passage, most)):
+        held, used = parts.pop() if parts and parts[-1][1] + tokens <= most else ([], 0)
+        held.append(piece)
+        parts.append((held, used + tokens))
+    return parts
+
+
+def _pieces(passage: Passage, most: int) -> Iterator[tuple[Passage, int]]:
+    text, tokens = passage.text, count_tokens(passage.line) + 1
+    if tokens <= most or len(text) < 20:
+        yield passage, tokens
+        return
+    step = max(8, min(len(text) // 2, int(len(text) * most / tokens * 0.85)))
+    for start in range(0, len(text), step):
+        yield from _pieces(replace(passage, text=text[start : start + step + int(step * _OVERLAP)]), most)
+
+
+def _unescaped(arguments: str) -> str:
+    try:
+        given = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return arguments
+    if not isinstance(given, dict):
+        return arguments
+    return " ".join(f"{key}={value}" for key, value in given.items())

@@ -1,0 +1,1 @@
+"""Conversations that a provider compacts itself, with the pins put back on every request."""

@@ -1,0 +1,232 @@
+"""What every provider's mode shares: log the input, send the window, log the output, and carry on."""
+
+import json
+import re
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from memstore.errors import InvalidInput, Unavailable
+from memstore.model.checks import check_count, check_name, to_json
+from memstore.model.messages import Json
+from memstore.model.records import Entry, Fold, portable_json
+from memstore.model.text import one_line
+from memstore.model.usage import read_usage
+from memstore.providers.window import ENDPOINT, Base, Window, endpoint_of, system_message, tokens_in, without_opaque
+from memstore.recording import events
+from memstore.recording.recorder import Target
+from memstore.services import Services
+from memstore.storage.reader import END
+from memstore.storage.tables import EVENTS
+from memstore.storage.writer import Writer, fingerprint
+
+FALLBACK = "fallback"
+
+_UNCOMPACTED = "memstore_uncompacted"  # in an event's meta: the server should have compacted, and did not
+_MOST_BUDGET = 32_000
+_OVER_THRESHOLD = 1.25  # the server counts differently
+_CHARS_PER_THRESHOLD = 8  # about twice the threshold
+_MOST_THRESHOLD = 1_000_000
+_NO_COMPACTION = re.compile(r"context.management|compact_|anthropic-beta", re.IGNORECASE)
+_BAD_WINDOW = re.compile(
+    r"compaction|encrypted|signature|context.{0,12}(?:length|size|window)|too (?:long|large)", re.I
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A response, as plain data."""
+
+    output: list[Json]  # one event each
+    compacted: list[Json] | None  # the output from the newest compaction on
+    failed_to_compact: bool = False
+
+
+@dataclass(frozen=True)
+class Sending:
+    window: Window
+    replaced_tokens: int | None = None  # set while its base is the store's own context, not yet recorded
+
+
+class Conversation(ABC):
+    _FORMAT: ClassVar[str]
+    _METHOD: ClassVar[str]
+    _LEAST_THRESHOLD: ClassVar[int]
+    _REFUSED: ClassVar[tuple[str, ...]]  # arguments that would take the history out of the log's hands
+
+    def __init__(self, services: Services, target: Target, client: Any, threshold: int | None, budget: int | None):
+        self._services, self._log, self._target, self._client = services, services.log, target, client
+        if threshold is not None:
+            check_count(threshold, "the threshold", self._LEAST_THRESHOLD)
+        self._threshold, self._can_compact = threshold, threshold is not None
+        budget = min(_MOST_BUDGET, (threshold or END) // 2) if budget is None else budget
+        self._settings = services.assembler.settings(target.name, budget, self._FORMAT)
+        if threshold and budget > threshold:
+            raise InvalidInput(f"the budget must not be over the threshold of {threshold:,}")
+        self._endpoint = f"window {self._FORMAT} {fingerprint(str(client.base_url)).hex()[:16]}"
+
+    @abstractmethod
+    def _request(self, items: list[Json], trusted: str, options: Json) -> Any:
+        """Call the SDK."""
+
+    @abstractmethod
+    def _reply(self, body: Json) -> Reply | None:
+        """None if the body is not a response."""
+
+    def _create(self, given: object, options: Json) -> Any:
+        model = check_name(options.get("model"), "the model")
+        for name in self._REFUSED:
+            if options.get(name):
+                raise InvalidInput(
+                    f"{name} cannot be used here, since the session logs and carries each whole response"
+                )
+        newest = self._log_input(given)
+        sending = self._prepare(newest)
+        while True:
+            window, items = sending.window, sending.window.items()
+            if not items:
+                raise InvalidInput("there is nothing to send: the session is empty, and so is the input")
+            try:
+                response, body = self._call(self._request, items, window.trusted, dict(options))
+                break
+            except Exception as error:
+                sending = self._recover(sending, error)
+        reply = self._reply(body)
+        if reply is None:
+            raise Unavailable("the server's reply is not a response; check the client's base URL")
+        self._record(sending, model, body, reply, self._tokens(window, items))
+        return response
+
+    def _log_input(self, given: object) -> int:
+        """Return the position of its first event."""
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        if isinstance(items, dict) or not isinstance(items, Iterable) or hasattr(items, "model_dump"):
+            raise InvalidInput(f"the input must be a string or a list of new items, not {given!r:.40}")
+        recorder, now, meta = self._services.recorder, self._log.now(), {ENDPOINT: self._endpoint}
+        listed = [{"role": "user", "content": item} if isinstance(item, str) else item for item in items]
+        new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in listed]
+        if not new:
+            return END
+        with self._log.read() as reader:
+            last = reader.last_events(self._target.name, 0, END, len(new))
+            last = list(Window.read(reader, self._settings, self._endpoint, Base()).board.keep(last))
+        # The same input with no response after it is the caller's retry of a request that failed.
+        if [(event.message_json, endpoint_of(event)) for event in last] == [(e.message, self._endpoint) for e in new]:
+            return last[0].position
+        return int(events.append(recorder, self._target, new, now)[0][0][1:])
+
+    def _prepare(self, newest: int = END) -> Sending:
+        with self._log.read() as reader:
+            window = Window.read(reader, self._settings, self._endpoint)
+            is_whole = window.load(reader, (self._threshold or _MOST_THRESHOLD) * _CHARS_PER_THRESHOLD, newest)
+        if not is_whole:
+            return self._fall_back(window, "more was logged since the last compaction than the provider can be sent")
+        if any(endpoint_of(event) == self._endpoint and _UNCOMPACTED in (event.meta or {}) for event in window.events):
+            return self._fall_back(window, "the server did not compact at the threshold")
+        if window.holds_retracted:
+            return self._fall_back(window, "the compacted window holds events that were retracted")
+        return Sending(window)
+
+    def _recover(self, sending: Sending, error: Exception) -> Sending:
+        """Something else to send after a refusal that compaction caused. Any other error is the caller's."""
+        status, reason = getattr(error, "status_code", None), one_line(str(error), 200)
+        if status in (400, 422) and self._can_compact and _NO_COMPACTION.search(str(error)):
+            self._can_compact = False
+            _warn(f"the server has no compaction ({reason}); the store's own context will serve at the threshold")
+            return sending
+        if (status == 413 or (status in (400, 422) and _BAD_WINDOW.search(str(error)))) and not sending.replaced_tokens:
+            return self._fall_back(sending.window, f"the server refused the window ({reason})", keep_opaque=False)
+        raise error
+
+    def _fall_back(self, old: Window, why: str, keep_opaque: bool = True) -> Sending:
+        _warn(f"{why}; the store's own context serves instead")
+        name, budget = self._target.name, self._settings.budget
+        context = self._services.assembler.context(name, self._target.group, budget, self._FORMAT, None, None)
+        items = [_without_cache_marks(item) for item in context.messages if item.get("role") != "system"]
+        with self._log.read() as reader:
+            shown = [int(ref[1:]) for ref in (*context.receipt.shown, *context.receipt.extracted)]
+            endpoints = [endpoint_of(event) for event in reader.records(EVENTS, shown, name)]
+            if not keep_opaque or any(endpoint not in (None, self._endpoint) for endpoint in endpoints):
+                items = without_opaque(items)
+            system = system_message(reader, self._settings, old.board)
+            base = Base(items, context.position, system=system, has_notes=True, retractions=len(old.board.retracted))
+            window = Window.read(reader, self._settings, self._endpoint, base)
+            window.load(reader)
+        window.forgets = old.forgets
+        return Sending(window, max(1, self._tokens(old, old.items())))
+
+    def _record(self, sending: Sending, model: str, body: Json, reply: Reply, sent_tokens: int) -> None:
+        window, recorder, now = sending.window, self._services.recorder, self._log.now()
+        usage, meta = billed(body), dict[str, object]({ENDPOINT: self._endpoint})
+        # The bill can be higher than the window, as it adds up the steps of the server's own tools.
+        size = min(sent_tokens, usage["input_tokens"] if usage else END)
+        is_over = self._threshold and size > self._threshold * (_OVER_THRESHOLD if self._can_compact else 1)
+        if reply.compacted is None and (is_over or reply.failed_to_compact):
+            meta[_UNCOMPACTED] = True
+        new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in reply.output]
+        with recorder.write(self._target) as (writer, _):
+            self._record_fallback(writer, sending)
+            positions = writer.append_events(self._target.name, new, now)[0]
+            if usage:
+                writer.append_measure(self._target.name, now, "usage", {"model": model, "purpose": "agent", **usage})
+            if reply.compacted is not None:
+                self._fold(writer, window, window.rebased(reply.compacted, positions), self._METHOD, sent_tokens)
+
+    def _record_fallback(self, writer: Writer, sending: Sending) -> None:
+        if sending.replaced_tokens:
+            self._fold(writer, sending.window, sending.window.base, FALLBACK, sending.replaced_tokens)
+
+    def _fold(self, writer: Writer, window: Window, base: Base, method: str, tokens_before: int) -> None:
+        if writer.counter("forgets") == window.forgets:  # or else it may hold what was just forgotten
+            after = replace(window, base=base, events=[])
+            budget = self._settings.budget if method == FALLBACK else self._threshold or 0
+            sizes = (budget, tokens_before, self._tokens(after, after.items()))
+            writer.append_fold(
+                Fold(0, self._target.name, self._log.now(), self._endpoint, method, *sizes, base.to_json())
+            )
+
+    def _tokens(self, window: Window, items: list[Json]) -> int:
+        return self._settings.count(window.trusted) + tokens_in(items, self._settings.count)
+
+    @staticmethod
+    def _call(request: Callable[..., Any], *arguments: Any) -> tuple[Any, Json]:
+        """The SDK's result, and the same as plain data. For a body that is not JSON, the SDKs give text or raise."""
+        try:
+            response = request(*arguments)
+        except json.JSONDecodeError:
+            response = None
+        if not hasattr(response, "model_dump"):
+            raise Unavailable("the server's reply is not JSON; check the client's base URL")
+        return response, json.loads(to_json(response, "the response"))
+
+
+def billed(body: Json) -> dict[str, int] | None:
+    try:
+        return read_usage(body.get("usage"))
+    except InvalidInput:
+        return None
+
+
+def items_of(value: object) -> list[Json] | None:
+    """A response's items or blocks, if that is what `value` is."""
+    if isinstance(value, list) and all(isinstance(item, dict) and isinstance(item.get("type"), str) for item in value):
+        return value
+    return None
+
+
+def sendable(value: object, what: str) -> Any:
+    """Plain data with no lone surrogates, which the SDKs cannot send."""
+    return json.loads(portable_json(to_json(value, what)))
+
+
+def _without_cache_marks(item: Json) -> Json:
+    """The caller may need all four of Anthropic's breakpoints."""
+    if not isinstance(item.get("content"), list):
+        return item
+    return item | {"content": [{k: v for k, v in part.items() if k != "cache_control"} for part in item["content"]]}
+
+
+def _warn(message: str) -> None:
+    warnings.warn(f"memstore: {message}", RuntimeWarning, stacklevel=2)
