@@ -20,6 +20,7 @@ from memstore.store import Store, open
 if TYPE_CHECKING:
     from memstore.compactors.summarizer import Draft, Summarizer, SummaryJob
     from memstore.context.receipt import Context
+    from memstore.llm.summarizer import OpenAISummarizer
     from memstore.search.embedders import Embedder, LocalEmbedder, OpenAIEmbedder
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "NotFound",
     "Note",
     "OpenAIEmbedder",
+    "OpenAISummarizer",
     "Session",
     "Store",
     "Summarizer",
@@ -55,6 +57,7 @@ _LAZY = {
     "Embedder": "search.embedders",
     "LocalEmbedder": "search.embedders",
     "OpenAIEmbedder": "search.embedders",
+    "OpenAISummarizer": "llm.summarizer",
     "Summarizer": "compactors.summarizer",
     "SummaryJob": "compactors.summarizer",
 }

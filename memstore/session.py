@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from memstore.context.audit import Audit
     from memstore.context.receipt import Context
     from memstore.context.state import State
+    from memstore.providers.anthropic import AnthropicConversation
+    from memstore.providers.openai import OpenAIConversation
     from memstore.tools.dispatch import Tools
 
 
@@ -134,6 +136,21 @@ class Session:
     def score(self, name: str, value: float) -> None:
         """Record a task outcome."""
         measures.score(self._recorder, self._target, name, value)
+
+    def responses(self, client: Any, threshold: int | None = 100_000, budget: int | None = None) -> OpenAIConversation:
+        """Talk to OpenAI's Responses API, which compacts at `threshold` tokens, or with None only on `compact`.
+
+        Everything is logged, and the pins go with every request. If compaction fails, a context of `budget` serves.
+        """
+        from memstore.providers.openai import OpenAIConversation
+
+        return OpenAIConversation(self._services, self._target, client, threshold, budget)
+
+    def anthropic(self, client: Any, threshold: int = 100_000, budget: int | None = None) -> AnthropicConversation:
+        """The same as `responses`, for Anthropic's Messages API."""
+        from memstore.providers.anthropic import AnthropicConversation
+
+        return AnthropicConversation(self._services, self._target, client, threshold, budget)
 
     def state(self) -> State:
         """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
