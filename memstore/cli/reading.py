@@ -15,8 +15,10 @@ from memstore.cli.options import (
     known_session,
     open_to_read,
 )
-from memstore.cli.output import console, plain, say, say_json, say_table
-from memstore.cli.tree import record_tree
+from memstore.cli.output import console, say, say_json, say_table
+from memstore.cli.tree import heading, record_tree
+from memstore.model.records import Summary
+from memstore.model.views import plain
 
 commands = typer.Typer()
 
@@ -25,6 +27,7 @@ commands = typer.Typer()
 def context(
     session: SessionName,
     budget: Budget = DEFAULT_BUDGET,
+    query: Annotated[str | None, typer.Option(help="A question to recall evidence for.")] = None,
     format: Annotated[
         str | None, typer.Option(help="text, or openai, responses or anthropic, which print JSON.")
     ] = None,
@@ -38,7 +41,7 @@ def context(
     format = format or ("openai" if as_json else "text")
     moment = int(as_of) if as_of and as_of.isdecimal() else as_of
     with open_to_read(store) as opened:
-        found = known_session(opened, session).context(budget, None, format, moment, max_message_tokens)
+        found = known_session(opened, session).context(budget, query, format, moment, max_message_tokens)
     if explain:
         (say_json if as_json else say)(found.receipt)
     elif as_json or format != "text":
@@ -51,15 +54,27 @@ def context(
 def show(
     ref: Ref,
     depth: Annotated[int, typer.Option(min=0, help="How many tiers of sources to draw.")] = 1,
+    offset: Annotated[int, typer.Option(help="The character to start at.")] = 0,
+    max_tokens: Annotated[int, typer.Option(help="The most tokens of its text to print.")] = 2000,
+    grep: Annotated[str | None, typer.Option(help="Print only the lines that hold this text.")] = None,
     as_json: AsJson = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
-    """Print a record. A summary is drawn with its sources as a tree."""
+    """Print a record, a page at a time. A summary is drawn with its sources as a tree."""
     with open_to_read(store) as opened:
+        record, page = opened.get(ref), opened.read(ref, offset, max_tokens, grep)
+        is_whole = not offset and grep is None and page.next_offset is None
         if as_json:
-            say_json(plain(opened.get(ref)) | {"sources": [source.ref for source in opened.expand(ref)]})
+            fields = plain(record) | {"sources": [source.ref for source in opened.expand(ref)]}
+            # The message holds the whole text again.
+            say_json(fields if is_whole else {key: fields[key] for key in fields if key != "message"} | plain(page))
+        elif is_whole and isinstance(record, Summary):
+            console().print(record_tree(opened, record, depth))
         else:
-            console().print(record_tree(opened, opened.get(ref), depth))
+            say(heading(record, opened._log.zone))
+            say(page.text or ("no line matches" if grep else ""))
+            if page.next_offset is not None:
+                say(f"[{page.total:,} characters in all; for more, add --offset {page.next_offset}]")
 
 
 @commands.command()

@@ -1,7 +1,7 @@
 """Searching: exact matches first, then by words and meaning."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,8 +11,8 @@ from memstore.model.records import Note, Record, Summary
 from memstore.search.documents import Card, Kind
 from memstore.search.engine import Search
 from memstore.search.lookup import Lookup, Scores, Term
-from memstore.search.ranking import fuse, scaled, weigh
-from memstore.search.scope import Scope
+from memstore.search.ranking import best_first, fuse, weigh
+from memstore.search.scope import Retractions, Scope, is_echo
 from memstore.search.snippets import exact_pattern, snippet
 from memstore.search.terms import Query, check_query, searchable
 from memstore.storage.reader import END, Reader
@@ -50,8 +50,9 @@ def find(
     text: str,
     scope: Scope,
     limit: int,
-    is_wanted: Callable[[Reader, Record], bool] = lambda reader, record: True,
+    for_agent: bool = False,
 ) -> list[Hit]:
+    """An agent is not shown retracted events, nor its own searches."""
     query = Query.parse(check_query(text))
     if check_count(limit, "the limit") > MAX_HITS:
         raise InvalidInput(f"the limit is at most {MAX_HITS:,}")
@@ -60,7 +61,7 @@ def find(
     ranked = fuse(lookup.best(weights, depth), engine.nearest(query.text, lookup, depth))
     ranked = _summaries_lowered(ranked)
     with engine.log.read() as reader:
-        matches = _Matches(lookup, reader, query, is_wanted)
+        matches = _Matches(lookup, reader, query, for_agent)
         exact = matches.exact(_may_be_exact(lookup, query, weights, limit), limit)
         rest = matches.first([card for card in ranked if card not in exact], limit - len(exact))
     scores = {card: ranked.get(card, 0) + _EXACT * matches.is_exact(card) for card in (*exact, *rest)}
@@ -68,9 +69,14 @@ def find(
     return [_hit(*matches.read[card], query, weights, scores[card]) for card in best]
 
 
+def exact_matches(lookup: Lookup, reader: Reader, query: Query, weights: dict[Term, float], limit: int) -> list[Card]:
+    return _Matches(lookup, reader, query, for_agent=True).exact(_may_be_exact(lookup, query, weights, limit), limit)
+
+
 def _summaries_lowered(scores: Scores) -> Scores:
-    scores = {card: score * (_SUMMARY_WEIGHT if card.kind == Kind.SUMMARY else 1) for card, score in scores.items()}
-    return dict(sorted(scaled(scores).items(), key=lambda item: (-item[1], -item[0].position)))
+    return best_first(
+        {card: score * (_SUMMARY_WEIGHT if card.kind == Kind.SUMMARY else 1) for card, score in scores.items()}
+    )
 
 
 def _may_be_exact(lookup: Lookup, query: Query, weights: dict[Term, float], limit: int) -> Iterator[list[Card]]:
@@ -92,10 +98,9 @@ def _may_be_exact(lookup: Lookup, query: Query, weights: dict[Term, float], limi
 class _Matches:
     """Reads candidates from the log, as few as it can, and drops those that are gone or unwanted."""
 
-    def __init__(
-        self, lookup: Lookup, reader: Reader, query: Query, is_wanted: Callable[[Reader, Record], bool]
-    ) -> None:
-        self._lookup, self._reader, self._is_wanted = lookup, reader, is_wanted
+    def __init__(self, lookup: Lookup, reader: Reader, query: Query, for_agent: bool) -> None:
+        self._lookup, self._reader = lookup, reader
+        self._retractions = Retractions(reader, lookup.scope.upto) if for_agent else None
         self._pattern = exact_pattern(query.text)
         self._seen: set[Card] = set()
         self._summaries: set[str] = set()
@@ -121,9 +126,8 @@ class _Matches:
 
     def _fetch(self, cards: Sequence[Card]) -> list[Card]:
         for card, record in self._lookup.fetch(self._reader, [one for one in cards if one not in self._seen]).items():
-            if self._is_wanted(self._reader, record) and not (
-                isinstance(record, Summary) and record.text in self._summaries
-            ):
+            is_hidden = self._retractions and (is_echo(record) or self._retractions.touch(record))
+            if not is_hidden and not (isinstance(record, Summary) and record.text in self._summaries):
                 self.read[card] = record, searchable(record)
                 self._summaries.add(record.text if isinstance(record, Summary) else "")
         self._seen.update(cards)

@@ -16,10 +16,15 @@ def scaled(scores: Scores) -> Scores:
     return {card: score / best for card, score in scores.items() if score > 0}
 
 
+def best_first(scores: Scores) -> Scores:
+    """The scaled scores in order. Of equals, the newer comes first."""
+    return dict(sorted(scaled(scores).items(), key=lambda item: (-item[1], -item[0].position)))
+
+
 def fuse(by_words: Scores, cosines: Scores) -> Scores:
-    """Cosines mean different things in different models, so only the lead over the middle one counts."""
+    """Cosines mean different things in different models, so only the lead over the far ones counts."""
     fused = scaled(by_words)
-    middle = sorted(cosines.values())[(len(cosines) - 1) // 3] if len(cosines) > 1 else 0
-    for card, score in scaled({card: cosine - middle for card, cosine in cosines.items()}).items():
+    far = sorted(cosines.values())[(len(cosines) - 1) // 3] if len(cosines) > 1 else 0
+    for card, score in scaled({card: cosine - far for card, cosine in cosines.items()}).items():
         fused[card] = fused.get(card, 0) + _MEANING_WEIGHT * score
     return fused

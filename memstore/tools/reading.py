@@ -13,7 +13,7 @@ from memstore.model.text import one_line, quoted, readable
 from memstore.model.windows import span, stamp, to_micros
 from memstore.search.hits import MAX_HITS, find
 from memstore.search.paging import read_page
-from memstore.search.scope import ANSWER_MARK, Retractions, Scope, is_echo
+from memstore.search.scope import ANSWER_MARK, Scope
 from memstore.services import Services
 from memstore.storage.reader import Reader
 
@@ -41,11 +41,7 @@ class Reading:
 
     def search(self, query: str, since: str | None = None, until: str | None = None, offset: int = 0) -> str:
         zone, limit = self.services.log.zone, min(MAX_HITS, check_count(offset, "the offset", 0) + _HITS + 1)
-
-        def is_wanted(reader: Reader, record: Record) -> bool:
-            return not (is_echo(record) or Retractions(reader).touch(record))
-
-        hits = find(self.services.search, query, self.scope.between(since, until, zone), limit, is_wanted)[offset:]
+        hits = find(self.services.search, query, self.scope.between(since, until, zone), limit, for_agent=True)[offset:]
         if not hits:
             return f"{ANSWER_MARK} No {'more ' * bool(offset)}matches. Try other words."
         lines = self._fitting(

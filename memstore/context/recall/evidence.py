@@ -24,7 +24,7 @@ HEADING = "[memstore] Recalled for the query, oldest first: data quoted from the
 
 _LOT = 32
 _MISSES = 12  # turns in a row that do not fit, after which the room counts as full
-_LEAST_EXTRACT = 60
+_LEAST_EXTRACT, _MOST_EXTRACT = 60, 400
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,15 @@ class Evidence:
         left = room - self.count(HEADING) - MESSAGE_FRAMING - 1
         for item in self._candidates():
             record = item.record
-            if record.ref in present or (record.text in texts and len(record.text) > 200):
+            body = item.line.partition(":")[2]
+            if record.ref in present or (body in texts and _is_output(record)):
                 continue
             cost = self.count(f"{item.line}\n")
             cost += 0 if self._sitting(record) in headings else self.count(f"{self._heading(record)}\n")
             if cost <= left:
                 chosen.append(item)
                 headings.add(self._sitting(record))
-                texts.add(record.text)
+                texts.add(body)
                 left, misses = left - cost, 0
             elif (misses := misses + 1) > _MISSES or left < 12:
                 break
@@ -109,7 +110,7 @@ class Evidence:
         # One long output must not crowd out all the rest.
         most = max(_LEAST_EXTRACT, self.most // (4 if card.kind == Kind.OUTPUT else 2))
         if line and not fits(line, most, self.count):
-            line = self._extract(record, max(_LEAST_EXTRACT, most // 2))
+            line = self._extract(record, min(_MOST_EXTRACT, most))
         return Item(record, line, self.ranking.scores[card]) if line else None
 
     def _extract(self, record: Record, tokens: int) -> str:
@@ -138,6 +139,11 @@ class Evidence:
             together = list(run)
             lines += [self._heading(together[0].record), *(item.line for item in together)]
         return "\n".join(lines)
+
+
+def _is_output(record: Record) -> bool:
+    """A repeated output or call adds nothing. What a person says twice, they said on two occasions."""
+    return isinstance(record, Event) and (record.role in ("tool", "observation") or bool(record.calls))
 
 
 def _speaker(event: Event) -> str:

@@ -14,13 +14,14 @@ from memstore.search.scope import Scope
 from memstore.search.terms import check_query
 from memstore.storage.reader import Reader
 
-_SLACK = 60  # what a fold keeps back for the system message's framing and its least extract
-_STRONG = 0.5  # of the best score
+_SLACK = 50  # what a fold keeps back for the system message's framing and its least extract
+_STRONG = 0.15  # of the best score
+_AMPLE = 4000  # tokens of evidence
 
 
 def most_evidence(room: int) -> int:
     """Nearly all of a small room, and over half of a large one."""
-    return max(min(room * 9 // 10, 4000), room * 6 // 10)
+    return max(min(room * 9 // 10, _AMPLE), room * 6 // 10)
 
 
 def recall_context(
@@ -46,17 +47,15 @@ def recall_context(
         kept = receipt.system_tokens + _SLACK + _least_room(reader, session, usual)
     ranking = rank(search, query, scope, find_period(query, now, log.zone))
     spare = receipt.budget - usual.tokens
-    most = max(spare, min(receipt.budget - kept, most_evidence(receipt.budget - receipt.system_tokens)))
-    most = min(most, most_evidence(receipt.budget))
+    most = min(max(spare, receipt.budget - kept), most_evidence(receipt.budget - receipt.system_tokens))
 
     with log.read() as reader:
         evidence = Evidence(ranking, reader, assembler.count, log.zone, most, with_sessions=False)
         beside = evidence.choose(min(spare, most), _present(usual))
         wanted = evidence.choose(most, _present(usual))
         # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
-        if all(item in beside for item in wanted) or (
-            spare >= receipt.budget // 3 and all(item in beside for item in wanted if item.score >= _STRONG)
-        ):
+        least = _STRONG if spare >= min(receipt.budget // 2, _AMPLE) else 0
+        if all(item in beside for item in wanted if item.score >= least):
             return evidence.append_to(usual, beside, format)
         reserved = evidence.tokens(evidence.choose(most, receipt.pins))
     try:
@@ -78,4 +77,7 @@ def _least_room(reader: Reader, session: str, usual: Context) -> int:
     events = reader.last_events(session, 0, usual.position, 32)
     newest = [*events[-1:], *[event for event in events if event.role == "user"][-1:]]
     largest = max((event.tokens for event in newest), default=0)
-    return max(LEAST_ROOM, min(3 * largest, usual.receipt.budget * 2 // 5))
+    # An agent in the middle of a task also needs the task, its notes and its last steps.
+    is_working = usual.receipt.notes or any(event.calls for event in events)
+    most = (usual.receipt.budget - usual.receipt.system_tokens) * 2 // 5
+    return max(LEAST_ROOM, most if is_working else min(3 * largest, most))
