@@ -19,19 +19,30 @@ Host = Annotated[str, typer.Argument(metavar="HOST", help="claude-code or codex.
 ForUser = Annotated[bool, typer.Option("--user", help="Change your own settings, which apply to every project.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the change and write nothing.")]
 Carry = Annotated[bool, typer.Option("--carry", help="Tell each new session what the project's other sessions did.")]
+Redact = Annotated[bool, typer.Option("--redact", help="Mask keys and passwords before they are stored.")]
 ProjectStore = Annotated[Path | None, typer.Option("--store", help="The store's folder; the project's own by default.")]
 
 
 @commands.command()
 def install(
-    host: Host, user: ForUser = False, carry: Carry = False, dry_run: DryRun = False, store: ProjectStore = None
+    host: Host,
+    user: ForUser = False,
+    carry: Carry = False,
+    redact: Redact = False,
+    dry_run: DryRun = False,
+    store: ProjectStore = None,
 ) -> None:
     """Add the hooks to a coding agent's settings for this project. Repeating it changes nothing."""
     project = None if user else project_root(Path.cwd())
     path = settings.settings_file(host, project)
-    options = ["--carry"] * carry + (["--store", str(store.expanduser().resolve())] if store else [])
     before = settings.read_settings(path)
-    _change(path, before, settings.with_hooks(before, host, options), dry_run, "Added the hooks to")
+    _change(
+        path,
+        before,
+        settings.with_hooks(before, host, _hook_options(carry, redact, store)),
+        dry_run,
+        "Added the hooks to",
+    )
     if project and not store and not dry_run:
         hide_from_git(project / STORE)
     if host == "codex" and not dry_run:
@@ -58,11 +69,16 @@ def _change(path: Path, before: Json, after: Json, dry_run: bool, done: str) -> 
 
 
 @commands.command()
-def hook(carry: Carry = False, store: ProjectStore = None) -> None:
+def hook(carry: Carry = False, redact: Redact = False, store: ProjectStore = None) -> None:
     """Handle the Claude Code or Codex event on standard input. `install` sets a host up to call this."""
     from memstore.integrations.hooks.run import run
 
-    raise typer.Exit(run(["--carry"] * carry + (["--store", str(store)] if store else [])))
+    raise typer.Exit(run(_hook_options(carry, redact, store)))
+
+
+def _hook_options(carry: bool, redact: bool, store: Path | None) -> list[str]:
+    flags = ["--carry"] * carry + ["--redact"] * redact
+    return [*flags, "--store", str(store.expanduser().resolve())] if store else flags
 
 
 @commands.command()

@@ -22,8 +22,7 @@ def host_target(reader: Reader, session: str, root: str, group: str | None = Non
 
 
 def position_of(reader: Reader, session: str, key: str | None) -> int | None:
-    position: int | None = reader.value("select position from keys where hash = ?", fingerprint(session, key))
-    return position
+    return reader.key_position(fingerprint(session, key))
 
 
 def tool_key(part: str, call_id: object, repeat: int = 0) -> str:

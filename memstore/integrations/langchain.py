@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from memstore.errors import InvalidInput, missing_extra
-from memstore.importers.twins import position_of
 from memstore.integrations.budget import count, fit
 from memstore.model.authorship import MACHINE
 from memstore.model.checks import check_count
@@ -15,6 +14,7 @@ from memstore.model.messages import Json
 from memstore.model.records import Entry
 from memstore.recording.events import append, check_entry
 from memstore.session import Session
+from memstore.storage.writer import fingerprint
 from memstore.store import Store
 
 try:
@@ -124,7 +124,9 @@ def _log_new(session: Session, history: Sequence[AnyMessage]) -> None:
     """Log the messages after the last one that the session has. The graph gives each an id."""
     recorder = session._recorder
     with recorder.log.read() as reader:
-        new = list(itertools.takewhile(lambda m: not position_of(reader, session.name, m.id), reversed(history)))[::-1]
+        new = list(
+            itertools.takewhile(lambda m: not reader.key_position(fingerprint(session.name, m.id)), reversed(history))
+        )[::-1]
     now, events = recorder.log.now(), []
     for message in new:
         failed = True if isinstance(message, ToolMessage) and message.status == "error" else None

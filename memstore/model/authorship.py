@@ -2,7 +2,9 @@
 
 import re
 
-MACHINE = "machine"  # an event's origin
+# An event's origin, where the user role is no person's.
+MACHINE = "machine"
+AGENT = "agent"  # a parent agent, which sets its sub-agent's task but does not speak for the user
 
 _OPENING = re.compile(
     r"\s*(?:<(?:system-reminder|command-name|command-message|local-command-\w+|task-notification|environment_context"

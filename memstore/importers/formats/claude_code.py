@@ -7,7 +7,7 @@ from typing import Any
 
 from memstore.importers.items import Billed, Items, Json, Run, Said, Skipped
 from memstore.importers.twins import tool_key, twin_of
-from memstore.model.authorship import MACHINE, is_machine_text
+from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 
 NAME = "Claude Code"
 
@@ -81,11 +81,11 @@ def _read_block(said: Said, block: Json, record: Json, uses: Counter[tuple[Run, 
         if text.startswith("<command-message>") and typed != command[1]:
             text = typed
     is_machine = role == "user" and (_is_injected(record) or is_machine_text(text))
-    message = {"role": role, "content": text}
-    return said._replace(message=message, origin=MACHINE if is_machine else None, twin=twin_of(role, typed))
+    origin = MACHINE if is_machine else AGENT if role == "user" and record.get("isSidechain") else None
+    return said._replace(message={"role": role, "content": text}, origin=origin, twin=twin_of(role, typed))
 
 
 def _is_injected(record: Json) -> bool:
-    """Whether the host or a parent agent wrote a user record."""
+    """Whether the host wrote a user record."""
     is_queued_by_host = (record.get("attachment") or {}).get("commandMode", "prompt") != "prompt"
-    return is_queued_by_host or any(map(record.get, ("isMeta", "isCompactSummary", "isSidechain")))
+    return is_queued_by_host or any(map(record.get, ("isMeta", "isCompactSummary")))

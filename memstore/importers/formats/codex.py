@@ -10,7 +10,7 @@ from typing import Any
 from memstore.errors import InvalidInput
 from memstore.importers.items import Billed, Items, Json, Run, Said, Skipped
 from memstore.importers.twins import tool_key, twin_of
-from memstore.model.authorship import MACHINE, is_machine_text
+from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 from memstore.model.messages import parse
 from memstore.model.windows import SECOND, read_time
 
@@ -87,7 +87,8 @@ def _read_item(said: Said, is_subagent: bool, uses: Counter[str]) -> Said | Skip
     if kind != "message":
         return said
     role, text = item["role"], parse(item).content
-    is_machine = role != "assistant" and (role != "user" or is_subagent or is_machine_text(text))
+    is_machine = role != "assistant" and (role != "user" or is_machine_text(text))
+    origin = MACHINE if is_machine else AGENT if role == "user" and is_subagent else None
     # A hook sees only the reply that ends a turn.
     twin = None if item.get("phase") == "commentary" else twin_of(role, text)
-    return said._replace(origin=MACHINE if is_machine else None, twin=twin)
+    return said._replace(origin=origin, twin=twin)

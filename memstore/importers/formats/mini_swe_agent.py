@@ -34,7 +34,7 @@ def _run(run: Run, entries: list[Json]) -> Items:
             parts = _COMMAND.split(entry["content"]) if isinstance(entry.get("content"), str) else []
             waiting, has_begun = None, True
             if len(parts) == 3 and not entry.get("tool_calls"):
-                message = steps.call(number, parts[0] + parts[2], parts[1])
+                message = steps.call(number, parts[0] + parts[2], command=parts[1].strip())
                 waiting = steps.call_id(message)
         elif waiting:
             message, waiting = steps.result(waiting, entry["content"]), None

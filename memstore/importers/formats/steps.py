@@ -5,8 +5,8 @@ import json
 from memstore.importers.items import Json
 
 
-def call(number: int, thought: str, command: str) -> Json:
-    function = {"name": "bash", "arguments": json.dumps({"command": command.strip()}, ensure_ascii=False)}
+def call(number: int, thought: str, tool: str = "bash", **arguments: str) -> Json:
+    function = {"name": tool, "arguments": json.dumps(arguments, ensure_ascii=False)}
     calls = [{"id": f"step_{number}", "type": "function", "function": function}]
     return {"role": "assistant", "content": thought.strip() or None, "tool_calls": calls}
 

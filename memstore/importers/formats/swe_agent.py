@@ -1,5 +1,6 @@
 """SWE-agent trajectories. `history` tells the run, and `trajectory` repeats it with the last output too."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,9 @@ from memstore.importers.items import Items, Json, Run, Said, Skipped
 from memstore.model.authorship import MACHINE
 
 NAME = "SWE-agent"
+
+_OPENS = re.compile(r"""(open|create) +["']?([^\s"']+)""")
+_EDITS = re.compile(r"(edit|insert)\b")
 
 
 def recognises(record: Any) -> bool:
@@ -21,7 +25,7 @@ def read(records: Iterator[Any]) -> Items:
 
 
 def _run(run: Run, record: Json) -> Items:
-    waiting, has_begun = None, False
+    waiting, has_begun, path = None, False, ""
     for number, entry in enumerate(record["history"]):
         if entry.get("is_demo"):
             yield Skipped("demonstrations from the prompt")
@@ -29,7 +33,13 @@ def _run(run: Run, record: Json) -> Items:
         message, origin = steps.as_chat(entry), None
         if entry["role"] == "assistant":
             if entry.get("action") and not entry.get("tool_calls"):
-                message = steps.call(number, entry.get("thought") or "", entry["action"])
+                thought, action = entry.get("thought") or "", entry["action"].strip()
+                message = steps.call(number, thought, command=action)
+                # The editor's commands work on the file that was last opened.
+                if opened := _OPENS.match(action):
+                    path = opened[2]
+                if path and (editor := opened or _EDITS.match(action)):
+                    message = steps.call(number, thought, editor[1], path=path, text=action)
             waiting, has_begun = steps.call_id(message), True
         elif answered := next(iter(entry.get("tool_call_ids") or ()), waiting):
             message, waiting = steps.result(answered, entry["content"]), None

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from memstore.importers.twins import host_target, next_key, tool_key, twin_of
-from memstore.model.authorship import MACHINE, is_machine_text
+from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 from memstore.model.checks import check_name
 from memstore.model.messages import Json
 from memstore.model.records import Entry
@@ -36,7 +36,8 @@ def capture(recorder: Recorder, payload: Json, ts: float) -> None:
             text = payload.get(field)
             if not isinstance(text, str) or not text.strip():
                 return
-            origin = MACHINE if role == "user" and (payload.get("agent_id") or is_machine_text(text)) else None
+            if role == "user":
+                origin = MACHINE if is_machine_text(text) else AGENT if payload.get("agent_id") else None
             entries = [Entry({"role": role, "content": text}, ts, next_key(reader, session, twin_of(role, text)))]
         else:
             entries = _tool_use(payload, ts)

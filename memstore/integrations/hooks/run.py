@@ -12,6 +12,7 @@ from memstore.integrations.hooks.capture import CAPTURED, capture, session_of
 from memstore.integrations.hooks.project import hide_from_git, project_store
 from memstore.model.messages import Json
 from memstore.storage import sqlite
+from memstore.storage.disk import publish
 from memstore.storage.layout import Layout
 
 _WAIT_SECONDS = 1.0
@@ -20,26 +21,26 @@ _WAITING = ".hooks"  # a folder in the store, for what arrives while it is locke
 
 def run(arguments: Sequence[str]) -> int:
     try:
-        store, carry = _options(list(arguments))
+        store, flags = _options(list(arguments))
         payload = _read_payload()
-        _handle(store or project_store(payload.get("cwd") or "."), payload, carry)
+        _handle(store or project_store(payload.get("cwd") or "."), payload, "--carry" in flags, "--redact" in flags)
     except Exception as error:
         print(f"memstore: {' '.join(str(error).split()) or repr(error)}", file=sys.stderr)
         return 1
     return 0
 
 
-def _options(arguments: list[str]) -> tuple[Path | None, bool]:
-    store, carry = None, False
+def _options(arguments: list[str]) -> tuple[Path | None, set[str]]:
+    store, flags = None, set()
     while arguments:
         option, _, value = arguments.pop(0).partition("=")
         if option == "--store" and (value or arguments):
             store = Path(value or arguments.pop(0)).expanduser()
-        elif option == "--carry":
-            carry = True
+        elif option in ("--carry", "--redact"):
+            flags.add(option)
         else:
-            raise InvalidInput(f"the hook's options are --store PATH and --carry, not {option!r}")
-    return store, carry
+            raise InvalidInput(f"the hook's options are --store PATH, --carry and --redact, not {option!r}")
+    return store, flags
 
 
 def _read_payload() -> Json:
@@ -52,42 +53,43 @@ def _read_payload() -> Json:
     return payload
 
 
-def _handle(path: Path, payload: Json, carry: bool) -> None:
+def _handle(path: Path, payload: Json, carry: bool, redact: bool) -> None:
     event, session = payload["hook_event_name"], session_of(payload)
     if event in CAPTURED:
         hide_from_git(path)
-        _capture(path, payload)
+        _capture(path, payload, redact)
     elif not Layout(path).database.exists():
         return
     elif event == "SessionStart":
         from memstore.integrations.hooks.briefing import brief
 
-        _capture(path, None)
+        _capture(path, None, redact)
         with memstore.open(path, read_only=True) as store:
             if answer := brief(store, session, carry):
                 print(json.dumps(answer))
     elif event in ("PreCompact", "SessionEnd"):
-        _capture(path, None)
+        _capture(path, None, redact)
         _compact_later(path)
 
 
-def _capture(path: Path, payload: Json | None) -> None:
+def _capture(path: Path, payload: Json | None, redact: bool) -> None:
     """Log what has been waiting, then the payload. If the store is locked, that waits for the next hook too."""
     now, waiting = time.time(), sorted((path / _WAITING).glob("*.json"))
     if not (payload or waiting):
         return
     sqlite.BUSY_SECONDS = _WAIT_SECONDS  # this process serves one hook, and the host is waiting for it
     try:
-        with memstore.open(path, schedule=False, sync=False, author="hook") as store:
+        with memstore.open(path, schedule=False, sync=False, redact=redact, author="hook") as store:
             for file in waiting:
                 _catch_up(store, file)
             if payload:
                 capture(store._recorder, payload, now)
     except Unavailable:
         if payload:
-            from memstore.storage.disk import publish
+            from memstore.recording.redaction import redact_json
 
-            publish(path / _WAITING / f"{now:.6f}.json", json.dumps(payload).encode())
+            text = json.dumps(payload)
+            publish(path / _WAITING / f"{now:.6f}.json", (redact_json(text) if redact else text).encode())
 
 
 def _catch_up(store: memstore.Store, file: Path) -> None:
