@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memstore.errors import InvalidInput, MemstoreError, NotFound
+from memstore.importers.exported import is_export
 from memstore.importers.items import Run, Skipped
 from memstore.importers.placing import place
+from memstore.importers.restore import check_export, restore
 from memstore.importers.transcript import CheckedEvent, CheckedMeasure, Transcript
 from memstore.importers.twins import adopt, position_of
 from memstore.recording.recorder import Recorder, Target
@@ -35,6 +37,9 @@ def import_file(
     if path.is_dir() and session is not None:
         raise InvalidInput(f"{path} is a folder, which holds many sessions; give them a group instead of one name")
     Target.checked("any" if session is None else session, group)
+    if path.is_file() and is_export(path):
+        restored = restore(recorder, path, session, group, progress)
+        return ImportReport(restored.sessions, restored.added, restored.known, tuple(restored.skipped))
     loader = _Loader(recorder, session, group)
     if not path.is_dir():
         loader.load(_Survey(recorder, path, guess=True), progress)
@@ -59,6 +64,9 @@ def import_file(
 
 def check(recorder: Recorder, path: Path) -> None:
     """Raise what an import would, if it would find nothing to import. Nothing is written."""
+    if path.is_file() and is_export(path):
+        check_export(recorder, path)
+        return
     if not path.is_dir():
         _Survey(recorder, path, guess=True)
         return
@@ -87,6 +95,8 @@ class _Survey:
     """A file that has been read through and found sound."""
 
     def __init__(self, recorder: Recorder, path: Path, guess: bool) -> None:
+        if path.is_file() and is_export(path):
+            raise InvalidInput(f"{path} is an export, which can carry pins; to import it, name it by itself")
         self.now = recorder.log.now()
         self.transcript = Transcript(recorder, path, self.now, guess)
         self.runs: Counter[Run] = Counter()
@@ -144,7 +154,7 @@ class _Loader:
                     adopt(writer, target.name, item.twin, str(item.event.key))
             # Opening the session of known events would bring back the name of one that was forgotten.
             if not all(position_of(writer, target.name, item.event.key) for item in items):
-                writer.open_session(target.name, target.group, target.meta)
+                writer.open_session(target.name, target.group, self._recorder.masked(target.meta, is_json=True))
                 self._added += writer.append_events(target.name, [item.event for item in items], now)[1]
         self._read += len(items)
         self.sessions[target.name] = None
