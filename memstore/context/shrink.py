@@ -26,7 +26,7 @@ def bounded(count: Tokenizer, most: int) -> Tokenizer:
 
 
 def result_size(result: Result, count: Tokenizer) -> int:
-    return MESSAGE_FRAMING + count(result.text) + sum(item.tokens for item in result.media)
+    return MESSAGE_FRAMING + result.tokens(count)
 
 
 def shrink_result(result: Result, most: int, ref: str, count: Tokenizer) -> Result:

@@ -68,6 +68,11 @@ class Result:
     original: Json | None = field(default=None, repr=False)
     valid_for: frozenset[str] = field(default=frozenset(), repr=False)
 
+    def tokens(self, count: Tokenizer) -> int:
+        """Without framing. A tool's name is sent on with the result, so it counts."""
+        name = _as_text((self.original or {}).get("name"))
+        return count(self.text) + sum(item.tokens for item in self.media) + (count(name) if name else 0)
+
 
 @dataclass(frozen=True)
 class Parsed:
@@ -101,7 +106,7 @@ class Parsed:
     def tokens(self, count: Tokenizer) -> int:
         total = MESSAGE_FRAMING * max(1, len(self.results)) + count(self.content) + self.hidden_tokens
         total += sum(CALL_FRAMING + count(call.tool) + count(call.arguments) for call in self.calls)
-        total += sum(count(result.text) + sum(item.tokens for item in result.media) for result in self.results)
+        total += sum(result.tokens(count) for result in self.results)
         return total + sum(item.tokens for item in self.media) + (count(self.name) + 2 if self.name else 0)
 
 
