@@ -13,15 +13,15 @@ from memstore.errors import (
     NotFound,
     Unavailable,
 )
-from memstore.model.records import Claim, Entry, Event, Note, Summary
-from memstore.session import Session
-from memstore.store import Store, open
 
 if TYPE_CHECKING:
     from memstore.compactors.summarizer import Draft, Summarizer, SummaryJob
     from memstore.context.receipt import Context
     from memstore.llm.summarizer import OpenAISummarizer
+    from memstore.model.records import Claim, Entry, Event, Note, Summary
     from memstore.search.embedders import Embedder, LocalEmbedder, OpenAIEmbedder
+    from memstore.session import Session
+    from memstore.store import Store, open
 
 __all__ = [
     "BudgetTooSmall",
@@ -52,6 +52,9 @@ __all__ = [
 
 # Imported when first used, so that a process that only logs starts fast.
 _LAZY = {
+    **dict.fromkeys(("Claim", "Entry", "Event", "Note", "Summary"), "model.records"),
+    **dict.fromkeys(("Store", "open"), "store"),
+    "Session": "session",
     "Context": "context.receipt",
     "Draft": "compactors.summarizer",
     "Embedder": "search.embedders",
@@ -67,4 +70,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'memstore' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"memstore.{_LAZY[name]}"), name)
+        globals()[name] = found = getattr(importlib.import_module(f"memstore.{_LAZY[name]}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return __all__

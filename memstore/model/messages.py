@@ -54,6 +54,8 @@ class Media:
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call."""
+
     id: str
     tool: str
     arguments: str
@@ -61,6 +63,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Result:
+    """A tool's answer to the call with the same id."""
+
     id: str
     text: str
     is_error: bool | None = None
@@ -76,6 +80,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Parsed:
+    """A message of any provider."""
+
     role: str  # system, user, assistant, tool or observation
     content: str = ""
     calls: tuple[Call, ...] = ()

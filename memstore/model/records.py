@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 from memstore.model.messages import Call, Json, Parsed, Result, parse
-from memstore.model.outcomes import reports_failure
 from memstore.model.refs import TIER_LETTERS
 from memstore.model.text import well_formed
 from memstore.model.tokens import count_again
@@ -100,6 +99,8 @@ class Event:
         return self.known_tokens or self.parsed.tokens(count_again)
 
     def _failed(self, output: str, provider_flag: bool | None) -> bool:
+        from memstore.model.outcomes import reports_failure  # slow to compile, and logging has no use for it
+
         stated = provider_flag if self.error_flag is None else self.error_flag
         return reports_failure(output) if stated is None else bool(stated)
 
@@ -220,6 +221,8 @@ class Measure:
 
 @dataclass(frozen=True)
 class SessionInfo:
+    """One line of `Store.sessions`."""
+
     name: str
     group: str | None
     meta: Json | None
