@@ -20,16 +20,20 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Self
 
 import memstore
 from memstore.server import tokens
 
+Requests = Iterator[tuple[str, dict[str, Any]]]
+
 WORDS = "row batch invoice total export index loaded checked skipped region cents table column worker queue".split()
 
 
-def serve_floor(path):
+def serve_floor(path: str) -> None:
     import uvicorn
     from fastapi import FastAPI
 
@@ -38,7 +42,7 @@ def serve_floor(path):
     database.executescript("pragma journal_mode = wal; pragma synchronous = full; create table events (body text)")
 
     @app.post("/v1/{route}")
-    def insert(body: dict):
+    def insert(body: dict[str, Any]) -> Any:
         with lock:
             return {"ref": f"e{database.execute('insert into events values (?)', [json.dumps(body)]).lastrowid}"}
 
@@ -48,15 +52,16 @@ def serve_floor(path):
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments: object) -> Iterator[int]:
     with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield int(re.search(r"127\.0\.0\.1:(\d+)", process.stdout.readline())[1])
+            assert process.stdout
+            yield int(re.findall(r"127\.0\.0\.1:(\d+)", process.stdout.readline())[0])
         finally:
             process.terminate()
 
 
-def requests_of(client, options):
+def requests_of(client: int, options: argparse.Namespace) -> Requests:
     session, chance = f"agent-{client}", random.Random(client)
     yield "events", {"session": session, "message": {"role": "user", "content": "Check every part of the report."}}
     for step in itertools.count():
@@ -75,11 +80,13 @@ def requests_of(client, options):
 class Load:
     """Speaks HTTP over plain streams, since a full client would take more of the machine than the servers do."""
 
-    def __init__(self, port, token, options):
+    def __init__(self, port: int, token: str, options: argparse.Namespace) -> None:
         self.port, self.token, self.options = port, token, options
-        self.seconds, self.errors, self.logged = defaultdict(list), [], {}
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+        self.errors: list[bytes] = []
+        self.logged: list[tuple[str, object]] = []  # each ref and its message
 
-    async def run(self):
+    async def run(self) -> Self:
         await self.client(iter([("context", {"session": "warm-up", "budget": 1000})]), float("inf"))
         self.seconds.clear()
         start = time.perf_counter()
@@ -88,7 +95,7 @@ class Load:
         self.rate = sum(map(len, self.seconds.values())) / (time.perf_counter() - start)
         return self
 
-    async def client(self, requests, end):
+    async def client(self, requests: Requests, end: float) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         for route, fields in requests:
             body, start = json.dumps(fields), time.perf_counter()
@@ -99,15 +106,15 @@ class Load:
                 f"POST /v1/{route} HTTP/1.1\r\n{headers}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
             )
             head = await reader.readuntil(b"\r\n\r\n")
-            answer = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+            answer = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
             self.seconds[route].append(time.perf_counter() - start)
             if not head.startswith(b"HTTP/1.1 200"):
                 self.errors.append(answer[:300])
             elif route == "events":
-                self.logged[fields["session"], fields.get("key")] = json.loads(answer)["ref"], fields["message"]
+                self.logged.append((json.loads(answer)["ref"], fields["message"]))
         writer.close()
 
-    def report(self, name):
+    def report(self, name: str) -> None:
         print(f"{name}: {self.rate:,.0f} requests a second, {len(self.errors)} errors", *self.errors[:3])
         for route, seconds in self.seconds.items():
             cuts = statistics.quantiles(seconds, n=100)
@@ -116,15 +123,15 @@ class Load:
             )
 
 
-def count_lost(path, logged):
+def count_lost(path: Path, logged: list[tuple[str, object]]) -> int:
     """Events that were acknowledged and are missing or changed, and events that nobody logged."""
     with memstore.open(path, read_only=True) as store:
         table = store.sql("select ref, message from events", timeout=600, memory_mb=4096)
         stored = dict(zip(*(column.to_pylist() for column in table.columns), strict=True))
-    return sum(json.loads(stored.pop(ref, "null")) != message for ref, message in logged.values()) + len(stored)
+    return sum(json.loads(stored.pop(ref, "null")) != message for ref, message in logged) + len(stored)
 
 
-def main():
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=60, help="for each server")
@@ -134,7 +141,8 @@ def main():
     parser.add_argument("--serve-floor", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve_floor:
-        return serve_floor(options.serve_floor)
+        serve_floor(options.serve_floor)
+        return False
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "store")
         with memstore.open(path, schedule=False) as store:

@@ -1,17 +1,18 @@
 """The `serve` command, and the commands for its tokens."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+import memstore
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_to_read, open_to_write
 from memstore.cli.output import say, say_json, say_table
 from memstore.errors import InvalidInput, missing_extra
 from memstore.model.checks import check_name
 from memstore.server import tokens
 from memstore.server.limits import Limits
-from memstore.store import Store
 
 commands = typer.Typer()
 token_commands = typer.Typer(help="Create, list and revoke the server's tokens.")
@@ -34,28 +35,41 @@ def serve(
     max_body_mb: Annotated[int, typer.Option(min=1, help="The largest request.")] = Limits.body_mb,
     sql_timeout: Annotated[float, typer.Option(min=0.01, help="The most seconds for a query.")] = Limits.sql_seconds,
     sql_rows: Annotated[int, typer.Option(min=1, help="The most rows in a query's answer.")] = Limits.sql_rows,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Have this model write the summaries; see settings.toml.")
+    ] = None,
+    embedder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also search by meaning, with this local model.")
+    ] = None,
     timezone: Timezone = None,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Serve the HTTP API and the page, and compact in the background."""
+    from memstore.llm.settings import read_settings
+
     check_extra()
     check_name(host, "--host")  # an empty one would listen on every address
     for name in allow_host or ():
         if "/" in name or "*" in name:
             raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
-    with open_to_write(store, timezone=timezone) as opened:
-        opened._services.schedule()
+    local_model = memstore.LocalEmbedder(embedder) if embedder else None
+    with memstore.open(store, timezone, schedule=False, embedder=local_model) as opened:
+        services = opened._services
+        settings = read_settings(services.layout.settings)
+        if (chosen := settings.name if model is None else model) is not None:
+            services.summarizer = settings.summarizer(chosen)
+        services.schedule()
         run_server(opened, host, port, allow_host or (), Limits(max_body_mb, sql_timeout, sql_rows))
 
 
 def check_extra() -> None:
     try:
-        import memstore.server.listening  # noqa: F401
+        importlib.import_module("memstore.server.listening")
     except ImportError as error:
         raise missing_extra("server", error) from None
 
 
-def run_server(store: Store, host: str, port: int, allowed_hosts: Sequence[str], limits: Limits) -> None:
+def run_server(store: memstore.Store, host: str, port: int, allowed_hosts: Sequence[str], limits: Limits) -> None:
     from memstore.server.listening import Server
 
     server = Server(store, host, port, allowed_hosts, limits)

@@ -1,10 +1,11 @@
 """What a token may do and see. To a confined token, what belongs to another group does not exist."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
+from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 
 from memstore.errors import NotFound
@@ -35,7 +36,7 @@ class Caller:
 
     @property
     def recorder(self) -> Recorder:
-        return Recorder(self.log, f"token:{self.token.name}")
+        return replace(self.services.recorder, author=f"token:{self.token.name}")
 
     def group(self, asked: str | None) -> str | None:
         """The group that a request is about, or None for any."""
@@ -91,7 +92,7 @@ class _Needs(HTTPBearer):
         super().__init__(scheme_name="token")
         self._role, self._whole_store = role, whole_store
 
-    async def __call__(self, request: Request) -> Any:
+    async def __call__(self, request: HTTPConnection) -> Any:
         token: Token = request.state.token
         if not token.is_at_least(self._role):
             raise Refusal("forbidden", f"this needs the {self._role} role, and the token has the {token.role} role")

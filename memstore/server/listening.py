@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import uvicorn
 
 from memstore.errors import Unavailable
+from memstore.model.tokens import encoding
 from memstore.server.app import create_app
 from memstore.server.limits import Limits
 from memstore.store import Store
@@ -47,6 +48,7 @@ class Server:
 
     def run(self) -> None:
         """Answer requests until `stop`, then finish those under way."""
+        encoding()  # now, or each of the first requests would load its own copy
         with self._socket:
             self._server.run([self._socket])
 

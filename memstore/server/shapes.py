@@ -10,6 +10,7 @@ from memstore.context.audit import Audit
 from memstore.context.receipt import Receipt
 from memstore.context.state import Failure, FileState, OpenCall, Said
 from memstore.model.records import Claim, SessionInfo
+from memstore.search.hits import Hit
 from memstore.server.answers import STATUSES
 
 
@@ -150,7 +151,7 @@ class Sessions:
 
 @dataclass
 class Preview:
-    """An event or a summary in a list. `kind` is its role or tier."""
+    """An event or a summary in a list. `kind` is its role or tier, and `event_tokens` counts the events under it."""
 
     ref: str
     kind: str
@@ -158,7 +159,7 @@ class Preview:
     end_ts: datetime
     preview: str
     tokens: int
-    source_tokens: int | None
+    event_tokens: int
     events: int
     is_error: bool
 
@@ -175,6 +176,11 @@ class Timeline(Previews):
 
     session: SessionInfo
     summary: Summary | None
+
+
+@dataclass
+class Hits:
+    hits: list[Hit]
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """Walking a session from its days down to its events, a page at a time, and back up."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
+from memstore.compactors.digest import Digest
 from memstore.model.records import Event, Record, Summary
 from memstore.model.refs import TIERS
 from memstore.model.text import one_line, readable
@@ -12,6 +14,7 @@ from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS, SUMMARIES
 
 _PREVIEW_CHARS = 280
+_MARKUP = re.compile(r"^- | \(e\d+\)$", re.MULTILINE)  # a summary's bullets and citations
 
 
 def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeline:
@@ -35,8 +38,8 @@ def sources(reader: Reader, record: Record, offset: int, limit: int) -> Previews
     return Previews(len(record.sources), _previews(records))
 
 
-def parents(reader: Reader, record: Record) -> Previews:
-    """The current summaries above a record, coarsest first."""
+def path(reader: Reader, record: Record) -> Previews:
+    """The current summaries above an event or a summary, coarsest first, and then the record itself."""
     if not isinstance(record, Event | Summary):
         return Previews(0, [])
     event = record.position if isinstance(record, Event) else record.first_event
@@ -47,7 +50,7 @@ def parents(reader: Reader, record: Record) -> Previews:
     for summary in sorted(reader.records(SUMMARIES, around, record.session), key=lambda one: TIERS.index(one.tier)):
         if chain[0].position in summary.sources:
             chain.insert(0, summary)
-    return Previews(len(chain) - 1, _previews(chain[:-1]))
+    return Previews(len(chain), _previews(chain))
 
 
 def _previews(records: Sequence[Event | Summary]) -> list[Preview]:
@@ -55,8 +58,10 @@ def _previews(records: Sequence[Event | Summary]) -> list[Preview]:
 
 
 def _preview(record: Event | Summary) -> Preview:
-    text = one_line(readable(record.text[: 8 * _PREVIEW_CHARS]), _PREVIEW_CHARS)
+    text = readable(record.text[: 8 * _PREVIEW_CHARS])
     if isinstance(record, Event):
-        return Preview(record.ref, record.role, record.ts, record.ts, text, record.tokens, None, 1, record.is_error)
-    sizes = record.tokens, record.source_tokens, record.events
+        text, sizes = one_line(text, _PREVIEW_CHARS), (record.tokens, record.tokens, 1)
+        return Preview(record.ref, record.role, record.ts, record.ts, text, *sizes, record.is_error)
+    text = one_line(_MARKUP.sub("", text), _PREVIEW_CHARS)
+    sizes = record.tokens, Digest.from_json(record.digest_json).tokens, record.events
     return Preview(record.ref, record.tier, record.start_ts, record.end_ts, text, *sizes, False)

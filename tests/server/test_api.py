@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from memstore import Entry
 from tests.support.data import ROOT
 from tests.support.golden import assert_matches
-from tests.support.messages import rows, user, work
+from tests.support.messages import events_under, rows, user, work
 
 
 def test_the_openapi_document_is_the_servers(server):
@@ -24,6 +24,12 @@ def test_odd_names_and_messages_come_back_exactly(agent, name):
     assert event["ts"] == "2026-03-01T09:30:00+00:00"
     assert [item["ref"] for item in agent.read("timeline", session=name)["items"]] == [ref]
     assert agent.send_json("context", session=name, budget=500)["receipt"]["shown"] == [ref]
+
+
+def test_a_store_that_masks_secrets_masks_them_here_too(serve, open_store):
+    agent, secret = serve(open_store(redact=True)).client("agent"), "ghp_" + "aB3d" * 9
+    for path, body in (("events", {"message": secret}), ("notes", {"kind": "finding", "text": secret})):
+        assert secret not in agent.read(f"records/{agent.send_json(path, session='work', **body)['ref']}")["text"]
 
 
 def test_retries_with_keys_store_nothing_and_a_bad_batch_stores_none(store, agent):
@@ -104,7 +110,8 @@ def test_the_timeline_leads_to_every_event_once_and_back_up(store, session, cloc
         return items
 
     def down(item, above):
-        assert [parent["ref"] for parent in reader.read(f"records/{item['ref']}/parents")["items"]] == above
+        assert [step["ref"] for step in reader.read(f"records/{item['ref']}/path")["items"]] == [*above, item["ref"]]
+        assert item["event_tokens"] == sum(event.tokens for event in events_under(store, item["ref"]))
         if item["ref"][0] == "e":
             return [item["ref"]]
         return [ref for source in walk(f"records/{item['ref']}/sources") for ref in down(source, [*above, item["ref"]])]

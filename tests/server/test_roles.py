@@ -4,45 +4,10 @@ import json
 import pytest
 
 from memstore.server import tokens
+from tests.server.routes import ROUTES
 from tests.support.messages import system, user, work
 from tests.support.waiting import eventually
 
-HERE = {"session": "team/run"}
-# Each route, the least role that may use it, and a request that works.
-ROUTES = {
-    "POST /v1/events": ("agent", {**HERE, "message": "x"}),
-    "POST /v1/events/batch": ("agent", {**HERE, "events": [{"message": "x"}]}),
-    "POST /v1/seams": ("agent", {**HERE, "label": "x"}),
-    "POST /v1/usage": ("agent", {**HERE, "model": "m", "usage": {"input_tokens": 1}}),
-    "POST /v1/scores": ("agent", {**HERE, "name": "x", "value": 1}),
-    "POST /v1/context": ("reader", {**HERE, "budget": 1000}),
-    "POST /v1/overview": ("reader", {"budget": 1000}),
-    "POST /v1/inspect": ("reader", {**HERE, "budget": 1000, "query": "report"}),
-    "GET /v1/state": ("reader", HERE),
-    "GET /v1/growth": ("reader", HERE),
-    "GET /v1/history": ("reader", {"type": "pin"}),
-    "POST /v1/pins": ("operator", {"text": "x"}),
-    "DELETE /v1/pins/{ref}": ("operator", {}),
-    "POST /v1/proposals": ("agent", {**HERE, "text": "x"}),
-    "POST /v1/proposals/{ref}/accept": ("operator", {}),
-    "POST /v1/proposals/{ref}/reject": ("operator", {}),
-    "POST /v1/notes": ("agent", {**HERE, "kind": "finding", "text": "x"}),
-    "POST /v1/notes/{ref}/resolve": ("agent", {}),
-    "POST /v1/artifacts": ("agent", {**HERE, "name": "x", "content": "x"}),
-    "GET /v1/sessions": ("reader", {}),
-    "GET /v1/timeline": ("reader", HERE),
-    "GET /v1/records/{ref}": ("reader", {}),
-    "GET /v1/records/{ref}/sources": ("reader", {}),
-    "GET /v1/records/{ref}/parents": ("reader", {}),
-    "GET /v1/records/{ref}/text": ("reader", {}),
-    "POST /v1/search": ("reader", {"query": "report"}),
-    "POST /v1/sql": ("reader", {"query": "select 1"}),
-    "GET /v1/token": ("reader", {}),
-    "GET /v1/status": ("reader", {}),
-    "POST /v1/forget": ("operator", {"refs": ["e1"]}),
-    "GET /healthz": (None, {}),
-    "GET /metrics": ("reader", {}),
-}
 WHOLE_STORE = {"POST /v1/sql", "GET /metrics"}
 RANKS = [None, "reader", "agent", "operator"]
 
@@ -143,7 +108,7 @@ class TestConfinement:
         """To requests about whatever is not in the group."""
         found = []
         for ref in (f"{letter}{position}" for letter in "ecdpn" for position in (2, 3, 4, 5, 6, 7, 8, 9, 12, 13)):
-            found += [client.get(f"/v1/records/{ref}{part}") for part in ("", "/sources", "/parents", "/text")]
+            found += [client.get(f"/v1/records/{ref}{part}") for part in ("", "/sources", "/path", "/text")]
             found.append(client.post(f"/v1/notes/{ref}/resolve"))
             found.append(
                 client.post("/v1/notes", json={"session": "ours", "kind": "finding", "text": "x", "refs": [ref]})

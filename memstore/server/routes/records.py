@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from memstore.model.checks import check_name
 from memstore.model.views import plain, rows_of
+from memstore.search.paging import Page
 from memstore.server import bodies, shapes, timeline
 from memstore.server.access import LONG_READ, QUERY, AnyCaller, Unconfined
 from memstore.server.answers import answer
@@ -51,14 +52,14 @@ def expand(ref: str, caller: AnyCaller, offset: bodies.Offset = 0, limit: bodies
         return answer(timeline.sources(reader, caller.record(reader, ref), offset, limit))
 
 
-@router.get("/records/{ref}/parents", response_model=shapes.Previews)
-def parents(ref: str, caller: AnyCaller) -> Response:
-    """The current summaries above a record, coarsest first."""
+@router.get("/records/{ref}/path", response_model=shapes.Previews)
+def path(ref: str, caller: AnyCaller) -> Response:
+    """The current summaries above an event or a summary, coarsest first, and then the record itself."""
     with caller.log.read() as reader:
-        return answer(timeline.parents(reader, caller.record(reader, ref)))
+        return answer(timeline.path(reader, caller.record(reader, ref)))
 
 
-@router.get("/records/{ref}/text", dependencies=[LONG_READ])
+@router.get("/records/{ref}/text", response_model=Page, dependencies=[LONG_READ])
 def read(
     ref: str,
     caller: AnyCaller,
@@ -71,7 +72,7 @@ def read(
     return answer(caller.store.read(ref, offset, max_tokens, grep))
 
 
-@router.post("/search", dependencies=[LONG_READ])
+@router.post("/search", response_model=shapes.Hits, dependencies=[LONG_READ])
 def search(body: bodies.Search, caller: AnyCaller) -> Response:
     """Find records, best first. The query is text, never syntax."""
     if body.session is not None:

@@ -3,9 +3,10 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from memstore.maintenance.forget import Forgotten, forget
+from memstore.maintenance.selection import Selector
 from memstore.maintenance.status import status
 from memstore.server import bodies, shapes
 from memstore.server.access import LONG_READ, AnyCaller, Operator, Unconfined
@@ -31,10 +32,11 @@ def store_status(caller: AnyCaller) -> Response:
     )
 
 
-@router.post("/v1/forget", dependencies=[LONG_READ])
-def forget(body: bodies.Forget, caller: Operator) -> Response:
+@router.post("/v1/forget", response_model=Forgotten, dependencies=[LONG_READ])
+def forget_records(body: bodies.Forget, caller: Operator) -> Response:
     """Destroy records and all that was derived from them. Needs the operator role."""
-    return answer(caller.store.forget(body.refs, body.session, body.group, body.before, body.dry_run))
+    selector = Selector.checked(body.refs, body.session, body.group, body.before, caller.log.zone)
+    return answer(forget(caller.recorder, selector, body.dry_run, caller.services.search.purge))
 
 
 @router.get("/healthz", response_model=shapes.Done)
@@ -45,7 +47,9 @@ def health(request: Request) -> Response:
     return answer({})
 
 
-@router.get("/metrics", response_class=PlainTextResponse, dependencies=[LONG_READ])
+@router.get(
+    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, dependencies=[LONG_READ]
+)
 def metrics(request: Request, caller: Unconfined) -> Response:
     """Prometheus metrics. They need a token that is not confined to a group."""
     text = request.app.state.metrics.render(status(caller.log, caller.store.path))

@@ -3,16 +3,17 @@
 import { dotted, go, h, stats, svg, url } from "./dom.js";
 import { count, short, stamp } from "./words.js";
 
-const WIDTH = 1100;
 const HEIGHT = 292;
 const LEFT = 46;
-const RIGHT = WIDTH - 8;
+const MARGINS = 86; // of the page and the card
 const WHOLE = { top: 10, bottom: 140 };
 const CLOSE_UP = { top: 182, bottom: 264 };
 
 export function chart({ budget, budgets, folds, points }, session) {
   const last = points.at(-1);
-  const x = (point) => LEFT + ((RIGHT - LEFT) * (point.events - 1)) / Math.max(1, last.events - 1);
+  const width = document.getElementById("view").clientWidth - MARGINS;
+  const right = width - 8;
+  const x = (point) => LEFT + ((right - LEFT) * (point.events - 1)) / Math.max(1, last.events - 1);
   const whole = scale(WHOLE, roundedUp(Math.max(last.history, budget)));
   const closeUp = scale(CLOSE_UP, budget);
   const shown = points.filter((point) => point.events);
@@ -21,12 +22,12 @@ export function chart({ budget, budgets, folds, points }, session) {
     return svg(`g.${name}`, svg("polygon", { points: `${LEFT},${y(0)} ${line} ${x(last)},${y(0)}` }), svg("polyline", { points: line }));
   };
   const marks = shown.filter((point) => point.is_fold);
-  const drawing = svg("svg.chart", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
-    grid(whole), series("history", whole), series("context", whole),
+  const drawing = svg("svg.chart", { viewBox: `0 0 ${width} ${HEIGHT}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
+    grid(whole, right), series("history", whole), series("context", whole),
     svg("text", { x: LEFT, y: CLOSE_UP.top - 9 }, "The context, close up"),
-    grid(closeUp), series("context", closeUp),
-    marks.map((point) => svg("circle.fold", { cx: x(point), cy: closeUp(point.context), r: marks.length > 100 ? 1.6 : 3.5 })),
-    timeAxis(shown, x));
+    grid(closeUp, right), series("context", closeUp),
+    marks.map((point) => svg("circle.fold", { cx: x(point), cy: closeUp(point.context), r: marks.length > width / 10 ? 1.6 : 3 })),
+    timeAxis(shown, x, right));
   const otherBudgets = budgets.filter((other) => other !== budget).slice(0, 8)
     .map((other) => h("a", { href: url("timeline", { session, budget: other }) }, count(other)));
   return [
@@ -49,16 +50,17 @@ function roundedUp(value) {
   return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * unit >= value) * unit;
 }
 
-const grid = (y) => [0, y.most / 2, y.most].map((value) => [
-  svg("line.grid", { x1: LEFT, x2: RIGHT, y1: y(value), y2: y(value) }),
+const grid = (y, right) => [0, y.most / 2, y.most].map((value) => [
+  svg("line.grid", { x1: LEFT, x2: right, y1: y(value), y2: y(value) }),
   svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, short(value)),
 ]);
 
-function timeAxis(points, x) {
-  const ticks = new Set([0, 1, 2, 3, 4, 5].map((step) => nearest(points, x, LEFT + ((RIGHT - LEFT) * step) / 5)));
+function timeAxis(points, x, right) {
+  const gaps = Math.max(1, Math.floor((right - LEFT) / 200));
+  const ticks = new Set(Array.from({ length: gaps + 1 }, (_, step) => nearest(points, x, LEFT + ((right - LEFT) * step) / gaps)));
   return [...ticks].map((index) => {
     const at = x(points[index]);
-    const anchor = at < LEFT + 50 ? "start" : at > RIGHT - 50 ? "end" : "middle";
+    const anchor = at < LEFT + 50 ? "start" : at > right - 50 ? "end" : "middle";
     return svg("text", { x: at, y: HEIGHT - 8, "text-anchor": anchor }, stamp(points[index].ts));
   });
 }
@@ -85,7 +87,7 @@ function followPointer(drawing, points, x, address) {
   }
   const point = (event) => {
     const box = drawing.getBoundingClientRect();
-    move(nearest(points, x, ((event.clientX - box.left) * WIDTH) / box.width));
+    move(nearest(points, x, ((event.clientX - box.left) * drawing.viewBox.baseVal.width) / box.width));
   };
   drawing.append(cursor);
   drawing.addEventListener("pointermove", point);

@@ -87,6 +87,15 @@ export function verbatim(text, { links = false } = {}) {
   return [block, shown < text.length && more];
 }
 
+/** A summary, with its labels and bullets set apart. */
+export function prose(text) {
+  const line = (words) => {
+    const [, label, rest] = /^([A-Z][a-z ]{1,20}:(?= |$))?(.*)/s.exec(words);
+    return words.startsWith("- ") ? h("p.bullet", linked(words.slice(2))) : h("p", label && h("strong", label), linked(rest));
+  };
+  return h("div.prose", text.split("\n").map(line));
+}
+
 /** A section that fills when its data arrives, so that a slow one holds up no other. */
 export function later(promise) {
   const holder = h("div.later", { "aria-busy": "true" }, h("p.empty", "Loading…"));

@@ -83,7 +83,7 @@ function losses(items) {
   };
   return [
     h("div.counts", table(["Kind", ...Object.values(STATUSES)], counts)),
-    h("p.hint", "By ref: the context names the item, or a summary that leads to it."),
+    h("p.hint", "By ref: the context has a ref that leads to it."),
     ["absent", "by_ref", "verbatim"].map(list),
   ];
 }

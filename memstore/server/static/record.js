@@ -1,28 +1,33 @@
 // One record, at its own URL.
 
 import { get } from "./api.js";
-import { badge, card, dotted, empty, h, linked, paged, refLink, stats, url, verbatim } from "./dom.js";
+import { badge, card, dotted, empty, h, linked, paged, prose, refLink, stats, url, verbatim } from "./dom.js";
 import { crumbs, previewRow } from "./timeline.js";
 import { TIERS, count, span, stamp } from "./words.js";
 
 export async function record(_, ref) {
   const path = `records/${encodeURIComponent(ref)}`;
-  const [found, parents] = await Promise.all([get(path), get(`${path}/parents`)]);
-  const body = found.tier ? await summary(found, path) : found.role ? event(found) : note(found);
-  return { title: ref, session: found.session, content: [crumbs(found.session, parents.items), body] };
+  const [found, { items: steps }] = await Promise.all([get(path), get(`${path}/path`)]);
+  const body = found.tier ? await summary({ ...found, ...steps.at(-1) }, path) : found.role ? event(found) : note(found);
+  return { title: ref, session: found.session, content: [crumbs(found.session, steps.slice(0, -1)), body] };
 }
 
-async function summary({ ref, tier, start_ts, end_ts, text, tokens, source_tokens, events, summarizer, claims }, path) {
+async function summary({ ref, tier, start_ts, end_ts, text, tokens, source_tokens, event_tokens, events, summarizer, claims }, path) {
   const sources = await paged((page) => get(`${path}/sources`, page), "items", previewRow);
   const claim = ({ kind, text, refs }) => h("li", badge(kind), " ", text, " ", linked(refs.join(" ")));
   return [
     h("h1", `${TIERS[tier].name} ${ref}`),
     h("p.facts", dotted(span(start_ts, end_ts), `summarised by ${summarizer}`)),
-    stats([["Events", count(events)], ["Tokens before", count(source_tokens)], ["Tokens after", count(tokens)]]),
+    stats([
+      ["Events", count(events)],
+      ["Tokens in the events", count(event_tokens)],
+      tier !== "chunk" && [`Tokens in the ${TIERS[tier].parts.toLowerCase()}' summaries`, count(source_tokens)],
+      ["Tokens in this summary", count(tokens)],
+    ]),
     h("div.columns",
       card(TIERS[tier].parts, sources ?? empty("Its sources have been forgotten.")),
       card("Summary",
-        verbatim(text, { links: true }),
+        prose(text),
         claims.length > 0 && h("details", h("summary", `${count(claims.length, "claim")} and their evidence`), h("ul.claims", claims.map(claim))))),
   ];
 }

@@ -5,7 +5,7 @@ import { empty, field, form, h, later, linked, table, url } from "./dom.js";
 import { count } from "./words.js";
 
 const ROWS = 1000;
-const CELL_CHARS = 600;
+const CELL_CHARS = 2000;
 const EXAMPLES = {
   "Days": "select ref, session, start_ts::date as day, events, source_tokens, tokens, text\nfrom daily order by start_ts desc",
   "Tool failures": "select tool, count(*) as calls, count_if(is_error) as failed\nfrom tool_calls group by tool order by failed desc",
@@ -43,5 +43,5 @@ function cell(value) {
   if (value === null) return h("td.hint", "null");
   if (typeof value === "number") return h("td.number", String(value));
   const text = typeof value === "string" ? value : JSON.stringify(value);
-  return h(text.length > 40 ? "td.long" : "td", linked(text.slice(0, CELL_CHARS)), text.length > CELL_CHARS && "…");
+  return h(text.length > 40 ? "div.long" : "div", linked(text.slice(0, CELL_CHARS)), text.length > CELL_CHARS && "…");
 }

@@ -2,7 +2,7 @@
 
 import { get, me } from "./api.js";
 import { chart } from "./chart.js";
-import { badge, card, dotted, empty, field, form, h, later, paged, refLink, url, verbatim } from "./dom.js";
+import { badge, card, dotted, empty, field, form, h, later, paged, prose, refLink, url } from "./dom.js";
 import { TIERS, count, span } from "./words.js";
 
 export const timeline = (fields) => (fields.session ? oneSession(fields) : sessionList("timeline", "Sessions", fields));
@@ -36,10 +36,10 @@ async function oneSession({ session, budget }) {
     crumbs(session),
     h("h1.name", session),
     h("p.facts", dotted(count(info.events, "event"), when, info.group && `group ${info.group}`)),
-    info.events > 0 && card("History and context", later(get("growth", { session, budget }).then((data) => chart(data, session)))),
+    info.events > 0 && card("History and context, in tokens", later(get("growth", { session, budget }).then((data) => chart(data, session)))),
     h("div.columns",
       card(areDays ? "Days" : "Days, then what no day covers yet", days ?? empty("This session has no events yet.")),
-      summary && card(["Session summary ", refLink(summary.ref)], verbatim(summary.text, { links: true }))),
+      summary && card(["Session summary ", refLink(summary.ref)], prose(summary.text))),
   ];
   return { title: session, content };
 }
@@ -54,10 +54,10 @@ export function crumbs(session, parents = []) {
   return h("nav.crumbs", { "aria-label": "Above this" }, links);
 }
 
-export function previewRow({ ref, kind, start_ts, end_ts, preview, tokens, source_tokens, events, is_error }) {
-  const isSummary = source_tokens !== null;
+export function previewRow({ ref, kind, start_ts, end_ts, preview, tokens, event_tokens, events, is_error }) {
+  const isSummary = kind in TIERS;
   return h("a.row", { href: url(`ref/${ref}`) },
     h("span.heading", h("span.ref", ref), badge(kind), is_error && badge("error"), span(start_ts, end_ts)),
-    h("span.size", isSummary ? dotted(count(events, "event"), `${count(source_tokens)} → ${count(tokens, "token")}`) : count(tokens, "token")),
+    h("span.size", isSummary ? dotted(count(events, "event"), `${count(event_tokens)} → ${count(tokens, "token")}`) : count(tokens, "token")),
     h("span.preview", preview || "(no text)"));
 }
