@@ -1,12 +1,14 @@
 """The `memstore` command."""
 
+import gc
 import os
 import sys
 
 
 def main() -> None:
-    # A host waits for its hook, which has time neither for the command parser's imports nor for tearing down.
+    # A host waits for its hook, which has time for no command parser, garbage collection or teardown.
     if sys.argv[1:2] == ["hook"] and "--help" not in sys.argv:
+        gc.disable()
         from memstore.integrations.hooks.run import run as run_hook
 
         code = run_hook(sys.argv[2:])

@@ -81,7 +81,8 @@ class Session:
     def _filter(self, given: ModelInputData) -> ModelInputData:
         items: list[Any] = given.input
         if not items or self._holds(items[-1]):
-            pins, items, _ = fit(self._session, self._budget, given.instructions or "", "responses")
+            prompt = fit(self._session, self._budget, given.instructions or "", "responses")
+            pins, items = prompt.pins, list[Any](prompt.messages)
         else:  # an agent that runs as a tool inherits the filter, but its conversation is not this session's
             pins = describe_pins(self._session.state().pins)
         return ModelInputData(items, "\n\n".join(filter(None, [given.instructions, pins])) or None)

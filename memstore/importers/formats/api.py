@@ -44,7 +44,7 @@ def _reply(record: Json) -> Json:
 def _conversation(record: Json) -> list[Json]:
     """The instructions, the input and the reply; nothing if the record holds no messages."""
     request = next((record[key] for key in _REQUESTS if isinstance(record.get(key), dict)), record)
-    found = next((request[key] for key in _LISTS if _are_messages(request.get(key))), [])
+    found: list[Json] = next((request[key] for key in _LISTS if _are_messages(request.get(key))), [])
     if isinstance(request.get("input"), str) and "model" in request:
         found = [{"role": "user", "content": request["input"]}]
     reply = _reply(record)

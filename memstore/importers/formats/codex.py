@@ -79,7 +79,11 @@ def _read_item(said: Said, is_subagent: bool, uses: Counter[str]) -> Said | Skip
     kind = item["type"]
     if kind == "ghost_snapshot" or (kind == "reasoning" and not (item.get("summary") or item.get("content"))):
         return Skipped(f"{kind} items with no text")
-    said = said._replace(message=item)
+    if kind == "image_generation_call" and item.get("result"):  # as an image, so that its base64 is never text
+        caption = {"type": "input_text", "text": f"Generated image: {item.get('revised_prompt') or ''}"}
+        image = {"type": "input_image", "image_url": f"data:image/png;base64,{item['result']}"}
+        return said._replace(message={"role": "user", "content": [caption, image]}, origin=MACHINE)
+    said = said._replace(message=_as_function(item) if kind.startswith("tool_search_") else item)
     if "call_id" in item:
         part = "result" if kind.endswith("_output") else "call"
         uses[tool_key(part, item["call_id"])] += 1
@@ -92,3 +96,12 @@ def _read_item(said: Said, is_subagent: bool, uses: Counter[str]) -> Said | Skip
     # A hook sees only the reply that ends a turn.
     twin = None if item.get("phase") == "commentary" else twin_of(role, text)
     return said._replace(origin=origin, twin=twin)
+
+
+def _as_function(search: Json) -> Json:
+    """A search for tools, or its answer, in the form that pairs up in every provider's context."""
+    call_id = search.get("call_id")
+    if search["type"] == "tool_search_output":
+        return {"type": "function_call_output", "call_id": call_id, "output": json.dumps(search.get("tools"))}
+    arguments = json.dumps(search.get("arguments"))
+    return {"type": "function_call", "call_id": call_id, "name": "tool_search", "arguments": arguments}

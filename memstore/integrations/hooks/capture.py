@@ -76,7 +76,7 @@ def _output(response: Any) -> Any:
         case str() | [{"type": "text" | "image"}, *_]:
             return response
         case {"stdout": str(out), **rest} if rest.keys().isdisjoint(("exit_code", "exitCode")):
-            return "\n".join(filter(None, [out, rest.get("stderr")]))
+            return "\n".join(str(text) for text in (out, rest.get("stderr")) if text)
         case {"file": {"content": str(content)}} | {"content": str(content), "filenames": _}:
             return content
         case {"type": "image", "file": {"base64": data, "type": media_type}}:

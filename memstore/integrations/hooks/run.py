@@ -1,12 +1,12 @@
 """`memstore hook`. Hosts read exit code 2 as "block this", so every failure here is one line and exit code 1."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import memstore
 from memstore.errors import InvalidInput, Unavailable
 from memstore.integrations.hooks.capture import CAPTURED, capture, session_of
 from memstore.integrations.hooks.project import hide_from_git, project_store
@@ -14,6 +14,8 @@ from memstore.model.messages import Json
 from memstore.storage import sqlite
 from memstore.storage.disk import publish
 from memstore.storage.layout import Layout
+from memstore.store import Store
+from memstore.store import open as open_store
 
 _WAIT_SECONDS = 1.0
 _WAITING = ".hooks"  # a folder in the store, for what arrives while it is locked
@@ -23,7 +25,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         store, flags = _options(list(arguments))
         payload = _read_payload()
-        _handle(store or project_store(payload.get("cwd") or "."), payload, "--carry" in flags, "--redact" in flags)
+        redact = "--redact" in flags or os.environ.get("MEMSTORE_REDACT") == "1"
+        _handle(store or project_store(payload.get("cwd") or "."), payload, "--carry" in flags, redact)
     except Exception as error:
         print(f"memstore: {' '.join(str(error).split()) or repr(error)}", file=sys.stderr)
         return 1
@@ -64,7 +67,7 @@ def _handle(path: Path, payload: Json, carry: bool, redact: bool) -> None:
         from memstore.integrations.hooks.briefing import brief
 
         _capture(path, None, redact)
-        with memstore.open(path, read_only=True) as store:
+        with open_store(path, read_only=True) as store:
             if answer := brief(store, session, carry):
                 print(json.dumps(answer))
     elif event in ("PreCompact", "SessionEnd"):
@@ -79,7 +82,7 @@ def _capture(path: Path, payload: Json | None, redact: bool) -> None:
         return
     sqlite.BUSY_SECONDS = _WAIT_SECONDS  # this process serves one hook, and the host is waiting for it
     try:
-        with memstore.open(path, schedule=False, sync=False, redact=redact, author="hook") as store:
+        with open_store(path, schedule=False, sync=False, redact=redact, author="hook") as store:
             for file in waiting:
                 _catch_up(store, file)
             if payload:
@@ -92,7 +95,7 @@ def _capture(path: Path, payload: Json | None, redact: bool) -> None:
             publish(path / _WAITING / f"{now:.6f}.json", (redact_json(text) if redact else text).encode())
 
 
-def _catch_up(store: memstore.Store, file: Path) -> None:
+def _catch_up(store: Store, file: Path) -> None:
     taken = file.with_suffix(".taken")
     try:
         file.rename(taken)

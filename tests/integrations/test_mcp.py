@@ -1,0 +1,70 @@
+import asyncio
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from memstore.model.tokens import count_tokens
+from tests.support.messages import rows, user, work
+
+
+def talk(store, options, mode, calls):
+    """The tools' names, and each call's text and error flag."""
+
+    async def main():
+        arguments = ["-m", "memstore", "mcp", "--store", str(store.path), *options]
+        async with Client(StdioServerParameters(command=sys.executable, args=arguments), **mode) as client:
+            names = {tool.name for tool in (await client.list_tools()).tools}
+            results = [await client.call_tool(name, arguments) for name, arguments in calls]
+        return names, [(result.content[0].text, result.is_error) for result in results]
+
+    return asyncio.run(main())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [{}, {"mode": "legacy"}])
+def test_the_real_client_calls_every_tool_and_no_pin_changes(store, session, mode):
+    pin = store.pin("Never deploy on Fridays.")
+    big = session.log_many([user("Tune the amber cache."), *work(300), "row of data\n" * 50_000])[-1]
+    question = session.note("question", "Is it warm?")
+    store.compact(force=True)
+    ((chunk,),) = rows(store, "select min(ref) from chunks")
+    calls = [
+        ("memory_context", {"query": "amber", "budget": 10**6}, "Never deploy on Fridays."),
+        ("memory_search", {"query": "amber"}, "amber cache"),
+        ("memory_read", {"ref": big}, "row of data"),
+        ("memory_expand", {"ref": chunk}, "e"),
+        ("memory_sql", {"query": "select text from events order by position"}, "amber cache"),
+        ("memory_note", {"kind": "finding", "text": "It is cold."}, "n"),
+        ("memory_decide", {"text": "Deploy on Friday.", "reason": "I say so."}, "n"),
+        ("memory_resolve", {"ref": question}, question),
+        ("memory_propose_pin", {"text": "Always deploy."}, "n"),
+    ]
+    mistakes = [("memory_resolve", {"ref": pin}), ("memory_context", {"budget": "x"}), ("memory_unpin", {"ref": pin})]
+    names, answers = talk(store, [], mode, [*(call[:2] for call in calls), *mistakes])
+    assert names == {name for name, _, _ in calls}
+    for (_, _, expected), (text, is_error) in zip(calls, answers, strict=False):
+        assert expected in text and not is_error and count_tokens(text) <= 12_000
+    assert [is_error for _, is_error in answers[len(calls) :]] == [True] * 3
+    assert rows(store, "select ref, active from pins") == [(pin, True)]
+    assert rows(store, "select text from notes where session = 'mcp' order by 1") == [
+        ("Deploy on Friday.",),
+        ("It is cold.",),
+    ]
+
+
+def test_a_sessions_server_shows_no_other_session(store, session):
+    session.log(user("The vault is amber."))
+    other = store.session("other").log(user("The vault is blue."))
+    calls = [("memory_context", {}), ("memory_search", {"query": "vault"}), ("memory_read", {"ref": other})]
+    names, answers = talk(store, ["--session", "work"], {}, calls)
+    assert "memory_sql" not in names and "blue" not in str(answers)
+    assert [("amber" in text, is_error) for text, is_error in answers] == [(True, False), (True, False), (False, True)]
+
+
+@pytest.mark.parametrize("extra", ["mcp", "agents", "langchain"])
+def test_a_missing_extra_gives_the_install_command(extra):
+    code = f"import sys; sys.modules['{extra}'] = None; import memstore.integrations.{extra}"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert f"pip install 'agent-memstore[{extra}]'" in error.splitlines()[-1]
