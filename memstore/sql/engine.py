@@ -1,7 +1,9 @@
 """Running a query within its limits."""
 
 import math
+import os
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,6 +30,7 @@ class SqlEngine:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._idle: list[Mirror] = []
+        _ENGINES.add(self)
 
     def query(self, query: str, params: Params, timeout: float, memory_mb: int, max_rows: int | None = None) -> Any:
         check_text(query, "the query", 1_000_000)
@@ -57,6 +60,19 @@ class SqlEngine:
 
     def close(self) -> None:
         self._idle.clear()
+
+
+# DuckDB's threads do not pass to a child process, which would wait for them for ever. Both sides start afresh.
+_ENGINES: weakref.WeakSet[SqlEngine] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for engine in list(_ENGINES):
+        engine.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 def _run(mirror: Mirror, query: str, params: Params, timeout: float, memory_mb: int, max_rows: float) -> Any:
