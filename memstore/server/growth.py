@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from memstore.context.settings import round_budget
+from memstore.context.settings import MESSAGE_SHARE, round_budget
 from memstore.model.windows import from_micros
 from memstore.server.limits import SQL_MEMORY_MB
 from memstore.sql.engine import SqlEngine
@@ -50,13 +50,15 @@ def growth(sql: SqlEngine, session: str, budget: int | None, timeout: float) -> 
     chosen = round_budget(budget or next(iter(budgets), _DEFAULT_BUDGET))
     folds = {at: size for at, used, size in zip(fold_positions, fold_budgets, sizes, strict=True) if used == chosen}
     history, folded_at = [0, *itertools.accumulate(tokens)], list(folds)
+    # Once a session has folded, its large messages are cut.
+    kept = [0, *itertools.accumulate(min(size, int(chosen * MESSAGE_SHARE)) for size in tokens)]
 
     def point(position: int) -> Point:
         events, earlier = bisect.bisect(positions, position), bisect.bisect(folded_at, position)
         context = history[events]
         if earlier:
             fold = folded_at[earlier - 1]
-            context += folds[fold] - history[bisect.bisect(positions, fold)]
+            context = folds[fold] + kept[events] - kept[bisect.bisect(positions, fold)]
         ts = from_micros(times[max(0, events - 1)])
         return Point(events, position, ts, history[events], min(context, chosen), position in folds)
 

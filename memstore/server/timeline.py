@@ -14,7 +14,7 @@ from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS, SUMMARIES
 
 _PREVIEW_CHARS = 280
-_MARKUP = re.compile(r"^- | \(e\d+\)$", re.MULTILINE)  # a summary's bullets and citations
+_MARKUP = re.compile(r"^- | \(e\d+\)", re.MULTILINE)  # a summary's bullets and citations
 
 
 def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeline:
@@ -62,6 +62,6 @@ def _preview(record: Event | Summary) -> Preview:
     if isinstance(record, Event):
         text, sizes = one_line(text, _PREVIEW_CHARS), (record.tokens, record.tokens, 1)
         return Preview(record.ref, record.role, record.ts, record.ts, text, *sizes, record.is_error)
-    text = one_line(_MARKUP.sub("", text), _PREVIEW_CHARS)
+    text = one_line(_MARKUP.sub("", text).replace(":\n", ": ").replace("\n", " · "), _PREVIEW_CHARS)
     sizes = record.tokens, Digest.from_json(record.digest_json).tokens, record.events
     return Preview(record.ref, record.tier, record.start_ts, record.end_ts, text, *sizes, False)

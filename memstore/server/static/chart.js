@@ -38,7 +38,7 @@ export function chart({ budget, budgets, folds, points }, session) {
     followPointer(drawing, shown, x, (point) => url("context", { session, budget, moment: point.position })),
     h("p.hint",
       folds ? "The context is exact at each fold, and estimated between folds. "
-        : "No fold was recorded at this budget, so the context is drawn at the most that it can be. ",
+        : "No fold was recorded at this budget, so the context is estimated as the history, up to the budget. ",
       otherBudgets.length > 0 && ["Other budgets: ", dotted(...otherBudgets)]),
   ];
 }
@@ -79,7 +79,7 @@ function followPointer(drawing, points, x, address) {
     index = Math.max(0, Math.min(points.length - 1, to));
     const point = points[index];
     const text = dotted(stamp(point.ts), `after ${count(point.events, "event")}`, `history ${count(point.history, "token")}`,
-      point.is_fold ? `folded to ${count(point.context)}` : `context up to about ${count(point.context)}`).join("");
+      point.is_fold ? `folded to ${count(point.context)}` : `context about ${count(point.context)}`).join("");
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(point));
     drawing.setAttribute("aria-valuenow", Math.round((100 * point.events) / points.at(-1).events));
     drawing.setAttribute("aria-valuetext", text);
