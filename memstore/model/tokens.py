@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,8 +31,17 @@ _SLICE = 200_000
 _SLICE_MARGIN = 4  # a cut can change how its neighbours merge; stay on the high side
 
 
+_loading = threading.Lock()  # or threads that start together would each load a copy
+
+
 @functools.cache
 def encoding() -> tiktoken.Encoding:
+    with _loading:
+        return _load()
+
+
+@functools.cache
+def _load() -> tiktoken.Encoding:
     import binascii
     import gzip
     import hashlib

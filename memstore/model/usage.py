@@ -6,6 +6,8 @@ from typing import Any
 from memstore.errors import InvalidInput
 from memstore.model.checks import check_count, to_json
 
+_MOST_TOKENS = 10**12  # one count beyond 64 bits would break every query of model_calls
+
 
 def read_usage(usage: object) -> dict[str, int]:
     """The columns of `model_calls`. `input_tokens` is the whole input, cached or not."""
@@ -23,12 +25,18 @@ def read_usage(usage: object) -> dict[str, int]:
     return total
 
 
+def _count(value: object, name: str) -> int:
+    if (count := check_count(value, name, least=0)) > _MOST_TOKENS:
+        raise InvalidInput(f"{name} must be at most {_MOST_TOKENS:,}")
+    return count
+
+
 def _read(usage: dict[str, Any]) -> dict[str, int]:
     details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details")
     fields = usage | details if isinstance(details, dict) else usage
 
     def first(*names: str) -> int:
-        return next((check_count(fields[name], name, least=0) for name in names if fields.get(name)), 0)
+        return next((_count(fields[name], name) for name in names if fields.get(name)), 0)
 
     # Anthropic counts cache reads and writes beside the input, and OpenAI inside it.
     read, written = first("cache_read_input_tokens"), first("cache_creation_input_tokens")
