@@ -27,11 +27,14 @@ def backup(log: Log, source: Layout, path: Path) -> None:
     try:
         with log.read() as reader:
             _copy_segments(log, reader, LocalFiles(target.segments))
+            with disk.disk_errors():
+                if source.settings.exists():
+                    disk.publish(target.settings, source.settings.read_bytes())
             SqliteDatabase.create(target, lambda connection: _copy_rows(reader, connection))
     except BaseException:
         if not target.database.exists():  # leave the folder empty, for the next try
             shutil.rmtree(target.segments, ignore_errors=True)
-            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease]:
+            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease, target.settings]:
                 leftover.unlink(missing_ok=True)
         raise
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from memstore.compactors.plan import PARENT, period_of
-from memstore.maintenance.selection import Selection, measures_after, notes_without_text, sessions_in
+from memstore.maintenance.selection import Selection, copies, measures_after, notes_without_text, sessions_in
 from memstore.model.records import Note
 from memstore.model.refs import parse_ref
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Listing, Reader
-from memstore.storage.tables import EVENTS, FOLDS, MEASURES, SUMMARIES, Table
+from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
 
 MODEL_AUTHOR = "model"  # the part of an author before the colon
 
@@ -93,7 +93,9 @@ def _add_notes(reader: Reader, traces: Traces, first: int) -> None:
     gone = {*traces.events, *traces.positions[SUMMARIES], *traces.notes}
     for note in notes_without_text(reader, "position > ? order by position", min([first, *traces.notes])):
         is_extracted = note.type in ("note", "proposal") and note.author.partition(":")[0] == MODEL_AUTHOR
-        cites = is_extracted and any(parse_ref(ref)[1] in gone for ref in note.refs)
-        if cites or (note.type == "closing" and note.closes in gone):
-            traces.notes[note.position] = note
-            gone.add(note.position)
+        going = [note] if note.type == "closing" and note.closes in gone else []
+        if is_extracted and any(parse_ref(ref)[1] in gone for ref in note.refs):
+            # A pin that an operator accepted is theirs to remove.
+            going = [copy for copy in copies(reader, reader.records(NOTES, [note.position])[0]) if copy.type != "pin"]
+        traces.notes |= {one.position: one for one in going}
+        gone.update(one.position for one in going)

@@ -41,7 +41,8 @@ class Removal:
                 writer.add_segment(copy[0]._replace(rank=old.rank), copy[1])
         for table, unwanted in positions.items():
             writer.drop_hot(table, unwanted)
-        writer.delete_at("catalog", positions.get(SUMMARIES, ()))
+        for name in ("catalog", "attempts"):
+            writer.delete_at(name, positions.get(SUMMARIES, ()))
         if folds := positions.get(FOLDS):
             # The index is keyed by session, so looking for each position would scan it each time.
             gone = [row for row in writer.rows("select session, settings, position from fold_index") if row[2] in folds]

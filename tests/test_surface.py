@@ -1,0 +1,65 @@
+"""The public surface, as text. A line that changes or goes in the golden file breaks somebody's program."""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import memstore
+from memstore.cli.app import app
+from memstore.compactors.runner import Compaction
+from memstore.context.audit import Audit
+from memstore.context.receipt import Receipt
+from memstore.context.state import State
+from memstore.importers.load import ImportReport
+from memstore.maintenance.forget import Forgotten
+from memstore.model.records import SessionInfo
+from memstore.sql.views import VIEWS
+from tests.support.golden import assert_matches
+
+RESULTS = (Audit, Compaction, Forgotten, ImportReport, Receipt, SessionInfo, State)
+
+
+def signature(function):
+    """Names, kinds and defaults, which is all that a call depends on."""
+    whole = inspect.signature(function)
+    parameters = [one.replace(annotation=one.empty) for one in whole.parameters.values() if one.name != "self"]
+    return str(whole.replace(parameters=parameters, return_annotation=whole.empty))
+
+
+def library():
+    for value in [*(getattr(memstore, name) for name in memstore.__all__), *RESULTS]:
+        name = value.__name__
+        if inspect.isfunction(value):
+            yield name + signature(value)
+        elif issubclass(value, Exception):
+            yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
+        else:
+            if dataclasses.is_dataclass(value):
+                yield f"{name}: {', '.join(field.name for field in dataclasses.fields(value))}"
+            elif value not in (memstore.Store, memstore.Session) and not getattr(value, "_is_protocol", False):
+                yield name + signature(value)
+            for member, method in sorted(vars(value).items()):
+                if not member.startswith("_") and member not in getattr(value, "__dataclass_fields__", ()):
+                    yield f"{name}.{member}{signature(method) if inspect.isfunction(method) else ''}"
+
+
+def commands(group, prefix):
+    for name, command in sorted(group.commands.items()):
+        arguments = [one.metavar or one.name.upper() for one in command.params if one.param_type_name == "argument"]
+        flags = sorted(flag for one in command.params if one.param_type_name == "option" for flag in one.opts)
+        yield " ".join([prefix, name, *arguments, *flags])
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix} {name}")
+
+
+def views(store):
+    for view in sorted(set(re.findall(r"create view (\w+)", VIEWS)) - {"current_summaries", "note_records"}):
+        yield f"{view}: {', '.join(store.sql(f'from {view}').column_names)}"
+
+
+def test_signatures_flags_and_view_columns_are_pinned(store):
+    parts = (library(), commands(typer.main.get_command(app), "memstore"), views(store))
+    assert_matches(Path(__file__).with_name("surface.txt"), "\n\n".join(map("\n".join, parts)) + "\n")
