@@ -268,11 +268,6 @@ class Reader:
     def sessions_due(self, now: int) -> list[str]:
         return sorted({session for (session,) in self.rows("select session from stale where due <= ?", now)})
 
-    def to_upgrade(self, tier: str, after: int) -> Listing | None:
-        query = "select min(position) from catalog where tier = ? and position > ? and tries is not null"
-        position = self.value(query, tier, after)
-        return self.listings_at([position])[0] if position else None
-
     # Notes and folds
 
     def notes(self, scopes: Sequence[str], after: int = 0, upto: int = END) -> list[Note]:

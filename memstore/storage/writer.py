@@ -159,12 +159,6 @@ class Writer(Reader):
         query = "delete from stale where session = ? and tier = ? and period = ?"
         self.run(query, summary.session, summary.tier, summary.period)
 
-    def mark_tried(self, position: int, most: int) -> None:
-        """Count a summariser's attempt. After `most`, the extractive summary stands for good."""
-        self.run(
-            "update catalog set tries = case when tries + 1 < ? then tries + 1 end where position = ?", most, position
-        )
-
     def add_segment(self, segment: Segment, spans: Sequence[Span]) -> None:
         self.run(f"insert into segments ({', '.join(Segment._fields)}) values {marks(segment)}", *segment)
         self.run_each(

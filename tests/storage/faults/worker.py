@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import pkgutil
 import random
 import shutil
 import signal
@@ -114,11 +113,10 @@ def run(folder, name, fault, at, without=None):
 def main():
     # Loaded once, so that no child spends its time on imports.
     count_tokens("warm")
-    for part in ("storage", "compactors", "context", "search", "maintenance"):
-        for module in pkgutil.walk_packages([str(Path(memstore.__file__).with_name(part))], f"memstore.{part}."):
-            importlib.import_module(module.name)
+    for part in "store compactors.runner context.assemble search.engine maintenance.repair maintenance.backup".split():
+        importlib.import_module(f"memstore.{part}")
     importlib.import_module("memstore.storage.parquet").pa.array([1])
-    importlib.import_module("filelock")
+    importlib.import_module("tantivy")
     for line in sys.stdin:
         print(json.dumps(run(Path(sys.argv[1]), *json.loads(line))), flush=True)
 
