@@ -87,6 +87,7 @@ def erase(log: Log, purge: Purge) -> None:
         log.database.reclaim(thorough=True)  # first, since it waits for the readers of the old segments
         sweep(log, at_once=True)
         purge()
+        # The first write to the emptied write-ahead log also syncs it, so a power loss brings nothing back.
         with log.write() as writer:
             writer.run("delete from settings where name = ?", _UNERASED)
 

@@ -118,7 +118,6 @@ class SqliteDatabase:
                     "the records are forgotten, but a long read keeps their bytes on disk until the next compaction"
                 )
             time.sleep(0.02)
-        self.flush()  # SQLite does not sync the emptied file, so a power loss could bring its bytes back
 
     def _empty_wal(self) -> bool:
         """A checkpoint keeps writers out while it waits for readers, so each try is short."""

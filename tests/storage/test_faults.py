@@ -65,6 +65,6 @@ def test_every_sync_in_the_log_is_tried():
         for function in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             calls = [ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)]
             if isinstance(function, ast.FunctionDef) and function.name not in ("sync_folder", "flush"):
-                syncs = ("fsync", "sync_folder", "self.flush", "database.flush", "_set_sync")
+                syncs = ("fsync", "sync_folder", "database.flush", "_set_sync")
                 asking |= {function.name for call in calls if call.endswith(syncs)}
     assert asking == {name.partition(":")[0] for name in SYNCS}

@@ -70,6 +70,7 @@ OPEN = Action(World.open, creates="store")
 CLOSE = Action(lambda world: world.store.close())
 COMPACT = Action(lambda world: world.store.compact(force=True))
 FOLD = Action(lambda world: world.store.session("a").context(400))
+NOTE = Action(lambda world: world.store.session("b").note("finding", MARKER))
 BACKUP = Action(lambda world: world.store.backup(world.root / "backup"), creates="backup")
 
 _WORK = [
@@ -93,7 +94,7 @@ SCENARIOS = {
         [*_WORK, FOLD, COMPACT, log("a", "hot")],
     ),
     "forget a hot session": Scenario(
-        [Action(forget_session, removes=lambda session, text: session == "b", erases=True)],
+        [NOTE, Action(forget_session, removes=lambda session, text: session == "b", erases=True)],
         [log("a", "kept"), log("b", f"hot {MARKER}"), pin("b", MARKER)],
         sync=False,
     ),

@@ -13,7 +13,6 @@ SYNCS = {
     "create": "backup",
     "delete": "forget",
     "sweep": "merge",
-    "_scrub": "forget a hot session",
     "_connect": "append",
 }
 
