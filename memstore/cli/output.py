@@ -55,7 +55,10 @@ def say_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         cells = map(_cell, row)
         table.add_row(*(Text(inert(cell[:_CELL_CHARS]) + "…" * (len(cell) > _CELL_CHARS)) for cell in cells))
-    console().print(table)
+    screen = console()
+    with screen.capture() as drawn:
+        screen.print(table)
+    print("\n".join(line.rstrip(" ") for line in drawn.get().split("\n")), end="")
 
 
 def say_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -12,6 +12,7 @@ _NAMES_SHARE = 0.4
 _LEAST_FOR_NAMES = 150  # tokens
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_BROKEN_WORD = re.compile(r"\A\S{0,30}\s+(?=\S)")
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,500}(?:\x07|\x1b\\))?")
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{200,}={0,2}")
 _WRAPPED_BASE64 = re.compile(r"\n(?:[A-Za-z0-9+/]{60,76}\r?\n){5,}+[A-Za-z0-9+/]*={0,2}")
@@ -120,7 +121,7 @@ def _cut(text: str, chars: int, errors: list[str], names: list[str], ref: str) -
         if line not in head and line not in text[len(text) - room // 2 :] and len(line) <= room * 2 // 3:
             kept.append(line)
             room -= len(line)
-    tail = text[len(text) - room :]
+    tail = _BROKEN_WORD.sub("", text[len(text) - room :], 1)
     known = set(names_in(f"{head} {tail}")) if names else set()
     listed = f"{' '.join(name for name in names if name not in known)} "[:names_room].rpartition(" ")[0]
     marker = f"[… cut; the whole is {ref}{f'. Names in the cut part: {listed}' if listed else ''}]"

@@ -12,6 +12,7 @@ from memstore.model.text import one_line
 
 _CHANGED_WEIGHT, _READ_WEIGHT = 24.0, 6.0
 _FILES_SHARE = 0.45
+_FILES = "## Files, with the names used in them"
 _ELSEWHERE = "elsewhere"
 
 
@@ -61,8 +62,10 @@ def render_trail(digest: Digest, visible: str, allowance: Allowance) -> list[str
         path = aliases.get(path, path)
         files[path] = files[path] + use if path in files else use
     root = _root(files)
-    file_heading = f"## Files, with the names used in them{f' (…/ is {root})' if root else ''}"
+    file_heading = f"{_FILES}{f' (…/ is {root})' if root else ''}"
     lines = _file_lines(files, root, file_heading, digest.number, allowance)
+    if not any(line.startswith("- …/") for line in lines.values()):
+        file_heading = _FILES
     known = _with_parts(
         names_in(visible, everywhere=True) + names_in("\n".join([file_heading * bool(lines), *lines.values()]))
     )
