@@ -1,6 +1,7 @@
 """The `serve` command, and the commands for its tokens."""
 
 import importlib
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -50,7 +51,7 @@ def serve(
     check_extra()
     check_name(host, "--host")  # an empty one would listen on every address
     for name in allow_host or ():
-        if "/" in name or "*" in name:
+        if not re.fullmatch(r"[\w.:\[\]-]+", name):
             raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
     local_model = memstore.LocalEmbedder(embedder) if embedder else None
     with memstore.open(store, timezone, schedule=False, embedder=local_model) as opened:

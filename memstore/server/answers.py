@@ -70,7 +70,8 @@ async def explain(request: Request, error: Exception) -> Response:
     code = next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), "internal")
     if isinstance(error, errors.BudgetTooSmall):
         return failure(code, str(error), minimum=error.minimum)
-    if code in ("unavailable", "corrupt", "internal") and request.state.token.group is not None:
+    token = getattr(request.state, "token", None)
+    if STATUSES[code] >= 500 and (token is None or token.group is not None):
         return failure(code, "the store cannot answer; a token that is not confined to a group is told why")
     return failure(code, str(error))
 

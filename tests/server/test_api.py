@@ -123,9 +123,10 @@ def test_the_timeline_leads_to_every_event_once_and_back_up(store, session, cloc
     refs += session.log_many([Entry("two days late", ts=first_day)])
     store.compact(force=True)
     refs += session.log_many(work(3))
+    store.forget([refs.pop(1), refs.pop()])
     whole = reader.read("timeline", session="work")["summary"]["ref"]
     items = walk("timeline", session="work")
-    assert [item["kind"] for item in items] == ["daily"] * 2 + ["assistant", "tool"] * 3
+    assert [item["kind"] for item in items] == ["daily"] * 2 + ["assistant", "tool"] * 2 + ["assistant"]
     assert sorted(ref for item in items for ref in down(item, [whole] if item["kind"] == "daily" else [])) == sorted(
         refs
     )

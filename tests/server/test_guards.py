@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memstore.errors import Corrupt
+from memstore.errors import Corrupt, Unavailable
 from memstore.server.limits import QUERIES_AT_ONCE
 from tests.support.waiting import eventually
 
@@ -129,3 +129,12 @@ def test_a_failure_is_json_and_tells_a_confined_token_nothing(server, store, mon
     monkeypatch.setattr(store, "search", fail)
     assert "zebra" not in server.client("reader", "team").send_json("search", fails=expected, query="x")
     assert "zebra" in server.client("reader").send_json("search", fails=expected, query="x") + caplog.text
+
+
+def test_health_fails_while_the_log_cannot_be_read(server, store, monkeypatch):
+    def fail():
+        raise Unavailable(f"cannot use {store.path}")
+
+    monkeypatch.setattr(store._log, "read", fail)
+    response = server.client().get("/healthz")
+    assert (response.status_code, code(response)) == (503, "unavailable") and str(store.path) not in response.text

@@ -13,7 +13,9 @@ export const withoutEmpty = (fields) =>
   Object.fromEntries(Object.entries(fields).filter(([, value]) => (value ?? "") !== ""));
 
 export function get(path, fields = {}) {
-  const pairs = Object.entries(withoutEmpty(fields)).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  const pairs = Object.entries(withoutEmpty(fields)).flatMap(([name, value]) =>
+    [value].flat().map((one) => [name, one]),
+  );
   return call("GET", `${path}?${new URLSearchParams(pairs)}`);
 }
 

@@ -19,27 +19,50 @@ export function chart({ budget, budgets, folds, points }, session) {
   const shown = points.filter((point) => point.events);
   const series = (name, y) => {
     const line = shown.map((point) => `${x(point).toFixed(1)},${y(point[name]).toFixed(1)}`).join(" ");
-    return svg(`g.${name}`, svg("polygon", { points: `${LEFT},${y(0)} ${line} ${x(last)},${y(0)}` }), svg("polyline", { points: line }));
+    return svg(
+      `g.${name}`,
+      svg("polygon", { points: `${LEFT},${y(0)} ${line} ${x(last)},${y(0)}` }),
+      svg("polyline", { points: line }),
+    );
   };
   const marks = shown.filter((point) => point.is_fold);
-  const drawing = svg("svg.chart", { viewBox: `0 0 ${width} ${HEIGHT}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
-    grid(whole, right), series("history", whole), series("context", whole),
+  const drawing = svg(
+    "svg.chart",
+    { viewBox: `0 0 ${width} ${HEIGHT}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
+    grid(whole, right),
+    series("history", whole),
+    series("context", whole),
     svg("text", { x: LEFT, y: CLOSE_UP.top - 9 }, "The context, close up"),
-    grid(closeUp, right), series("context", closeUp),
-    marks.map((point) => svg("circle.fold", { cx: x(point), cy: closeUp(point.context), r: marks.length > width / 10 ? 1.6 : 3 })),
-    timeAxis(shown, x, right));
-  const otherBudgets = budgets.filter((other) => other !== budget).slice(0, 8)
+    grid(closeUp, right),
+    series("context", closeUp),
+    marks.map((point) =>
+      svg("circle.fold", { cx: x(point), cy: closeUp(point.context), r: marks.length > width / 10 ? 1.6 : 3 }),
+    ),
+    timeAxis(shown, x, right),
+  );
+  const otherBudgets = budgets
+    .filter((other) => other !== budget)
+    .slice(0, 8)
     .map((other) => h("a", { href: url("timeline", { session, budget: other }) }, count(other)));
   return [
-    h("div.chart-head",
-      stats([["Whole history", count(last.history)], ["Budget", count(budget)], ["Folds", count(folds)]]),
-      h("ul.legend", h("li.history", "Whole history"), h("li.context", "Context"), h("li.fold", "Fold"))),
+    h(
+      "div.chart-head",
+      stats([
+        ["Whole history", count(last.history)],
+        ["Budget", count(budget)],
+        ["Folds", count(folds)],
+      ]),
+      h("ul.legend", h("li.history", "Whole history"), h("li.context", "Context"), h("li.fold", "Fold")),
+    ),
     drawing,
     followPointer(drawing, shown, x, (point) => url("context", { session, budget, moment: point.position })),
-    h("p.hint",
-      folds ? "The context is exact at each fold, and estimated between folds. "
+    h(
+      "p.hint",
+      folds
+        ? "The context is exact at each fold, and estimated between folds. "
         : "No fold was recorded at this budget, so the context is estimated as the history, up to the budget. ",
-      otherBudgets.length > 0 && ["Other budgets: ", dotted(...otherBudgets)]),
+      otherBudgets.length > 0 && ["Other budgets: ", dotted(...otherBudgets)],
+    ),
   ];
 }
 
@@ -50,14 +73,17 @@ function roundedUp(value) {
   return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * unit >= value) * unit;
 }
 
-const grid = (y, right) => [0, y.most / 2, y.most].map((value) => [
-  svg("line.grid", { x1: LEFT, x2: right, y1: y(value), y2: y(value) }),
-  svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, short(value)),
-]);
+const grid = (y, right) =>
+  [0, y.most / 2, y.most].map((value) => [
+    svg("line.grid", { x1: LEFT, x2: right, y1: y(value), y2: y(value) }),
+    svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, short(value)),
+  ]);
 
 function timeAxis(points, x, right) {
   const gaps = Math.max(1, Math.floor((right - LEFT) / 200));
-  const ticks = new Set(Array.from({ length: gaps + 1 }, (_, step) => nearest(points, x, LEFT + ((right - LEFT) * step) / gaps)));
+  const ticks = new Set(
+    Array.from({ length: gaps + 1 }, (_, step) => nearest(points, x, LEFT + ((right - LEFT) * step) / gaps)),
+  );
   return [...ticks].map((index) => {
     const at = x(points[index]);
     const anchor = at < LEFT + 50 ? "start" : at > right - 50 ? "end" : "middle";
@@ -78,8 +104,12 @@ function followPointer(drawing, points, x, address) {
   function move(to) {
     index = Math.max(0, Math.min(points.length - 1, to));
     const point = points[index];
-    const text = dotted(stamp(point.ts), `after ${count(point.events, "event")}`, `history ${count(point.history, "token")}`,
-      point.is_fold ? `folded to ${count(point.context)}` : `context about ${count(point.context)}`).join("");
+    const text = dotted(
+      stamp(point.ts),
+      `after ${count(point.events, "event")}`,
+      `history ${count(point.history, "token")}`,
+      point.is_fold ? `folded to ${count(point.context)}` : `context about ${count(point.context)}`,
+    ).join("");
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(point));
     drawing.setAttribute("aria-valuenow", Math.round((100 * point.events) / points.at(-1).events));
     drawing.setAttribute("aria-valuetext", text);

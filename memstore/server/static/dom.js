@@ -9,7 +9,8 @@ const REF = /\b([echdspn][1-9]\d{0,17})\b/;
 
 /** `h("p.note", { title }, ...children)`. The attributes are optional. */
 export const h = (name, ...rest) => build((tag) => document.createElement(tag), name, rest);
-export const svg = (name, ...rest) => build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), name, rest);
+export const svg = (name, ...rest) =>
+  build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), name, rest);
 
 function build(create, name, rest) {
   const [tag, ...classes] = name.split(".");
@@ -51,15 +52,42 @@ export const linked = (text) => text.split(REF).map((part, index) => (index % 2 
 export const dotted = (...parts) => parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
 
 export const select = (name, values, chosen) =>
-  h("select", { name }, values.map((value) => h("option", { value, selected: value === chosen }, value)));
+  h(
+    "select",
+    { name },
+    values.map((value) => h("option", { value, selected: value === chosen }, value)),
+  );
 
 export const stats = (pairs) =>
-  h("dl.stats", pairs.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+  h(
+    "dl.stats",
+    pairs.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+  );
 
 export const table = (columns, rows) =>
-  h("div.scroll", { tabindex: 0 }, h("table",
-    h("thead", h("tr", columns.map((name) => h("th", { scope: "col" }, name)))),
-    h("tbody", rows.map((cells) => h("tr", cells.map((cell) => (cell?.tagName === "TD" ? cell : h("td", cell))))))));
+  h(
+    "div.scroll",
+    { tabindex: 0 },
+    h(
+      "table",
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map((name) => h("th", { scope: "col" }, name)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((cells) =>
+          h(
+            "tr",
+            cells.map((cell) => (cell?.tagName === "TD" ? cell : h("td", cell))),
+          ),
+        ),
+      ),
+    ),
+  );
 
 /** A form whose fields go into the address, so that every result has a URL. */
 export function form(view, fixed, ...children) {
@@ -91,7 +119,9 @@ export function verbatim(text, { links = false } = {}) {
 export function prose(text) {
   const line = (words) => {
     const [, label, rest] = /^([A-Z][a-z ]{1,20}:(?= |$))?(.*)/s.exec(words);
-    return words.startsWith("- ") ? h("p.bullet", linked(words.slice(2))) : h("p", label && h("strong", label), linked(rest));
+    return words.startsWith("- ")
+      ? h("p.bullet", linked(words.slice(2)))
+      : h("p", label && h("strong", label), linked(rest));
   };
   return h("div.prose", text.split("\n").map(line));
 }
@@ -117,7 +147,10 @@ export async function paged(load, key, render, first) {
   }
   async function next() {
     more.disabled = true;
-    await fetchPage().then((page) => add(page)[0]?.querySelector("a")?.focus(), (error) => more.before(problem(error)));
+    await fetchPage().then(
+      (page) => add(page)[0]?.querySelector("a")?.focus(),
+      (error) => more.before(problem(error)),
+    );
     more.disabled = false;
   }
   return add(first ?? (await fetchPage())).length ? [list, more] : null;

@@ -1,7 +1,22 @@
 // What the model gets at a budget and a moment, how the budget is split, and what is lost.
 
 import { me, post } from "./api.js";
-import { badge, card, dotted, empty, field, form, h, later, linked, refLink, select, sessionLink, table, verbatim } from "./dom.js";
+import {
+  badge,
+  card,
+  dotted,
+  empty,
+  field,
+  form,
+  h,
+  later,
+  linked,
+  refLink,
+  select,
+  sessionLink,
+  table,
+  verbatim,
+} from "./dom.js";
 import { sessionList } from "./timeline.js";
 import { count } from "./words.js";
 
@@ -11,16 +26,23 @@ const LISTED = 200;
 
 export async function inspector({ session, budget = "8000", moment = "", query, format = "openai", containing }) {
   if (!session) return sessionList("context", "Choose a session to inspect", { containing });
-  const position = /^[echdspn]?(\d+)$/.exec(moment.trim());
-  const asked = { session, budget: Number(budget), as_of: position ? Number(position[1]) : moment.trim(), query, format };
+  const time = moment.trim().replace(/^now$/i, "");
+  const position = /^[echdspn]?(\d+)$/.exec(time);
+  const asked = { session, budget: Number(budget), as_of: position ? Number(position[1]) : time, query, format };
   const content = [
     h("h1", "Context of ", sessionLink(session)),
-    form("context", { session },
+    form(
+      "context",
+      { session },
       field("Budget", h("input.short", { type: "number", name: "budget", min: 1, value: budget, required: true })),
-      field("Moment", h("input", { name: "moment", value: moment, placeholder: `now, a ref, or 2026-03-01 09:30 (${me.timezone})` })),
+      field(
+        "Moment",
+        h("input", { name: "moment", value: moment, placeholder: `now, a ref, or 2026-03-01 09:30 (${me.timezone})` }),
+      ),
       field("Query", h("input", { name: "query", value: query, placeholder: "recall evidence for a question" })),
       field("Format", select("format", FORMATS, format)),
-      h("button.primary", { name: "inspect" }, "Inspect")),
+      h("button.primary", { name: "inspect" }, "Inspect"),
+    ),
     later(post("inspect", asked).then(report)),
   ];
   return { title: `Context of ${session}`, content };
@@ -28,9 +50,11 @@ export async function inspector({ session, budget = "8000", moment = "", query, 
 
 const report = ({ context, audit }) => [
   card(`${count(context.tokens)} of ${count(context.receipt.budget, "token")}`, split(context)),
-  h("div.columns",
+  h(
+    "div.columns",
     card("What the model gets", sent(context)),
-    h("div", card("Loss report", losses(audit.items)), card("Receipt", receipt(context)))),
+    h("div", card("Loss report", losses(audit.items)), card("Receipt", receipt(context))),
+  ),
 ];
 
 function split({ tokens, receipt }) {
@@ -42,8 +66,14 @@ function split({ tokens, receipt }) {
     ["free", "Free", Math.max(0, receipt.budget - tokens)],
   ];
   return [
-    h("div.split", parts.map(([name, , size]) => size > 0 && h(`span.${name}`, { style: { flexGrow: size } }))),
-    h("ul.legend", parts.map(([name, label, size]) => h(`li.${name}`, `${label} `, h("strong", count(size))))),
+    h(
+      "div.split",
+      parts.map(([name, , size]) => size > 0 && h(`span.${name}`, { style: { flexGrow: size } })),
+    ),
+    h(
+      "ul.legend",
+      parts.map(([name, label, size]) => h(`li.${name}`, `${label} `, h("strong", count(size)))),
+    ),
   ];
 }
 
@@ -54,7 +84,9 @@ function sent({ messages, system, text }) {
   const exact = JSON.stringify(system ? { system, messages } : messages, null, 2);
   return [
     h("details", h("summary", "The exact JSON"), verbatim(exact)),
-    all.map((message) => h("div.message", badge(message.role ?? message.type), verbatim(textOf(message), { links: true }))),
+    all.map((message) =>
+      h("div.message", badge(message.role ?? message.type), verbatim(textOf(message), { links: true })),
+    ),
   ];
 }
 
@@ -63,7 +95,8 @@ function textOf(part) {
   if (typeof part === "string") return part;
   if (Array.isArray(part)) return part.map(textOf).join("\n");
   const call = part.function ?? part;
-  if (call.name && (call.arguments ?? call.input)) return `${call.name} ${call.arguments ?? JSON.stringify(call.input)}`;
+  if (call.name && (call.arguments ?? call.input))
+    return `${call.name} ${call.arguments ?? JSON.stringify(call.input)}`;
   const inner = [part.text, part.content, part.output, part.tool_calls].filter((one) => (one ?? null) !== null);
   return inner.length ? textOf(inner) : JSON.stringify(part);
 }
@@ -73,7 +106,9 @@ function losses(items) {
   const kinds = Map.groupBy(items, (item) => item.kind);
   const counts = [...kinds].map(([kind, ofKind]) => [
     kind.replaceAll("_", " "),
-    ...Object.keys(STATUSES).map((status) => h("td.number", count(ofKind.filter((item) => item.status === status).length))),
+    ...Object.keys(STATUSES).map((status) =>
+      h("td.number", count(ofKind.filter((item) => item.status === status).length)),
+    ),
   ]);
   const list = (status) => {
     const found = items.filter((item) => item.status === status);
@@ -90,18 +125,27 @@ function losses(items) {
 
 function receipt({ position, receipt }) {
   const rows = {
-    "Pins": receipt.pins,
-    "Notes": receipt.notes,
+    Pins: receipt.pins,
+    Notes: receipt.notes,
     "Summaries in the history": receipt.history,
     "Events shown whole": receipt.shown,
     "Events shown in part": receipt.extracted,
     "Replaced system messages": receipt.superseded,
     "Earlier events are under": receipt.covered.map((cover) => cover.ref),
-    "Recalled": receipt.recalled,
+    Recalled: receipt.recalled,
   };
   return [
-    h("p.hint", dotted(`At position ${position}`, receipt.fold && `folded at ${receipt.fold}`,
-      receipt.notes_left_out > 0 && `${count(receipt.notes_left_out, "note")} left out`)),
-    h("dl.receipt", Object.entries(rows).map(([label, refs]) => refs.length > 0 && [h("dt", label), h("dd", linked(refs.join(" ")))])),
+    h(
+      "p.hint",
+      dotted(
+        `At position ${position}`,
+        receipt.fold && `folded at ${receipt.fold}`,
+        receipt.notes_left_out > 0 && `${count(receipt.notes_left_out, "note")} left out`,
+      ),
+    ),
+    h(
+      "dl.receipt",
+      Object.entries(rows).map(([label, refs]) => refs.length > 0 && [h("dt", label), h("dd", linked(refs.join(" ")))]),
+    ),
   ];
 }

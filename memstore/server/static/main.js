@@ -46,36 +46,53 @@ async function load(name, fields, ref) {
     if (!VIEWS.has(name)) throw new Error("There is no such view.");
     return await VIEWS.get(name)(fields, ref);
   } catch (error) {
-    return error.code === "unauthorized" ? signIn(error) : { title: "Error", content: [h("h1", "Error"), problem(error)] };
+    return error.code === "unauthorized"
+      ? signIn(error)
+      : { title: "Error", content: [h("h1", "Error"), problem(error)] };
   }
 }
 
 function signIn(error) {
-  const input = h("input", { type: "password", name: "token", required: true, autocomplete: "off", "data-focus": true });
+  const input = h("input", {
+    type: "password",
+    name: "token",
+    required: true,
+    autocomplete: "off",
+    "data-focus": true,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     keepToken(input.value);
     go();
   };
-  const content = card("Sign in",
+  const content = card(
+    "Sign in",
     h("p", "Paste a token, or make one with ", h("code", "memstore token create NAME --role reader"), "."),
     error && problem(error),
-    h("form.controls", { onsubmit }, field("Token", input), h("button.primary", "Sign in")));
+    h("form.controls", { onsubmit }, field("Token", input), h("button.primary", "Sign in")),
+  );
   return { title: "Sign in", content, isSignIn: true };
 }
 
 function drawHeader(current, session, isSignIn) {
-  const tabs = Object.entries(TABS).filter(([name]) => name !== "sql" || !me.group).map(([name, label]) =>
-    h("a", { href: url(name, { session }), "aria-current": name === current && "page" }, label));
+  const tabs = Object.entries(TABS)
+    .filter(([name]) => name !== "sql" || !me.group)
+    .map(([name, label]) =>
+      h("a", { href: url(name, { session }), "aria-current": name === current && "page" }, label),
+    );
   const signOut = () => {
     dropToken();
     go();
   };
   fill(document.getElementById("tabs"), !isSignIn && tabs);
-  fill(document.getElementById("account"), !isSignIn && me.role && [
-    h("span", { title: `The token ${me.name}` }, me.group ? `${me.role} in ${me.group}` : me.role),
-    h("button", { type: "button", onclick: signOut }, "Sign out"),
-  ]);
+  fill(
+    document.getElementById("account"),
+    !isSignIn &&
+      me.role && [
+        h("span", { title: `The token ${me.name}` }, me.group ? `${me.role} in ${me.group}` : me.role),
+        h("button", { type: "button", onclick: signOut }, "Sign out"),
+      ],
+  );
 }
 
 addEventListener("hashchange", show);

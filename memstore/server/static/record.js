@@ -8,11 +8,18 @@ import { TIERS, count, span, stamp } from "./words.js";
 export async function record(_, ref) {
   const path = `records/${encodeURIComponent(ref)}`;
   const [found, { items: steps }] = await Promise.all([get(path), get(`${path}/path`)]);
-  const body = found.tier ? await summary({ ...found, ...steps.at(-1) }, path) : found.role ? event(found) : note(found);
+  const body = found.tier
+    ? await summary({ ...found, ...steps.at(-1) }, path)
+    : found.role
+      ? event(found)
+      : note(found);
   return { title: ref, session: found.session, content: [crumbs(found.session, steps.slice(0, -1)), body] };
 }
 
-async function summary({ ref, tier, start_ts, end_ts, text, tokens, source_tokens, event_tokens, events, summarizer, claims }, path) {
+async function summary(
+  { ref, tier, start_ts, end_ts, text, tokens, source_tokens, event_tokens, events, summarizer, claims },
+  path,
+) {
   const sources = await paged((page) => get(`${path}/sources`, page), "items", previewRow);
   const claim = ({ kind, text, refs }) => h("li", badge(kind), " ", text, " ", linked(refs.join(" ")));
   return [
@@ -24,11 +31,20 @@ async function summary({ ref, tier, start_ts, end_ts, text, tokens, source_token
       tier !== "chunk" && [`Tokens in the ${TIERS[tier].parts.toLowerCase()}' summaries`, count(source_tokens)],
       ["Tokens in this summary", count(tokens)],
     ]),
-    h("div.columns",
+    h(
+      "div.columns",
       card(TIERS[tier].parts, sources ?? empty("Its sources have been forgotten.")),
-      card("Summary",
+      card(
+        "Summary",
         prose(text),
-        claims.length > 0 && h("details", h("summary", `${count(claims.length, "claim")} and their evidence`), h("ul.claims", claims.map(claim))))),
+        claims.length > 0 &&
+          h(
+            "details",
+            h("summary", `${count(claims.length, "claim")} and their evidence`),
+            h("ul.claims", claims.map(claim)),
+          ),
+      ),
+    ),
   ];
 }
 
@@ -45,7 +61,13 @@ function event({ ref, session, ts, role, text, tokens, is_error, message, meta }
 
 function note({ ref, ts, scope, type, kind, key, text, reason, author, refs, active }) {
   return [
-    h("h1", `${type[0].toUpperCase()}${type.slice(1)} ${ref} `, kind !== type && badge(kind), " ", !active && badge("ended")),
+    h(
+      "h1",
+      `${type[0].toUpperCase()}${type.slice(1)} ${ref} `,
+      kind !== type && badge(kind),
+      " ",
+      !active && badge("ended"),
+    ),
     h("p.facts", dotted(stamp(ts), `by ${author}`, scopeName(scope), key && `key ${key}`)),
     text && card("Text", verbatim(text)),
     reason && card("Reason", verbatim(reason)),

@@ -7,26 +7,46 @@ import { count } from "./words.js";
 const ROWS = 1000;
 const CELL_CHARS = 2000;
 const EXAMPLES = {
-  "Days": "select ref, session, start_ts::date as day, events, source_tokens, tokens, text\nfrom daily order by start_ts desc",
-  "Tool failures": "select tool, count(*) as calls, count_if(is_error) as failed\nfrom tool_calls group by tool order by failed desc",
-  "Largest events": "select ref, session, role, tokens, left(text, 120) as start\nfrom events order by tokens desc limit 20",
-  "Decisions": "select ref, session, text, reason, refs, active, superseded_by\nfrom decisions order by position",
-  "Folds": "select session, budget, count(*) as folds,\n  round(avg(tokens_before)) as tokens_before, round(avg(tokens_after)) as tokens_after\nfrom folds group by all order by folds desc",
-  "Billed tokens": "select model, purpose, sum(input_tokens) as input, sum(cached_tokens) as cached, sum(output_tokens) as output\nfrom model_calls group by all",
+  Days: `select ref, session, start_ts::date as day, events, source_tokens, tokens, text
+from daily order by start_ts desc`,
+  "Tool failures": `select tool, count(*) as calls, count_if(is_error) as failed
+from tool_calls group by tool order by failed desc`,
+  "Largest events": `select ref, session, role, tokens, left(text, 120) as start
+from events order by tokens desc limit 20`,
+  Decisions: `select ref, session, text, reason, refs, active, superseded_by
+from decisions order by position`,
+  Folds: `select session, budget, count(*) as folds,
+  round(avg(tokens_before)) as tokens_before, round(avg(tokens_after)) as tokens_after
+from folds group by all order by folds desc`,
+  "Billed tokens": `select model, purpose,
+  sum(input_tokens) as input, sum(cached_tokens) as cached, sum(output_tokens) as output
+from model_calls group by all`,
   "Columns of a view": "describe events",
 };
-const VIEWS = "events, tool_calls, chunks, hourly, daily, session_summaries, lineage, pins, proposals, notes, decisions, artifacts, seams, sessions, folds, model_calls, scores, compactions";
+const VIEWS = `events, tool_calls, chunks, hourly, daily, session_summaries, lineage, pins, proposals, notes, decisions,
+artifacts, seams, sessions, folds, model_calls, scores, compactions`;
 
 export async function sql({ session, query }) {
   const onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
   };
-  const editor = h("textarea", { name: "query", rows: 6, spellcheck: "false", required: true, onkeydown, "data-focus": true }, query ?? EXAMPLES.Days);
-  const examples = Object.entries(EXAMPLES).map(([name, query]) => h("a", { href: url("sql", { session, query }) }, name));
+  const editor = h(
+    "textarea",
+    { name: "query", rows: 6, spellcheck: "false", required: true, onkeydown, "data-focus": true },
+    query ?? EXAMPLES.Days,
+  );
+  const examples = Object.entries(EXAMPLES).map(([name, query]) =>
+    h("a", { href: url("sql", { session, query }) }, name),
+  );
   const content = [
     h("h1", "SQL"),
     h("nav.chips", { "aria-label": "Examples" }, h("span.hint", "Examples"), examples),
-    form("sql", { session }, field("One DuckDB statement that reads. Ctrl+Enter runs it.", editor), h("button.primary", { name: "run" }, "Run")),
+    form(
+      "sql",
+      { session },
+      field("One DuckDB statement that reads. Ctrl+Enter runs it.", editor),
+      h("button.primary", { name: "run" }, "Run"),
+    ),
     h("p.hint", `Views: ${VIEWS}.`),
     query && h("section.card", later(post("sql", { query, max_rows: ROWS }).then(result))),
   ];
@@ -36,7 +56,13 @@ export async function sql({ session, query }) {
 function result({ columns, rows, truncated }) {
   if (!rows.length) return empty("No rows.");
   const size = truncated ? `The first ${count(rows.length, "row")}; there are more.` : count(rows.length, "row");
-  return [h("h2", size), table(columns, rows.map((row) => row.map(cell)))];
+  return [
+    h("h2", size),
+    table(
+      columns,
+      rows.map((row) => row.map(cell)),
+    ),
+  ];
 }
 
 function cell(value) {

@@ -10,10 +10,13 @@ export const timeline = (fields) => (fields.session ? oneSession(fields) : sessi
 /** Each session is a link to `view`. */
 export async function sessionList(view, title, { containing }) {
   const row = ({ name, group, events, start_ts, end_ts }) =>
-    h("a.row", { href: url(view, { session: name }) },
+    h(
+      "a.row",
+      { href: url(view, { session: name }) },
       h("span.heading", h("strong.name", name), group && h("span.badge", `group ${group}`)),
       h("span.size", count(events, "event")),
-      h("span.preview", start_ts ? span(start_ts, end_ts) : "No events yet"));
+      h("span.preview", start_ts ? span(start_ts, end_ts) : "No events yet"),
+    );
   const list = await paged((page) => get("sessions", { containing, ...page }), "sessions", row);
   const none = containing ? "No session matches." : "There are no sessions yet. Log an event, or run memstore import.";
   const filter = h("input", { type: "search", name: "containing", value: containing });
@@ -36,10 +39,16 @@ async function oneSession({ session, budget }) {
     crumbs(session),
     h("h1.name", session),
     h("p.facts", dotted(count(info.events, "event"), when, info.group && `group ${info.group}`)),
-    info.events > 0 && card("History and context, in tokens", later(get("growth", { session, budget }).then((data) => chart(data, session)))),
-    h("div.columns",
+    info.events > 0 &&
+      card(
+        "History and context, in tokens",
+        later(get("growth", { session, budget }).then((data) => chart(data, session))),
+      ),
+    h(
+      "div.columns",
       card(areDays ? "Days" : "Days, then what no day covers yet", days ?? empty("This session has no events yet.")),
-      summary && card(["Session summary ", refLink(summary.ref)], prose(summary.text))),
+      summary && card(["Session summary ", refLink(summary.ref)], prose(summary.text)),
+    ),
   ];
   return { title: session, content };
 }
@@ -48,16 +57,25 @@ export function crumbs(session, parents = []) {
   const links = [
     h("a", { href: url("timeline") }, "Sessions"),
     session && h("a.name", { href: url("timeline", { session }) }, session),
-    ...parents.filter(({ kind }) => kind !== "session").map(({ ref, kind }) =>
-      h("a", { href: url(`ref/${ref}`) }, `${TIERS[kind].name} ${ref}`)),
+    ...parents
+      .filter(({ kind }) => kind !== "session")
+      .map(({ ref, kind }) => h("a", { href: url(`ref/${ref}`) }, `${TIERS[kind].name} ${ref}`)),
   ];
   return h("nav.crumbs", { "aria-label": "Above this" }, links);
 }
 
 export function previewRow({ ref, kind, start_ts, end_ts, preview, tokens, event_tokens, events, is_error }) {
   const isSummary = kind in TIERS;
-  return h("a.row", { href: url(`ref/${ref}`) },
+  return h(
+    "a.row",
+    { href: url(`ref/${ref}`) },
     h("span.heading", h("span.ref", ref), badge(kind), is_error && badge("error"), span(start_ts, end_ts)),
-    h("span.size", isSummary ? dotted(count(events, "event"), `${count(event_tokens)} → ${count(tokens, "token")}`) : count(tokens, "token")),
-    h("span.preview", preview || "(no text)"));
+    h(
+      "span.size",
+      isSummary
+        ? dotted(count(events, "event"), `${count(event_tokens)} → ${count(tokens, "token")}`)
+        : count(tokens, "token"),
+    ),
+    h("span.preview", preview || "(no text)"),
+  );
 }

@@ -15,7 +15,10 @@ export function count(number, noun) {
 export function stamp(time) {
   if (!formats.has(me.timezone)) {
     // Swedish dates are ISO 8601.
-    formats.set(me.timezone, new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "short", timeZone: me.timezone }));
+    formats.set(
+      me.timezone,
+      new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "short", timeZone: me.timezone }),
+    );
   }
   return formats.get(me.timezone).format(new Date(time));
 }
