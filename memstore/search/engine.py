@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -14,10 +16,11 @@ from typing import TYPE_CHECKING
 
 from memstore.errors import MemstoreError
 from memstore.model.text import one_line, well_formed
+from memstore.model.windows import day_start
 from memstore.search.documents import Kind, hashed
 from memstore.search.embedders import Embedder
 from memstore.search.folder import SearchFolder, remove
-from memstore.search.index import Snapshot, WordIndex
+from memstore.search.index import WordIndex
 from memstore.search.lookup import Lookup, Scores
 from memstore.search.scope import Scope
 from memstore.search.streams import Cursors, Heads, behind
@@ -40,7 +43,13 @@ class _Closed(BaseException):
 class Search:
     def __init__(self, log: Log, folder: Path, embedder: Embedder | None) -> None:
         self.log, self._folder, self._embedder = log, SearchFolder(folder), embedder
-        self._heads, self._index = Heads(log), WordIndex(log, self._folder.words)
+        self._index = WordIndex(log, self._folder.words)
+        self._start()
+        _OPEN.add(self)
+
+    def _start(self) -> None:
+        self._heads = Heads(self.log)
+        vars(self).pop("_meaning", None)
         self._lock = threading.Lock()
         self._tail: Tail | None = None
         self._waiting: tuple[Cursors | None, list[str]] = (None, [])
@@ -48,6 +57,7 @@ class Search:
         self._done: dict[str, Cursors] = {}  # the heads that each background job last reached
         self._next_run = {"index": 0.0, "embed": 0.0}
         self._errors: dict[str, str] = {}
+        self._recorded: set[tuple[str, str, int]] = set()
         self._thread: threading.Thread | None = None
         self._is_closed = False
 
@@ -66,7 +76,7 @@ class Search:
 
     def _catch_up(self, scope: Scope, most: float) -> Tail | None:
         heads, forgets = self._heads.read()
-        snapshot: Snapshot = self._index.snapshot(forgets)
+        snapshot = self._index.snapshot(forgets)
         if self._tail is None or self._tail.base is not snapshot:
             self._tail, self._waiting = Tail(self.log, snapshot), (None, [])
             self._streams = {hashed(stream): stream for stream in snapshot.cursors}
@@ -110,6 +120,7 @@ class Search:
 
     def embed(self) -> None:
         if self._embedder and not self.log.read_only:
+            self._recorded.clear()
             self._embed(wait=True)
 
     def tick(self, pause: Callable[[], None]) -> None:
@@ -154,8 +165,9 @@ class Search:
         except Exception as failure:  # an embedder can raise anything
             error = one_line(well_formed(f"{type(failure).__name__}: {failure}"), 300)
             self._next_run[job] = time.monotonic() + _RETRY_SECONDS
-            is_new, self._errors[job] = self._errors.get(job) != error, error
-            if is_new:
+            self._errors[job], news = error, (job, error, day_start(self.log.now(), self.log.zone))
+            if news not in self._recorded:  # once a day, since `status` shows only what is not sealed
+                self._recorded.add(news)
                 with suppress(MemstoreError), self.log.write() as writer:
                     data = {"job": job, "outcome": "failed", "error": error}
                     writer.append_measure(None, self.log.now(), "compaction", data)
@@ -195,3 +207,9 @@ class Search:
         from memstore.search.meaning import Meaning
 
         return Meaning(self.log, self._folder, self._heads)
+
+
+# A lock that another thread holds at a fork would never be released in the child.
+_OPEN: weakref.WeakSet[Search] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [search._start() for search in _OPEN])

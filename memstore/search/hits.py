@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from memstore.errors import InvalidInput
@@ -42,7 +42,7 @@ def search(
 ) -> list[Hit]:
     with engine.log.read() as reader:
         scope = Scope.of(reader, session, group).between(since, until, engine.log.zone)
-    return find(engine, query, scope, limit)
+    return find(engine, query, replace(scope, is_own=True), limit)
 
 
 def find(

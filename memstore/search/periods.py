@@ -73,7 +73,7 @@ def _lately(match: re.Match[str], today: date) -> Days:
 _UNIT = "(?P<unit>day|week|month|year)"
 _RULES: dict[str, Callable[[re.Match[str], date], Days]] = {
     rf"{_YEAR}-(?P<month>\d\d)-(?P<day>\d\d)": _named,
-    rf"{_DAY} (?:of )?{_MONTH}(?:,? {_YEAR})?": _named,
+    rf"{_DAY} (?:of )?(?!may (?!\d|and|or|to|in|at|about)\w){_MONTH}(?:,? {_YEAR})?": _named,  # not "2 may fail"
     rf"{_MONTH} {_DAY}(?:,? ?{_YEAR})?": _named,
     rf"{_MONTH},? (?:of )?{_YEAR}": _named,
     rf"(?:in|during|last|(?<=since )) ?(?P<month>{'|'.join(_MONTHS)})": _named,

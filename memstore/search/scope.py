@@ -25,6 +25,7 @@ class Scope:
     since: int = -END
     until: int = END  # not included
     upto: int = END  # a position
+    is_own: bool = False  # only what these sessions wrote themselves
 
     @staticmethod
     def of(reader: Reader, session: str | None = None, group: str | None = None) -> "Scope":
@@ -58,7 +59,9 @@ class Scope:
     def holds(self, record: Record) -> bool:
         first, last = (record.start_micros, record.end_micros) if isinstance(record, Summary) else (record.micros,) * 2
         is_within = self.since <= first and last < self.until and record.position <= self.upto
-        return is_within and (self.streams is None or stream_of(record) in self.streams)
+        if self.sessions is None or self.streams is None:
+            return is_within
+        return is_within and stream_of(record) in self.streams and (record.session in self.sessions or not self.is_own)
 
 
 class Retractions:

@@ -57,11 +57,11 @@ class Query:
 
 
 def check_query(query: object) -> str:
-    if not isinstance(query, str) or not query.strip():
-        raise InvalidInput(f"the query must be a non-empty string, not {query!r:.40}")
-    if len(query) > MAX_QUERY:
+    if isinstance(query, str) and len(query) > MAX_QUERY:
         raise InvalidInput(f"the query has {len(query):,} characters; the limit is {MAX_QUERY:,}")
-    return readable(well_formed(query)).strip()
+    if not isinstance(query, str) or not (text := readable(well_formed(query)).strip()):
+        raise InvalidInput(f"the query must be a non-empty string, not {query!r:.40}")
+    return text
 
 
 def spaced(text: str, singles: bool = True) -> str:

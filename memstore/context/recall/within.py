@@ -41,7 +41,7 @@ def recall_context(
     if not (receipt.covered or receipt.extracted or receipt.notes_left_out):
         return usual  # nothing has left it
     with log.read() as reader:
-        scope = replace(Scope.of(reader, session, None), upto=usual.position)
+        scope = replace(Scope.of(reader, session, None if reader.session(session) else group), upto=usual.position)
         newest = reader.last_events(session, 0, usual.position, 1)
         now = newest[0].micros if newest and as_of is not None else log.now()
         kept = receipt.system_tokens + _SLACK + _least_room(reader, session, usual)
