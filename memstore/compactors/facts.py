@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from memstore.compactors.digest import CHUNK_NAMES, Digest, FileUse, Name, Quote, Run
 from memstore.compactors.reading.actions import Action, action_of
 from memstore.compactors.reading.remarks import gist, insights, reports_work
-from memstore.compactors.reading.statements import is_from_user, is_request, statements
+from memstore.compactors.reading.statements import FROM_PARENT, is_from_user, is_request, statements
 from memstore.model.calls import Pair, group_calls
 from memstore.model.names import names_in
 from memstore.model.outcomes import failure_line, still_running
@@ -57,7 +57,7 @@ def _add_user(digest: Digest, event: Event) -> None:
     _add_names(digest, readable(text), _ASKED if is_from_user(event) else _SEEN, event, "")
     if is_request(event):
         digest.first_task, digest.task = digest.first_task or event.position, event.position
-        quotes = statements(text) if is_from_user(event) else [(f"(from the parent agent) {gist(text)}", 1)]
+        quotes = statements(text) if is_from_user(event) else [(FROM_PARENT + gist(text), 1)]
         for index, (sentence, rank) in enumerate(quotes):
             _quote(digest.said, event, sentence, rank, index)
 

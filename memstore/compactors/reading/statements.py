@@ -10,6 +10,8 @@ from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
 
+FROM_PARENT = "(from the parent agent) "  # opens a quote that is not the user's
+
 _SHORT_MESSAGE = 240
 _SENTENCE_CHARS = 300
 _SENTENCES_KEPT = 16
@@ -57,7 +59,7 @@ def sentences(text: str) -> list[str]:
 
 
 def states_rule(text: str) -> bool:
-    return any(rank_of(sentence) >= RULE for sentence in sentences(text))
+    return not text.startswith(FROM_PARENT) and any(rank_of(sentence) >= RULE for sentence in sentences(text))
 
 
 def statements(text: str) -> list[tuple[str, int]]:
