@@ -143,6 +143,7 @@ def test_an_export_that_was_saved_again_or_cut_short(full, open_store, cli, tmp_
     assert described(copy) == described(full)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [[], {"a": 1}, "\ud83d"])
 def test_a_bad_field_is_named_and_nothing_is_imported(full, open_store, cli, tmp_path, value):
     path, copy = tmp_path / "all.jsonl", open_store("copy")

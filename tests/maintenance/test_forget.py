@@ -43,7 +43,9 @@ def three_days(store, session, clock):
     return refs
 
 
-@pytest.mark.parametrize("summarizer", [None, Echo()], ids=["extractive", "custom"])
+@pytest.mark.parametrize(
+    "summarizer", [None, pytest.param(Echo(), marks=pytest.mark.slow)], ids=["extractive", "custom"]
+)
 def test_no_file_holds_a_forgotten_event(open_store, clock, summarizer):
     store = open_store(summarizer=summarizer)
     session, elsewhere = store.session("work"), open_store()

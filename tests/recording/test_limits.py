@@ -52,7 +52,7 @@ def test_input_that_would_never_end_is_refused(session):
             write()
 
 
-@pytest.mark.parametrize("redact", [False, True])
+@pytest.mark.parametrize("redact", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_deepest_message_is_usable(open_store, redact):
     store = open_store(redact=redact)
     ref = store.session("work").log(nested(checks.MAX_DEPTH))

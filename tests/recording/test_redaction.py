@@ -8,6 +8,7 @@ from memstore.recording.redaction import MASK, redact_text
 from tests.support.messages import calls, result, user, work
 from tests.support.traces import files_holding_now
 
+pytestmark = pytest.mark.slow  # the scanner compiles its rules on first use
 _chance = random.Random(7)
 
 

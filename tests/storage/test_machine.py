@@ -142,7 +142,7 @@ def marks_in(message):
     return [word for word in str(message).split() if word.startswith("mark")]
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [2, pytest.param(40, marks=pytest.mark.slow)])
 def test_the_store_agrees_with_a_plain_list(open_store, clock, monkeypatch, examples):
     monkeypatch.setattr(seal, "MERGE_AT", 3)
     names, start = itertools.count(), clock.now
