@@ -9,12 +9,14 @@ from datetime import timedelta
 from pathlib import Path
 
 import memstore
-from memstore.model.windows import system_clock
+from memstore.model.windows import HOUR, system_clock
+from memstore.storage import seal
 from tests.support.clock import MONDAY
 from tests.support.messages import rows, user
 from tests.support.tiers import assert_linked
 
 DAYS_A_SECOND = 1  # so that sealing, merging and deleting all happen, again and again
+GRACE_SECONDS = 20  # by that clock, the hour for which a replaced segment waits for its readers would be 42 ms
 
 
 def _open(path, start, **options):
@@ -91,7 +93,7 @@ def run_crowd(path, seconds):
     finally:
         stop.touch()
         outputs = [process.communicate() for process in processes]
-    assert [errors for _, errors in outputs if errors] == []
+    assert not (errors := "".join(stderr for _, stderr in outputs)), errors
     results = [json.loads(output) for output, _ in outputs]
     acknowledged = [item for result in results[:4] for item in result.items()]
     with _open(path, start) as store:
@@ -105,5 +107,6 @@ def run_crowd(path, seconds):
 
 if __name__ == "__main__":
     role, name, path, start, stop = sys.argv[1:]
+    seal.GRACE = GRACE_SECONDS * DAYS_A_SECOND * 24 * HOUR
     with _open(path, float(start)) as opened:
         print(json.dumps(globals()[role](opened, name, lambda: not Path(stop).exists())))
