@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_to_read, open_to_write
-from memstore.cli.output import plain, say, say_json, warn
+from memstore.cli.output import say, say_json, warn
 from memstore.errors import InvalidInput
+from memstore.model.views import plain
 
 commands = typer.Typer()
 

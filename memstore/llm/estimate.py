@@ -1,10 +1,10 @@
 """What a model would be sent to summarise all that waits. Nothing is written, and no model is called."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memstore.compactors import plan
 from memstore.llm import passages
@@ -48,30 +48,42 @@ class Estimate:
         self.output_tokens += len(sizes) * answer
 
 
+class _Planned(NamedTuple):
+    period: int
+    tokens: int  # at most
+    changes: bool
+
+
 def estimate(log: Log, limits: Limits) -> Estimate:
     """It includes the chunks and periods that are still open, as they stand."""
-    total = Estimate(daily_tokens=limits.daily_tokens)
+    total, most = Estimate(daily_tokens=limits.daily_tokens), part_tokens(prompt_for("chunk", limits), limits)
     with log.read() as reader:
         for row in reader.sessions():
-            # For each summary of the tier in hand: its period, and whether it is going to change.
-            level, most = [], part_tokens(prompt_for("chunk", limits), limits)
+            level = []
             for period, events in _chunks(reader, log, row):
                 if sum(event.tokens for event in events) > SMALL_SOURCES:
                     total.add("chunk", limits, [size for _, size in passages.split(passages.of_events(events), most)])
-                level.append((period, bool(events)))
-            for child, tier in itertools.pairwise(TIERS):
-                below = defaultdict(list)
-                for period, changes in level:
-                    below[plan.period_of(tier, period, log.zone)[0]].append(changes)
-                current = reader.current(row.name, tier)
-                settled = {one.period for one in current if attempts_on(reader, one.position) is None}
-                level = [(period, any(changes) or period not in settled) for period, changes in below.items()]
-                for period, changes in level:
-                    if changes and len(below[period]) > 1:
-                        size = int(len(below[period]) * text_tokens(child) * _AS_JSON)
-                        parts = math.ceil(size / part_tokens(prompt_for(tier, limits), limits))
-                        total.add(tier, limits, [size // parts] * parts)
+                level.append(_Planned(period, text_tokens("chunk"), bool(events)))
+            for tier in TIERS[1:]:
+                settled = {
+                    one.period for one in reader.current(row.name, tier) if not attempts_on(reader, one.position)
+                }
+                below, level = _by_period(level, tier, log), []
+                for period, sources in below.items():
+                    tokens = sum(source.tokens for source in sources)
+                    changes = period not in settled or any(source.changes for source in sources)
+                    level.append(_Planned(period, min(tokens, text_tokens(tier)), changes))
+                    if changes and len(sources) > 1:
+                        parts = math.ceil(tokens * _AS_JSON / most)
+                        total.add(tier, limits, [int(tokens * _AS_JSON / parts)] * parts)
     return total
+
+
+def _by_period(sources: list[_Planned], tier: str, log: Log) -> dict[int, list[_Planned]]:
+    below = defaultdict(list)
+    for source in sources:
+        below[plan.period_of(tier, source.period, log.zone)[0]].append(source)
+    return below
 
 
 def _chunks(reader: Reader, log: Log, row: SessionRow) -> Iterator[tuple[int, list[Event]]]:

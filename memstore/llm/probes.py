@@ -57,7 +57,7 @@ def probe(host: Host, model: Model, session: str, context: Context) -> list[Prob
     probes = []
     for topic, items in expected.items():
         answers = tuple(one_line(text, 2 * CLAIM_CHARS) for text in answer[topic] if isinstance(text, str))
-        missed = tuple(ref for ref, text in items if not any(_restates(topic, text, one) for one in answers))
+        missed = tuple(ref for ref, text in items if not any(restates(topic, text, one) for one in answers))
         if items:
             probes.append(Probe(topic, 1 - len(missed) / len(items), len(items), missed, answers))
     with host.log.write(session) as writer:
@@ -112,7 +112,7 @@ def _expected(state: State) -> dict[str, list[tuple[str, str]]]:
     )
 
 
-def _restates(topic: str, item: str, answer: str) -> bool:
+def restates(topic: str, item: str, answer: str) -> bool:
     if topic == "constraints" and _NEGATION.search(item) and not _NEGATION.search(answer):
         return False  # the same words can allow what the rule forbids
     words = key_words(_NEGATION.sub(" ", item)) or key_words(item)

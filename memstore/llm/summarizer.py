@@ -134,7 +134,8 @@ class _Writer:
         self._check_cap([tokens for _, tokens in parts])
         for _ in range(_ROUNDS):
             calls = self.used["calls"]
-            claims = [*dict.fromkeys(claim for part, tokens in parts for claim in self._claims(part, tokens))]
+            given = [claim for part, tokens in parts for claim in self._claims(part, tokens)]
+            claims = [*{(claim.kind, claim.text): claim for claim in given}.values()]
             if self.used["calls"] == calls + 1 or count_tokens(_layout(claims)) <= self._room:
                 break
             before, parts = sum(tokens for _, tokens in parts), passages.split(passages.of_claims(claims), most)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from memstore.errors import InvalidInput, Unavailable
 from memstore.model.checks import check_count, check_name, to_json
-from memstore.model.messages import Json
+from memstore.model.messages import Json, parse
 from memstore.model.records import Entry, Fold, portable_json
 from memstore.model.text import one_line
 from memstore.model.usage import read_usage
@@ -168,6 +168,9 @@ class Conversation(ABC):
         new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in reply.output]
         with recorder.write(self._target) as (writer, _):
             self._record_fallback(writer, sending)
+            if writer.counter("forgets") != window.forgets:  # the provider's summary may hold what was just forgotten
+                kept = filter(None, map(_without_compaction, reply.output))
+                new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in kept]
             positions = writer.append_events(self._target.name, new, now)[0]
             if usage:
                 writer.append_measure(self._target.name, now, "usage", {"model": model, "purpose": "agent", **usage})
@@ -219,6 +222,13 @@ def items_of(value: object) -> list[Json] | None:
 def sendable(value: object, what: str) -> Any:
     """Plain data with no lone surrogates, which the SDKs cannot send."""
     return json.loads(portable_json(to_json(value, what)))
+
+
+def _without_compaction(item: Json) -> Json | None:
+    if not parse(item).is_compaction:
+        return item
+    blocks = [block for block in item.get("content") or () if block["type"] != "compaction"]
+    return item | {"content": blocks} if blocks else None
 
 
 def _without_cache_marks(item: Json) -> Json:

@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from memstore.maintenance.status import status
+from tests.support.hosted import error
+from tests.support.messages import rows, user, work
+
+BILLED = "select coalesce(sum(input_tokens + output_tokens), 0) from model_calls"
+
+
+def log_days(store, clock, days, steps=6):
+    for day in range(days):
+        store.session("s").log_many([user(f"Check the invoices of day {day}."), *work(steps)])
+        clock.advance(days=1)
+
+
+def test_failed_calls_count_against_the_cap_and_an_idle_day_makes_no_call(with_model, api, clock, cli):
+    store = with_model(daily_tokens=50_000)
+    log_days(store, clock, 90)
+    api.answer = error(500)
+    assert json.loads(cli("compact", "--model", "mock", "--dry-run", "--json"))["summaries"] == 91
+    assert store.compact(force=True).failed == len(api.requests) < 90
+    spent = status(store._log, store.path)["model_use_today"]
+    assert 44_000 < spent["tokens"] <= 50_000 and spent["calls"] == len(api.requests)
+    assert rows(store, f"{BILLED} where purpose = 'failed summary'") == [(spent["tokens"],)]
+    for _ in range(26):
+        clock.advance(hours=1)
+        store.compact()
+    assert len(api.requests) == spent["calls"]
+
+
+def test_a_failing_model_is_left_alone_until_there_are_new_events(with_model, api, clock):
+    store = with_model()
+    log_days(store, clock, 5)
+    api.script = [error(500)] * 3
+    assert store.compact().failed == 3
+    clock.advance(days=1)
+    assert not store.compact().upgraded
+    store.session("s").log(user("Go on."))
+    assert store.compact().upgraded >= 5
+
+
+def test_a_reached_cap_uses_up_no_retry_and_the_work_goes_on_the_next_day(with_model, api, clock):
+    store = with_model(daily_tokens=3000, max_output_tokens=400)
+    log_days(store, clock, 4)
+    first_day = store.compact(force=True).upgraded
+    assert 0 < first_day < 4
+    for _ in range(5):
+        assert not with_model(daily_tokens=3000, max_output_tokens=400).compact(force=True).upgraded
+    assert rows(store, BILLED)[0][0] <= 3000
+    assert "cap of 3,000 tokens" in rows(store, "select error from compactions where outcome = 'deferred'")[0][0]
+    clock.advance(days=1)
+    store.compact()
+    assert rows(store, "select distinct summarizer from chunks") == [("mock",)]
+
+
+def test_a_summary_that_could_never_fit_the_cap_costs_nothing_and_blocks_nothing(with_model, api, clock):
+    store = with_model(daily_tokens=3000, max_output_tokens=400)
+    log_days(store, clock, 1)
+    log_days(store, clock, 1, steps=50)
+    done = store.compact(force=True)
+    assert (done.failed, done.upgraded, len(api.requests)) == (1, 1, 1)
+    assert "daily_tokens is 3,000" in status(store._log, store.path)["recent_failures"][0]
+
+
+@pytest.mark.slow
+def test_processes_share_one_cap_and_pay_for_no_summary_twice(store, api, clock):
+    log_days(store, clock, 30)
+    with api.served():
+        settings = f'[model]\nname = "mock"\nbase_url = "{api.url}/v1"\ndaily_tokens = 20000\nmax_output_tokens = 400'
+        (store.path / "settings.toml").write_text(settings)
+        command = [sys.executable, "-m", "memstore", "compact", "--force", "--store", store.path]
+        processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in range(2)]
+        errors = [process.communicate(timeout=300)[1] for process in processes]
+    assert all(b"daily cap of 20,000" in text for text in errors)
+    sent = [request["messages"][1]["content"] for request in api.requests]
+    assert len(set(sent)) == len(sent) and 16_000 < rows(store, BILLED)[0][0] <= 20_000
+
+
+def test_the_estimate_writes_nothing_and_is_near_the_bill(with_model, api, clock, cli):
+    store = with_model()
+    log_days(store, clock, 4, steps=30)
+    position = store.session("s").context(100_000).position
+    estimate = json.loads(cli("compact", "--dry-run", "--json"))
+    assert store.session("s").context(100_000).position == position
+    store.compact(force=True)
+    [(calls, tokens)] = rows(store, "select count(*), sum(input_tokens)::int from model_calls")
+    assert estimate["calls"] == calls == 5 and tokens <= estimate["input_tokens"] <= tokens * 1.4
+    assert cli("compact", "--dry-run") == "no summary waits for a model\n"
