@@ -209,7 +209,14 @@ class Search:
         return Meaning(self.log, self._folder, self._heads)
 
 
-# A lock that another thread holds at a fork would never be released in the child.
 _OPEN: weakref.WeakSet[Search] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A lock that another thread held at the fork would never be released in the child."""
+    for search in _OPEN:
+        search._start()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [search._start() for search in _OPEN])
+    os.register_at_fork(after_in_child=_after_fork)

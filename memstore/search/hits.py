@@ -12,7 +12,7 @@ from memstore.search.documents import Card, Kind
 from memstore.search.engine import Search
 from memstore.search.lookup import Lookup, Scores, Term
 from memstore.search.ranking import best_first, fuse, weigh
-from memstore.search.scope import Retractions, Scope, is_echo
+from memstore.search.scope import Scope, Unseen
 from memstore.search.snippets import exact_pattern, snippet
 from memstore.search.terms import Query, check_query, searchable
 from memstore.storage.reader import END, Reader
@@ -45,13 +45,7 @@ def search(
     return find(engine, query, replace(scope, is_own=True), limit)
 
 
-def find(
-    engine: Search,
-    text: str,
-    scope: Scope,
-    limit: int,
-    for_agent: bool = False,
-) -> list[Hit]:
+def find(engine: Search, text: str, scope: Scope, limit: int, for_agent: bool = False) -> list[Hit]:
     """An agent is not shown retracted events, nor its own searches."""
     query = Query.parse(check_query(text))
     if check_count(limit, "the limit") > MAX_HITS:
@@ -64,7 +58,7 @@ def find(
         matches = _Matches(lookup, reader, query, for_agent)
         exact = matches.exact(_may_be_exact(lookup, query, weights, limit), limit)
         rest = matches.first([card for card in ranked if card not in exact], limit - len(exact))
-    scores = {card: ranked.get(card, 0) + _EXACT * matches.is_exact(card) for card in (*exact, *rest)}
+    scores = {card: max(ranked.get(card, 0), 0.001) + _EXACT * matches.is_exact(card) for card in (*exact, *rest)}
     best = sorted(scores, key=lambda card: (-scores[card], -card.position))
     return [_hit(*matches.read[card], query, weights, scores[card]) for card in best]
 
@@ -100,7 +94,7 @@ class _Matches:
 
     def __init__(self, lookup: Lookup, reader: Reader, query: Query, for_agent: bool) -> None:
         self._lookup, self._reader = lookup, reader
-        self._retractions = Retractions(reader, lookup.scope.upto) if for_agent else None
+        self._unseen = Unseen(reader, lookup.scope.upto) if for_agent else ()
         self._pattern = exact_pattern(query.text)
         self._seen: set[Card] = set()
         self._summaries: set[str] = set()
@@ -126,8 +120,7 @@ class _Matches:
 
     def _fetch(self, cards: Sequence[Card]) -> list[Card]:
         for card, record in self._lookup.fetch(self._reader, [one for one in cards if one not in self._seen]).items():
-            is_hidden = self._retractions and (is_echo(record) or self._retractions.touch(record))
-            if not is_hidden and not (isinstance(record, Summary) and record.text in self._summaries):
+            if record not in self._unseen and not (isinstance(record, Summary) and record.text in self._summaries):
                 self.read[card] = record, searchable(record)
                 self._summaries.add(record.text if isinstance(record, Summary) else "")
         self._seen.update(cards)

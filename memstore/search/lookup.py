@@ -44,6 +44,10 @@ class Lookup:
         rarest = sorted(filter(counts.__getitem__, counts), key=counts.__getitem__)[:_MOST_TERMS]
         return {term: _idf(counts[term], total) for term in rarest}
 
+    def completions(self, start: str) -> list[str]:
+        """A few words that begin with `start`."""
+        return [word for one in self._searchers for word, _ in one.terms_with_prefix("words", start, limit=3)]
+
     def best(self, weights: Mapping[Term, float], limit: int, required: Collection[Term] = ()) -> Scores:
         """The best by BM25, with `weights` in place of each index's own idea of a term's rarity."""
         found: Scores = {}

@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
 from memstore.model.windows import HOUR, MINUTE, local, to_micros
+from memstore.search.terms import is_vague
 
 Days = tuple[date, date]  # the first day, and the day after the last
 
@@ -22,7 +23,7 @@ _ONE_DAY = timedelta(days=1)
 class Period(NamedTuple):
     since: int
     until: int  # not included
-    rest: str  # the query without the phrase
+    rest: str  # the query without the phrase; empty if that says nothing
 
 
 def _month(year: int, month: int) -> Days:
@@ -116,4 +117,5 @@ def find_period(query: str, now: int, zone: tzinfo) -> Period | None:
             take(match, since, until)
     if not windows:
         return None
-    return Period(min(since for since, _ in windows), max(until for _, until in windows), " ".join(query.split()))
+    rest = "" if is_vague(query) else " ".join(query.split())
+    return Period(min(since for since, _ in windows), max(until for _, until in windows), rest)

@@ -1,13 +1,19 @@
 """Weighing a query's terms, and joining the rankings by words and by meaning."""
 
+import re
+
 from memstore.search.lookup import Lookup, Scores, Term
 from memstore.search.terms import Query
 
 _MEANING_WEIGHT = 0.8
+_SHORT_HASH = re.compile(r"(?=.*[a-f])[0-9a-f]{6,20}")
 
 
 def weigh(lookup: Lookup, query: Query) -> dict[Term, float]:
-    return lookup.rarity([*(("words", word) for word in query.words), *(("names", name) for name in query.names)])
+    hashes = [whole for word in query.words[:20] if _SHORT_HASH.fullmatch(word) for whole in lookup.completions(word)]
+    return lookup.rarity(
+        [*(("words", word) for word in (*query.words, *hashes)), *(("names", name) for name in query.names)]
+    )
 
 
 def scaled(scores: Scores) -> Scores:

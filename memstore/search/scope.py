@@ -64,14 +64,17 @@ class Scope:
         return is_within and stream_of(record) in self.streams and (record.session in self.sessions or not self.is_own)
 
 
-class Retractions:
-    """The events that their sessions have taken back, which an agent is not reminded of."""
+class Unseen:
+    """What an agent is not reminded of: events that its session took back, and its own use of the memory tools."""
 
     def __init__(self, reader: Reader, upto: int = END) -> None:
         self._reader, self._upto = reader, upto
         self._ranges: dict[str, list[tuple[int, int]]] = {}
 
-    def touch(self, record: Record) -> bool:
+    def __contains__(self, record: Record) -> bool:
+        return _is_echo(record) or self._is_retracted(record)
+
+    def _is_retracted(self, record: Record) -> bool:
         if isinstance(record, Note):
             return False
         if record.session not in self._ranges:
@@ -82,7 +85,7 @@ class Retractions:
         return any(start <= last and first <= end for start, end in self._ranges[record.session])
 
 
-def is_echo(record: Record) -> bool:
+def _is_echo(record: Record) -> bool:
     """Whether an event is only a call of a memory tool or its answer, which would match every repeat of a search."""
     if not isinstance(record, Event) or record.parsed.content.strip():
         return False

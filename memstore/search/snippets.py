@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 from memstore.search.lookup import Term
@@ -51,12 +52,14 @@ def _densest(lowered: str, weights: Mapping[Term, float], chars: int) -> int:
             if not (at and prefix.isascii() and lowered[at - 1].isascii() and lowered[at - 1].isalnum()):
                 places.append((at, term))
     places.sort()
-
-    def worth(index: int) -> float:
-        near = {term for at, term in places[index : index + 50] if at < places[index][0] + chars}
-        return sum(weights[term] for term in sorted(near))
-
-    return places[max(range(len(places)), key=worth)][0] if places else 0
+    near, first, worth, best = Counter[Term](), 0, 0.0, (0.0, 0)
+    for at, term in places:
+        worth, near[term] = worth + weights[term] * (not near[term]), near[term] + 1
+        while places[first][0] < at - chars:
+            old, first = places[first][1], first + 1
+            worth, near[old] = worth - weights[old] * (near[old] == 1), near[old] - 1
+        best = max(best, (round(worth, 6), -places[first][0]))
+    return -best[1]
 
 
 def snippet(text: str, query: Query, weights: Mapping[Term, float]) -> str:

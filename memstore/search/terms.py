@@ -56,6 +56,10 @@ class Query:
         return Query(text, telling, tuple(dict.fromkeys(NAMES.analyze(text))))
 
 
+def is_vague(text: str) -> bool:
+    return _COMMON.issuperset(WORDS.analyze(text))
+
+
 def check_query(query: object) -> str:
     if isinstance(query, str) and len(query) > MAX_QUERY:
         raise InvalidInput(f"the query has {len(query):,} characters; the limit is {MAX_QUERY:,}")

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -167,3 +168,14 @@ def test_processes_that_log_index_and_search_at_once(store):
         assert list(pool.map(subprocess.call, commands)) == [0, 0, 0]
     assert len(events(store, "puffin", limit=1000)) == 75
     assert store.sql("select * from compactions where outcome = 'failed'").num_rows == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_child_forked_during_a_search_can_search(store, wanted):
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(events(store, "albatross") != [wanted]), daemon=True
+    )
+    with store._services.search._lock:
+        child.start()
+    child.join(120)
+    assert child.exitcode == 0

@@ -58,6 +58,7 @@ def test_a_query_is_never_syntax(session, find, query):
         ("call self.parse_header_v2()", "parse_header_v2"),
         ("\x1b[31mpanicked\x1b[0m\0here \ud800", "panicked here \ud800"),
         (f"commit {'ab12' * 16}", "AB12" * 16),
+        (f"commit {'ab12' * 10}", "ab12ab1"),
     ],
 )
 def test_matches(session, find, text, query):
@@ -177,3 +178,9 @@ def test_commands(session, cli):
     assert "no session" in cli("search", "kestrel", "--session", "wrok", fails=True)
     assert "no group" in cli("recall", "--group", "nobody", fails=True)
     assert "by words only" in cli("status")
+
+
+def test_a_snippet_shows_where_most_of_the_words_are(store, session):
+    filler = "routine words " * 100
+    session.log(f"a study of nothing {filler} two studies of wrens {filler} one wren")
+    assert "two studies of wrens" in store.search("wren study")[0].snippet

@@ -59,16 +59,14 @@ def store_context(
     system_tokens = count(system) + MESSAGE_FRAMING if system else 0
     if (room := budget - system_tokens) < LEAST_ROOM // 2:
         raise BudgetTooSmall(budget, system_tokens + LEAST_ROOM // 2)
-    ranking = rank(search, query, scope, None) if query else None
-
+    evidence, items = None, []
+    if query:
+        # A question about a span of time is answered by its history as much as by any one turn.
+        most = min(room - LEAST_ROOM // 2, room * 6 // 10 if scope.is_timed else most_evidence(room))
+        evidence = Evidence(rank(search, query, scope, None), log, count, most, with_sessions=True)
+        items = evidence.choose(most, [pin.ref for pin in board.pins.values()])
+        room -= evidence.tokens(items)
     with log.read() as reader:
-        evidence, items = None, []
-        if ranking:
-            # A question about a span of time is answered by its history as much as by any one turn.
-            most = min(room - LEAST_ROOM // 2, room * 6 // 10 if scope.is_timed else most_evidence(room))
-            evidence = Evidence(ranking, reader, count, log.zone, most, with_sessions=True)
-            items = evidence.choose(most, [pin.ref for pin in board.pins.values()])
-            room -= evidence.tokens(items)
         memory = _Memory(reader, scope, board, count, log.zone, {item.record.ref for item in items})
         text = memory.compose(room - MESSAGE_FRAMING)
     receipt = Receipt(

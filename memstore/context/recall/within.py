@@ -1,6 +1,7 @@
 """A session's context with evidence for a query at its end."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from memstore.context.assemble import AsOf, Assembler
 from memstore.context.recall.evidence import Evidence
@@ -8,11 +9,12 @@ from memstore.context.recall.rank import rank
 from memstore.context.receipt import Context
 from memstore.context.settings import LEAST_ROOM
 from memstore.errors import BudgetTooSmall
+from memstore.model.records import Event
+from memstore.model.windows import read_time
 from memstore.search.engine import Search
 from memstore.search.periods import find_period
 from memstore.search.scope import Scope
 from memstore.search.terms import check_query
-from memstore.storage.reader import Reader
 
 _SLACK = 50  # what a fold keeps back for the system message's framing and its least extract
 _STRONG = 0.15  # of the best score
@@ -42,29 +44,29 @@ def recall_context(
         return usual  # nothing has left it
     with log.read() as reader:
         scope = replace(Scope.of(reader, session, None if reader.session(session) else group), upto=usual.position)
-        newest = reader.last_events(session, 0, usual.position, 1)
-        now = newest[0].micros if newest and as_of is not None else log.now()
-        kept = receipt.system_tokens + _SLACK + _least_room(reader, session, usual)
+        events = reader.last_events(session, 0, usual.position, 32)
+        is_past = as_of is not None and events and usual.position < reader.counter("position")
+    now = (
+        read_time(as_of, log.zone) if isinstance(as_of, datetime | str) else events[-1].micros if is_past else log.now()
+    )
+    kept = receipt.system_tokens + _SLACK + _least_room(events, usual)
     ranking = rank(search, query, scope, find_period(query, now, log.zone))
     spare = receipt.budget - usual.tokens
     most = min(max(spare, receipt.budget - kept), most_evidence(receipt.budget - receipt.system_tokens))
 
-    with log.read() as reader:
-        evidence = Evidence(ranking, reader, assembler.count, log.zone, most, with_sessions=False)
-        beside = evidence.choose(min(spare, most), _present(usual))
-        wanted = evidence.choose(most, _present(usual))
-        # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
-        least = _STRONG if spare >= min(receipt.budget // 2, _AMPLE) else 0
-        if all(item in beside for item in wanted if item.score >= least):
-            return evidence.append_to(usual, beside, format)
-        reserved = evidence.tokens(evidence.choose(most, receipt.pins))
+    evidence = Evidence(ranking, log, assembler.count, most, with_sessions=False)
+    beside = evidence.choose(min(spare, most), _present(usual))
+    # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
+    least = _STRONG if spare >= min(receipt.budget // 2, _AMPLE) else 0
+    if all(item in beside for item in evidence.choose(most, _present(usual)) if item.score >= least):
+        return evidence.append_to(usual, beside, format)
+    reserved = evidence.tokens(evidence.choose(most, receipt.pins))
     try:
         smaller = replace(settings, budget=settings.budget - reserved, reserved=reserved)
         shrunk = assembler.replay(smaller, group, usual.position)
     except BudgetTooSmall:
         shrunk = usual
-    with log.read() as evidence.reader:
-        items = evidence.choose(min(most, receipt.budget - shrunk.tokens), _present(shrunk))
+    items = evidence.choose(min(most, receipt.budget - shrunk.tokens), _present(shrunk))
     return evidence.append_to(replace(shrunk, receipt=replace(shrunk.receipt, budget=receipt.budget)), items, format)
 
 
@@ -72,9 +74,8 @@ def _present(context: Context) -> set[str]:
     return {*context.receipt.shown, *context.receipt.pins, *context.receipt.notes}
 
 
-def _least_room(reader: Reader, session: str, usual: Context) -> int:
+def _least_room(events: list[Event], usual: Context) -> int:
     """Enough that the newest event and the newest user message are cut no more than they would be anyway."""
-    events = reader.last_events(session, 0, usual.position, 32)
     newest = [*events[-1:], *[event for event in events if event.role == "user"][-1:]]
     largest = max((event.tokens for event in newest), default=0)
     # An agent in the middle of a task also needs the task, its notes and its last steps.

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -83,6 +84,14 @@ def test_the_named_speaker_and_date_come_first(session, clock):
     clock.advance(days=100)
     recalled = session.context(700, query="What did Ann bake on 22 March?").receipt.recalled
     assert recalled.index(refs["Ann", 20]) <= 1 and refs["Bo", 40] not in recalled[:4]
+
+
+def test_yesterday_is_counted_from_as_of(session, clock):
+    for day in range(0, 60, 20):
+        chat(session, 60, day)
+    clock.advance(days=90)
+    context = checked_context(session, 900, query="What did we do yesterday?", as_of="2026-03-23T12:00")
+    assert re.findall(r"^([\d-]+) 09:00:$", context.messages[-1]["content"], re.MULTILINE) == ["2026-03-22"]
 
 
 def test_a_large_match_is_shown_in_part_and_repeats_once(session):
