@@ -42,7 +42,7 @@ class Window:
         if position and position != self.fold_position:
             self._adopt(Head.from_json(reader.records(FOLDS, [position], session)[0].body_json))
             self.fold_position = position
-        most = self.settings.budget // MESSAGE_FRAMING
+        most = min(self.settings.budget // MESSAGE_FRAMING, 2**62)  # a database takes no larger limit
         if self._events is None:
             newest = reader.last_events(session, self.head.cut, upto, 1)
             # Forgetting leaves gaps in the numbers.
