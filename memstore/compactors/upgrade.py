@@ -121,7 +121,7 @@ class Upgrader:
 
     def _last_event(self) -> int:
         with self._log.read() as reader:
-            return max((row.last_event for row in reader.sessions()), default=0)
+            return int(reader.value("select coalesce(max(last_event), 0) from sessions"))
 
     def _is_free(self, attempts: Attempts | None, force: bool) -> bool:
         return attempts is not None and max(attempts.held_until, 0 if force else attempts.retry_at) <= self._log.now()

@@ -185,10 +185,9 @@ class Conversation(ABC):
         if writer.counter("forgets") == window.forgets:  # or else it may hold what was just forgotten
             after = replace(window, base=base, events=[])
             budget = self._settings.budget if method == FALLBACK else self._threshold or 0
+            body = self._services.recorder.masked(base.to_json(), is_json=True)
             sizes = (budget, tokens_before, self._tokens(after, after.items()))
-            writer.append_fold(
-                Fold(0, self._target.name, self._log.now(), self._endpoint, method, *sizes, base.to_json())
-            )
+            writer.append_fold(Fold(0, self._target.name, self._log.now(), self._endpoint, method, *sizes, body))
 
     def _tokens(self, window: Window, items: list[Json]) -> int:
         return self._settings.count(window.trusted) + tokens_in(items, self._settings.count)

@@ -211,6 +211,14 @@ def test_a_compaction_that_was_under_way_during_a_forget_is_not_kept(session, st
     assert not rows(store, "from folds")
 
 
+def test_a_store_that_redacts_keeps_no_secret_in_a_window(open_store):
+    agent = Agent(open_store(redact=True).session("work"), "openai-server")
+    agent.api.script = [[agent.api.message("Use password=hunter2hunter2 to log in.")]]
+    agent.send(LONG)
+    agent.send("Go on.")
+    assert '"compaction"' in agent.window and "password=[redacted]" in agent.window and not agent.api.refusals
+
+
 def test_a_long_history_starts_from_the_stores_context(session):
     agent = Agent(session, "openai-server")
     session.log_many([user("Move the invoices."), *work(100)])
