@@ -169,3 +169,33 @@ def test_codex_tool_searches_pair_up_and_generated_images_are_not_text(store, pa
     store.import_file(write(path, [codex("session_meta", id=PARENT), *(codex("response_item", **i) for i in items)]))
     assert rows(store, "select tool, result_ref from tool_calls") == [("tool_search", "e2")]
     assert texts(store)[-1] == "Generated image: a logo"
+
+
+def test_codexs_early_layout_is_read(store, path):
+    items = [codex_says("user", "Fix the build."), *codex_runs("c1", "make", "ok")]
+    header = {"id": PARENT, "timestamp": "2025-08-20T13:20:47.060Z", "instructions": None}
+    write(path, [header, {"record_type": "state"}, *(item["payload"] for item in items)])
+    assert [store.import_file(path).added for _ in range(2)] == [3, 0]
+    task = store.session(PARENT).state().task
+    assert (task.text, task.ts.date().isoformat()) == ("Fix the build.", "2025-08-20")
+    assert rows(store, "select result_ref from tool_calls") == [("e3",)]
+
+
+STEPS = [
+    {"role": "User", "content": "Fix it."},
+    {"role": "Assistant", "content": "```bash\nls\n```", "action": "ls"},
+    {"role": "User", "content": "a.py"},
+]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [codex("session_meta", id=PARENT), codex_says("User", "Fix it.")],
+        [{"history": STEPS}],
+        [{"trajectory_format": "mini-swe-agent-1", "messages": STEPS}],
+    ],
+)
+def test_a_role_in_capitals_is_the_same_role(store, path, records):
+    store.import_file(write(path, records), "s")
+    assert store.session("s").state().task.text == "Fix it."

@@ -5,6 +5,7 @@ import pytest
 from memstore import InvalidInput, NotFound
 from memstore.importers import source
 from tests.support.messages import assistant, rows, user
+from tests.support.transcripts import write
 
 MESSAGES = [user("yes"), assistant("Größe\u2028记忆"), user("yes")]
 TIMED = [{"ts": f"2026-01-01T10:00:0{n}Z", "message": message} for n, message in enumerate(MESSAGES)]
@@ -83,3 +84,17 @@ def test_a_bad_file_names_its_line_and_nothing_is_written(store, path, content, 
 def test_a_missing_file(store, path):
     with pytest.raises(NotFound, match=r"run\.jsonl"):
         store.import_file(path)
+
+
+def test_a_time_is_kept_under_either_name_beside_or_inside_the_message(store, tmp_path):
+    said, ts = {"role": "user", "content": "hi"}, "2020-02-03T10:00:00Z"
+    records = [{"timestamp": ts, "message": said}, said | {"timestamp": ts}, said | {"ts": ts}, said | {"ts": "soon"}]
+    store.import_file(write(tmp_path / "chat.jsonl", records))
+    assert [store.get(f"e{n}").ts.year == 2020 for n in range(1, 5)] == [True, True, True, False]
+
+
+def test_an_unknown_role_is_reported(store, tmp_path):
+    records = [{"role": role, "content": "hi"} for role in ("usr", "user", "tool", "developer", "usr")]
+    report = store.import_file(write(tmp_path / "chat.jsonl", records))
+    assert report.added == 5
+    assert report.skipped == ("the unknown role 'usr', whose messages are logged as observations: 2",)

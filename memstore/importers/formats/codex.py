@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from datetime import UTC
 from typing import Any
 
-from memstore.errors import InvalidInput
+from memstore.importers.formats.fields import time_of, with_plain_role
 from memstore.importers.items import Billed, Items, Json, Run, Said, Skipped
 from memstore.importers.twins import tool_key, twin_of
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text
@@ -17,15 +17,20 @@ from memstore.model.windows import SECOND, read_time
 NAME = "Codex"
 
 _REPLAY_TAKES = 2 * SECOND
+_EARLY_HEADER = {"id", "timestamp", "instructions", "git", "cwd", "model_provider"}
 
 
 def recognises(record: Any) -> bool:
-    return isinstance(record, dict) and record.get("type") == "session_meta" and "payload" in record
+    if not isinstance(record, dict):
+        return False
+    return (record.get("type") == "session_meta" and "payload" in record) or _is_early_header(record)
 
 
 def read(records: Iterator[Any]) -> Items:
     first = next(records)
-    meta, ts, model = first["payload"], _time(first), "unknown"
+    if _is_early_header(first):
+        first, records = {**first, "payload": first}, map(_wrap, records)
+    meta, ts, model = first["payload"], time_of(first), "unknown"
     source = meta["source"].get("subagent") if isinstance(meta.get("source"), dict) else None
     spawn = source.get("thread_spawn", {}) if isinstance(source, dict) else {}
     run = Run(meta["id"], root=meta.get("parent_thread_id") or spawn.get("parent_thread_id"))
@@ -33,9 +38,9 @@ def read(records: Iterator[Any]) -> Items:
         records = yield from _pass_replay(records, meta["id"], ts)
     uses: Counter[str] = Counter()
     for record in records:
-        ts, payload = _time(record) or ts, record.get("payload") or {}
+        ts, payload = time_of(record) or ts, record.get("payload") or {}
         if record["type"] == "response_item":
-            yield _read_item(Said(run, payload, ts), bool(source), uses)
+            yield _read_item(Said(run, with_plain_role(payload), ts), bool(source), uses)
         elif record["type"] == "compacted" and payload.get("message"):
             yield Said(run, {"role": "user", "content": payload["message"]}, ts, origin=MACHINE)
         elif payload.get("type") == "token_count" and (info := payload.get("info")):
@@ -47,19 +52,20 @@ def read(records: Iterator[Any]) -> Items:
             yield Skipped(f"Codex's own {record['type']} records")
 
 
-def _time(record: Json) -> str | None:
-    try:
-        read_time(record.get("timestamp"), UTC)
-    except InvalidInput:
-        return None
-    return str(record["timestamp"])
+def _is_early_header(record: Json) -> bool:
+    return {"id", "timestamp"} <= record.keys() <= _EARLY_HEADER
+
+
+def _wrap(item: Json) -> Json:
+    """Early versions wrote bare response items, with no time, between marks of state."""
+    return {"type": "response_item", "payload": item} if "type" in item else {"type": item["record_type"]}
 
 
 def _pass_replay(records: Iterator[Any], thread: str, start: str | None) -> Generator[Skipped, None, Iterator[Any]]:
     """A fork opens with its parent's records under new times. Return the records after those."""
     turn = None
     for record in records:
-        turn, ts = (record.get("payload") or {}).get("turn_id") or turn, _time(record)
+        turn, ts = (record.get("payload") or {}).get("turn_id") or turn, time_of(record)
         if _sorts_by_time(thread) and _sorts_by_time(turn):
             is_own = str(turn) >= thread
         else:

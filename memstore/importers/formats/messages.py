@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from memstore.importers.items import Items, Run, Said
-from memstore.model.messages import is_message
+from memstore.importers.formats.fields import time_of, with_plain_role
+from memstore.importers.items import Items, Run, Said, Skipped
+from memstore.model.messages import is_message, parse
 
 NAME = "messages as JSON Lines or a JSON list"
 
-_WRAPPER = {"message", "ts", "key", "meta", "is_error"}
+_WRAPPER = {"message", "ts", "timestamp", "key", "meta", "is_error"}
 
 
 def recognises(record: Any) -> bool:
@@ -23,11 +24,14 @@ def recognises(record: Any) -> bool:
 def read(records: Iterator[Any]) -> Items:
     for record in records:
         fields = record if _is_wrapped(record) else {"message": record}
-        message = fields["message"]
-        if isinstance(message, dict) and isinstance(message.get("role"), str):
-            message["role"] = message["role"].strip().lower()
-        get = fields.get
-        yield Said(Run(), message, get("ts"), get("key"), is_error=get("is_error"), meta=get("meta"))
+        get, message = fields.get, with_plain_role(fields["message"])
+        ts = get("ts", get("timestamp"))
+        if ts is None and isinstance(message, dict):
+            ts = time_of(message)
+        yield Said(Run(), message, ts, get("key"), is_error=get("is_error"), meta=get("meta"))
+        role = message.get("role") if isinstance(message, dict) else None
+        if isinstance(role, str) and role != "observation" and parse({"role": role}).role == "observation":
+            yield Skipped(f"the unknown role {role!r:.40}, whose messages are logged as observations")
 
 
 def _is_wrapped(record: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memstore.importers.formats import steps
+from memstore.importers.formats.fields import with_plain_role
 from memstore.importers.items import Billed, Items, Json, Run, Said
 from memstore.model.authorship import MACHINE
 
@@ -26,7 +27,7 @@ def _run(run: Run, entries: list[Json]) -> Items:
     responses = [(entry.get("extra") or {}).get("response") or {} for entry in entries]
     ts = next((response["created"] for response in responses if response.get("created")), None)
     waiting, has_begun = None, False
-    for number, (entry, response) in enumerate(zip(entries, responses, strict=True)):
+    for number, (entry, response) in enumerate(zip(map(with_plain_role, entries), responses, strict=True)):
         ts = response.get("created") or ts
         message, origin = steps.as_chat(entry), None
         if entry["role"] == "assistant":

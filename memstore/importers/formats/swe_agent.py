@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memstore.importers.formats import steps
+from memstore.importers.formats.fields import with_plain_role
 from memstore.importers.items import Items, Json, Run, Said, Skipped
 from memstore.model.authorship import MACHINE
 
@@ -26,7 +27,7 @@ def read(records: Iterator[Any]) -> Items:
 
 def _run(run: Run, record: Json) -> Items:
     waiting, has_begun, path = None, False, ""
-    for number, entry in enumerate(record["history"]):
+    for number, entry in enumerate(map(with_plain_role, record["history"])):
         if entry.get("is_demo"):
             yield Skipped("demonstrations from the prompt")
             continue
