@@ -15,4 +15,4 @@ with memstore.open(".memstore") as store:
     memory = Session(session, budget=8000)
     agent = Agent(name="assistant", model=model, tools=memory.tools())
     config = RunConfig(call_model_input_filter=memory.call_model_input_filter, tracing_disabled=True)
-    print(Runner.run_sync(agent, task, session=memory, run_config=config).final_output)
+    print(Runner.run_sync(agent, task, session=memory, hooks=memory.hooks, run_config=config).final_output)

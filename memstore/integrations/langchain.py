@@ -14,6 +14,7 @@ from memstore.model.messages import Json
 from memstore.model.records import Entry
 from memstore.recording.events import append, check_entry
 from memstore.session import Session
+from memstore.storage.reader import END, Reader
 from memstore.storage.writer import fingerprint
 from memstore.store import Store
 
@@ -22,6 +23,7 @@ try:
     from langchain_core.messages import (
         AIMessage,
         AnyMessage,
+        HumanMessage,
         SystemMessage,
         ToolMessage,
         convert_to_messages,
@@ -33,6 +35,8 @@ except ImportError as error:
     raise missing_extra("langchain", error) from error
 
 __all__ = ["MemstoreMiddleware"]
+
+_PAGE = 64
 
 
 class MemstoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
@@ -120,6 +124,23 @@ def _with_pins(system: SystemMessage | None, pins: str) -> SystemMessage | None:
     return system.model_copy(update={"content": [*system.content, {"type": "text", "text": pins}]})
 
 
+def _resent(reader: Reader, session: str, messages: Sequence[AnyMessage]) -> int:
+    """How many of a run's opening messages repeat the session. Chat apps send it all again, and without the ids."""
+    end = max((index for index, message in enumerate(messages[:-1], 1) if isinstance(message, AIMessage)), default=0)
+    asked = next((message for message in reversed(messages[:end]) if isinstance(message, HumanMessage)), None)
+    if asked is None:
+        return 0
+    wanted, upto = [("assistant", messages[end - 1]), ("user", asked)], END
+    while page := reader.last_events(session, 0, upto, _PAGE):
+        for parsed in (event.parsed for event in reversed(page)):
+            if parsed.role == wanted[0][0] and parsed.content.split() != wanted.pop(0)[1].text.split():
+                return 0
+            if not wanted:
+                return end
+        upto = page[0].position - 1
+    return 0
+
+
 def _log_new(session: Session, history: Sequence[AnyMessage]) -> None:
     """Log the messages after the last one that the session has. The graph gives each an id."""
     recorder = session._recorder
@@ -127,6 +148,8 @@ def _log_new(session: Session, history: Sequence[AnyMessage]) -> None:
         new = list(
             itertools.takewhile(lambda m: not reader.key_position(fingerprint(session.name, m.id)), reversed(history))
         )[::-1]
+        if len(new) == len(history):
+            new = new[_resent(reader, session.name, new) :]
     now, events = recorder.log.now(), []
     for message in new:
         failed = True if isinstance(message, ToolMessage) and message.status == "error" else None

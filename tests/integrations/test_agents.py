@@ -1,8 +1,8 @@
 import asyncio
 
 import pytest
-from agents import Agent, RunConfig, Runner, function_tool
-from agents.testing import ScriptedModel, assistant_message, function_call
+from agents import Agent, RunConfig, Runner, Usage, function_tool
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 import memstore
 from memstore.integrations.agents import Session
@@ -19,7 +19,7 @@ def script(steps):
 async def run(memory, model, text=TASK, tools=(), streamed=False, **options):
     agent = Agent("a", instructions=INSTRUCTIONS, model=model, tools=[function_tool(inspect), *tools], **options)
     config = RunConfig(call_model_input_filter=memory.call_model_input_filter, tracing_disabled=True)
-    arguments = {"session": memory, "run_config": config, "max_turns": STEPS + 1}
+    arguments = {"session": memory, "hooks": memory.hooks, "run_config": config, "max_turns": STEPS + 1}
     if not streamed:
         return await Runner.run(agent, text, **arguments)
     async for _ in Runner.run_streamed(agent, text, **arguments).stream_events():
@@ -92,6 +92,33 @@ def test_an_agent_run_as_a_tool_keeps_its_own_input_and_gets_the_pins(session):
     asyncio.run(run(Session(session, BUDGET), outer, tools=[tool]))
     assert inner.last_call.input[0]["content"] == "Only this." and len(inner.last_call.input) == 3
     assert PIN in inner.last_call.system_instructions
+
+
+def test_an_agent_run_as_a_tool_keeps_the_budget_even_when_given_the_users_own_words(store, session):
+    session.pin(PIN)
+    store.pin("Be brief.")
+    inner = script(30)
+    agent = Agent("inner", instructions=INSTRUCTIONS, model=inner, tools=[function_tool(inspect)])
+    steps = [function_call("inspect", {"shard": 99}, call_id="i"), function_call("ask", {"input": TASK}, call_id="o")]
+    outer = ScriptedModel([*([step] for step in steps), [assistant_message("ok")]])
+    asyncio.run(run(Session(session, BUDGET), outer, tools=[agent.as_tool("ask", "Ask.", max_turns=31)]))
+    assert len(inner.calls) == 31 and inner.last_call.input[-1]["output"] == inspect(29)
+    for call in inner.calls:
+        check(call)
+        assert call.system_instructions.count("Be brief.") == 1 and "shard_99" not in str(call.input)
+    assert sorted(info.events for info in store.sessions()) == [6, 61]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_each_response_is_billed_once(store, session, streamed):
+    usage = Usage(requests=1, input_tokens=100, output_tokens=7)
+    usage.input_tokens_details.cached_tokens = 60
+    outputs = function_call("inspect", {"shard": 1}, call_id="c"), assistant_message("ok")
+    model = ScriptedModel([ModelStep([output], usage) for output in outputs])
+    model.model = "gpt-x"
+    asyncio.run(run(Session(session, BUDGET), model, streamed=streamed))
+    billed = rows(store, "select model, input_tokens, cached_tokens, output_tokens from model_calls")
+    assert billed == [("gpt-x", 100, 60, 7)] * 2
 
 
 def test_the_budget_holds_after_a_handoff(session):

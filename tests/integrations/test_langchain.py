@@ -86,3 +86,14 @@ def test_reasoning_goes_back_with_its_call_and_usage_and_failures_are_recorded(s
     assert calls[1][-2].content[0] == thinking
     assert rows(store, "select model, input_tokens, cached_tokens from model_calls") == [("m", 50, 30)]
     assert rows(store, "select is_error from tool_calls") == [(True,)]
+
+
+def test_a_history_that_is_sent_again_without_ids_is_logged_once(store, session):
+    model = GenericFakeChatModel(messages=iter(["Sure?"] * 4))
+    agent, history = create_agent(model, [], middleware=[MemstoreMiddleware(session, BUDGET)]), []
+    for _ in range(3):
+        history += [("user", "yes")]
+        history += [("assistant", agent.invoke({"messages": history})["messages"][-1].text)]
+    agent.invoke({"messages": [("user", "An example."), ("assistant", "Sure?"), ("user", "yes")]})
+    logged = [text for (text,) in rows(store, "select text from events order by position")]
+    assert logged == ["yes", "Sure?"] * 3 + ["An example.", "Sure?", "yes", "Sure?"]
