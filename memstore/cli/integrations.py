@@ -83,7 +83,7 @@ def _hook_options(carry: bool, redact: bool, store: Path | None) -> list[str]:
 
 @commands.command()
 def mcp(
-    session: Annotated[str | None, typer.Option(help="The session that notes go to; mcp by default.")] = None,
+    session: Annotated[str | None, typer.Option(help="Keep notes to this session, and give its context.")] = None,
     group: Annotated[str | None, typer.Option(help="The session's group.")] = None,
     scope: Annotated[
         str | None, typer.Option(help="What the tools see: session, group or store. By default, the narrowest named.")
@@ -98,4 +98,4 @@ def mcp(
     path = store.expanduser() if store else project_store(".")
     hide_from_git(path)
     with memstore.open(path, author="mcp") as opened:
-        serve(opened, session or (f"{group}/mcp" if group else "mcp"), group, scope)
+        serve(opened, session, group, scope)

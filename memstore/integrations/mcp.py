@@ -6,7 +6,9 @@ from typing import Any
 
 from memstore.errors import InvalidInput, MemstoreError, missing_extra
 from memstore.model.checks import check_count
+from memstore.recording.recorder import Target
 from memstore.store import Store
+from memstore.tools.dispatch import Tools
 
 try:
     from mcp import types
@@ -17,6 +19,7 @@ except ImportError as error:
 
 _BUDGET = 4000
 _MOST_BUDGET = 12_000  # Claude Code refuses an answer of over 25,000 tokens, by its own count
+_RECORDING = ("memory_note", "memory_decide", "memory_propose_pin")
 
 _INSTRUCTIONS = (
     "A memory of earlier work. memory_context says where the work stands, memory_search finds details, and "
@@ -39,26 +42,32 @@ _CONTEXT_TOOL = types.Tool(
 )
 
 
-def serve(store: Store, name: str, group: str | None, scope: str) -> None:
-    """Answer on standard input and output until the client leaves. Notes are written to the session `name`."""
+def serve(store: Store, name: str | None, group: str | None, scope: str) -> None:
+    """Answer on standard input and output until the client leaves.
+
+    A host does not say which of its sessions is calling. So without a `name`, what the model records applies to the
+    whole group, or else the store.
+    """
+    if scope == "session" and name is None:
+        raise InvalidInput("name the session with --session")
     group = group or next((info.group for info in store.sessions() if info.name == name), None)
     if scope == "group" and group is None:
-        raise InvalidInput(f"the session {name!r} has no group; name one with --group")
-    session = store.session(name, group)
-    tools = session.tools("anthropic", scope)
+        raise InvalidInput("name the group with --group")
+    target = Target.checked(name or f"{group}/mcp", group) if name or group else None
+    tools = Tools(store._services, target, "anthropic", scope)
 
     def context(arguments: dict[str, Any]) -> str:
         if unknown := arguments.keys() - _CONTEXT_TOOL.input_schema["properties"].keys():
             raise InvalidInput(f"the arguments are query and budget, not {min(unknown)!r:.40}")
         asked, query = arguments.get("budget"), arguments.get("query") or None
         budget = min(_BUDGET if asked is None else check_count(asked, "the budget"), _MOST_BUDGET)
-        if scope == "session":
-            return session.context(budget, query, "text").text
-        return store.context(budget, query, group if scope == "group" else None).text
+        if name:
+            return store.session(name, group).context(budget, query, "text").text
+        return store.context(budget, query, group).text
 
     def answer(tool: str, arguments: dict[str, Any]) -> str:
         if tool != _CONTEXT_TOOL.name:
-            return tools.call(tool, arguments)
+            return tools.call(tool, arguments | {"shared": True} if tool in _RECORDING and not name else arguments)
         try:
             return context(arguments) or "Nothing has been recorded yet."
         except MemstoreError as error:

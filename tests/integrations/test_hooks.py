@@ -135,6 +135,14 @@ def test_importing_a_codex_rollout_adds_nothing_that_the_hooks_have(hook, store,
     assert rows(store, "select is_error from tool_calls") == [(True,)]
 
 
+@pytest.mark.parametrize("turn", ["turn_id", "prompt_id"])
+def test_hooks_installed_twice_log_each_turn_once(hook, store, turn):
+    for number in "1122":
+        hook("UserPromptSubmit", prompt="yes", **{turn: number})
+        hook("Stop", last_assistant_message="Sure?", **{turn: number})
+    assert rows(store, "select text from events order by position") == [("yes",), ("Sure?",)] * 2
+
+
 @pytest.mark.parametrize(
     ("response", "expected"),
     [

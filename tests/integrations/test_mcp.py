@@ -5,6 +5,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
+from memstore.integrations.hooks.briefing import brief
 from memstore.model.tokens import count_tokens
 from tests.support.messages import rows, user, work
 
@@ -48,7 +49,9 @@ def test_the_real_client_calls_every_tool_and_no_pin_changes(store, session, mod
         assert expected in text and not is_error and count_tokens(text) <= 12_000
     assert [is_error for _, is_error in answers[len(calls) :]] == [True] * 3
     assert rows(store, "select ref, active from pins") == [(pin, True)]
-    assert rows(store, "select text from notes where session = 'mcp' order by 1") == [
+    assert rows(
+        store, "select text from notes where author = 'agent' and kind in ('finding', 'decision') order by 1"
+    ) == [
         ("Deploy on Friday.",),
         ("It is cold.",),
     ]
@@ -61,6 +64,31 @@ def test_a_sessions_server_shows_no_other_session(store, session):
     names, answers = talk(store, ["--session", "work"], {}, calls)
     assert "memory_sql" not in names and "blue" not in str(answers)
     assert [("amber" in text, is_error) for text, is_error in answers] == [(True, False), (True, False), (False, True)]
+
+
+@pytest.mark.parametrize("group", [None, "team"])
+def test_what_the_model_records_comes_back_in_its_context_and_from_the_hooks(store, group):
+    store.session("host", group).log(user("Paint it amber."))
+    calls = [
+        ("memory_decide", {"text": "Use oil paint.", "reason": "It lasts."}),
+        ("memory_propose_pin", {"text": "Never sand it."}),
+        ("memory_context", {}),
+        ("memory_search", {"query": "oil"}),
+    ]
+    _, answers = talk(store, ["--group", group] if group else [], {}, calls)
+    assert "Use oil paint." in answers[2][0] and "Use oil paint." in answers[3][0]
+    store.accept(answers[1][0].split()[2].rstrip("."))
+    store.compact(force=True)
+    assert store.verify() == []
+    for name in ["host"] if group else ["host", "new"]:
+        given = str(brief(store, name, carry=False))
+        assert "Use oil paint." in given and "Never sand it." in given and ("amber" in given) == (name == "host")
+
+
+def test_a_named_session_keeps_its_pins_in_a_wider_scope(store, session):
+    session.pin("Never sand it.")
+    _, [(text, _)] = talk(store, ["--session", "work", "--scope", "store"], {}, [("memory_context", {})])
+    assert "Never sand it." in text
 
 
 @pytest.mark.parametrize("extra", ["mcp", "agents", "langchain"])

@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
-from memstore.importers.twins import host_target, next_key, tool_key, twin_of
+from memstore.importers.twins import host_target, next_key, position_of, tool_key, twin_of
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 from memstore.model.checks import check_name
 from memstore.model.messages import Json
 from memstore.model.records import Entry
 from memstore.recording.events import append, check_entry
 from memstore.recording.recorder import Recorder
+from memstore.storage.writer import fingerprint
 
 # The role of each event that carries a text, and the field that holds it.
 _TEXTS = {
@@ -28,20 +29,26 @@ def session_of(payload: Json) -> str:
 
 
 def capture(recorder: Recorder, payload: Json, ts: float) -> None:
-    session, now, origin = session_of(payload), recorder.log.now(), None
+    session, now = session_of(payload), recorder.log.now()
     with recorder.log.read() as reader:
         target = host_target(reader, session, payload["session_id"])
-        if payload["hook_event_name"] in _TEXTS:
-            role, field = _TEXTS[payload["hook_event_name"]]
-            text = payload.get(field)
-            if not isinstance(text, str) or not text.strip():
-                return
-            if role == "user":
-                origin = MACHINE if is_machine_text(text) else AGENT if payload.get("agent_id") else None
-            entries = [Entry({"role": role, "content": text}, ts, next_key(reader, session, twin_of(role, text)))]
-        else:
-            entries = _tool_use(payload, ts)
-    append(recorder, target, [check_entry(recorder, entry, now, origin) for entry in entries], now)
+    if payload["hook_event_name"] not in _TEXTS:
+        append(recorder, target, [check_entry(recorder, entry, now) for entry in _tool_use(payload, ts)], now)
+        return
+    role, field = _TEXTS[payload["hook_event_name"]]
+    text, origin = payload.get(field), None
+    if not isinstance(text, str) or not text.strip():
+        return
+    if role == "user":
+        origin = MACHINE if is_machine_text(text) else AGENT if payload.get("agent_id") else None
+    event, twin = check_entry(recorder, Entry({"role": role, "content": text}, ts), now, origin), twin_of(role, text)
+    turn = payload.get("turn_id") or payload.get("prompt_id")
+    with recorder.write(target) as (writer, _):
+        # Hooks in both the user's and the project's settings are each told of the same turn.
+        if not (turn and position_of(writer, session, f"{twin}:turn:{turn}")):
+            (position,), _ = writer.append_events(session, [event._replace(key=next_key(writer, session, twin))], now)
+            if turn:
+                writer.claim_key(fingerprint(session, f"{twin}:turn:{turn}"), position)
 
 
 def _is_codex(payload: Json) -> bool:
