@@ -15,7 +15,7 @@ from memstore.search.terms import NAMES, WORDS, searchable, spaced
 class Kind(IntEnum):
     USER = 0
     ASSISTANT = 1
-    OUTPUT = 2  # of a tool, or an observation
+    TOOL = 2  # a bare call, a result or an observation
     SYSTEM = 3
     NOTE = 4
     SUMMARY = 5
@@ -70,7 +70,8 @@ def speaker_id(word: str) -> int:
 def card_of(record: Record, chars: int) -> Card:
     number, speaker, micros = 0, 0, record.start_micros if isinstance(record, Summary) else record.micros
     if isinstance(record, Event):
-        number, kind = record.number, _ROLES.get(record.role, Kind.OUTPUT)
+        is_bare_call = record.calls and not record.parsed.content.strip()
+        number, kind = record.number, Kind.TOOL if is_bare_call else _ROLES.get(record.role, Kind.TOOL)
         if record.parsed.name and (words := WORDS.analyze(spaced(record.parsed.name[:100], singles=False))):
             speaker = speaker_id(words[0])
     else:

@@ -20,7 +20,7 @@ from memstore.storage.log import Log
 _FORMAT = 1
 _PASSAGE_CHARS = 600
 # Embedding costs a thousand times what indexing words does, so it goes to what people say.
-_PASSAGES = {Kind.USER: 16, Kind.NOTE: 16, Kind.ASSISTANT: 2, Kind.OUTPUT: 1, Kind.SYSTEM: 1}
+_PASSAGES = {Kind.USER: 16, Kind.NOTE: 16, Kind.ASSISTANT: 2, Kind.TOOL: 1, Kind.SYSTEM: 1}
 _BATCH = 16
 
 

@@ -108,7 +108,7 @@ class Evidence:
             assert isinstance(record, Event)
             line = f"{record.ref} {_speaker(record)}:{quoted(readable(record.text))}" if card.chars else ""
         # One long output must not crowd out all the rest.
-        most = max(_LEAST_EXTRACT, self.most // (4 if card.kind == Kind.OUTPUT else 2))
+        most = max(_LEAST_EXTRACT, self.most // (4 if card.kind == Kind.TOOL else 2))
         if line and not fits(line, most, self.count):
             line = self._extract(record, min(_MOST_EXTRACT, most))
         return Item(record, line, self.ranking.scores[card]) if line else None

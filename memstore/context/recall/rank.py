@@ -16,7 +16,7 @@ from memstore.search.ranking import best_first, fuse, weigh
 from memstore.search.scope import Scope
 from memstore.search.terms import Query
 
-_KINDS = (Kind.USER, Kind.ASSISTANT, Kind.OUTPUT, Kind.NOTE)
+_KINDS = (Kind.USER, Kind.ASSISTANT, Kind.TOOL, Kind.NOTE)
 _DEPTH, _LENDERS, _LEADERS = 300, 100, 3
 _SHARPNESS = 1.5  # so that many weak matches together do not outweigh a strong one
 # The share of a match's score that goes to the turn this many places after it.
@@ -28,6 +28,7 @@ _PAUSE_SECONDS, _DAY_SECONDS = 3600, 86_400
 _TOLD_WITHIN = 7 * 24 * HOUR  # what happened on a day is often told some days later
 _SHORT, _LONG = 300, 4800  # characters; between them, a turn must be worth more the more room it takes
 _LEAST = 0.05  # of the best score
+_LEAST_TOOL = 0.25  # calls and their output are full of chance matches
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,11 @@ def rank(search: Search, text: str, scope: Scope, period: Period | None) -> Rank
 
 
 def _in_setting(lookup: Lookup, matches: Scores) -> Scores:
-    lenders = [card for card in list(matches)[:_LENDERS] if card.number]
+    lenders = [
+        card
+        for card in list(matches)[:_LENDERS]
+        if card.number and (card.kind != Kind.TOOL or matches[card] >= _LEAST_TOOL)
+    ]
     numbers = defaultdict[int, set[int]](set)
     for card in lenders:
         numbers[card.stream].update(card.number + step for step in (0, *_LENT))
@@ -70,15 +75,18 @@ def _in_setting(lookup: Lookup, matches: Scores) -> Scores:
     for card in lenders:
         for step, share in _LENT.items():
             near = turns.get((card.stream, card.number + step))
-            if near and abs(near.seconds - card.seconds) < _PAUSE_SECONDS:
+            # An output belongs with its call and the reply to it, and not with the steps around them.
+            is_related = near and (abs(step) == 1 or Kind.TOOL not in (card.kind, near.kind))
+            if near and is_related and abs(near.seconds - card.seconds) < _PAUSE_SECONDS:
                 scores[near] += share * matches[card]
+    kept = {card: score for card, score in scores.items() if card.kind != Kind.TOOL or score >= _LEAST_TOOL}
     best_of_day = {(card.stream, card.seconds // _DAY_SECONDS): score for card, score in reversed(matches.items())}
-    for card in scores:
-        scores[card] += _SAME_DAY * best_of_day.get((card.stream, card.seconds // _DAY_SECONDS), 0)
+    for card in kept:
+        kept[card] += _SAME_DAY * best_of_day.get((card.stream, card.seconds // _DAY_SECONDS), 0)
         before = filter(None, (turns.get((card.stream, card.number - step)) for step in (1, 2)))
         if 0 < card.number <= 2 or any(card.seconds - turn.seconds > _PAUSE_SECONDS for turn in before):
-            scores[card] *= _OPENING
-    return dict(scores)
+            kept[card] *= _OPENING
+    return kept
 
 
 def _favour_period(lookup: Lookup, scores: Scores, period: Period) -> None:
