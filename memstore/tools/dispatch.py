@@ -11,7 +11,7 @@ from memstore.search.scope import Scope
 from memstore.services import Services
 from memstore.tools.definitions import PREFIX, tools_for
 from memstore.tools.reading import Reading
-from memstore.tools.writing import Writing
+from memstore.tools.writing import REACHES, Writing
 
 AUTHOR = "agent"
 
@@ -19,10 +19,10 @@ AUTHOR = "agent"
 class Tools:
     """Memory tools for one session's agent, from `Session.tools`. They see nothing outside their scope."""
 
-    def __init__(self, services: Services, target: Target, format: str, scope: str) -> None:
+    def __init__(self, services: Services, target: Target | None, format: str, scope: str) -> None:
         self._services, self._target = services, target
         self._format = check_choice(format, "the format", (OPENAI, RESPONSES, ANTHROPIC))
-        self._reach = check_choice(scope, "the scope", ("session", "group", "store"))
+        self._reach = check_choice(scope, "the scope", REACHES)
         self._tools = {tool.name: tool for tool in tools_for(scope)}
         self._scope()
 
@@ -43,7 +43,7 @@ class Tools:
             recorder = replace(self._services.recorder, author=AUTHOR)
             reading, writing = (
                 Reading(self._services, scope),
-                Writing(recorder, self._target, scope, self._reach != "session"),
+                Writing(recorder, self._target, scope, self._reach),
             )
             return str(getattr(reading if hasattr(reading, tool.name) else writing, tool.name)(**given))
         except MemstoreError as error:
@@ -51,7 +51,7 @@ class Tools:
 
     def _scope(self) -> Scope:
         """Read for each call, since a group gains sessions."""
-        if self._reach == "store":
+        if self._reach == "store" or self._target is None:  # with no session, notes apply to the store
             return Scope()
         name, asked = self._target.name, self._target.group
         with self._services.log.read() as reader:

@@ -10,13 +10,15 @@ from memstore.recording.recorder import Recorder, Target
 from memstore.search.scope import Scope
 from memstore.tools.reading import get_within
 
+REACHES = ("session", "group", "store")
+
 
 @dataclass(frozen=True)
 class Writing:
     recorder: Recorder
-    target: Target
+    target: Target | None
     scope: Scope
-    may_share: bool
+    reach: str
 
     def note(
         self,
@@ -40,7 +42,8 @@ class Writing:
     def resolve(self, ref: str, outcome: str | None = None, reason: str | None = None) -> str:
         with self.recorder.log.read() as reader:
             record = get_within(reader, self.scope, ref)
-        if isinstance(record, Note) and record.scope.startswith("group:") and not self.may_share:
+        applies_to = record.scope.partition(":")[0] if isinstance(record, Note) and record.type == "note" else "session"
+        if REACHES.index(applies_to) > REACHES.index(self.reach):
             raise InvalidInput(f"{ref} is shared with other sessions, so it cannot be closed from this one")
         return f"Closed {ref}; the outcome is {notes.resolve(self.recorder, ref, outcome, reason)}."
 

@@ -96,6 +96,14 @@ def test_a_shared_note_is_changed_only_at_group_scope(store):
     assert wide.call("memory_note", note | {"shared": True}).startswith("Noted") and not store.get(ref).active
 
 
+def test_a_note_for_the_whole_store_is_closed_only_at_store_scope(store):
+    ref, session = notes.record(store._recorder, None, "note", "question", "Which port?"), store.session("sub", "team")
+    answers = [
+        session.tools(scope=scope).call("memory_resolve", {"ref": ref}) for scope in ("session", "group", "store")
+    ]
+    assert [answer.split()[0] for answer in answers] == ["Error:", "Error:", "Closed"]
+
+
 def test_an_agent_writes_notes_and_never_changes_a_pin(store, session):
     pin, tools = session.decide("Use Postgres.", "It scales.", key="db"), session.tools(scope="store")
     tools.call("memory_decide", '{"text": "Use SQLite.", "reason": "Simpler.", "key": "db", "refs": null}')
