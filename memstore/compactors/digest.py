@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 class Quote(NamedTuple):
     position: int
-    place: int  # its place among the quotes from one message
+    place: int  # its place among the sentences of its message
     micros: int
     rank: int
     text: str

@@ -74,7 +74,7 @@ def draft_parent(
 
 def _text(digest: Digest, tier: str, texts: Sequence[str], source_tokens: int) -> str:
     most = min(TIER_TOKENS[tier], source_tokens)
-    return (source_tokens > _TINY and summarize(digest, most)) or cut(_listed(texts), most)
+    return (digest.tokens > _TINY and summarize(digest, most)) or cut(_listed(texts), most)
 
 
 def _listed(texts: Sequence[str]) -> str:

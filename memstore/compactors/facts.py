@@ -1,5 +1,6 @@
 """Building a digest from events."""
 
+import re
 import zlib
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from memstore.model.text import one_line, readable
 # An agent is far likelier to use a name again if it typed it than if it only saw it.
 _TYPED, _ASKED, _SAID, _READ, _SEEN = 6.0, 4.0, 2.0, 1.5, 1.0
 _REPORT_RANK = 2
+_COULD_NOT_LOOK = re.compile(r"(?i)no such|denied|not permitted|command not found|timed out|(?:invalid|unknown) option")
 
 
 def digest_of(events: Sequence[Event]) -> Digest:
@@ -52,14 +54,14 @@ def _quote(into: dict[str, Quote], event: Event, text: str, rank: int = 0, index
 
 
 def _add_user(digest: Digest, event: Event) -> None:
-    text = event.parsed.content
+    text = event.parsed.own_words
     digest.last_user = event.position
     _add_names(digest, readable(text), _ASKED if is_from_user(event) else _SEEN, event, "")
     if is_request(event):
         digest.first_task, digest.task = digest.first_task or event.position, event.position
-        quotes = statements(text) if is_from_user(event) else [(FROM_PARENT + gist(text), 1)]
-        for index, (sentence, rank) in enumerate(quotes):
-            _quote(digest.said, event, sentence, rank, index)
+        quotes = statements(text) if is_from_user(event) else [(FROM_PARENT + gist(text), 1, 0)]
+        for sentence, rank, place in quotes:
+            _quote(digest.said, event, sentence, rank, place)
 
 
 def _add_remarks(digest: Digest, event: Event, ends_turn: bool, is_last: bool) -> None:
@@ -119,4 +121,4 @@ def _add_call(digest: Digest, pair: Pair) -> None:
 
 def _found_nothing(action: Action, output: str) -> bool:
     """grep and its like exit with 1 when nothing matches."""
-    return action.kind == "look" and not action.read and "no such" not in output[:2000].lower()
+    return action.kind == "look" and not action.read and not _COULD_NOT_LOOK.search(output[:2000])

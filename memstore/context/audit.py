@@ -18,6 +18,8 @@ from memstore.storage.tables import FOLDS, SUMMARIES
 
 VERBATIM, BY_REF, ABSENT = STATUSES = ("verbatim", "by_ref", "absent")
 
+_ROOT = re.compile(r"^## Files, .* \(…/ is (.+)\)$", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class AuditItem:
@@ -71,12 +73,13 @@ def audit_of(context: Context, log: Log, settings: Settings, group: str | None) 
         is_under = ref[0] == "e" and any(first <= int(ref[1:]) <= last for first, last in ranges)
         return BY_REF if ref in named or is_under else ABSENT
 
-    items = (AuditItem(kind, ref, one_line(texts[0], 200), status(ref, texts)) for kind, ref, *texts in _wanted(state))
+    wanted = _wanted(state, next(iter(_ROOT.findall(context.text)), ""))
+    items = (AuditItem(kind, ref, one_line(texts[0], 200), status(ref, texts)) for kind, ref, *texts in wanted)
     sizes = (FoldSize(from_micros(fold.micros), fold.tokens_before, fold.tokens_after) for fold in folds)
     return Audit(context.tokens, tuple(items), tuple(sizes))
 
 
-def _wanted(state: State) -> Iterator[tuple[str, ...]]:
+def _wanted(state: State, root: str) -> Iterator[tuple[str, ...]]:
     """The kind and ref of each item, then the ways in which a context may spell it."""
     yield from (("task", task.ref, task.text) for task in dict.fromkeys((state.first_task, state.task)) if task)
     yield from (("pin", pin.ref, pin.text) for pin in state.pins)
@@ -84,13 +87,8 @@ def _wanted(state: State) -> Iterator[tuple[str, ...]]:
     yield from ((note.kind, note.ref, note.text) for note in state.notes)
     for file in state.files:
         # A context gives the folder that most files share only once.
-        yield (
-            "file",
-            file.ref,
-            file.path,
-            short_path(file.path).removeprefix("…/"),
-            f"…/{file.path.rpartition('/')[2]} (",
-        )
+        under_root = f"…/{file.path.removeprefix(root)} (" if root and file.path.startswith(root) else ""
+        yield "file", file.ref, file.path, short_path(file.path).removeprefix("…/"), under_root
     yield from (("error", failure.ref, failure.error) for failure in state.failures)
 
 

@@ -13,7 +13,20 @@ _OPENING = re.compile(
     r"|\[Request interrupted|This session is being continued from|Another language model started to solve"
     r"|Caveat: The messages below were generated|Stop hook feedback:|# AGENTS\.md|\[memstore\b)"
 )
+_ASIDE = re.compile(r"^<(system-reminder|ide_\w+)>", re.MULTILINE)
+_MOST_ASIDES = 8  # kinds in one text
+
+
+def without_asides(text: str) -> str:
+    """The text without the notes that a host puts before or after what a person typed."""
+    for _ in range(_MOST_ASIDES):
+        opened = _ASIDE.search(text)
+        # The last closing tag counts, because a note may quote a file that holds one.
+        if not opened or (end := text.rfind(f"</{opened[1]}>", opened.end())) < 0:
+            break
+        text = (text[: opened.start()] + text[end + len(opened[0]) + 1 :].lstrip()).strip()
+    return text
 
 
 def is_machine_text(text: str) -> bool:
-    return bool(_OPENING.match(text))
+    return bool(_OPENING.match(without_asides(text) or text))

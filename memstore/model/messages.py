@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from memstore.model.authorship import without_asides
 from memstore.model.tokens import Tokenizer
 
 Json = dict[str, Any]
@@ -92,6 +93,12 @@ class Parsed:
     hidden_tokens: int = 0  # reasoning and encrypted content: sent, but not part of the text
     original: Json | None = None
     valid_for: frozenset[str] = frozenset()  # the providers that accept `original`
+    parts: tuple[str, ...] = ()  # the texts that `content` joins
+
+    @property
+    def own_words(self) -> str:
+        """The content without a host's notes, unless they are all of it."""
+        return "\n".join(filter(None, map(without_asides, self.parts))) or self.content
 
     @property
     def text(self) -> str:
@@ -247,6 +254,7 @@ def _parse_message(message: Json) -> Parsed:
         hidden + len(_as_text(message.get("reasoning_content")).encode(errors="replace")) // 3,
         sent,
         frozenset(valid_for),
+        tuple(content.texts),
     )
 
 

@@ -10,13 +10,16 @@ _EXIT_CODE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _OPENS_WITH_ERROR = re.compile(
-    r'\W{0,2}(?:tool_use_)?(?:error|fatal|panic|exception)\b(?!"?: ?(?:null|false|""))(?! *[a-z]+ing\b(?!.*:))'
-    r"|[\w.]+(?:Error|Exception):|[\w.-]+(?: [\w.-]+){0,2} failed(?::| for| with| to|\.?$)",
+    r'\W{0,2}(?:tool_use_)?(?:error|fatal|panic|exception)\b(?![./-]\w|/)(?!"?: ?(?:null|false|""|\[\]|\{\}))'
+    r"(?! *[a-z]+ing\b(?!.*:))"
+    r"|[\w.]+(?:Error|Exception):"
+    r"|(?!(?:0|none|nothing|no tests?) )[\w.-]+(?: [\w.-]+){0,2} failed(?::| for| with| to|\.?$)",
     re.IGNORECASE,
 )
 _ENDS_WITH_ERROR = re.compile(
     r"^(?:Traceback \(most recent call last\)|\[error\]|(?:--- )?FAIL(?:ED)?\b|error(?:\[\w+\])?: |fatal: |panic: "
     r"|npm ERR!|make.{0,40}\*\*\*|test result: FAILED|\S+: (?:.{0,60}: )?command not found"
+    r"|Segmentation fault\b"
     r"|(?:=+ |Tests?: +)?[1-9]\d* (?:failed|failing|errors?)(?:,| in |$))",
     re.MULTILINE,
 )

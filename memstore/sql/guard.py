@@ -19,7 +19,10 @@ _UNINTERRUPTIBLE = frozenset({"sleep_ms", "pg_sleep"})
 def tables_read_by(connection: duckdb.DuckDBPyConnection, query: str) -> set[str]:
     """The names that a query reads from. Raises unless it is one statement that only reads."""
     statements = connection.extract_statements(query)
-    tree = json.loads(connection.execute("select json_serialize_sql(?)", [query]).fetchall()[0][0])
+    try:
+        tree = json.loads(connection.execute("select json_serialize_sql(?)", [query]).fetchall()[0][0])
+    except RecursionError:
+        raise InvalidInput("the SQL is nested too deeply; split it into WITH clauses") from None
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT or tree["error"]:
         hint = "; a PIVOT must list its values with IN" if "pivot" in query.lower() else ""
         raise InvalidInput(f"SQL is read-only: give one SELECT, DESCRIBE, SHOW or SUMMARIZE statement{hint}")

@@ -4,8 +4,10 @@ import pytest
 
 from memstore.compactors.reading.actions import action_of
 from memstore.compactors.reading.cues import RULE, rank_of
+from memstore.compactors.reading.remarks import gist
 from memstore.compactors.reading.statements import only_says_go_on
 from memstore.model.messages import Call
+from tests.support.messages import rows, user, work
 
 
 def action(tool="shell", **arguments):
@@ -38,6 +40,7 @@ def test_only_running_tests_counts_as_a_test(command, is_test):
         (action("Edit", file_path="/w/a.go", old_string="x"), [], ["/w/a.go"]),
         (action("editor", command="view", path="a.go"), ["a.go"], []),
         (action("apply_patch", input="*** Begin Patch\n*** Update File: a.rs\n"), [], ["a.rs"]),
+        (action(command="cat a.py 2> err.log"), ["a.py"], ["err.log"]),
         (action("Grep", pattern="x", path="src"), [], []),
     ],
 )
@@ -57,5 +60,43 @@ def test_rules_outrank_talk():
 
 
 def test_going_on_is_no_new_task():
-    texts = ["continue", "Ok, go ahead!", "继续", "now do the docs", "no"]
-    assert [only_says_go_on(text) for text in texts] == [True, True, True, False, False]
+    texts = ["continue", "Ok, go ahead!", "继续", "yes, sounds good to me", "now do the docs", "no"]
+    assert [only_says_go_on(text) for text in texts] == [True] * 4 + [False] * 2
+
+
+@pytest.mark.parametrize(
+    ("lead_in", "kept"),
+    [
+        ("<task>\nConsider the following bug report:\n", ""),
+        ("You are working the following ticket for our team. Here is its text:\nTICKET:\n", ""),
+        ("Delete the following report:\n", "Delete the following report: "),
+    ],
+)
+def test_a_summary_quotes_the_request_and_not_its_lead_in(store, session, lead_in, kept):
+    rules = "".join(f"You must always follow step {n} of the guide.\n" for n in range(20))
+    session.log_many([user(f"{lead_in}Uploads over 2 GB hang\nIt began last week.\n{rules}"), *work(3)])
+    store.compact(force=True)
+    assert rows(store, "select text from daily")[0][0].startswith(f"Asked: {kept}Uploads over 2 GB hang")
+
+
+def test_a_label_keeps_the_name_at_the_end_of_a_long_path():
+    first, second = (action("Edit", file_path=f"/{top}/{'folder/' * 20}codec.go") for top in "ab")
+    assert first.label == "Edit …/folder/codec.go" and first.identity != second.identity
+
+
+def test_a_gist_skips_the_head_of_a_table():
+    assert gist("Fixed these:\n\n| File | Fix |\n|---|---|\n| a.py | typo |") == "Fixed these: | a.py | typo |"
+
+
+def test_a_quote_marks_where_sentences_were_left_out(store, session):
+    aside = "".join(f"It was warm on day {n} there. " for n in range(30))
+    rules = "".join(f"Never touch part {name}. " for name in "abcdefghijklmnop")
+    session.log_many([user(f"Fix the uploader. It hangs. {aside}{rules}"), *work(3)])
+    store.compact(force=True)
+    assert "Asked: Fix the uploader. It hangs. … Never touch part a." in rows(store, "select text from daily")[0][0]
+
+
+def test_repeats_across_chunks_become_one_line(store, session):
+    last = session.log_many(["heartbeat"] * 500)[-1]
+    store.compact(force=True)
+    assert rows(store, "select text from hourly") == [(f"Seen: heartbeat ×500 ({last})",)]

@@ -11,6 +11,8 @@ FAILURES = [
     "Error: file has not been read yet",
     "\x1b[31mfatal: not a git repository\x1b[0m",
     "bash: rg: command not found",
+    "reading input\nSegmentation fault (core dumped)",
+    "Build failed.",
 ]
 SUCCESSES = [
     "5 passed in 0.1s",
@@ -18,6 +20,12 @@ SUCCESSES = [
     "def f():\n    raise ValueError('x')",
     '{"error": null, "rows": 3}',
     "Error handling is described in chapter 4",
+    "error.go\nmain.go",
+    "error/\nsrc/",
+    "exception.py:12: class Timeout",
+    '{"error": []}',
+    "0 failed",
+    "No tests failed.",
     "",
 ]
 

@@ -81,3 +81,8 @@ def test_limits_stop_a_query_and_can_be_raised(store, params):
     with pytest.raises(LimitExceeded, match="MB"):
         store.sql(large, params, memory_mb=32)
     assert store.sql(large, params, memory_mb=512).num_rows == 600_000
+
+
+def test_a_very_deep_query_gets_a_clear_error(store):
+    with pytest.raises(InvalidInput, match=r"deep|depth"):
+        store.sql("select " + "+".join(["1"] * 900))

@@ -2,15 +2,18 @@
 
 import functools
 import json
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from memstore.compactors.wording import short_path
 from memstore.model.messages import Call
 from memstore.model.text import one_line, readable, well_formed
 
 _LABEL = 120
+_PATH_IN_LABEL = 50
 _SCANNED = 40_000
 _COMMAND_KEYS = ("command", "cmd", "script", "commands")
 _PATH_KEYS = ("file_path", "filePath", "path", "filename", "file", "notebook_path", "target_file")
@@ -19,6 +22,7 @@ _CHANGING = re.compile(r"edit|write|patch|create|replace|insert|delete|remove|ap
 _SEARCHING = re.compile(r"grep|glob|search|find|list|^ls$", re.IGNORECASE)
 _PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ b/)(.{1,300})$", re.MULTILINE)
 _SETUP = re.compile(r"^(?:(?:cd|source|export) [^\n;&|]{1,200}(?:&&|;|\n)\s*|#.*\n\s*)+")
+_CD = re.compile(r"""(?:^|[;&\n])\s*cd +['"]?([^\n;&|'"]*[^\s;&|'"])""")
 _HEREDOC = re.compile(r"(<<-? ?['\"]?(\w+)['\"]?[^\n]*)\n.*?(?:\n\2$|\Z)", re.DOTALL | re.MULTILINE)
 _WORD = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|&&|\|\||[;|\n]|\d?>>?|[^\s;|>'"]+""", re.DOTALL)
 _PATH = re.compile(r"(?:[\w.@~-]*/)*(?:[\w@.-]*\.[A-Za-z]\w{0,9}|Makefile|Dockerfile)")
@@ -77,14 +81,15 @@ def _read_call(tool: str, arguments: str) -> Action:
         label = one_line(f"{tool} {' '.join(patched)}", _LABEL)
         return Action("change", label, label, tool, changed=patched, typed=typed)
     if command and not path:
-        return _shell(command, typed)
+        return _shell(command, typed, _first(fields, ("workdir", "cwd")))
     if path and not _SEARCHING.search(tool):
         path = one_line(path, 300)
-        label = f"{tool} {path}"
+        # A label is cut at its end, where a long path has the file's name.
+        label, identity = f"{tool} {short_path(path) if len(path) > _PATH_IN_LABEL else path}", f"{tool} {path}"
         # An editor tool with sub-commands says in `command` whether it views or changes.
         if _CHANGING.search(command or tool):
-            return Action("change", label, label, tool, changed=(path,), typed=typed)
-        return Action("look", label, label, tool, read=(path,), typed=typed)
+            return Action("change", label, identity, tool, changed=(path,), typed=typed)
+        return Action("look", label, identity, tool, read=(path,), typed=typed)
     label = one_line(f"{tool} {subject or typed}", _LABEL)
     return Action("call", label, f"{tool} {typed}", tool, typed=typed, plan=_plan(fields))
 
@@ -133,7 +138,10 @@ def _unwrapped(words: list[str]) -> str:
     return words[2] if is_wrapped else " ".join(words)
 
 
-def _shell(command: str, typed: str) -> Action:
+def _shell(command: str, typed: str, folder: str = "") -> Action:
+    setup = _SETUP.match(command.strip())
+    # The same command in another folder is another command: its passing mends no failure here.
+    folder = posixpath.normpath(posixpath.join(folder, *_CD.findall(setup[0] if setup else "")))
     command = _SETUP.sub("", command.strip()) or command
     outline = _HEREDOC.sub(r"\1", command)
     read: list[str] = []
@@ -144,7 +152,7 @@ def _shell(command: str, typed: str) -> Action:
         programs.append(program)
         is_test = is_test or (program not in _LOOKERS | _FILERS and bool(_TEST.match(" ".join(words[:6]))))
         paths = [word for word in words[1:] if len(word) < 300 and _PATH.fullmatch(word)]
-        written = [words[at + 1] for at, word in enumerate(words[:-1]) if word in (">", ">>")]
+        written = [words[at + 1] for at, word in enumerate(words[:-1]) if word.lstrip("12") in (">", ">>")]
         if program in _FILERS or (program in ("sed", "perl") and any(w.startswith(("-i", "-pi")) for w in words)):
             written = paths
         changed += [path for path in paths if path in written]
@@ -153,7 +161,8 @@ def _shell(command: str, typed: str) -> Action:
     kind = "run" if doing else "change" if changed else "look"
     program = one_line((doing or programs or ["shell"])[0], 40)
     files = (tuple(dict.fromkeys(paths))[:20] for paths in (read, changed))
-    return Action(kind, one_line(outline, _LABEL), command, program, next(files), next(files), typed, is_test)
+    label = one_line(outline if folder == "." or folder[0] in "/~" else f"cd {folder} && {outline}", _LABEL)
+    return Action(kind, label, f"{folder} {command}", program, next(files), next(files), typed, is_test)
 
 
 def _simple_commands(outline: str) -> Iterator[list[str]]:

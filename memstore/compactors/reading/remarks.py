@@ -9,6 +9,7 @@ from memstore.model.text import one_line
 _CHARS = 220
 _LABEL = re.compile(r"^(?:THOUGHT:|[-*•] )\s*")
 _LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,500}\)")
+_TABLE_HEAD = re.compile(r"^\|.*\n\|[-:| ]+$", re.MULTILINE)
 _FILLER = re.compile(r"(?i)\W*(?:ok(?:ay)?|great|good|perfect|excellent|done|yes|sure|right|got it|i see)\W*")
 _INTENT = re.compile(
     r"(?i)\b(?:let me|let's|i['’]ll|i will|i need to|i should|i['’]m going to|maybe|if|whether)\b|[?:]$"
@@ -30,7 +31,8 @@ _ACHIEVEMENT = re.compile(
 def _said(text: str) -> list[str]:
     if text.lstrip().startswith(("{", "[")):
         return []  # data, not prose
-    found = (_LABEL.sub("", sentence).replace("**", "") for sentence in sentences(_LINK.sub(r"\1", text[:3000])))
+    prose = _TABLE_HEAD.sub("", _LINK.sub(r"\1", text[:3000]))
+    found = (_LABEL.sub("", sentence).replace("**", "") for sentence in sentences(prose))
     return [sentence for sentence in found if not _FILLER.fullmatch(sentence)]
 
 

@@ -8,7 +8,7 @@ from memstore.compactors.digest import Quote
 from memstore.compactors.reading.cues import RULE
 from memstore.context.memory.allowance import Allowance
 from memstore.model.records import Event
-from memstore.model.text import extract, quoted
+from memstore.model.text import extract, fits, quoted
 from memstore.model.windows import stamp
 
 _HEADING = "## What the user said, oldest first"
@@ -20,8 +20,11 @@ _CHARS_A_RANK = 120  # a long quote must be worth the several short ones that it
 def render_message(title: str, event: Event, most: int, allowance: Allowance, zone: tzinfo) -> str:
     """A user's message under a heading, whole if it has at most `most` tokens. Empty if there is no room."""
     start = f"## {title} ({event.ref}, {stamp(event.micros, zone)}):"
-    text = event.parsed.content + " [image or file not shown]" * bool(event.parsed.media)
     size = min(most, allowance.left - allowance.cost(start) - 2)
+    text, words = event.parsed.content, event.parsed.own_words
+    if words.strip() != text.strip() and not fits(text, size * 9 // 10, allowance.count):
+        text = f"{words} [the host's notes are not shown]"
+    text += " [image or file not shown]" * bool(event.parsed.media)
     while size >= _LEAST_EXTRACT or (size > 0 and len(text) < 4 * size):
         section = start + quoted(extract(text, size, event.ref, allowance.count))
         if allowance.take(section):
