@@ -4,15 +4,17 @@ A child process inherits every lock that another thread held, and nothing there 
 properties take such locks. So a fork waits until no background thread is at work.
 """
 
-import functools
-import importlib
+# Fork hooks run newest first, and the work that ours waits for needs the locks that these modules' hooks take.
+import concurrent.futures.thread  # noqa: F401
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# These have fork hooks of their own, which take locks that background work needs.
-_HOOKED = ("logging", "concurrent.futures.thread", "filelock", "memstore.storage.sqlite")
+import filelock  # noqa: F401
+
+import memstore.storage.sqlite  # noqa: F401
+
 _FORK_WAIT_SECONDS = 30
 
 
@@ -23,7 +25,7 @@ class _Gate:
     def reset(self) -> None:
         self._changed = threading.Condition()
         self._at_work: set[int] = set()
-        self.forks_waiting: set[int] = set()
+        self.forks_waiting = 0
 
     def enter(self) -> None:
         with self._changed:
@@ -45,12 +47,12 @@ class _Gate:
 
     def before_fork(self) -> None:
         with self._changed:
-            self.forks_waiting.add(threading.get_ident())
+            self.forks_waiting += 1
             self._changed.wait_for(lambda: self._at_work <= {threading.get_ident()}, _FORK_WAIT_SECONDS)
 
     def after_fork(self) -> None:
         with self._changed:
-            self.forks_waiting.discard(threading.get_ident())
+            self.forks_waiting -= 1
             self._changed.notify_all()
 
 
@@ -59,19 +61,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=GATE.before_fork, after_in_parent=GATE.after_fork, after_in_child=GATE.reset)
 
 
-@functools.cache
-def wait_before_other_hooks() -> None:
-    """Hooks run newest first, so ours is registered again after each. At import, this would slow down `open`."""
-    for name in _HOOKED if hasattr(os, "register_at_fork") else ():
-        importlib.import_module(name)
-        os.register_at_fork(before=GATE.before_fork)
-
-
 def start_later(seconds: float, start: Callable[[], None]) -> threading.Timer:
     def run() -> None:
         try:
             with GATE.working():
-                wait_before_other_hooks()
                 start()
         except RuntimeError as error:
             if "shutdown" not in str(error):  # Python refuses new threads and exit hooks once the program is ending

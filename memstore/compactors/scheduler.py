@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC
 from typing import Any
 
-from memstore.compactors.background import GATE, wait_before_other_hooks
+from memstore.compactors.background import GATE
 from memstore.compactors.runner import Compaction, Runner
 from memstore.compactors.upgrade import Upgrader, describe
 from memstore.model.windows import system_clock
@@ -39,7 +39,6 @@ class Scheduler:
         from apscheduler.executors.debug import DebugExecutor
         from apscheduler.schedulers.background import BackgroundScheduler
 
-        wait_before_other_hooks()
         self._log, self._compact, self._report, self._upgrader = log, compact, report, upgrader
         self._process = os.getpid()
         self._stopping, self._ticked = threading.Event(), threading.Event()
