@@ -13,13 +13,14 @@ with marks as (
   from log_events
 ), levels as (
   select *, sum(step) over (partition by session, id order by position, place) + (step < 0)::int as level,
-    case when step < 0 then {'ref': 'e' || position, 'is_error': is_error} end as result
+    case when step < 0 then {'ref': 'e' || position, 'is_error': is_error} end as result,
+    count_if(step > 0) over (partition by session, id order by position, place) as calls_so_far
   from marks
 ), paired as (
-  select *, lead(result) over turns as later, lag(result) over turns as earlier, lag(step, 2) over turns as before_that
+  select *, lead(result) over turns as later, lag(result) over turns as earlier
   from levels window turns as (partition by session, id, level order by position, place)
 ), answered as (
-  select *, coalesce(later, case when before_that is distinct from 1 then earlier end) as answer from paired where step > 0
+  select *, coalesce(later, case when calls_so_far = 1 then earlier end) as answer from paired where step > 0
 )
 select 'e' || position as ref, session, ts, tool, arguments, answer.ref as result_ref, answer.is_error as is_error, position
 from answered;

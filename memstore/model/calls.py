@@ -67,7 +67,8 @@ def group_calls(events: Iterable[Event]) -> list[Group]:
                 pair.answer, pair.result, group.last = event, result, event.position
             else:
                 orphans.append(result)
-                early[result.id] = (event, result)
+                if result.id not in waiting:  # else it repeats an answer
+                    early[result.id] = (event, result)
         if orphans or event.role != "tool":
             groups.append(Group([event], event.position, orphans=orphans))
     return groups

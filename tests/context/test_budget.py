@@ -62,6 +62,11 @@ def test_too_small_a_budget_names_a_minimum_that_works(session, format):
     checked_context(session, caught.value.minimum, format=format)
 
 
+def test_a_huge_budget_holds_everything(session):
+    session.log_many(work(3))
+    assert checked_context(session, 10**30).messages == work(3)
+
+
 @pytest.mark.parametrize("budget", [0, -5, 1000.0, "1000", True, None])
 def test_a_budget_is_a_positive_integer(session, budget):
     with pytest.raises(InvalidInput, match="positive integer"):

@@ -80,6 +80,12 @@ def test_a_result_follows_its_call_even_if_others_spoke_between(session):
     ]
 
 
+def test_a_repeated_result_does_not_answer_a_later_call(store, session):
+    session.log_many([calls("a"), result("a", "old"), result("a", "old"), calls("a")])
+    assert answers(checked_context(session, 1000)) == [("a", "old"), ("a", "no result re")]
+    assert store.sql("select result_ref from tool_calls order by position").column(0).to_pylist() == ["e2", None]
+
+
 def test_a_note_shows_after_the_call_group_that_it_interrupts(session):
     session.log(calls("a"))
     session.note("finding", "The port is 5432.")
