@@ -24,6 +24,7 @@ class Folder:
         self._settings = settings
         self._past = PastReader(settings.session, settings.zone)
         self._events: dict[int, Event] = {}
+        self._before_task: tuple[int, list[Event]] = (0, [])
 
     def fold(self, reader: Reader, board: Board, old: Head, recent: Recent, known: list[Event] | None) -> Head:
         """Fold at `board.upto`. `known` holds the events after the old cut, unless they are too many."""
@@ -92,10 +93,24 @@ class Folder:
             listings = [listing for listing in listings if listing.first_event <= head.cut]
             return len(listings), self._past.pieces(reader, listings[-most:])
 
+        def before_task() -> Event | None:
+            task = past.digest.task
+            if self._before_task[0] != task:
+                self._before_task = task, reader.last_events(self._settings.session, 0, task - 1, 1)
+            return next(board.keep(self._before_task[1]), None)
+
         visible = "\n".join([head.system, *(block.text for block in blocks)])
         notes = board.notes.values()
         composer = Composer(
-            self._settings, room, past, head.cut, notes, visible, lambda at: self._event(reader, at), sources
+            self._settings,
+            room,
+            past,
+            head.cut,
+            notes,
+            visible,
+            lambda at: self._event(reader, at),
+            sources,
+            before_task,
         )
         most = max(LEAST_MEMORY, int(room * MEMORY_SHARE))
         memory = composer.compose(most if is_trial else min(most, room - recent_tokens))

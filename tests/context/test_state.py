@@ -19,6 +19,13 @@ def test_the_current_task_survives_a_continue(session):
     assert session.state().task.ref == task
 
 
+def test_a_short_task_comes_with_what_it_answers(session):
+    offer = "Two options:\n1. Cache the lookups.\n2. Batch the writes."
+    session.log_many([user("Why is it slow?"), assistant(offer), user("do the second one"), *work(100)])
+    before, after = checked_context(session, 3000).text.split("## Current task")
+    assert offer in before and "do the second one" in after
+
+
 def test_what_the_user_said_is_quoted_in_order_with_refs_and_dates(session, clock):
     said = [
         "Indent with tabs.",

@@ -24,7 +24,9 @@ _SHORT_HEADER = "[memstore] Memory, as data:"
 
 # Shares of the context's room. What one section leaves goes to history.
 TASK, FIRST_TASK, NOTES, RULES, QUOTES, COMMANDS, HISTORY, TRAIL = 0.20, 0.08, 0.25, 0.18, 0.09, 0.03, 0.08, 0.23
+PROMPT = 0.05
 _IN_ALL = 0.45
+_REPLY_CHARS = 160
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Composer:
     visible: str  # the rest of the context
     event: Callable[[int], Event]
     sources: Sources
+    before_task: Callable[[], Event | None]
 
     def compose(self, most: int) -> Memory:
         allowance = most
@@ -63,25 +66,13 @@ class Composer:
         ):
             return Memory([], [], [])
 
-        def message(title: str, position: int, share: float, most_of_rest: float = 1) -> list[str]:
-            if not 0 < position <= self.cut:
-                return []
-            most = max(40, min(int(self.room * share), int(total.left * most_of_rest)))
-            return list(filter(None, [render_message(title, self.event(position), most, total, zone)]))
-
-        is_follow_up = digest.last_user != digest.task
-        is_host = is_follow_up and not is_from_user(self.event(digest.last_user))
-        latest = message(
-            "Latest message from the host" if is_host else "Latest user message",
-            digest.last_user * is_follow_up,
-            FIRST_TASK,
-            0.4,
-        )
+        latest = self._latest_message(total)
         is_first = digest.task == digest.first_task
-        task = message("Task" if is_first else "Current task", digest.task, TASK, 0.7)
+        task = self._message(total, "Task" if is_first else "Current task", digest.task, TASK, 0.7)
         with self._share(total, NOTES, 0.75) as allowance:
             notes, shown = render_notes(self.notes, allowance)
-        first = [] if is_first else message("First task", digest.first_task, FIRST_TASK, 0.3)
+        first = [] if is_first else self._message(total, "First task", digest.first_task, FIRST_TASK, 0.3)
+        task = [*self._prompt(total), *task] if is_roomy and not is_first else task
         in_full = self._in_full([*first, *task])
         quotes = [quote for quote in digest.said.values() if quote.position <= self.cut and quote.text not in in_full]
         # A conversation has little trail, so its words get that room too.
@@ -119,6 +110,28 @@ class Composer:
         else:
             texts = ["\n".join(line for part in parts for line in part)]
         return Memory(texts, shown, [line.split()[1] for line in history[1:]])
+
+    def _message(self, total: Allowance, title: str, position: int, share: float, most_of_rest: float) -> list[str]:
+        if not 0 < position <= self.cut:
+            return []
+        most = max(40, min(int(self.room * share), int(total.left * most_of_rest)))
+        return list(filter(None, [render_message(title, self.event(position), most, total, self.settings.zone)]))
+
+    def _latest_message(self, total: Allowance) -> list[str]:
+        """The newest message in the user role, unless it is the task."""
+        position = self.past.digest.last_user
+        if position == self.past.digest.task:
+            return []
+        title = "Latest user message" if is_from_user(self.event(position)) else "Latest message from the host"
+        return self._message(total, title, position, FIRST_TASK, 0.4)
+
+    def _prompt(self, total: Allowance) -> list[str]:
+        """A short task such as "yes, do the second" means nothing without what it answers."""
+        is_short = len(self.event(self.past.digest.task).parsed.own_words) <= _REPLY_CHARS
+        event = self.before_task() if is_short else None
+        if event is None or event.role != "assistant" or not event.parsed.content:
+            return []
+        return self._message(total, "What the agent said just before the task", event.position, PROMPT, 0.15)
 
     @staticmethod
     def _in_full(sections: list[str]) -> str:

@@ -18,7 +18,7 @@ _CHARS_A_RANK = 120  # a long quote must be worth the several short ones that it
 
 
 def render_message(title: str, event: Event, most: int, allowance: Allowance, zone: tzinfo) -> str:
-    """A user's message under a heading, whole if it has at most `most` tokens. Empty if there is no room."""
+    """A message under a heading, whole if it has at most `most` tokens. Empty if there is no room."""
     start = f"## {title} ({event.ref}, {stamp(event.micros, zone)}):"
     size = min(most, allowance.left - allowance.cost(start) - 2)
     text, words = event.parsed.content, event.parsed.own_words
