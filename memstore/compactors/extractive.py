@@ -16,6 +16,7 @@ TIER_TOKENS = {"chunk": 220, "hourly": 450, "daily": 900, "session": 1200}
 
 _SECTIONS = ("Asked", "Done", "Changed", "Failed", "Learned", "Rules", "Ran", "Read", "Seen", "Open")
 _HEADLINE_COST = 4
+_IN_HISTORY = {"Open": "Then"}  # what was open at the time may be long done
 _LISTS = {"Changed", "Read"}  # on one line
 
 
@@ -59,7 +60,7 @@ def headline(digest: Digest, most: int, count: Tokenizer, cited: set[int]) -> st
             parts.setdefault(item.section, []).append(item)
             most -= cost
     return " ".join(
-        f"{section}: {'; '.join(item.text for item in sorted(parts[section], key=lambda item: item.position))}."
+        f"{_IN_HISTORY.get(section, section)}: {'; '.join(item.text for item in sorted(parts[section], key=lambda item: item.position))}."
         for section in _SECTIONS
         if section in parts
     )

@@ -19,7 +19,7 @@ _WRAPPED_BASE64 = re.compile(r"\n(?:[A-Za-z0-9+/]{60,76}\r?\n){5,}+[A-Za-z0-9+/]
 _BASE64_MASK = bytes(97 if (chr(byte).isalnum() and byte < 128) or byte in b"+/" else 32 for byte in range(256))
 _ERROR_LINE = re.compile(
     r"(?:[a-z]Error|Exception)(?::|$)|\b(?:ERROR|FAIL(?:ED|URE)?|FATAL)\b|^E {3}"
-    r"|(?i:\b(?:error|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?:|\bfailed\b|\bpanicked\b"
+    r"|(?i:\b(?:error|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?:|(?<!\b0 )\bfailed\b|\bpanicked\b"
     r"|not found|no such file|denied|timed out)"
 )
 _ERROR_HINTS = ("error", "exception", "fail", "fatal", "panic", "not found", "no such", "denied", "timed out", "\ne   ")

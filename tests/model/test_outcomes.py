@@ -1,5 +1,6 @@
 import pytest
 
+from memstore.model.outcomes import failure_line
 from tests.support.messages import result
 
 FAILURES = [
@@ -40,3 +41,7 @@ def test_the_callers_flag_beats_the_providers_and_the_providers_beats_the_rule(s
     message = {"role": "user", "content": [block]}
     assert not store.get(session.log(message)).is_error
     assert store.get(session.log(message, is_error=True)).is_error
+
+
+def test_a_count_of_no_failures_is_not_the_error():
+    assert failure_line("test result: ok. 0 passed; 0 failed\ntest remove ... FAILED") == "test remove ... FAILED"
