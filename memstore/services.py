@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from memstore.recording.recorder import Recorder
 
 if TYPE_CHECKING:
-    from memstore.compactors.runner import Compaction
+    from memstore.compactors.runner import Compaction, Runner
     from memstore.compactors.scheduler import Scheduler
     from memstore.compactors.summarizer import Summarizer
     from memstore.compactors.upgrade import Upgrader
@@ -44,6 +44,7 @@ class Services:
         self.layout, self.log, self.summarizer = layout, log, summarizer
         self.recorder = Recorder(log, author, redact)
         self._tokenizer, self._embedder = tokenizer, embedder
+        self.elsewhere: Callable[..., Runner] | None = None  # compacts on other machines, which leaves out search
         self._starter: threading.Timer | None = None
         self._scheduler: Scheduler | None = None
 
@@ -75,6 +76,8 @@ class Services:
         from memstore.compactors.runner import Runner
 
         self._finish_forgetting(wait=True)
+        if self.elsewhere:
+            return self.elsewhere(self.log, force).run(self.upgrader)
         done = Runner(self.log, force).run(self.upgrader, index=self.search.index)
         self.search.embed()
         return done
@@ -82,7 +85,9 @@ class Services:
     def forget(self, selector: Selector, dry_run: bool) -> Forgotten:
         from memstore.maintenance.forget import forget
 
-        return forget(self.recorder, selector, dry_run, self.search.purge)
+        done = forget(self.recorder, selector, dry_run, self.search.purge)
+        self.erase_copies()
+        return done
 
     def repair(self, everything: bool, discard_lost: bool) -> Repair:
         from memstore.maintenance.repair import reset
@@ -92,10 +97,14 @@ class Services:
         self.compact(force=False)
         return done
 
+    def erase_copies(self) -> None:
+        self.log.erase_copies(lambda: self.search.purge())  # `search` is slow to import, and seldom needed
+
     def _finish_forgetting(self, wait: bool) -> None:
         from memstore.maintenance.forget import finish_forgetting
 
         finish_forgetting(self.log, self.search.purge, wait)
+        self.erase_copies()
 
     def schedule(self) -> None:
         from memstore.compactors.background import start_later
@@ -112,6 +121,8 @@ class Services:
 
         def compact(pause: Callable[[], None]) -> Compaction:
             self._finish_forgetting(wait=False)
+            if self.elsewhere:
+                return self.elsewhere(self.log, pause=pause).run(wait=False)
             return Runner(self.log, pause=pause).run(wait=False, index=lambda: self.search.tick(pause))
 
         return Scheduler(self.log, compact, interval, report, self.upgrader)

@@ -16,8 +16,7 @@ from memstore.recording import notes
 from memstore.recording.recorder import Target
 from memstore.services import Services
 from memstore.session import Session
-from memstore.storage.layout import Layout
-from memstore.storage.log import open_log
+from memstore.storage.opening import open_log
 
 if TYPE_CHECKING:
     import pyarrow
@@ -45,11 +44,14 @@ def open(
     redact: bool = False,
     *,
     author: str = "api",
+    segments: str | None = None,
 ) -> Store:
     """Open the store in the folder `path`, creating it unless `read_only`.
 
     `timezone` is fixed when the store is made. `schedule` compacts in the background. With `sync=False`,
     writes survive the death of the process but not a power loss. `author` is recorded with pins and notes.
+
+    A postgresql:// URL as `path` opens a store that machines share. A new one needs `segments`, an s3:// URL.
     """
     if summarizer is not None and (
         not hasattr(summarizer, "summarize")
@@ -63,10 +65,11 @@ def open(
         from memstore.search.embedders import check_embedder
 
         check_embedder(embedder)
-    layout, author = Layout(check_path(path, "the store's path")), check_name(author, "the author")
-    log = open_log(layout, timezone, sync, read_only, clock or system_clock)
+    author = check_name(author, "the author")
+    layout, log = open_log(path, segments, timezone, sync, read_only, clock or system_clock)
     redact = redact or os.environ.get("MEMSTORE_REDACT") == "1"  # which reaches the CLI and hooks too
     services = Services(layout, log, author, summarizer, tokenizer, embedder, redact)
+    services.erase_copies()
     if schedule and not read_only:
         services.schedule()
     return Store(services)
@@ -85,10 +88,11 @@ class Store:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Store({str(self.path)!r})"
+        return f"Store({self._log.url or str(self.path)!r})"
 
     @property
     def path(self) -> Path:
+        """The store's folder. For a shared store, this machine's folder of settings, indexes and cached segments."""
         return self._services.layout.root
 
     def close(self) -> None:

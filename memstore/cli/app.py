@@ -8,6 +8,7 @@ import typer
 
 from memstore.cli import (
     auditing,
+    cluster,
     demo,
     integrations,
     logging,
@@ -38,6 +39,7 @@ for module in (
     notes,
     upkeep,
     maintenance,
+    cluster,
     serving,
     integrations,
 ):

@@ -11,11 +11,19 @@ from rich.console import Console
 from rich.progress import Progress
 
 import memstore
-from memstore.cli.options import DEFAULT_STORE, AsJson, Group, SessionName, StorePath, Timezone, open_to_write
+from memstore.cli.options import (
+    DEFAULT_STORE,
+    AsJson,
+    Group,
+    SessionName,
+    StorePath,
+    Timezone,
+    is_local_store,
+    open_to_write,
+)
 from memstore.cli.output import say, say_json, say_ref, warn
 from memstore.errors import InvalidInput, NotFound
 from memstore.model.checks import check_choice, check_path
-from memstore.storage.layout import Layout
 
 commands = typer.Typer()
 
@@ -33,7 +41,7 @@ def import_files(
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Log transcripts. Importing again adds only what is new, and one bad file does not stop the others."""
-    if not Layout(store.expanduser()).database.exists():
+    if not is_local_store(store):
         _check_any(paths)
     errors = Console(stderr=True)
     bar = Progress(console=errors, transient=True, disable=not errors.is_terminal)

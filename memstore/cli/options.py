@@ -8,12 +8,16 @@ import typer
 
 import memstore
 from memstore.errors import NotFound
+from memstore.model.locations import is_url
 from memstore.storage.layout import Layout
 
-DEFAULT_STORE = Path(".memstore")
+DEFAULT_STORE = ".memstore"
 DEFAULT_BUDGET = 8000
 
-StorePath = Annotated[Path, typer.Option("--store", envvar="MEMSTORE_PATH", help="The store's folder.")]
+StorePath = Annotated[
+    str,
+    typer.Option("--store", metavar="PATH", envvar="MEMSTORE_PATH", help="The store's folder, or postgresql:// URL."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SessionName = Annotated[str, typer.Argument(metavar="SESSION", help="The session's name.")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="A record's ref, such as e42.")]
@@ -22,12 +26,16 @@ Group = Annotated[str | None, typer.Option(help="The group that a new session jo
 Timezone = Annotated[str | None, typer.Option(help="The time zone of a new store; the machine's by default.")]
 
 
-def open_to_read(path: Path) -> memstore.Store:
+def is_local_store(path: str) -> bool:
+    return not is_url(path) and Layout(Path(path).expanduser()).database.exists()
+
+
+def open_to_read(path: str) -> memstore.Store:
     return memstore.open(path, read_only=True)
 
 
-def open_to_write(path: Path, create: bool = True, timezone: str | None = None) -> memstore.Store:
-    if not create and not Layout(path.expanduser()).database.exists():
+def open_to_write(path: str, create: bool = True, timezone: str | None = None) -> memstore.Store:
+    if not create and not is_local_store(path):
         open_to_read(path).close()  # raises, with the cause
     return memstore.open(path, timezone, schedule=False, author=_author())
 

@@ -1,7 +1,7 @@
 """One compaction: the tiers, then the summariser's upgrades, then sealing."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -11,7 +11,8 @@ from memstore.errors import Corrupt
 from memstore.model.refs import TIERS
 from memstore.storage.log import Log
 from memstore.storage.reader import END
-from memstore.storage.seal import merge, seal, sweep
+from memstore.storage.seal import Batch, Published, merge, publish_batch, seal, sweep
+from memstore.storage.tables import Table
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Runner:
         index()  # before sealing, while the new rows are cheap to read
         with self._log.database.lease(wait) as held:
             if held:
-                self._done["sealed"] += seal(self._log, self._force, self._pause)
+                self._done["sealed"] += seal(self._log, self._force, self.publish)
                 self._done["merged"] += merge(self._log, self._pause)
                 sweep(self._log)
         return self.result()
@@ -77,8 +78,7 @@ class Runner:
         with self._log.read() as reader:
             sessions = {row.name for row in reader.sessions_to_chunk()}
             sessions.update(reader.sessions_due(END if self._force else self._log.now()))
-        for session in sorted(sessions):
-            self._advance(session)
+        self.advance(sorted(sessions))
 
     def upgrade(self, upgrader: Upgrader, waiting: Waiting = nullcontext) -> None:
         for tier in TIERS:
@@ -88,13 +88,16 @@ class Runner:
                 with self._damage_deferred():
                     self._done[upgrader.offer(listing, self._force, waiting)] += 1
                     touched.add(listing.session)
-            for session in sorted(touched):
-                self._advance(session)
+            self.advance(sorted(touched))
         self._done += upgrader.follow_up(waiting)
 
-    def _advance(self, session: str) -> None:
-        with self._damage_deferred():
-            self._done += Tiers(self._log, session, self._force, self._pause).advance()
+    def advance(self, sessions: Sequence[str]) -> None:
+        for session in sessions:
+            with self._damage_deferred():
+                self._done += Tiers(self._log, session, self._force, self._pause).advance()
+
+    def publish(self, batches: Sequence[tuple[Table, Batch]]) -> Iterator[Published]:
+        return (publish_batch(self._log, table, batch, self._pause) for table, batch in batches)
 
     @contextmanager
     def _damage_deferred(self) -> Iterator[None]:

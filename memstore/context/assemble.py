@@ -17,7 +17,7 @@ from memstore.model.records import EXTRACTIVE, Fold
 from memstore.model.tokens import Tokenizer, count_again, remembering
 from memstore.model.windows import read_time
 from memstore.storage.log import Log
-from memstore.storage.reader import Reader
+from memstore.storage.reader import END, Reader
 
 AsOf = int | datetime | str | None
 
@@ -57,15 +57,15 @@ class Assembler:
             return window.render() or window.render_unrecorded(reader)
 
     def position(self, reader: Reader, session: str, group: str | None, as_of: AsOf) -> int:
-        last = reader.counter("position")
+        watermark = reader.watermark(session, group)
         if as_of is None:
-            return last
+            return watermark
         if isinstance(as_of, datetime | str):
             later = reader.first_later_than(session, scopes_of(session, group), read_time(as_of, self.log.zone))
-            return last if later is None else later - 1
-        if check_count(as_of, "as_of, unless it is a time,", least=0) > last:
+            return watermark if later is None else later - 1
+        if check_count(as_of, "as_of, unless it is a time,", least=0) > (last := reader.last_position()):
             raise InvalidInput(f"as_of is the position {as_of}, but the log ends at {last}; pass a time as a datetime")
-        return as_of
+        return min(as_of, watermark)
 
     def _live(self, settings: Settings, group: str | None) -> Context:
         # A window leaves the cache while it is in use, so threads share none and an error spoils none.
@@ -75,7 +75,7 @@ class Assembler:
         for tries_left in range(_TRIES, -1, -1):
             with self.log.read() as reader:
                 window = _window(reader, settings, group, window)
-                window.advance(reader, reader.counter("position"))
+                window.advance(reader, reader.watermark(settings.session, window.group))
                 context = window.render()
                 if context is None and (self.log.read_only or not tries_left):
                     return window.render_unrecorded(reader)
@@ -93,12 +93,12 @@ class Assembler:
         Tiers(self.log, settings.session).advance()
         with self.log.read() as reader:
             window = _window(reader, settings, window.group, window)
-            window.advance(reader, reader.counter("position"))
+            window.advance(reader, reader.watermark(settings.session, window.group))
             if window.render() is not None:
                 return window  # another process has just folded
             head = window.fold(reader)
         with self.log.write(settings.session) as writer:
-            latest = writer.fold_position(settings.session, settings.key, writer.counter("position"))
+            latest = writer.fold_position(settings.session, settings.key, END)
             if latest == window.fold_position and writer.counter("forgets") == window.forgets:
                 writer.append_fold(self._record(settings, window.head, head))
         return window

@@ -67,7 +67,7 @@ class State:
 def read_state(log: Log, session: str, group: str | None, upto: int | None = None, whole: bool = False) -> State:
     """If `whole`, read every chunk, so that nothing is trimmed away."""
     with log.read() as reader:
-        row, upto = reader.session(session), reader.counter("position") if upto is None else upto
+        row, upto = reader.session(session), reader.last_position() if upto is None else upto
         board = Board(scopes_of(session, row.group_name if row else group)).advance(reader, upto)
         past = PastReader(session, log.zone)
         digest = past.untrimmed(reader, board) if whole else past.read(reader, board).digest

@@ -163,5 +163,4 @@ class _Loader:
         with self._recorder.log.write(session) as writer:
             for _, key, ts, kind, data in measures if writer.session(session) else ():
                 hashed = fingerprint("imported", kind, key, session if kind == "score" else None)
-                if writer.claim_key(hashed, writer.counter("position") + 1) is None:
-                    writer.append_measure(session, ts, kind, data)
+                writer.append_measure(session, ts, kind, data, hashed)

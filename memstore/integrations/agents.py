@@ -129,7 +129,7 @@ class Session:
             return list(itertools.islice(self._backwards(reader), None if limit is None else max(limit, 0)))
 
     def _backwards(self, reader: Reader) -> Iterator[Event]:
-        upto = reader.counter("position")
+        upto = reader.last_position()
         board = Board(scopes_of(self.session_id, None)).advance(reader, upto)
         cleared = max((last for first, last in board.retracted if first == 1), default=0)
         while page := reader.last_events(self.session_id, cleared, upto, _PAGE):

@@ -11,6 +11,7 @@ from memstore.storage.files import LocalFiles
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader, marks
+from memstore.storage.segments import Segment
 from memstore.storage.sqlite import SqliteDatabase
 from memstore.storage.tables import SEALED_TABLES
 
@@ -41,12 +42,16 @@ def backup(log: Log, source: Layout, path: Path) -> None:
 
 def _copy_segments(log: Log, reader: Reader, files: LocalFiles) -> None:
     for segment in (segment for table in SEALED_TABLES for segment in reader.segments(table)):
-        log.segments.open(segment)  # names the damage, if there is any
-        with disk.disk_errors():
-            content = log.segments.files.path(segment.name).read_bytes()
-        if hashlib.sha256(content).hexdigest() != segment.sha256:
-            raise Corrupt(f"the segment {segment.name} is damaged; it held {segment.contents}")
-        files.put(segment.name, content)
+        files.put(segment.name, sound_content(log, segment))
+
+
+def sound_content(log: Log, segment: Segment) -> bytes:
+    log.segments.open(segment)  # names the damage, if there is any
+    with disk.disk_errors():
+        content = log.segments.files.path(segment.name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != segment.sha256:
+        raise Corrupt(f"the segment {segment.name} is damaged; it held {segment.contents}")
+    return content
 
 
 def _copy_rows(reader: Reader, connection: sqlite3.Connection) -> None:
@@ -57,3 +62,6 @@ def _copy_rows(reader: Reader, connection: sqlite3.Connection) -> None:
         rows = reader.stream(f"select {', '.join(columns)} from {table}")
         connection.executemany(f"insert into {table} values {marks(columns)}", rows)
     connection.execute("delete from segments where retired is not null")
+    # A shared store counts its positions and keeps its segments elsewhere.
+    connection.execute("update counters set value = ? where name = 'position'", [reader.last_position()])
+    connection.execute("delete from settings where name = 'segments'")

@@ -44,7 +44,7 @@ def _records(reader: Reader, rows: list[SessionRow], session: str | None, group:
     names = {row.name for row in rows}
     scopes = {f"session:{name}" for name in names} | ({f"group:{group}"} if group else set())
     is_all, keys = session is None and group is None, _Keys(reader)
-    for start in range(1, reader.counter("position") + 1, _WINDOW):
+    for start in range(1, reader.last_position() + 1, _WINDOW):
         window = range(start, start + _WINDOW)
         events = [event for event in reader.records(EVENTS, window, session) if event.session in names]
         measures = [m for m in reader.records(MEASURES, window, session) if m.session in names]

@@ -14,7 +14,7 @@ from memstore.maintenance.traces import Traces, trace
 from memstore.model.checks import MAX_REFS
 from memstore.model.records import STORE_SCOPE, Note
 from memstore.recording.recorder import Recorder
-from memstore.storage.log import Log
+from memstore.storage.log import UPKEEP, Log
 from memstore.storage.rewrite import Removal
 from memstore.storage.seal import sweep
 from memstore.storage.tables import NOTES, SUMMARIES
@@ -88,7 +88,7 @@ def erase(log: Log, purge: Purge) -> None:
         sweep(log, at_once=True)
         purge()
         # The first write to the emptied write-ahead log also syncs it, so a power loss brings nothing back.
-        with log.write() as writer:
+        with log.write(UPKEEP) as writer:
             writer.run("delete from settings where name = ?", _UNERASED)
 
 

@@ -55,7 +55,7 @@ class Selection:
     measures: set[int] = field(default_factory=set)
     sessions: set[str] = field(default_factory=set)  # those whose names go, if nothing of theirs is left
     measured: set[str | None] = field(default_factory=set)  # the sessions that keep usage or scores
-    _upto: int = 0
+    _read: dict[str, int] = field(default_factory=dict)  # each session's last event at the last `advance`
 
     def advance(self, reader: Reader) -> "Selection":
         if self.selector.refs:
@@ -64,14 +64,15 @@ class Selection:
             self._by_owner(reader)
         for session, positions in self.events.items():
             # A provider's compaction item may hold anything that came before it.
-            later = reader.scan(session, max(self._upto, min(positions))) if self.selector.kind in _PARTIAL else ()
+            after = max(self._read.get(session, 0), min(positions))
+            later = reader.scan(session, after) if self.selector.kind in _PARTIAL else ()
             positions.update(e.position for e in later if "compaction" in e.message_json and e.parsed.is_compaction)
-        self._upto = reader.counter("position")
+        self._read = {row.name: row.last_event for row in reader.sessions()}
         return self
 
     def _by_refs(self, reader: Reader) -> None:
         for ref in self.selector.refs:
-            if self._upto and ref.startswith("e"):
+            if self._read and ref.startswith("e"):
                 continue  # only a note can have gained a copy
             record = reader.get(ref)
             if isinstance(record, Summary):
@@ -94,7 +95,8 @@ class Selection:
         before = END if selector.before is None else selector.before
         is_everyone = selector.session is None and selector.group is None
         for row in filter(None, rows):
-            events = reader.scan(row.name, self._upto) if row.events and (row.start_ts or 0) < before else ()
+            after = self._read.get(row.name, 0)
+            events = reader.scan(row.name, after) if row.events and (row.start_ts or 0) < before else ()
             if old := {event.position for event in events if event.micros < before}:
                 self.events[row.name] |= old
         scopes = {f"session:{name}" for name in names} | ({f"group:{selector.group}"} if selector.group else set())
@@ -103,7 +105,8 @@ class Selection:
             if is_theirs and note.type != "forgetting" and (selector.before is None or _expires(note)):
                 self.notes[note.position] = note
         touched = {*self.events, *(note.session for note in self.notes.values())}
-        for measure in measures_after(reader, self._upto):
+        # Nothing is sealed between two calls, since the caller holds the lease.
+        for measure in reader.hot(MEASURES, "") if self._read else measures_after(reader, 0):
             if measure.micros < before and (is_everyone or measure.session in names):
                 self.measures.add(measure.position)
                 touched.add(measure.session)

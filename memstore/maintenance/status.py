@@ -38,6 +38,7 @@ def status(log: Log, root: Path) -> dict[str, Any]:
     events = sum(row.events for row in sessions)
     return {
         "path": str(root),
+        **log.whereabouts(),
         "format_version": FORMAT_VERSION,
         "timezone": log.zone.key,
         "bytes": sum(path.stat().st_size for path in root.rglob("*") if path.is_file()),

@@ -93,7 +93,7 @@ def _check_session(reader: Reader, row: SessionRow) -> Iterator[str]:
 def _check_store(reader: Reader) -> Iterator[str]:
     tables = ("events", "summaries", "notes", "folds", "measures")
     lasts = [*(f"select max(position) from {table}" for table in tables), "select max(last) from segments"]
-    if max(reader.value(query) or 0 for query in lasts) > reader.counter("position"):
+    if max(reader.value(query) or 0 for query in lasts) > reader.last_position():
         yield "a record lies past the end of the log"
     if set(standing_notes(reader)) != {position for (position,) in reader.rows("select position from standing")}:
         yield "the list of standing pins and notes does not match the log"

@@ -26,8 +26,8 @@ def check_entry(recorder: Recorder, entry: Entry, now: int, origin: str | None =
 
 def append(recorder: Recorder, target: Target, events: Sequence[NewEvent], now: int) -> tuple[list[str], int]:
     """Append all or none. Return each event's ref, and how many were new."""
-    with recorder.write(target) as (writer, _):
-        positions, added = writer.append_events(target.name, events, now)
+    meta = recorder.masked(target.meta, is_json=True)
+    positions, added = recorder.log.append(target.name, target.group, meta, events, now)
     return [f"e{position}" for position in positions], added
 
 

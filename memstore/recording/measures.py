@@ -22,8 +22,7 @@ def log_usage(
     hashed = None if key is None else fingerprint(target.name, "usage", check_text(key, "the key", MAX_KEY))
     ts = recorder.log.now() if ts is None else ts
     with recorder.write(target) as (writer, _):
-        if hashed is None or writer.claim_key(hashed, writer.counter("position") + 1) is None:
-            writer.append_measure(target.name, ts, "usage", data)
+        writer.append_measure(target.name, ts, "usage", data, hashed)
 
 
 def score(recorder: Recorder, target: Target, name: str, value: float) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from memstore.errors import InvalidInput
@@ -53,7 +54,7 @@ def retract(recorder: Recorder, target: Target, first: int, last: int) -> str:
 
 
 def unpin(recorder: Recorder, ref: str) -> None:
-    with recorder.log.write() as writer:
+    with _write_beside(recorder, ref) as writer:
         _close(recorder, writer, _standing(writer, ref, "pin"), "unpinned")
 
 
@@ -61,7 +62,7 @@ def resolve(recorder: Recorder, ref: str, outcome: str | None, reason: str | Non
     """Close a note. Return the ref of what a hypothesis became, else that of the closing."""
     outcome, reason = None if outcome is None else check_text(outcome, "the outcome"), _reason(reason)
     outcome, reason = recorder.masked(outcome), recorder.masked(reason)
-    with recorder.log.write() as writer:
+    with _write_beside(recorder, ref) as writer:
         note = _standing(writer, ref, "note")
         if note.kind != "hypothesis" or outcome is None:
             return _close(recorder, writer, note, "resolved", outcome or "", reason).ref
@@ -70,13 +71,13 @@ def resolve(recorder: Recorder, ref: str, outcome: str | None, reason: str | Non
 
 
 def accept(recorder: Recorder, ref: str) -> str:
-    with recorder.log.write() as writer:
+    with _write_beside(recorder, ref) as writer:
         proposal = _standing(writer, ref, "proposal")
         return _turn_into(recorder, writer, proposal, "accepted", "pin", proposal.kind, proposal.reason)
 
 
 def reject(recorder: Recorder, ref: str) -> None:
-    with recorder.log.write() as writer:
+    with _write_beside(recorder, ref) as writer:
         _close(recorder, writer, _standing(writer, ref, "proposal"), "rejected")
 
 
@@ -111,6 +112,14 @@ def _append(recorder: Recorder, target: Target | None, note: Note, shared: bool 
             writer.get(ref)
         scope = f"group:{group}" if shared else f"session:{target.name}"
         return writer.append_note(replace(note, session=target.name, scope=scope)).ref
+
+
+def _write_beside(recorder: Recorder, ref: str) -> AbstractContextManager[Writer]:
+    """A transaction that excludes only the writers of the sessions that a note applies to."""
+    with recorder.log.read() as reader:
+        note = reader.get(ref)
+    scope = note.scope if isinstance(note, Note) else STORE_SCOPE
+    return recorder.log.write(None if scope == STORE_SCOPE else note.session, shared=scope.startswith("group:"))
 
 
 def _standing(writer: Writer, ref: str, type: str) -> Note:

@@ -55,5 +55,5 @@ class Recorder:
     def write(self, target: Target, shared: bool = False) -> Iterator[tuple[Writer, str | None]]:
         """A transaction in which the session exists, and the session's group."""
         meta = self.masked(target.meta, is_json=True)
-        with self.log.write(None if shared else target.name) as writer:
+        with self.log.write(target.name, shared) as writer:
             yield writer, writer.open_session(target.name, target.group, meta)

@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from memstore.errors import InvalidInput, LimitExceeded
+from memstore.errors import InvalidInput, LimitExceeded, Unavailable
 from memstore.model.checks import check_count, check_text
 from memstore.model.text import one_line
 from memstore.sql.guard import tables_read_by
@@ -106,4 +106,6 @@ def _explain(error: Exception, timeout: float, memory_mb: int) -> Exception:
         return LimitExceeded(f"the query needs more than {memory_mb:,} MB; narrow it or raise its memory limit")
     if isinstance(error, duckdb.PermissionException):
         return InvalidInput("SQL reads only the store's views, and no other file")
+    if isinstance(error, duckdb.IOException) or "IOError: " in text:  # the second is Arrow's, from S3
+        return Unavailable(f"cannot read a segment: {one_line(text, 300)}")
     return InvalidInput(one_line(text.partition("\nLINE ")[0], 400))

@@ -8,6 +8,7 @@ from memstore.sql.views import TABLES, VIEWS, as_pattern, create_hot, create_log
 from memstore.storage import parquet
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
+from memstore.storage.segments import Segment
 from memstore.storage.tables import SESSIONS, Table
 
 _PAGE = 2000
@@ -40,18 +41,34 @@ class Mirror:
     def follow(self, tables: Iterable[Table]) -> None:
         """Bring these tables to one snapshot of the log, reading only what is new."""
         with self._log.read() as reader:
-            manifest, position = reader.counter("manifest"), reader.counter("position")
+            manifest, position = reader.counter("manifest"), reader.last_position()
             for table in tables:
                 segments = reader.segments(table)
-                for segment in segments:
+                remote = self._log.segments.remote(segments)
+                for segment in segments if remote is None else ():
                     self._log.segments.open(segment)  # DuckDB would not notice a flipped byte
                 version, after = self._loaded.pop(table, (-1, 0))
                 if version != manifest or table is SESSIONS:
-                    paths = [self._log.segments.files.path(segment.name) for segment in segments]
-                    self.connection.execute(create_hot(table) + create_log(table, paths))
+                    self.connection.execute(create_hot(table) + self._create_log(table, segments, remote))
                     after = 0
+                if after and not self._log.commits_in_order:
+                    self._load_late(reader, table, after)
                 self._load(reader, table, after)
                 self._loaded[table] = manifest, position
+
+    def _create_log(self, table: Table, segments: list[Segment], remote: object) -> str:
+        if remote is None:
+            return create_log(table, [self._log.segments.files.path(segment.name) for segment in segments])
+        self.connection.register(f"sealed_{table.name}", remote)
+        return f"create or replace view log_{table.name} as from sealed_{table.name} union all from hot_{table.name};"
+
+    def _load_late(self, reader: Reader, table: Table, upto: int) -> None:
+        """Rows that had their positions at the last load, but had not committed."""
+        loaded = self.connection.sql(f"select position from hot_{table.name}").to_arrow_table().column(0)
+        if len(loaded) != reader.value(f"select count(*) from {table.name} where position <= ?", upto):
+            there = {at for (at,) in reader.rows(f"select position from {table.name} where position <= ?", upto)}
+            late = sorted(there.difference(loaded.to_pylist()))
+            self._insert(table, parquet.to_arrow(table, reader.records(table, late)))
 
     def _load(self, reader: Reader, table: Table, after: int) -> None:
         if table is SESSIONS:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from memstore.errors import LimitExceeded
 from memstore.storage.log import Log
 from memstore.storage.tables import EVENTS, NOTES, SEALED_TABLES, SESSIONS, SUMMARIES, Table
 
@@ -61,7 +62,9 @@ def standalone_script(log: Log) -> str:
     lines.append(f"set TimeZone = {literal(log.zone.key)};")
     with log.read() as reader:
         for table in TABLES:
-            paths = [log.segments.files.path(segment.name) for segment in reader.segments(table)]
+            if log.segments.remote(segments := reader.segments(table)) is not None:
+                raise LimitExceeded("the segments do not fit this machine's cache; raise MEMSTORE_CACHE_MB")
+            paths = [log.segments.files.path(segment.name) for segment in segments]
             lines += [create_hot(table), create_log(table, paths)]
             columns = table.names.replace("body", "''")  # large, and in no view
             if table not in (EVENTS, SUMMARIES) and (rows := reader.rows(f"select {columns} from {table.name}")):

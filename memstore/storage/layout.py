@@ -24,6 +24,11 @@ class Layout(NamedTuple):
         return self.root / ".lease"
 
     @property
+    def forgets_seen(self) -> Path:
+        """In a machine's folder for a shared store: how many forgets its copies have caught up with."""
+        return self.root / "forgets"
+
+    @property
     def search(self) -> Path:
         return self.root / "search"
 

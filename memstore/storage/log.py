@@ -1,27 +1,30 @@
 """The log that every other part reads and writes."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
-from memstore.errors import InvalidInput, NotFound
+from memstore.errors import InvalidInput
 from memstore.model.windows import Clock, to_micros
 from memstore.storage.database import Database
-from memstore.storage.disk import disk_errors
-from memstore.storage.files import LocalFiles, SegmentFiles
-from memstore.storage.layout import Layout
 from memstore.storage.reader import Reader
 from memstore.storage.segments import Segments
-from memstore.storage.sqlite import SqliteDatabase
-from memstore.storage.writer import Writer
+from memstore.storage.writer import NewEvent, Writer
+
+# Names to write under, for work that belongs to no session and need not hold up any. No session can have them.
+UPKEEP, SPENDING = "\nupkeep", "\nspending"
 
 
 class Log:
-    def __init__(self, database: Database, files: SegmentFiles, clock: Clock, read_only: bool) -> None:
-        self.database, self.segments, self.read_only = database, Segments(files), read_only
+    """The embedded store's log. `cluster/log.py` has what differs in a shared one."""
+
+    url: str | None = None  # with no password
+    commits_in_order = True
+
+    def __init__(self, database: Database, segments: Segments, clock: Clock, read_only: bool) -> None:
+        self.database, self.segments, self.read_only = database, segments, read_only
         self._clock = clock
         with self.read() as reader:
             self.zone = ZoneInfo(reader.settings()["timezone"])
@@ -38,59 +41,22 @@ class Log:
             yield Reader(transaction, self.segments)
 
     @contextmanager
-    def write(self, session: str | None = None) -> Iterator[Writer]:
+    def write(self, session: str | None = None, shared: bool = False) -> Iterator[Writer]:
+        """Excludes other writers of the session, of its whole group if `shared`, or of the store for None."""
         with self.database.write(session) as transaction:
             yield Writer(transaction, self.segments)
 
+    def append(
+        self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
+    ) -> tuple[list[int], int]:
+        """Append all or none. Return each event's position, and how many were new."""
+        with self.write(session) as writer:
+            writer.open_session(session, group, meta)
+            return writer.append_events(session, events, now)
 
-def open_log(layout: Layout, timezone: str | None, sync: bool, read_only: bool, clock: Clock) -> Log:
-    """Open the store in a folder. Unless `read_only`, create it if the folder is missing or empty."""
-    if timezone is not None:
-        _check_zone(timezone)
-    with disk_errors():
-        is_new = _is_new(layout)
-    if is_new:
-        if read_only:
-            raise NotFound(f"there is no store at {layout.root}")
-        settings = {"timezone": timezone or _machine_zone(), "id": os.urandom(16).hex()}
-        SqliteDatabase.create(
-            layout, lambda new: new.executemany("insert into settings values (?, ?)", settings.items())
-        )
-    log = Log(SqliteDatabase(layout, sync, read_only), LocalFiles(layout.segments), clock, read_only)
-    if timezone not in (None, log.zone.key):
-        log.database.close()
-        raise InvalidInput(f"the store's time zone is fixed as {log.zone.key}, so it cannot be opened as {timezone}")
-    return log
+    def whereabouts(self) -> dict[str, Any]:
+        """What `status` says of the parts that are not in this machine's folder."""
+        return {}
 
-
-def _is_new(layout: Layout) -> bool:
-    root: Path = layout.root
-    if not root.exists():
-        return True
-    if not root.is_dir():
-        raise InvalidInput(f"{root} is not a store: it is a file, and a store is a folder")
-    # Listed first, since another process may be creating the store right now.
-    has_files = any(not entry.name.startswith(".") for entry in root.iterdir())
-    if layout.database.exists():
-        return False
-    if has_files:
-        raise InvalidInput(f"{root} is not a store: it holds other files and no {layout.database.name}")
-    return True
-
-
-def _check_zone(name: str) -> None:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, TypeError, OSError):
-        raise InvalidInput(f"{name!r:.60} is not a time zone: use a name such as UTC or Europe/Berlin") from None
-
-
-def _machine_zone() -> str:
-    import tzlocal
-
-    try:
-        name = tzlocal.get_localzone_name() or "UTC"
-        ZoneInfo(name)
-    except (KeyError, ValueError) as error:
-        raise InvalidInput(f"cannot name this machine's time zone, so pass one: {error}") from None
-    return name
+    def erase_copies(self, purge: Callable[[], None]) -> None:
+        """Remove this machine's copies of what another machine has forgotten."""

@@ -86,6 +86,18 @@ class Reader:
     def counter(self, name: str) -> int:
         return int(self.value("select value from counters where name = ?", name))
 
+    def last_position(self) -> int:
+        """No record lies beyond this. In a shared store, records before it may be yet to commit."""
+        return self.counter("position")
+
+    def watermark(self, session: str, group: str | None) -> int:
+        """A position up to which all that the session's contexts draw on has committed, and beyond which none has."""
+        return self.counter("position")
+
+    def version(self) -> object:
+        """A value that changes whenever a record is added."""
+        return self.counter("position")
+
     def settings(self) -> dict[str, str]:
         return dict(self.rows("select name, value from settings"))
 
@@ -93,6 +105,9 @@ class Reader:
         """The position of the record that was logged with a key."""
         position: int | None = self.value("select position from keys where hash = ?", hashed)
         return position
+
+    def key_positions(self, hashes: Sequence[bytes]) -> dict[bytes, int]:
+        return {hashed: position for hashed in hashes if (position := self.key_position(hashed))}
 
     # Sessions
 
@@ -243,7 +258,7 @@ class Reader:
         return sorted((Listing(*row) for row in self.rows(query, *parameters)), key=lambda found: found.first_event)
 
     def listings_at(self, positions: Iterable[int]) -> list[Listing]:
-        return self.listings(f"position in ({', '.join(map(str, map(int, positions)))})")
+        return self.listings(f"position in ({', '.join(map(str, map(int, positions))) or 'null'})")
 
     def current(self, session: str, tier: str, start: int = -END, end: int = END) -> list[Listing]:
         """The current summaries of a tier whose period begins in a range of times."""

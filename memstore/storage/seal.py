@@ -12,12 +12,14 @@ from typing import Any, TypeVar
 
 from memstore.errors import Corrupt
 from memstore.model.windows import HOUR, day_start
-from memstore.storage.log import Log
+from memstore.storage.log import UPKEEP, Log
 from memstore.storage.reader import END
 from memstore.storage.segments import Segment, Span
 from memstore.storage.tables import EVENTS, FOLDS, MEASURES, SEALED_TABLES, SUMMARIES, Table
 
 T = TypeVar("T")
+Batch = list[tuple[int, int]]  # the position and size of each hot row
+Published = tuple[Segment, list[Span]]
 
 SEGMENT_BYTES = 16 * 2**20
 HOT_BYTES = 64 * 2**20  # past this, sealing does not wait for the day to end
@@ -42,26 +44,37 @@ _SEALABLE = {
 }
 
 
-def seal(log: Log, force: bool, pause: Callable[[], None]) -> int:
-    """Seal the finished days, or all that can be sealed if `force`. Return the number of records moved."""
+def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]], Iterable[Published]]) -> int:
+    """Seal the finished days, or all that can be sealed if `force`. Return the number of records moved.
+
+    `publish` runs `publish_batch` on each batch, here or elsewhere, and gives the results in order.
+    """
     before = END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
-    moved = 0
-    for table in SEALED_TABLES:
-        with log.read() as reader:
-            sizes = reader.rows(_SEALABLE[table.name], before)
-        for batch in batches(sizes, lambda row: row[1] + _ROW_BYTES, SEGMENT_BYTES):
-            segment, spans = write_segment(log, table, _hot_records(log, table, batch, pause))
-            with log.write() as writer:
-                writer.add_segment(segment._replace(rank=writer.counter("manifest")), spans)
-                writer.drop_hot(table, [position for position, _ in batch])
-            moved += len(batch)
-    if moved:
+    with log.read() as reader:
+        due = [
+            (table, batch)
+            for table in SEALED_TABLES
+            for batch in batches(reader.rows(_SEALABLE[table.name], before), _size, SEGMENT_BYTES)
+        ]
+    for (table, batch), (segment, spans) in zip(due, publish(due), strict=True):
+        with log.write(UPKEEP) as writer:
+            writer.add_segment(segment._replace(rank=writer.counter("manifest")), spans)
+            writer.drop_hot(table, [position for position, _ in batch])
+    if due:
         log.database.reclaim()
-    return moved
+    return sum(len(batch) for _, batch in due)
 
 
-def _hot_records(log: Log, table: Table, sizes: Sequence[Any], pause: Callable[[], None]) -> Iterator[Any]:
-    for page in batches(sizes, lambda row: row[1] + _ROW_BYTES, SEGMENT_BYTES // 64):
+def publish_batch(log: Log, table: Table, batch: Batch, pause: Callable[[], None] = lambda: None) -> Published:
+    return write_segment(log, table, _hot_records(log, table, batch, pause))
+
+
+def _size(row: tuple[int, int]) -> int:
+    return row[1] + _ROW_BYTES
+
+
+def _hot_records(log: Log, table: Table, batch: Batch, pause: Callable[[], None]) -> Iterator[Any]:
+    for page in batches(batch, _size, SEGMENT_BYTES // 64):
         pause()
         with log.read() as reader:
             records = reader.records(table, [position for position, _ in page])
@@ -92,7 +105,7 @@ def _merge(log: Log, table: Table, run: list[Segment]) -> int:
     merged, spans = write_segment(
         log, table, sorted(records, key=lambda record: (record.session or "", record.position))
     )
-    with log.write() as writer:
+    with log.write(UPKEEP) as writer:
         for segment in run:
             writer.retire_segment(segment, log.now())
         writer.add_segment(merged._replace(rank=run[0].rank), spans)
@@ -111,11 +124,11 @@ def sweep(log: Log, at_once: bool = False) -> None:
     for name in unwanted:
         log.segments.files.delete(name)
     if expired:
-        with log.write() as writer:
+        with log.write(UPKEEP) as writer:
             writer.run_each("delete from segments where name = ?", [(name,) for name in expired])
 
 
-def write_segment(log: Log, table: Table, records: Iterable[Any]) -> tuple[Segment, list[Span]]:
+def write_segment(log: Log, table: Table, records: Iterable[Any]) -> Published:
     """Publish records, sorted by session and position, as a file that the manifest does not name yet."""
     from memstore.storage import parquet
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memstore.model.refs import range_ref
 from memstore.storage.files import SegmentFiles
@@ -52,12 +53,19 @@ class Segments:
         self._opened: OrderedDict[str, SegmentFile] = OrderedDict()
 
     def open(self, segment: Segment, recheck: bool = False) -> SegmentFile:
-        from memstore.storage.parquet import SegmentFile
-
         file = self._opened.pop(segment.name, None)
         if file is None or recheck or not file.is_unchanged():
-            file = SegmentFile(segment, self.files.path(segment.name))
+            file = self._checked(segment, recheck)
         self._opened[segment.name] = file
         if len(self._opened) > _OPEN_FILES:
             self._opened.popitem(last=False)
         return file
+
+    def _checked(self, segment: Segment, recheck: bool) -> SegmentFile:
+        from memstore.storage.parquet import SegmentFile
+
+        return SegmentFile(segment, self.files.path(segment.name))
+
+    def remote(self, segments: Sequence[Segment]) -> Any:
+        """An Arrow dataset of a table's segments, if they are too many to have as local files at once."""
+        return None

@@ -32,6 +32,10 @@ class Table:
     def names(self) -> str:
         return ", ".join(column.name for column in self.columns)
 
+    def __reduce__(self) -> str:
+        """Tables are compared with `is`, so each is pickled as the name of its constant."""
+        return self.name.upper()
+
 
 _POSITION = Column("position", "int", "Place in the store's one log. It grows, has gaps and is never reused.")
 _SESSION = Column("session", "text", "The session's name.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -48,11 +48,16 @@ class Writer(Reader):
         self.run("update counters set value = value + ? where name = ?", by, counter)
         return self.counter(counter)
 
+    def take_positions(self, count: int) -> Sequence[int]:
+        """New positions, in ascending order. In a shared store they need not be consecutive."""
+        last = self.bump("position", count)
+        return range(last - count + 1, last + 1)
+
     def insert(self, table: Table, rows: Sequence[Row]) -> None:
         self.run_each(f"insert into {table.name} values {marks(table.columns)}", rows)
 
     def append(self, table: Table, record: R) -> R:
-        record = replace(record, position=self.bump("position"))
+        record = replace(record, position=self.take_positions(1)[0])
         self.insert(table, [to_hot_row(table, record)])
         return record
 
@@ -71,25 +76,34 @@ class Writer(Reader):
 
     def append_events(self, session: str, events: Sequence[NewEvent], now: int) -> tuple[list[int], int]:
         """Return each event's position, and how many were new. A key seen before gives its first position."""
-        position = self.counter("position")
-        number = self.value("select logged from sessions where name = ?", session)
-        positions, rows = [], list[Any]()
-        for key, ts, *columns in events:
-            known = None if key is None else self.claim_key(fingerprint(session, key), position + 1)
-            if known is None:
-                position += 1
-                rows.append((position, session, ts, number + len(rows) + 1, *columns))
-            positions.append(known or position)
-        if rows:
-            self.run("update counters set value = ? where name = 'position'", position)
-            self.insert(EVENTS, rows)
-            times = [row[2] for row in rows]
-            self.run(
-                "update sessions set events = events + ?1, logged = logged + ?1, last_event = ?2, written = ?3,"
-                " start_ts = min(coalesce(start_ts, ?4), ?4), end_ts = max(coalesce(end_ts, ?5), ?5) where name = ?6",
-                *(len(rows), position, now, min(times), max(times), session),
-            )
-        return positions, len(rows)
+        # An event with no key goes by its index, so it repeats no other.
+        names = [index if event.key is None else fingerprint(session, event.key) for index, event in enumerate(events)]
+        placed: dict[Any, int] = self.key_positions([name for name in names if isinstance(name, bytes)])
+        new: dict[int | bytes, NewEvent] = {}
+        for name, event in zip(names, events, strict=True):
+            if name not in placed:
+                new.setdefault(name, event)
+        if new:
+            positions = self.take_positions(len(new))
+            placed.update(zip(new, positions, strict=True))
+            if keys := [(name, placed[name]) for name in new if isinstance(name, bytes)]:
+                self.run_each("insert into keys values (?, ?)", keys)
+            self._insert_events(session, positions, new.values(), now)
+        return [placed[name] for name in names], len(new)
+
+    def _insert_events(self, session: str, positions: Sequence[int], events: Iterable[NewEvent], now: int) -> None:
+        ((logged, start, end),) = self.rows("select logged, start_ts, end_ts from sessions where name = ?", session)
+        rows = [
+            (position, session, event.ts, number, *event[2:])
+            for number, (position, event) in enumerate(zip(positions, events, strict=True), logged + 1)
+        ]
+        self.insert(EVENTS, rows)
+        times = [row[2] for row in rows] + ([] if start is None else [start, end])
+        self.run(
+            "update sessions set events = events + ?1, logged = logged + ?1, last_event = ?2, written = ?3,"
+            " start_ts = ?4, end_ts = ?5 where name = ?6",
+            *(len(rows), positions[-1], now, min(times), max(times), session),
+        )
 
     def claim_key(self, hashed: bytes, position: int) -> int | None:
         """Give the key to `position`, or return the position that already has it."""
@@ -113,8 +127,14 @@ class Writer(Reader):
         self.run("delete from standing where position = ?", note.closes)
         return self.append(NOTES, note)
 
-    def append_measure(self, session: str | None, now: int, kind: str, data: dict[str, Any]) -> None:
-        self.append(MEASURES, Measure(0, session, now, kind, json.dumps(data)))
+    def append_measure(
+        self, session: str | None, now: int, kind: str, data: dict[str, Any], key: bytes | None = None
+    ) -> None:
+        """Append a measure, unless a record has its key."""
+        if key is None or self.key_position(key) is None:
+            measure = self.append(MEASURES, Measure(0, session, now, kind, json.dumps(data)))
+            if key is not None:
+                self.claim_key(key, measure.position)
 
     def append_fold(self, fold: Fold) -> Fold:
         fold = self.append(FOLDS, fold)
@@ -126,8 +146,8 @@ class Writer(Reader):
 
         A draft has a negative position, by which later drafts name it as a source.
         """
-        last = self.bump("position", len(drafts))
-        placed = {draft.position: last - len(drafts) + 1 + index for index, draft in enumerate(drafts)}
+        positions = self.take_positions(len(drafts))
+        placed, last = dict(zip((draft.position for draft in drafts), positions, strict=True)), positions[-1]
         self.run("update sessions set tiers = ? where name = ?", last, drafts[0].session)
         summaries = []
         for draft in drafts:
@@ -152,7 +172,8 @@ class Writer(Reader):
         self.run_each(query, [(event.tokens, event.position) for event in events])
 
     def mark_stale(self, session: str, tier: str, period: int, due: int) -> None:
-        query = "insert into stale values (?, ?, ?, ?) on conflict do update set due = min(due, excluded.due)"
+        query = """insert into stale values (?, ?, ?, ?)
+            on conflict (session, tier, period) do update set due = excluded.due where excluded.due < stale.due"""
         self.run(query, session, tier, period, due)
 
     def mark_built(self, summary: Summary) -> None:
@@ -178,6 +199,16 @@ class Writer(Reader):
 
     def delete_at(self, table_name: str, positions: Collection[int]) -> None:
         self.run_each(f"delete from {table_name} where position = ?", [(position,) for position in positions])
+
+    def replace_rows(self, table_name: str, rows: Iterable[Row]) -> None:
+        self.run(f"delete from {table_name}")
+        for row in rows:
+            self.run(f"insert into {table_name} values {marks(row)}", *row)
+
+    def resume_after(self, position: int) -> None:
+        """Carry on from the end of a log whose rows were copied here."""
+        self.run("delete from counters where name = 'position'")
+        self.run("insert into counters values ('position', ?)", position)
 
 
 def listing_of(summary: Summary) -> Listing:

@@ -60,39 +60,47 @@ actions = st.one_of(
 )
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", 60)))
-@given(
+cases = st.tuples(
     st.lists(actions, min_size=4, max_size=14),
     st.sampled_from([100, 260, 400, 777, 1500, 5000]),
     st.sampled_from(FORMATS),
     st.sampled_from([None, None, 32, 500]),
 )
-def test_promises(history, budget, format, most):
-    clock, refs, seen, options = Clock(), [], [], {"format": format, "max_message_tokens": most}
+
+
+@settings(max_examples=int(os.environ.get("EXAMPLES", 60)))
+@given(cases)
+def test_promises(case):
+    clock = Clock()
     with tempfile.TemporaryDirectory() as folder, memstore.open(folder, "UTC", False, False, clock) as store:
-        session = store.session("s")
-        perform = {
-            "log": lambda some: refs.extend(session.log_many(some)),
-            "pin": lambda text: session.pin(text, key=str(len(text) % 2)),
-            "note": lambda text: session.note("finding", text, key=text[5:6].strip() or None),
-            "seam": lambda fold: session.seam("next", fold),
-            "compact": store.compact,
-            "wait": lambda hours: clock.advance(hours=hours),
-        }
-        for name, argument in history:
-            perform[name](argument)
-            try:
-                used, context = budget, checked_context(session, budget, **options)
-            except memstore.BudgetTooSmall as error:
-                used, context = error.minimum, checked_context(session, error.minimum, **options)
-            assert_accounts_for(context, refs)
-            assert_newest_are_there(context, [store.get(ref) for ref in refs])
-            seen.append((used, context))
-        store.compact(force=True)
-        for used, context in seen:
-            again = session.context(used, as_of=context.position, **options)
-            assert json.dumps(again.messages) == json.dumps(context.messages) and again == context
-        assert store.verify() == []
+        check_promises(store, clock, *case)
+
+
+def check_promises(store, clock, history, budget, format, most):
+    refs, seen, options = [], [], {"format": format, "max_message_tokens": most}
+    session = store.session("s")
+    perform = {
+        "log": lambda some: refs.extend(session.log_many(some)),
+        "pin": lambda text: session.pin(text, key=str(len(text) % 2)),
+        "note": lambda text: session.note("finding", text, key=text[5:6].strip() or None),
+        "seam": lambda fold: session.seam("next", fold),
+        "compact": store.compact,
+        "wait": lambda hours: clock.advance(hours=hours),
+    }
+    for name, argument in history:
+        perform[name](argument)
+        try:
+            used, context = budget, checked_context(session, budget, **options)
+        except memstore.BudgetTooSmall as error:
+            used, context = error.minimum, checked_context(session, error.minimum, **options)
+        assert_accounts_for(context, refs)
+        assert_newest_are_there(context, [store.get(ref) for ref in refs])
+        seen.append((used, context))
+    store.compact(force=True)
+    for used, context in seen:
+        again = session.context(used, as_of=context.position, **options)
+        assert json.dumps(again.messages) == json.dumps(context.messages) and again == context
+    assert store.verify() == []
 
 
 def assert_newest_are_there(context, events):

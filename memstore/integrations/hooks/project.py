@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from memstore.errors import InvalidInput
+from memstore.model.locations import is_url
 from memstore.storage.disk import disk_errors, make_folder
 
 STORE = ".memstore"
@@ -19,9 +21,15 @@ def project_root(start: Path) -> Path:
     return start
 
 
+def folder_of(store: str) -> Path:
+    if is_url(store):
+        raise InvalidInput("hooks need a store in a folder, not a URL; import transcripts into a shared store instead")
+    return Path(store).expanduser()
+
+
 def project_store(cwd: str) -> Path:
     if chosen := os.environ.get("MEMSTORE_PATH"):
-        return Path(chosen).expanduser()
+        return folder_of(chosen)
     # The agent's own folder moves with each `cd`; Claude Code also says where it was started.
     return project_root(Path(os.environ.get("CLAUDE_PROJECT_DIR") or cwd)) / STORE
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from memstore.errors import InvalidInput, Unavailable
 from memstore.integrations.hooks.capture import CAPTURED, capture, session_of
-from memstore.integrations.hooks.project import hide_from_git, project_store
+from memstore.integrations.hooks.project import folder_of, hide_from_git, project_store
 from memstore.model.messages import Json
 from memstore.storage import sqlite
 from memstore.storage.disk import publish
@@ -38,7 +38,7 @@ def _options(arguments: list[str]) -> tuple[Path | None, set[str]]:
     while arguments:
         option, _, value = arguments.pop(0).partition("=")
         if option == "--store" and (value or arguments):
-            store = Path(value or arguments.pop(0)).expanduser()
+            store = folder_of(value or arguments.pop(0))
         elif option in ("--carry", "--redact"):
             flags.add(option)
         else:

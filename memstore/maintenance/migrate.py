@@ -1,0 +1,115 @@
+"""Moving a store between a folder and PostgreSQL with S3. Every record keeps its position, and so its ref.
+
+The target is marked first, and does not open as a store until it is whole and checked. The source is only read.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from memstore.errors import Corrupt, InvalidInput, Unavailable
+from memstore.maintenance.backup import sound_content
+from memstore.maintenance.verify import verify
+from memstore.model.windows import system_clock
+from memstore.storage import disk
+from memstore.storage.layout import Layout
+from memstore.storage.log import Log
+from memstore.storage.opening import MIGRATING, open_log
+from memstore.storage.reader import Reader
+from memstore.storage.rows import Row
+from memstore.storage.seal import sweep
+from memstore.storage.tables import SEALED_TABLES, sqlite_schema
+
+# The target has its own settings, and each back end has its own way to count positions.
+_FILTERS = {"segments": "where retired is null", "counters": "where name <> 'position'"}
+_TABLES = [name for name in re.findall(r"^create table (\w+)", sqlite_schema(), re.MULTILINE) if name != "settings"]
+
+
+@dataclass(frozen=True)
+class Migration:
+    sessions: int
+    events: int
+    segments: int
+    segments_copied: int  # fewer, if an earlier try had copied some
+
+
+def migrate(source: str, target: str, segments: str | None = None) -> Migration:
+    with ExitStack() as stack:
+        old_layout, old = open_log(source, None, None, True, True, system_clock)
+        stack.callback(old.database.close)
+        new_layout, new = open_log(target, segments, old.zone.key, True, False, system_clock, allow_migrating=True)
+        stack.callback(new.database.close)
+        with new.database.lease(wait=True):
+            _mark(old, new, new.url or str(new_layout.root))
+            with old.read() as reader:
+                done = _copy(old, reader, new)
+            _copy_settings(old_layout, new_layout)
+            sweep(new, at_once=True)  # what an earlier try copied, and the source has since replaced
+            _check(old, new)
+            with new.write() as writer:
+                writer.run("delete from settings where name = ?", MIGRATING)
+    return done
+
+
+def _mark(old: Log, new: Log, where: str) -> None:
+    with old.read() as reader:
+        source_id = reader.settings()["id"]
+    with new.write() as writer:
+        settings = writer.settings()
+        if settings.get(MIGRATING) == source_id:
+            return
+        if MIGRATING in settings:
+            raise InvalidInput(f"{where} holds an unfinished migration of another store")
+        if settings["id"] == source_id or writer.last_position() or writer.rows("select 1 from tokens"):
+            raise InvalidInput(f"{where} already holds a store; migrate to a new folder or database")
+        writer.run("insert into settings values (?, ?)", MIGRATING, source_id)
+
+
+def _copy(old: Log, reader: Reader, new: Log) -> Migration:
+    segments = [segment for table in SEALED_TABLES for segment in reader.segments(table)]
+    present, copied = set(new.segments.files.names()), 0
+    for segment in segments:
+        try:
+            if segment.name in present:
+                new.segments.open(segment, recheck=True)
+                continue
+        except Corrupt:
+            new.segments.files.delete(segment.name)
+        new.segments.files.put(segment.name, sound_content(old, segment))
+        copied += 1
+    with new.write() as writer:
+        for table in _TABLES:
+            writer.replace_rows(table, _rows(reader, table))
+        writer.resume_after(reader.last_position())
+    sessions = reader.sessions()
+    return Migration(len(sessions), sum(row.events for row in sessions), len(segments), copied)
+
+
+def _copy_settings(old: Layout, new: Layout) -> None:
+    with disk.disk_errors():
+        if old.settings.exists():
+            disk.publish(new.settings, old.settings.read_bytes())
+
+
+def _check(old: Log, new: Log) -> None:
+    """The source is read afresh and last, so that a write that the copy missed is noticed."""
+    if problems := verify(new):
+        raise Corrupt(f"the copy has a problem: {problems[0]}; run `memstore verify` on the source")
+    if _checksums(new) != _checksums(old):
+        raise Unavailable("the source changed while it was copied; stop its writers, and run the migration again")
+
+
+def _checksums(log: Log) -> dict[str, int]:
+    """Sums of hashes, so that the order of the rows does not matter."""
+    with log.read() as reader:
+        return {table: sum(map(_hash, _rows(reader, table))) for table in _TABLES}
+
+
+def _hash(row: Row) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(row).encode(), digest_size=16).digest())
+
+
+def _rows(reader: Reader, table: str) -> Iterator[Row]:
+    return reader.stream(f"select * from {table} {_FILTERS.get(table, '')}")

@@ -1,0 +1,1 @@
+"""A store that many machines share: the log in PostgreSQL, and the segments in S3."""
