@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from memstore.sql.views import VIEWS
+from memstore.storage.cluster.schema import postgres_schema
 from memstore.storage.parquet import arrow_schema
 from memstore.storage.tables import FORMAT_VERSION, LOG_TABLES, SEALED_TABLES, Column, sqlite_schema
 
@@ -42,7 +43,7 @@ def files() -> dict[str, str]:
         for table in SEALED_TABLES
     }
     texts = {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
-    return texts | {"sqlite.sql": sqlite_schema(), "views.sql": VIEWS}
+    return texts | {"sqlite.sql": sqlite_schema(), "postgres.sql": postgres_schema(), "views.sql": VIEWS}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Commands that connect other programs."""
 
 import difflib
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,9 @@ import typer
 import memstore
 from memstore.cli.output import say
 from memstore.integrations.hooks import settings
-from memstore.integrations.hooks.project import STORE, hide_from_git, project_root, project_store
+from memstore.integrations.hooks.project import STORE, folder_of, hide_from_git, project_root, project_store
 from memstore.model.checks import check_choice
+from memstore.model.locations import is_url
 from memstore.model.messages import Json
 
 commands = typer.Typer()
@@ -20,7 +22,9 @@ ForUser = Annotated[bool, typer.Option("--user", help="Change your own settings,
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the change and write nothing.")]
 Carry = Annotated[bool, typer.Option("--carry", help="Tell each new session what the project's other sessions did.")]
 Redact = Annotated[bool, typer.Option("--redact", help="Mask keys and passwords before they are stored.")]
-ProjectStore = Annotated[Path | None, typer.Option("--store", help="The store's folder; the project's own by default.")]
+ProjectStore = Annotated[
+    str | None, typer.Option("--store", metavar="PATH", help="The store's folder; the project's own by default.")
+]
 
 
 @commands.command()
@@ -76,9 +80,9 @@ def hook(carry: Carry = False, redact: Redact = False, store: ProjectStore = Non
     raise typer.Exit(run(_hook_options(carry, redact, store)))
 
 
-def _hook_options(carry: bool, redact: bool, store: Path | None) -> list[str]:
+def _hook_options(carry: bool, redact: bool, store: str | None) -> list[str]:
     flags = ["--carry"] * carry + ["--redact"] * redact
-    return [*flags, "--store", str(store.expanduser().resolve())] if store else flags
+    return [*flags, "--store", str(folder_of(store).resolve())] if store else flags
 
 
 @commands.command()
@@ -95,7 +99,8 @@ def mcp(
     check_choice(scope, "the scope", ("session", "group", "store"))
     from memstore.integrations.mcp import serve
 
-    path = store.expanduser() if store else project_store(".")
-    hide_from_git(path)
+    path: str | Path = store or os.environ.get("MEMSTORE_PATH") or project_store(".")
+    if not is_url(path):
+        hide_from_git(Path(path).expanduser())
     with memstore.open(path, author="mcp") as opened:
         serve(opened, session, group, scope)

@@ -14,6 +14,7 @@ from memstore.model.views import plain
 
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_PASSWORD = re.compile(r"(?<=://)([^\s:/@]*:)(?!PASSWORD@)\S+(?=@)|(password=)\S+")
 _CELL_CHARS = 2000
 _PIPED_WIDTH = 200
 
@@ -32,6 +33,7 @@ def say(text: object = "") -> None:
 
 
 def warn(text: str) -> None:
+    text = _PASSWORD.sub(r"\1\2***", text)  # the parser repeats a URL that was given in the wrong place
     print(f"memstore: {inert(' '.join(text.splitlines()))}", file=sys.stderr)
 
 

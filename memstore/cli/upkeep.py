@@ -1,12 +1,16 @@
 """Commands that compact a store and report on it."""
 
+import functools
 import json
 import signal
+import sys
 import threading
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
+from memstore.cli.cluster import on_ray
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_to_read, open_to_write
 from memstore.cli.output import say, say_json, warn
 from memstore.errors import InvalidInput
@@ -28,6 +32,9 @@ def compact(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only estimate the tokens that a model's summaries would take.")
     ] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster; for a shared store.")
+    ] = None,
     as_json: AsJson = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
@@ -35,20 +42,25 @@ def compact(
     from memstore.llm.estimate import estimate
     from memstore.llm.settings import read_settings
 
+    out = sys.stdout  # see `on_ray`
+
     def report(done: object) -> None:
-        say(json.dumps(plain(done)) if as_json else done)
+        print(json.dumps(plain(done)) if as_json else done, file=out, flush=True)
 
     if force and watch:
         raise InvalidInput("give --force or --watch, not both")
     if dry_run and watch:
         raise InvalidInput("give --dry-run or --watch, not both")
-    with open_to_read(store) if dry_run else open_to_write(store, create=False) as opened:
+    with open_to_read(store) if dry_run else open_to_write(store, create=False) as opened, ExitStack() as stack:
         services = opened._services
         settings = read_settings(services.layout.settings)
         if dry_run:
             return report(estimate(services.log, settings.limits))
         if (name := settings.name if model is None else model) is not None:
             services.summarizer = settings.summarizer(name)
+        if ray is not None:
+            summarizer = None if name is None else functools.partial(settings.summarizer, name)
+            services.elsewhere = stack.enter_context(on_ray(ray, services.log, summarizer))
         if not watch:
             report(done := opened.compact(force))
             if services.upgrader and (reason := services.upgrader.resting):

@@ -13,7 +13,7 @@ from memstore.compactors.background import GATE
 from memstore.compactors.runner import Compaction, Runner
 from memstore.compactors.upgrade import Upgrader, describe
 from memstore.model.windows import system_clock
-from memstore.storage.log import Log
+from memstore.storage.log import UPKEEP, Log
 
 _SLICE_SECONDS = 0.002
 
@@ -104,7 +104,7 @@ class Scheduler:
 
     def _record(self, outcome: dict[str, str]) -> None:
         try:
-            with self._log.write() as writer:
+            with self._log.write(UPKEEP) as writer:
                 writer.append_measure(None, self._log.now(), "compaction", outcome)
         except Exception:  # a full disk must not end the thread
             logging.getLogger("memstore").exception("the failure could not be recorded")

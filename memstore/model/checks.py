@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from memstore.errors import InvalidInput
+from memstore.model.locations import is_url
 from memstore.model.text import well_formed
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -98,6 +99,8 @@ def check_choice(value: object, what: str, choices: Collection[str]) -> str:
 
 
 def check_path(value: object, what: str) -> Path:
+    if is_url(value):  # not repeated, since it may hold a password
+        raise InvalidInput(f"{what} must be a path, not a URL; where a store's URL is allowed, give it as a string")
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
         raise InvalidInput(f"{what} must be a path, not {value!r:.60}")
     return Path(value).expanduser().resolve()
