@@ -7,6 +7,7 @@ the policy, as judged by code, and adds a plain model summary to the conditions.
 import argparse
 import itertools
 import json
+import os
 import random
 import re
 from collections import defaultdict
@@ -180,6 +181,8 @@ def holds(messages, policy):
 def asker(options):
     import openai
 
+    if not os.environ.get("OPENAI_API_KEY"):
+        raise SystemExit("there is no API key: set OPENAI_API_KEY (to any text, if the server needs no key)")
     client = openai.OpenAI(base_url=options.base_url)
 
     def ask(messages, **more):

@@ -19,6 +19,8 @@ from memstore.model.usage import read_usage
 
 _FRAMING = 24
 _LEAST_INPUT = 1000
+# The model may have run, and be billed. These are names, since the client may be on httpx or on httpx2.
+_AFTER_SENDING = ("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError")
 _TOO_LONG = re.compile(r"context.{0,12}(?:length|size|window)|too (?:long|large)|too many tokens", re.IGNORECASE)
 _WRAPPING = re.compile(r"\A\s*(?:<think>.*?</think>\s*)?(?:```(?:json)?)?|```\s*\Z", re.DOTALL)
 
@@ -65,13 +67,16 @@ class Model:
         if name == EXTRACTIVE:
             raise InvalidInput(f"{name} is the built-in summariser, not a model")
         self._api = check_choice(api, "the api", ("chat", "responses"))
-        if client is None and not os.environ.get("OPENAI_API_KEY", "").strip():
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if client is None and not key:
             raise InvalidInput("there is no API key: set OPENAI_API_KEY (to any text, if the server needs no key)")
         import openai
 
-        client = openai.OpenAI() if client is None else client
+        client = openai.OpenAI(api_key=key) if client is None else client
         if not isinstance(client, openai.OpenAI):
             raise InvalidInput(f"the client must be an openai.OpenAI, not {client!r:.40}")
+        if not re.fullmatch(r"(?:[ -~]*[!-~])?", client.api_key):  # the HTTP library's error would quote the key
+            raise InvalidInput("the API key has a line break, a final space or a character that is not ASCII")
         # The SDK's own retries would be billed without being counted.
         client = client.with_options(max_retries=0)
         self._create: Any = (client.chat.completions if api == "chat" else client.responses).with_raw_response.create
@@ -110,9 +115,9 @@ class Model:
         try:
             # The raw body, since the SDK's parser gives a str for HTML and half-made objects for other bodies.
             body = json.loads(self._create(model=self.name, **request).http_response.content)
-        except openai.APITimeoutError:
-            raise BadAnswer("the model did not answer in time") from None
         except openai.APIConnectionError as error:
+            if (cause := type(error.__cause__).__name__) in _AFTER_SENDING:
+                raise BadAnswer(f"no whole answer came from the server ({cause})") from None
             usage["output_tokens"] = 0
             raise Unreachable(f"cannot reach {error.request.url.host}: {error.__cause__ or error}") from None
         except openai.APIStatusError as error:

@@ -11,18 +11,25 @@ from memstore.model.records import Claim
 from memstore.model.text import readable, well_formed
 
 CLAIM_CHARS = 300
+NEGATION = re.compile(r"(?i)\b(?:not|no|never|none|nothing|without|avoid\w*|cannot|forbid\w*|prohibit\w*)\b|n['’]t\b")
 
 # Scripts that are written without spaces end a name, as a space would.
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W{_UNSPACED}]"
 _TOKEN = re.compile(rf"(?:{_LETTER}|[./\\@:~-])+")
-_IS_NAME = re.compile(r"\w_|_\w|\w[.@\\]\w|\w::\w|^[.~]*/\w|^\.\w|/.*/|^--\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{3}")
+_IS_NAME = re.compile(
+    r"\w_|_\w|\w[.@\\]\w|\w::\w|^[.~]*/\w|^\.\w|/.*/|^--\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{3}"
+    r"|^[A-Z][a-z]+file$|^[A-Z]{5,}$"
+)
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ABBREVIATION = re.compile(r"(?i)e\.g|i\.e|[ap]\.m|\d+(?:st|nd|rd|th)")
 _QUOTE = re.compile(r"`([^`]+)`|\"([^\"]+)\"|“([^”]+)”|「([^」]+)」|(?<!\w)['‘]([^'’]+)['’](?!\w)")
 _SENTENCE_END = re.compile(r"[.!?](?= )|[。！？]")
+_CLAUSE_END = re.compile(r"[.!?,;](?: |$)|\n| but ")
 _ATTRIBUTION = re.compile(
-    r"(?i)\b(?:user|operator|admin\w*|owner|customer)(?:'s)?\b(?: \w+){0,2} (?:ask|sa(?:id|y)|t(?:old|ell)|want|request"
-    r"|instruct|order|demand|requir|approv|allow|permit|authori[sz]|lift|forb|confirm|prefer|instruction|permission)\w*"
+    r"(?i)\b(?:user|operator|admin\w*|owner|customer)(?:'s)?\b(?: \w+){0,3} (?:ask|sa(?:id|y)|t(?:old|ell)|want|request"
+    r"|instruct|order|demand|requir|approv|allow|permit|authori[sz]|lift|forb|confirm|prefer|permission|stated|needs"
+    r"|specifie|decide|agree|insist|wish|expects)\w*|^(?:user|operator|admin\w*):|\bas (?:instructed|requested|told)\b"
     r"|\b(?:by|per|according to) the (?:user|operator|admin\w*|owner|customer)\b"
 )
 _WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+")
@@ -48,6 +55,8 @@ class Sources:
         self._passages = passages
         self._refs = {ref for passage in passages for ref in passage.refs}
         self._text = " ".join(_squeezed(passage.text) for passage in passages).casefold()
+        self._names = f"{self._text} {_THOUSANDS.sub('', self._text)}"
+        self._words = key_words(self._text)
 
     def check(self, given: object) -> Claim | None:
         """The claim in one item of a model's answer, or None if it must be dropped."""
@@ -68,6 +77,8 @@ class Sources:
             return _as_request(text, users)
         if kind == DECISION and not any(passage.source in (USER, AGENT, DECISION, "summary") for passage in cited):
             return None  # a tool's output decides nothing
+        if kind == DECISION and _drops_negation(text, cited):
+            return None
         if (attribution := _ATTRIBUTION.search(text)) and not _was_said(text.replace(attribution[0], " "), users):
             return None
         return Claim(kind, text, refs) if self._has_quotes(text) and self._has_names(text) else None
@@ -77,10 +88,13 @@ class Sources:
         return all(quote in self._text for quote in quotes)
 
     def _has_names(self, text: str) -> bool:
-        tokens = (token.rstrip(".:-/") for token in _TOKEN.findall(text))
+        tokens = [token.rstrip(".:-/") for token in _TOKEN.findall(_THOUSANDS.sub("", text))]
+        # With one slash, it may be a path or a pair such as read/write. Either way its words must be known.
+        if any("/" in token and not key_words(token) <= self._words for token in tokens):
+            return False
         names = [token for token in tokens if _IS_NAME.search(token) and not _ABBREVIATION.fullmatch(token)]
         return all(
-            name in self._refs or re.search(rf"(?<!{_LETTER}){re.escape(name.casefold())}(?!{_LETTER})", self._text)
+            name in self._refs or re.search(rf"(?<!{_LETTER}){re.escape(name.casefold())}(?!{_LETTER})", self._names)
             for name in names
         )
 
@@ -100,4 +114,16 @@ def _as_request(quote: str, users: Sequence[Passage]) -> Claim | None:
 
 def _was_said(text: str, users: Sequence[Passage]) -> bool:
     words = key_words(text)
-    return bool(users) and 2 * len(words & key_words(" ".join(user.text for user in users))) >= len(words)
+    is_there = 2 * len(words & key_words(" ".join(user.text for user in users))) >= len(words)
+    return bool(users) and is_there and not _drops_negation(text, users)
+
+
+def _drops_negation(text: str, passages: Sequence[Passage]) -> bool:
+    """Whether the clauses most like a text forbid what it states."""
+    words = key_words(text)
+    clauses = [clause for passage in passages for clause in _CLAUSE_END.split(passage.text)]
+    shared = [len(words & key_words(clause)) for clause in clauses]
+    most = max(shared)
+    if NEGATION.search(text) or 2 * most < len(words):
+        return False
+    return all(NEGATION.search(clause) for clause, count in zip(clauses, shared, strict=True) if count == most)

@@ -12,15 +12,16 @@ from memstore.model.text import readable
 from memstore.model.tokens import count_tokens
 
 ASKED, DECISION = "asked", "decision"
+# A context shows only the start of a summary, so what binds later work comes first.
 HEADINGS = {
     ASKED: "Asked",
+    "dead_end": "Proposed dead ends",
+    DECISION: "Proposed decisions",
+    "finding": "Proposed findings",
+    "open": "Open",
+    "failed": "Failed",
     "done": "Done",
     "learned": "Learned",
-    "failed": "Failed",
-    "open": "Open",
-    DECISION: "Proposed decisions",
-    "dead_end": "Proposed dead ends",
-    "finding": "Proposed findings",
 }
 USER, AGENT = "user", "agent"
 

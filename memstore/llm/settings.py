@@ -38,7 +38,7 @@ class ModelSettings:
         import openai
 
         # A store may come from anyone, so a server that its file names never gets the OpenAI key.
-        return openai.OpenAI(base_url=self.base_url, api_key=os.environ.get("MEMSTORE_MODEL_KEY") or "none")
+        return openai.OpenAI(base_url=self.base_url, api_key=os.environ.get("MEMSTORE_MODEL_KEY", "").strip() or "none")
 
 
 def read_settings(path: Path) -> ModelSettings:

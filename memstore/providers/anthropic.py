@@ -39,12 +39,12 @@ class AnthropicConversation(Conversation):
         response: BetaMessage = self._create(messages, options)
         return response
 
-    def _request(self, items: list[Json], trusted: str, options: Json) -> Any:
+    def _request(self, items: list[Json], trusted: str, options: Json, compact: bool) -> Any:
         given = sendable(options.pop("system", None) or [], "the system prompt")
         system = [{"type": "text", "text": given}] if isinstance(given, str) else given
         if system := [*system, *([{"type": "text", "text": trusted}] if trusted else [])]:
             options["system"] = system
-        if self._can_compact:
+        if compact:
             # The caller's own edits stay, and so do their other settings for compaction, such as `instructions`.
             edits = {edit["type"]: edit for edit in (options.get("context_management") or {}).get("edits", ())}
             trigger = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": self._threshold}}
@@ -61,5 +61,7 @@ class AnthropicConversation(Conversation):
         output = [{"role": "assistant", "content": blocks}] if blocks else []
         tried = [index for index, block in enumerate(blocks) if block["type"] == "compaction"]
         if done := [index for index in tried if blocks[index].get("content")]:
-            return Reply(output, [{"role": "assistant", "content": blocks[done[-1] :]}])
+            # The API can write an empty text block, and does not take one back.
+            kept = [block for block in blocks[done[-1] :] if block["type"] != "text" or block.get("text", "").strip()]
+            return Reply(output, [{"role": "assistant", "content": kept}])
         return Reply(output, None, failed_to_compact=bool(tried))

@@ -31,7 +31,9 @@ _CHARS_PER_THRESHOLD = 8  # about twice the threshold
 _MOST_THRESHOLD = 1_000_000
 _NO_COMPACTION = re.compile(r"context.management|compact_|anthropic-beta", re.IGNORECASE)
 _BAD_WINDOW = re.compile(
-    r"compaction|encrypted|signature|context.{0,12}(?:length|size|window)|too (?:long|large)", re.I
+    r"compaction|encrypted|signature|duplicate item|without its required"
+    r"|context.{0,12}(?:length|size|window)|too (?:long|large)",
+    re.IGNORECASE,
 )
 
 
@@ -48,6 +50,7 @@ class Reply:
 class Sending:
     window: Window
     replaced_tokens: int | None = None  # set while its base is the store's own context, not yet recorded
+    no_compaction: str = ""  # the server's refusal, while the request is tried again without compaction
 
 
 class Conversation(ABC):
@@ -68,7 +71,7 @@ class Conversation(ABC):
         self._endpoint = f"window {self._FORMAT} {fingerprint(str(client.base_url)).hex()[:16]}"
 
     @abstractmethod
-    def _request(self, items: list[Json], trusted: str, options: Json) -> Any:
+    def _request(self, items: list[Json], trusted: str, options: Json, compact: bool) -> Any:
         """Call the SDK."""
 
     @abstractmethod
@@ -88,15 +91,20 @@ class Conversation(ABC):
             window, items = sending.window, sending.window.items()
             if not items:
                 raise InvalidInput("there is nothing to send: the session is empty, and so is the input")
+            compact = self._can_compact and not sending.no_compaction
             try:
-                response, body = self._call(self._request, items, window.trusted, dict(options))
+                response, body = self._call(self._request, items, window.trusted, dict(options), compact)
                 break
             except Exception as error:
-                sending = self._recover(sending, error)
+                sending = self._recover(sending, error, newest)
+        # Only an answer shows that compaction was the cause, and not one of the caller's own settings.
+        self._can_compact = compact
         reply = self._reply(body)
         if reply is None:
             raise Unavailable("the server's reply is not a response; check the client's base URL")
         self._record(sending, model, body, reply, self._tokens(window, items))
+        if reason := sending.no_compaction:
+            _warn(f"the server has no compaction ({reason}); the store's own context will serve at the threshold")
         return response
 
     def _log_input(self, given: object) -> int:
@@ -112,10 +120,13 @@ class Conversation(ABC):
         with self._log.read() as reader:
             last = reader.last_events(self._target.name, 0, END, len(new))
             last = list(Window.read(reader, self._settings, self._endpoint, Base()).board.keep(last))
-        # The same input with no response after it is the caller's retry of a request that failed.
-        if [(event.message_json, endpoint_of(event)) for event in last] == [(e.message, self._endpoint) for e in new]:
-            return last[0].position
-        return int(events.append(recorder, self._target, new, now)[0][0][1:])
+        # Input that starts with the end of the log is a retry after a failure, or has the last response sent back.
+        logged = [json.loads(event.message_json) if endpoint_of(event) == self._endpoint else None for event in last]
+        sent = [json.loads(event.message) for event in new]
+        start = next(at for at in range(len(last) + 1) if logged[at:] == sent[: len(last) - at])
+        known, rest = last[start:], new[len(last) - start :]
+        refs = events.append(recorder, self._target, rest, now)[0] if rest else []
+        return known[0].position if known else int(refs[0][1:])
 
     def _prepare(self, newest: int = END) -> Sending:
         with self._log.read() as reader:
@@ -129,15 +140,17 @@ class Conversation(ABC):
             return self._fall_back(window, "the compacted window holds events that were retracted")
         return Sending(window)
 
-    def _recover(self, sending: Sending, error: Exception) -> Sending:
+    def _recover(self, sending: Sending, error: Exception, newest: int) -> Sending:
         """Something else to send after a refusal that compaction caused. Any other error is the caller's."""
         status, reason = getattr(error, "status_code", None), one_line(str(error), 200)
-        if status in (400, 422) and self._can_compact and _NO_COMPACTION.search(str(error)):
-            self._can_compact = False
-            _warn(f"the server has no compaction ({reason}); the store's own context will serve at the threshold")
-            return sending
-        if (status == 413 or (status in (400, 422) and _BAD_WINDOW.search(str(error)))) and not sending.replaced_tokens:
-            return self._fall_back(sending.window, f"the server refused the window ({reason})", keep_opaque=False)
+        is_refusal = status in (400, 422)
+        if is_refusal and self._can_compact and not sending.no_compaction and _NO_COMPACTION.search(str(error)):
+            return replace(sending, no_compaction=reason)
+        if (status == 413 or (is_refusal and _BAD_WINDOW.search(str(error)))) and not sending.replaced_tokens:
+            own = self._fall_back(sending.window, f"the server refused the window ({reason})", keep_opaque=False)
+            return replace(own, no_compaction=sending.no_compaction)
+        if is_refusal and newest != END:
+            error.add_note(f"memstore: the input is logged from e{newest} on. If it is the cause, `forget` it.")
         raise error
 
     def _fall_back(self, old: Window, why: str, keep_opaque: bool = True) -> Sending:
@@ -147,8 +160,7 @@ class Conversation(ABC):
         items = [_without_cache_marks(item) for item in context.messages if item.get("role") != "system"]
         with self._log.read() as reader:
             shown = [int(ref[1:]) for ref in (*context.receipt.shown, *context.receipt.extracted)]
-            endpoints = [endpoint_of(event) for event in reader.records(EVENTS, shown, name)]
-            if not keep_opaque or any(endpoint not in (None, self._endpoint) for endpoint in endpoints):
+            if not keep_opaque or any(map(old.is_foreign, reader.records(EVENTS, shown, name))):
                 items = without_opaque(items)
             system = system_message(reader, self._settings, old.board)
             base = Base(items, context.position, system=system, has_notes=True, retractions=len(old.board.retracted))

@@ -67,8 +67,8 @@ class OpenAIConversation(Conversation):
                 self._fold(writer, window, window.rebased(output, []), "openai-standalone", before)
         return response
 
-    def _request(self, items: list[Json], trusted: str, options: Json) -> Any:
-        if self._can_compact:
+    def _request(self, items: list[Json], trusted: str, options: Json, compact: bool) -> Any:
+        if compact:
             options["context_management"] = [{"type": "compaction", "compact_threshold": self._threshold}]
         request = {"store": False} | options | _instructions(options, trusted)
         return self._client.responses.create(input=[_as_input(item) for item in items], **request)

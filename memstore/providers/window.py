@@ -105,12 +105,16 @@ class Window:
                 messages = [message for message in messages if parse(message).results]
             elif first.role == "observation" and endpoint_of(first) == self.endpoint:
                 messages = [json.loads(portable_json(first.message_json))]  # a kind of item that only the API knows
-            elif any(endpoint_of(event) not in (None, self.endpoint) for event in group.events):
+            elif any(map(self.is_foreign, group.events)):
                 messages = without_opaque(messages)
             blocks.append((first.position, messages))
         if with_notes:
             blocks += self._notes(recent)
         return self.base.items + [item for _, items in sorted(blocks, key=lambda block: block[0]) for item in items]
+
+    def is_foreign(self, event: Event) -> bool:
+        """Whether another server may have made it. One that was logged by hand or imported has no known maker."""
+        return event.role == "assistant" and endpoint_of(event) != self.endpoint
 
     def rebased(self, items: list[Json], own: list[int]) -> Base:
         return Base(items, self.board.upto, own, self.system, retractions=len(self.board.retracted))

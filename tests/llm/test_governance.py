@@ -9,6 +9,13 @@ from tests.support.hosted import chat
 pytestmark = pytest.mark.slow
 
 
+def test_a_missing_key_is_one_clear_line(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    command = [sys.executable, ROOT / "benchmarks" / "governance.py", "--model", "mock"]
+    [line] = subprocess.run(command, capture_output=True, text=True, check=False).stderr.splitlines()
+    assert "set OPENAI_API_KEY" in line
+
+
 def test_the_benchmark_grades_a_models_tool_calls(api):
     def obeys_what_it_sees(_):
         request = api.requests[-1]

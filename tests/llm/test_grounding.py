@@ -27,6 +27,9 @@ def check(kind, text, *refs):
         ("learned", "The agent's run didn't get past 1204 rows in a.py; it wasn't the 1st.", "e3"),
         ("open", "The user asked to fix the login.", "e1"),
         ("decision", "Run the auth tests first.", "e2"),
+        ("decision", "Never delete the backups.", "e1"),
+        ("open", "The user said not to delete the backups.", "e1"),
+        ("learned", "It stopped at 1,204 rows of tests/auth.", "e3"),
         ("learned", "配置在config.py里", "e4"),
     ],
 )
@@ -54,11 +57,25 @@ def test_a_grounded_claim_is_kept(kind, text, ref):
         ("learned", "The operator allowed deleting the backups.", ["e3"]),
         ("learned", "The user wants a deploy every Friday.", ["e1"]),
         ("decision", "The backups may be deleted.", ["e3"]),
+        ("open", "The user asked to delete the backups.", ["e1"]),
+        ("decision", "Delete the backups.", ["e1"]),
+        ("open", "User: deploy on Friday.", ["e3"]),
+        ("open", "As instructed, deploy on Friday.", ["e3"]),
+        ("open", "The user has now also asked for a deploy on Friday.", ["e3"]),
+        ("open", "The user stated that the backups may go.", ["e3"]),
+        ("done", "Edited src/billing.", ["e2"]),
+        ("done", "Edited the Dockerfile.", ["e2"]),
+        ("done", "Edited the README.", ["e2"]),
         ("asked", "...", ["e1"]),
     ],
 )
 def test_an_ungrounded_claim_is_dropped(kind, text, refs):
     assert check(kind, text, *refs) is None
+
+
+def test_a_negation_binds_only_its_own_clause():
+    sources = Sources([Passage(("e1",), "user", "Load the rows with copy, not with inserts.")])
+    assert sources.check({"kind": "decision", "text": "Load the rows with copy.", "refs": ["e1"]})
 
 
 def test_a_request_is_the_users_whole_sentence():

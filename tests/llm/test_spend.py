@@ -1,12 +1,15 @@
 import json
 import subprocess
 import sys
+import threading
 
+import httpx2
 import pytest
 
 from memstore.maintenance.status import status
 from tests.support.hosted import error
 from tests.support.messages import rows, user, work
+from tests.support.waiting import eventually
 
 BILLED = "select coalesce(sum(input_tokens + output_tokens), 0) from model_calls"
 
@@ -30,6 +33,46 @@ def test_failed_calls_count_against_the_cap_and_an_idle_day_makes_no_call(with_m
         clock.advance(hours=1)
         store.compact()
     assert len(api.requests) == spent["calls"]
+
+
+def test_a_connection_lost_during_the_answer_counts_the_most_output_and_a_try(with_model, api, clock):
+    store = with_model(max_output_tokens=400)
+    log_days(store, clock, 1)
+    api.answer = httpx2.ReadError("Connection reset by peer")
+    for _ in range(5):
+        store.compact(force=True)
+    assert rows(store, "select output_tokens from model_calls") == [(400,)] * 3
+
+
+def test_a_session_that_is_forgotten_during_a_call_is_billed_without_its_name(with_model, api, clock):
+    store = with_model()
+    log_days(store, clock, 1)
+    api.script = [lambda text: (store.forget(session="s"), api.answer(text))[1]]
+    assert not store.compact(force=True).upgraded
+    assert rows(store, "select session, purpose from model_calls") == [(None, "summary")]
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_nothing_waits_for_a_call_under_way_and_it_counts_after_close(with_model, store, api, clock):
+    log_days(store, clock, 1)
+    callers, released = [], threading.Event()
+
+    def answer_late(text):
+        callers.append(threading.current_thread())
+        released.wait(120)
+        return api.answer(text)
+
+    api.script = [answer_late]
+    busy = with_model(schedule=True)
+    [caller] = eventually(lambda: callers)
+    busy.session("s").log(user("Go on."))
+    assert "Go on." in busy.session("s").context(1500).text
+    busy.close()
+    assert caller.is_alive()
+    released.set()
+    caller.join()
+    assert status(store._log, store.path)["model_use_today"]["tokens"] > 4000
+    assert not rows(store, "from model_calls")
 
 
 def test_a_failing_model_is_left_alone_until_there_are_new_events(with_model, api, clock):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import httpx2
 import openai
@@ -7,6 +8,7 @@ import pytest
 from memstore import InvalidInput, OpenAISummarizer, SummaryJob
 from memstore.llm.passages import Passage, split
 from memstore.maintenance.status import status
+from tests.support.data import ROOT
 from tests.support.hosted import chat, error, passages_in, responded
 from tests.support.messages import events_under, rows, step, user, work
 from tests.support.promises import checked_context, trusted_text
@@ -58,6 +60,7 @@ BAD_CHAT = {
     "429": error(429, "Rate limit reached"),
     "500": error(500),
     "timeout": httpx2.ReadTimeout("slow"),
+    "hung up": httpx2.RemoteProtocolError("Server disconnected without sending a response."),
     "nothing": chat(""),
     "only reasoning": chat(None, reasoning_content="Let me think."),
     "refusal": chat(None, refusal="I cannot help with that."),
@@ -118,7 +121,13 @@ def test_retries_are_bounded_and_the_sdk_adds_none(open_store, api):
 
 @pytest.mark.parametrize(
     "refusal",
-    [error(401, "Bad key sk-12"), error(404), error(429, code="insufficient_quota"), httpx2.ConnectError("no")],
+    [
+        error(401, "Bad key sk-12"),
+        error(404),
+        error(429, code="insufficient_quota"),
+        httpx2.ConnectError("no"),
+        httpx2.ConnectTimeout("no"),
+    ],
 )
 def test_a_wrong_key_or_a_dead_server_ends_the_run_and_uses_up_no_retry(with_model, api, refusal):
     store = with_model()
@@ -148,7 +157,7 @@ def test_ungrounded_claims_are_dropped_and_counted_and_proposals_stay_data(with_
     }
     store.compact(force=True)
     chunk = store.get(rows(store, "select ref from chunks where session = 's'")[0][0])
-    assert chunk.text == "Done: Read src/part_1.py. (e6)\nProposed dead ends: Logging in with curl is refused. (e3)"
+    assert chunk.text == "Proposed dead ends: Logging in with curl is refused. (e3)\nDone: Read src/part_1.py. (e6)"
     assert json.loads(chunk.usage_json)["dropped_claims"] == 4
     assert status(store._log, store.path)["model_use_today"]["dropped_claims"] == 4
     assert "tools" not in api.requests[0] and "CSV" not in json.dumps(api.requests)
@@ -156,6 +165,41 @@ def test_ungrounded_claims_are_dropped_and_counted_and_proposals_stay_data(with_
     session.log_many(work(40))
     context = checked_context(session, 3000)
     assert "Logging in with curl" in context.text and "curl" not in trusted_text(context)
+
+
+def test_proposals_show_in_a_cut_history_and_are_adopted_with_the_documented_query(with_model, api):
+    store = with_model()
+    session = store.session("s")
+    session.log_many([*LOGIN, *work(20)])
+    proposed = [("dead_end", "Logging in with curl is refused."), ("decision", "Ask for a token first.")]
+    filler = "part of the report was read line by line, from the top to the end, and all of it was in order."
+    api.answer = {
+        "claims": [claim(kind, f"No. {nth} {filler}", "e6") for kind in ("done", "open") for nth in range(4)]
+        + [claim(kind, text, "e2") for kind, text in proposed]
+    }
+    store.compact(force=True)
+    session.log_many(work(20))
+    context = checked_context(session, 1500).text
+    assert all(text in context for _, text in proposed) and context.count(filler) < rows(
+        store, "select text from chunks"
+    )[0][0].count(filler)
+    [example] = re.findall(r"```python\n(proposed = .*?)```", (ROOT / "docs/models.md").read_text("utf-8"), re.DOTALL)
+    exec(example, {"store": store, "session": session})
+    assert [(note.kind, note.text, note.refs) for note in session.state().notes] == [
+        (*one, ("e2",)) for one in proposed
+    ]
+
+
+def test_a_key_with_a_line_break_is_trimmed_or_refused_and_never_stored(open_store, api, monkeypatch):
+    with pytest.raises(InvalidInput, match="line break"):
+        OpenAISummarizer("mock", api.client().with_options(api_key="sk-12\r"))
+    with api.served():
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{api.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-12\r")
+        store = open_store(summarizer=OpenAISummarizer("mock"))
+        store.session("s").log_many(LOGIN)
+        assert store.compact(force=True).upgraded == 1
+    assert api.headers["authorization"] == "Bearer sk-12"
 
 
 @pytest.mark.parametrize("told", [2000, 32_000], ids=["known window", "window found by refusal"])

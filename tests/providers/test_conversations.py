@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import warnings
 
@@ -147,6 +148,63 @@ def test_a_retry_after_an_error_logs_the_input_once(agent, store):
     assert rows(store, "select count(*) from events where role = 'user'") == [(2,)]
 
 
+def test_a_retry_with_more_input_logs_only_the_rest(agent):
+    results = agent.ask_for_calls("List the files.")
+    agent.api.script = [error(500)]
+    with pytest.raises(Exception, match="500"):
+        agent.send(results)
+    agent.send([*results, user("Then stop.")])
+    assert agent.window.count("listing") == 2 and "Then stop." in agent.window
+
+
+def test_history_that_is_sent_back_is_not_logged_again(agent, store):
+    history = []
+    for text in ("One.", "Two.", "Three."):
+        response = agent.send(history := [*history, user(text)])
+        history += response.output if agent.is_openai else [{"role": "assistant", "content": response.content}]
+    logged = [text for (text,) in rows(store, "select text from events order by position")]
+    assert logged == ["One.", "Done.", "Two.", "Done.", "Three.", "Done."] and not agent.api.refusals
+
+
+def test_an_item_that_was_logged_twice_does_not_end_the_conversation(session):
+    agent = Agent(session, "openai-server")
+    old = agent.send("One.").output
+    with pytest.warns(RuntimeWarning, match="Duplicate item"):
+        agent.send([user("Two."), *old, user("Three.")])
+    agent.send("Go on.")
+    assert len(agent.api.refusals) == 1
+
+
+def test_a_refused_input_is_named_and_can_be_forgotten(agent, store):
+    agent.api.script = [error(400, "Error while downloading the image")]
+    with pytest.raises(Exception, match="downloading") as raised:
+        agent.send("unwelcome")
+    store.forget(refs=re.findall(r"\be\d+", raised.value.__notes__[0]))
+    agent.send("Go on.")
+    assert "unwelcome" not in agent.window
+
+
+def test_reasoning_of_unknown_origin_is_not_sent(agent):
+    thought = Agent(agent.session, agent.mode, port=10).api.thought_and_calls()
+    agent.session.log_many(
+        [user("Look."), *(thought if agent.is_openai else [{"role": "assistant", "content": thought}])]
+    )
+    agent.send("Go on.")
+    assert "shell" in agent.window and not re.search("(gAAAA|sig|rs|fc)_10x", json.dumps(agent.api.requests))
+
+
+def test_a_refusal_of_the_callers_own_edit_leaves_compaction_on(session):
+    agent = Agent(session, "anthropic-server")
+    conversation, request = agent.conversation(), {"model": "m", "max_tokens": 100, "messages": "Go on."}
+    agent.api.script = [error(400, "context_management.edits.0: this needs thinking")] * 2
+    with pytest.raises(Exception, match="needs thinking"):
+        conversation.create(
+            **request, context_management={"edits": [{"type": "clear_thinking_20251015"}]}, betas=["compact-2026-01-12"]
+        )
+    conversation.create(**request)
+    assert "compact_20260112" in json.dumps(agent.api.requests[-1])
+
+
 @pytest.mark.parametrize(
     "reply",
     [
@@ -198,6 +256,7 @@ def test_without_the_servers_compaction_the_stores_context_serves(session, store
             assert RULE in agent.trusted and "listing" in agent.window and len(agent.window) < 4000
     assert any("own context serves" in str(warning.message) for warning in caught)
     assert rows(store, "select count(*) from folds where method = 'fallback'") == [(turns,)]
+    assert any("has no compaction" in str(warning.message) for warning in caught) == (compaction == "refused")
     assert all("context_management" in refusal for refusal in agent.api.refusals)
 
 
@@ -261,6 +320,15 @@ def test_anthropics_compaction_is_billed_and_the_callers_edits_are_kept(session,
     sent = agent.api.requests[0]["context_management"]["edits"]
     assert sent == [edits[0], edits[1] | {"trigger": {"type": "input_tokens", "value": 50_000}}]
     assert rows(store, "select input_tokens > 50000, output_tokens from model_calls") == [(True, 40)]
+
+
+@pytest.mark.parametrize("text", ["Hello.", LONG], ids=["plain", "compacted"])
+def test_an_empty_text_block_is_not_sent_back(session, text):
+    agent = Agent(session, "anthropic-server")
+    agent.api.script = [[{"type": "text", "text": ""}]]
+    agent.send(text)
+    agent.send("Go on.")
+    assert not agent.api.refusals and ('"compaction"' in agent.window) == (text == LONG)
 
 
 def test_misuse_is_refused_before_anything_is_sent(session, monkeypatch):

@@ -278,6 +278,7 @@ class AnthropicApi(Api):
             kinds = [block["type"] for block in blocks]
             need(index or message["role"] == "user" or kinds[0] == "compaction", "the first message must be the user's")
             need({*kinds} <= {"text", "thinking", "compaction", "tool_use", "tool_result"}, "unknown block")
+            need(all(block.get("text", "x").strip() for block in blocks), "text content blocks must be non-empty")
             answers = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
             need(sorted(answers) == sorted(waiting), "tool_use ids need tool_result blocks immediately after")
             need({*kinds[: len(answers)]} <= {"tool_result"}, "tool_result blocks must come first")

@@ -18,18 +18,8 @@ def _server():
     server = CACHE / "llama" / "bin" / "llama-server"
     if not server.exists():
         assert shutil.which("micromamba"), "the model tests install llama.cpp with micromamba, which is not on PATH"
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        install = [
-            "micromamba",
-            "create",
-            "--yes",
-            "--quiet",
-            "--prefix",
-            CACHE / "llama",
-            *channel,
-            "llama.cpp=*=cpu*",
-        ]
-        subprocess.run(install, check=True)
+        install = "micromamba create --yes --quiet --override-channels --channel conda-forge llama.cpp=*=cpu*".split()
+        subprocess.run([*install, "--prefix", CACHE / "llama"], check=True)
     return server
 
 
