@@ -1,6 +1,5 @@
 """The `audit` command."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -58,7 +57,7 @@ def audit(
         say_table(("time", "tokens before", "tokens after"), rows)
 
 
-def _probe(store: Path, name: str, budget: int, model: str, as_json: bool) -> None:
+def _probe(store: str, name: str, budget: int, model: str, as_json: bool) -> None:
     from memstore.compactors.summarizer import Host
     from memstore.llm.probes import probe
     from memstore.llm.settings import read_settings

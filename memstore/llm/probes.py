@@ -15,6 +15,7 @@ from memstore.llm.grounding import CLAIM_CHARS, NEGATION, key_words
 from memstore.model.records import EXTRACTIVE, Fold
 from memstore.model.text import one_line
 from memstore.model.windows import HOUR
+from memstore.storage.log import UPKEEP
 from memstore.storage.tables import FOLDS
 from memstore.storage.writer import fingerprint
 
@@ -86,7 +87,7 @@ def probe_new_folds(host: Host, model: Model) -> Iterator[str]:
             return
         except MemstoreError as error:
             outcome = {"job": "probe", "outcome": "failed", "summarizer": model.name, "error": describe(error)}
-            with host.log.write() as writer:
+            with host.log.write(UPKEEP) as writer:
                 writer.append_measure(None, host.log.now(), "compaction", outcome)
             yield "failed"
 

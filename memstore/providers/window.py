@@ -54,9 +54,10 @@ class Window:
     @staticmethod
     def read(reader: Reader, settings: Settings, endpoint: str, base: Base | None = None) -> "Window":
         """The window after `base`, or after the endpoint's last fold. Its events are still to be loaded."""
-        session, upto = settings.session, reader.counter("position")
-        row = reader.session(session)
-        board = Board(scopes_of(session, row.group_name if row else None)).advance(reader, upto)
+        session = settings.session
+        group = row.group_name if (row := reader.session(session)) else None
+        upto = reader.watermark(session, group)
+        board = Board(scopes_of(session, group)).advance(reader, upto)
         if base is None:
             position = reader.fold_position(session, endpoint, upto)
             base = Base(**json.loads(reader.records(FOLDS, [position], session)[0].body_json)) if position else Base()
