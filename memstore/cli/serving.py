@@ -3,17 +3,21 @@
 import importlib
 import re
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import memstore
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_to_read, open_to_write
 from memstore.cli.output import say, say_json, say_table
-from memstore.errors import InvalidInput, missing_extra
+from memstore.errors import InvalidInput, Unavailable, missing_extra
 from memstore.model.checks import check_name
+from memstore.model.text import one_line
 from memstore.server import tokens
 from memstore.server.limits import Limits
+
+if TYPE_CHECKING:
+    from memstore.search.embedders import Embedder
 
 commands = typer.Typer()
 token_commands = typer.Typer(help="Create, list and revoke the server's tokens.")
@@ -53,7 +57,7 @@ def serve(
     for name in allow_host or ():
         if not re.fullmatch(r"[\w.:\[\]-]+", name):
             raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
-    local_model = memstore.LocalEmbedder(embedder) if embedder else None
+    local_model = None if embedder is None else _loaded(embedder)
     with memstore.open(store, timezone, schedule=False, embedder=local_model) as opened:
         services = opened._services
         settings = read_settings(services.layout.settings)
@@ -61,6 +65,16 @@ def serve(
             services.summarizer = settings.summarizer(chosen)
         services.schedule()
         run_server(opened, host, port, allow_host or (), Limits(max_body_mb, sql_timeout, sql_rows))
+
+
+def _loaded(name: str) -> "Embedder":
+    """A store carries on by words alone when its embedder fails, which would hide a mistyped name."""
+    embedder = memstore.LocalEmbedder(name)
+    try:
+        embedder.embed(["ready"])
+    except Exception as error:  # the hub's client and the model's runtime each have their own
+        raise Unavailable(f"cannot load --embedder {name}: {one_line(str(error), 300)}") from None
+    return embedder
 
 
 def check_extra() -> None:

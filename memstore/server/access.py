@@ -1,10 +1,9 @@
 """What a token may do and see. To a confined token, what belongs to another group does not exist."""
 
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends
 from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 
@@ -105,15 +104,3 @@ AnyCaller = Annotated[Caller, Depends(_Needs(READER))]
 Unconfined = Annotated[Caller, Depends(_Needs(READER, whole_store=True))]
 Agent = Annotated[Caller, Depends(_Needs(AGENT))]
 Operator = Annotated[Caller, Depends(_Needs(OPERATOR))]
-
-
-def _turn_in(queue: str) -> Any:
-    async def wait(request: Request) -> AsyncIterator[None]:
-        async with getattr(request.app.state, queue):
-            yield
-
-    return Depends(wait, scope="function")
-
-
-QUERY = _turn_in("queries")
-LONG_READ = _turn_in("long_reads")

@@ -1,6 +1,5 @@
 """The application: the gate in front of the routes and the page."""
 
-import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from starlette.exceptions import HTTPException
 from memstore.errors import MemstoreError
 from memstore.server.answers import explain
 from memstore.server.gate import Gate
-from memstore.server.limits import LONG_READS_AT_ONCE, QUERIES_AT_ONCE, Limits
+from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
 from memstore.server.routes import contexts, logging, notes, records, upkeep
 from memstore.server.shapes import Error
@@ -38,7 +37,6 @@ def create_app(store: Store, hosts: Iterable[str], limits: Limits) -> FastAPI:
         exception_handlers=dict.fromkeys((MemstoreError, RequestValidationError, HTTPException), explain),
     )
     app.state.store, app.state.limits, app.state.metrics = store, limits, Metrics()
-    app.state.queries, app.state.long_reads = asyncio.Semaphore(QUERIES_AT_ONCE), asyncio.Semaphore(LONG_READS_AT_ONCE)
     app.add_middleware(Gate, store._log, hosts, limits, app.state.metrics)
     for module in (logging, contexts, notes, records, upkeep):
         app.include_router(module.router)

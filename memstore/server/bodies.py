@@ -6,6 +6,7 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from memstore.context.formats import WRITERS
+from memstore.model.checks import MAX_BATCH
 from memstore.model.records import NOTE_KINDS, PIN_KINDS, Entry
 
 MOST_TOKENS = 10**8
@@ -50,7 +51,8 @@ class OneEvent(NewEvent, InSession):
 
 
 class Batch(InSession):
-    events: list[NewEvent]
+    # Checking a body holds up every other request, so it stops at the first fault.
+    events: list[NewEvent] = Field(max_length=MAX_BATCH, fail_fast=True)
     session_meta: dict[str, Any] | None = None
 
 
@@ -135,7 +137,7 @@ class Sql(Body):
 
 
 class Forget(Body):
-    refs: list[str] | None = None
+    refs: Annotated[list[str], Field(fail_fast=True)] | None = None
     session: str | None = None
     group: str | None = None
     before: Time = None

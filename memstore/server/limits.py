@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 
 SQL_MEMORY_MB = 512
-# Requests beyond these wait their turn without a thread, so slow reads never use up the threads that logging needs.
-QUERIES_AT_ONCE = 2
-LONG_READS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memstore.errors import Corrupt, Unavailable
-from memstore.server.limits import QUERIES_AT_ONCE
+from memstore.model.checks import MAX_BATCH
+from memstore.server import lanes
 from tests.support.waiting import eventually
+
+SLOW = {"session": "slow", "budget": 1000}
 
 
 def code(response):
@@ -95,28 +98,66 @@ def test_sql_is_limited_in_rows_and_time(serve, store):
     )
 
 
-def test_waiting_queries_do_not_hold_up_logging(store, agent, monkeypatch):
-    """More queries than the server has threads are held open while an event is logged."""
-    engine, running, release = store._services.sql, [], threading.Event()
-    query = engine.query
+def test_a_large_sql_answer_is_cut_to_the_body_limit(serve, store):
+    reader = serve(store, body_mb=1).client("reader")
+    found = reader.send_json("sql", query="select repeat('x', 300_000) from range(6)")
+    assert (len(found["rows"]), found["truncated"]) == (3, True)
+    assert "first row is over 1 MB" in reader.send_json("sql", fails="limit_exceeded", query="select range(200_000)")
+
+
+def test_checking_a_batch_stops_at_its_first_fault(agent):
+    message = agent.send_json("events/batch", fails="invalid_input", session="work", events=["x"] * 9)
+    assert "events.0" in message and "events.1" not in message
+    events = [{"message": "x"}] * (MAX_BATCH + 1)
+    assert "events: List should have at most" in agent.send_json(
+        "events/batch", fails="invalid_input", session="work", events=events
+    )
+
+
+@pytest.mark.parametrize(
+    ("role", "path", "fields", "service", "method", "lane"),
+    [
+        ("reader", "sql", {"query": "select 1"}, "sql", "query", lanes.query),
+        ("reader", "context", SLOW, "assembler", "context", lanes.long_read),
+        ("agent", "context", SLOW | {"as_of": 0}, "assembler", "context", lanes.long_read),
+        ("agent", "context", SLOW, "assembler", "context", lanes.live_context),
+    ],
+)
+def test_waiting_reads_do_not_hold_up_logging(server, agent, monkeypatch, role, path, fields, service, method, lane):
+    """More reads than FastAPI has threads are held open while events are logged."""
+    owner, running, release = getattr(server.store._services, service), [], threading.Event()
+    client, real = server.client(role), getattr(owner, method)
 
     def held(*arguments):
-        running.append(arguments)
-        release.wait(120)
-        return query(*arguments)
+        if arguments[0] != "work":
+            running.append(arguments)
+            release.wait(120)
+        return real(*arguments)
 
-    monkeypatch.setattr(engine, "query", held)
+    monkeypatch.setattr(owner, method, held)
     with ThreadPoolExecutor(50) as pool:
-        queries = [pool.submit(agent.send_json, "sql", query="select 1") for _ in range(50)]
+        reads = [pool.submit(client.send_json, path, **fields) for _ in range(50)]
         try:
-            eventually(lambda: len(running) >= QUERIES_AT_ONCE and all(one.running() for one in queries))
+            eventually(lambda: len(running) >= lane.width and all(one.running() for one in reads))
             for _ in range(20):
                 agent.send_json("events", session="work", message="x")
-            assert agent.send_json("context", session="work", budget=1000)["tokens"]
-            assert len(running) == QUERIES_AT_ONCE
+            if lane is not lanes.live_context:
+                assert agent.send_json("context", session="work", budget=1000)["tokens"]
+            assert len(running) == lane.width
         finally:
             release.set()
-        assert [one.result()["rows"] for one in queries] == [[[1]]] * 50
+        assert all(one.result() for one in reads)
+
+
+def test_waiting_writes_do_not_hold_up_reading(store, session, agent):
+    ref = session.log("x")
+    with ThreadPoolExecutor(50) as pool:
+        with store._log.write():
+            writes = [pool.submit(agent.send_json, "events", session="work", message="x") for _ in range(50)]
+            eventually(lambda: all(one.running() for one in writes))
+            for _ in range(20):
+                assert agent.get("/healthz").is_success and agent.read(f"records/{ref}")
+        assert len({one.result()["ref"] for one in writes}) == 50
 
 
 @pytest.mark.parametrize(

@@ -155,10 +155,11 @@ def test_search_and_every_example_query_work(visit, demo):
 
 def test_an_operator_answers_proposals_and_a_reader_only_sees_them(visit, server, store):
     session = store.session("team/work", "team")
-    good, bad = session.propose_pin("Good."), session.propose_pin("Bad.")
+    good, bad = session.propose_pin("Good.", key="tone"), session.propose_pin("Bad.")
     page = visit(server, "reader", "team")
     link(page, "Pins and notes").click()
     expect(page.locator("article")).to_have_count(2)
+    expect(page.get_by_text("replaces any pin")).to_have_text("Accepting it replaces any pin with the key tone.")
     assert page.locator("main button:visible").count() == link(page, "SQL").count() == 0
     page = visit(server)
     page.on("dialog", lambda dialog: dialog.accept())

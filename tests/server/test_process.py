@@ -9,6 +9,8 @@ import httpx
 import pytest
 
 import memstore
+from tests.support.hosted import OpenAIApi
+from tests.support.messages import rows, user, work
 from tests.support.waiting import eventually
 
 
@@ -64,7 +66,24 @@ def test_the_demo_is_served_with_its_folds():
         assert process.wait() == 0
 
 
-def test_bad_options_name_the_cause_and_use_up_no_first_token(server, cli):
+@pytest.mark.slow
+def test_a_model_writes_the_summaries_and_an_embedder_finds_by_meaning(store, session):
+    puppy = session.log_many([user("we got a puppy"), user("I sold the sedan"), *work(5)])[0]
+    with OpenAIApi().served() as api:
+        (store.path / "settings.toml").write_text(f'[model]\nbase_url = "{api.url}/v1"')
+        options = "--store", store.path, "--model", "mock", "--embedder", memstore.LocalEmbedder().name
+        with started("serve", *options) as (process, url), connect(process, url) as client:
+            eventually(lambda: rows(store, "from chunks where summarizer != 'extractive'"))
+            hits = eventually(lambda: client.post("/v1/search", json={"query": "canine"}).json()["hits"])
+            assert (hits[0]["ref"], api.requests[0]["model"]) == (puppy, "mock")
+            process.terminate()
+            assert process.wait() == 0
+
+
+def test_bad_options_name_the_cause_and_use_up_no_first_token(server, cli, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    assert "set OPENAI_API_KEY" in cli("serve", "--model", "m", fails=True)
+    assert "cannot load --embedder" in cli("serve", "--embedder", tmp_path / "typo", fails=True)
     assert "already in use" in cli("serve", "--port", server.url.rpartition(":")[2], fails=True)
     assert "--host must be" in cli("serve", "--host", "", fails=True)
     assert "one host name" in cli("serve", "--allow-host", "https://memory.example", fails=True)

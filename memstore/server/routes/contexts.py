@@ -3,12 +3,13 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
+from pydantic_core import PydanticSerializationError, to_json
 
 from memstore.context.audit import audit_of
 from memstore.context.formats import TEXT
 from memstore.context.receipt import Context
-from memstore.server import bodies, shapes
-from memstore.server.access import LONG_READ, QUERY, AnyCaller, Caller
+from memstore.server import bodies, lanes, shapes
+from memstore.server.access import AnyCaller, Caller
 from memstore.server.answers import answer
 from memstore.server.growth import Growth, growth
 from memstore.server.tokens import AGENT
@@ -17,12 +18,16 @@ router = APIRouter(prefix="/v1", tags=["contexts"])
 
 
 @router.post("/context", response_model=shapes.Context)
-def context(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
+async def context(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
     """What to send to the model, within the budget and with every pin. A reader's request records no fold."""
-    return answer(_shown(_context(caller, body, may_fold=caller.token.is_at_least(AGENT)), body.format))
+    may_fold = caller.token.is_at_least(AGENT)
+    # Only a live context is kept between requests. Any other may have to read the whole session.
+    lane = lanes.live_context if may_fold and body.as_of is None else lanes.long_read
+    return await lane(_answer_context)(caller, body, may_fold)
 
 
-@router.post("/overview", response_model=shapes.Context, dependencies=[LONG_READ])
+@router.post("/overview", response_model=shapes.Context)
+@lanes.long_read
 def overview(body: bodies.OverviewRequest, caller: AnyCaller) -> Response:
     """A context across sessions."""
     group = caller.group(body.group)
@@ -30,7 +35,8 @@ def overview(body: bodies.OverviewRequest, caller: AnyCaller) -> Response:
     return answer(_shown(found, body.format))
 
 
-@router.post("/inspect", response_model=shapes.Inspection, dependencies=[LONG_READ])
+@router.post("/inspect", response_model=shapes.Inspection)
+@lanes.long_read
 def inspect(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
     """A context with its loss report. Nothing is written."""
     found, assembler = _context(caller, body, may_fold=False), caller.services.assembler
@@ -39,7 +45,8 @@ def inspect(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
     return answer({"context": _shown(found, body.format), "audit": report})
 
 
-@router.get("/state", response_model=shapes.State, dependencies=[LONG_READ])
+@router.get("/state", response_model=shapes.State)
+@lanes.long_read
 def state(session: str, caller: AnyCaller) -> Response:
     """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
     with caller.log.read() as reader:
@@ -47,7 +54,8 @@ def state(session: str, caller: AnyCaller) -> Response:
     return answer(caller.store.session(session).state())
 
 
-@router.get("/growth", response_model=Growth, dependencies=[QUERY])
+@router.get("/growth", response_model=Growth)
+@lanes.query
 def chart(
     session: str, caller: AnyCaller, budget: Annotated[int | None, Query(ge=1, le=bodies.MOST_TOKENS)] = None
 ) -> Response:
@@ -55,6 +63,14 @@ def chart(
     with caller.log.read() as reader:
         caller.session(reader, session)
     return answer(growth(caller.services.sql, session, budget, caller.limits.sql_seconds))
+
+
+def _answer_context(caller: Caller, body: bodies.ContextRequest, may_fold: bool) -> Response:
+    shown = _shown(_context(caller, body, may_fold), body.format)
+    try:
+        return Response(to_json(shown), media_type="application/json")  # three times as fast as `answer`
+    except PydanticSerializationError:  # a lone surrogate
+        return answer(shown)
 
 
 def _context(caller: Caller, body: bodies.ContextRequest, may_fold: bool) -> Context:

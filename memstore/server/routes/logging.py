@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from memstore.recording import events, measures, notes
-from memstore.server import bodies, shapes
+from memstore.server import bodies, lanes, shapes
 from memstore.server.access import Agent, Caller
 from memstore.server.answers import answer
 from memstore.server.tokens import OPERATOR
@@ -12,6 +12,7 @@ router = APIRouter(prefix="/v1", tags=["logging"])
 
 
 @router.post("/events", response_model=shapes.Ref)
+@lanes.writing
 def log(body: bodies.OneEvent, caller: Agent) -> Response:
     """Append one event, and answer once it is durable. An agent's system message renders as data."""
     target = caller.target(body.session, body.group, body.session_meta)
@@ -19,6 +20,7 @@ def log(body: bodies.OneEvent, caller: Agent) -> Response:
 
 
 @router.post("/events/batch", response_model=shapes.Refs)
+@lanes.writing
 def log_many(body: bodies.Batch, caller: Agent) -> Response:
     """Append events, all or none. Needs the agent role."""
     target = caller.target(body.session, body.group, body.session_meta)
@@ -27,12 +29,14 @@ def log_many(body: bodies.Batch, caller: Agent) -> Response:
 
 
 @router.post("/seams", response_model=shapes.Ref)
+@lanes.writing
 def seam(body: bodies.Seam, caller: Agent) -> Response:
     """Mark a task boundary. Needs the agent role."""
     return answer({"ref": notes.seam(caller.recorder, caller.target(body.session, body.group), body.label, body.fold)})
 
 
 @router.post("/usage", response_model=shapes.Done)
+@lanes.writing
 def log_usage(body: bodies.Usage, caller: Agent) -> Response:
     """Record a response's billed tokens. Needs the agent role."""
     measures.log_usage(caller.recorder, caller.target(body.session, body.group), body.model, body.usage, body.key)
@@ -40,6 +44,7 @@ def log_usage(body: bodies.Usage, caller: Agent) -> Response:
 
 
 @router.post("/scores", response_model=shapes.Done)
+@lanes.writing
 def score(body: bodies.Score, caller: Agent) -> Response:
     """Record a task outcome. Needs the agent role."""
     measures.score(caller.recorder, caller.target(body.session, body.group), body.name, body.value)

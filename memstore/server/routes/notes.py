@@ -9,7 +9,7 @@ from memstore.errors import InvalidInput
 from memstore.model.checks import check_choice
 from memstore.model.records import NOTE_KINDS, PIN_KINDS
 from memstore.recording import notes
-from memstore.server import bodies, shapes
+from memstore.server import bodies, lanes, shapes
 from memstore.server.access import Agent, AnyCaller, Caller, Operator
 from memstore.server.answers import answer
 from memstore.server.history import history
@@ -35,6 +35,7 @@ def list_history(
 
 
 @router.post("/pins", response_model=shapes.Ref)
+@lanes.writing
 def pin(body: bodies.NewPin, caller: Operator) -> Response:
     """Keep a text verbatim in every context. Needs the operator role."""
     if body.session is None and (body.shared or body.group is not None):
@@ -43,6 +44,7 @@ def pin(body: bodies.NewPin, caller: Operator) -> Response:
 
 
 @router.delete("/pins/{ref}", response_model=shapes.Done)
+@lanes.writing
 def unpin(ref: str, caller: Operator) -> Response:
     """Take a pin out of later contexts. Needs the operator role."""
     notes.unpin(caller.recorder, ref)
@@ -50,18 +52,21 @@ def unpin(ref: str, caller: Operator) -> Response:
 
 
 @router.post("/proposals", response_model=shapes.Ref)
+@lanes.writing
 def propose_pin(body: bodies.NewProposal, caller: Agent) -> Response:
     """Ask for a pin. Needs the agent role."""
     return _record(caller, "proposal", body)
 
 
 @router.post("/proposals/{ref}/accept", response_model=shapes.Ref)
+@lanes.writing
 def accept(ref: str, caller: Operator) -> Response:
     """Turn a proposal into a pin. Needs the operator role."""
     return answer({"ref": notes.accept(caller.recorder, ref)})
 
 
 @router.post("/proposals/{ref}/reject", response_model=shapes.Done)
+@lanes.writing
 def reject(ref: str, caller: Operator) -> Response:
     """Turn a proposal down. Needs the operator role."""
     notes.reject(caller.recorder, ref)
@@ -69,12 +74,14 @@ def reject(ref: str, caller: Operator) -> Response:
 
 
 @router.post("/notes", response_model=shapes.Ref)
+@lanes.writing
 def note(body: bodies.NewNote, caller: Agent) -> Response:
     """Record a note, which contexts keep verbatim while it fits. Needs the agent role."""
     return _record(caller, "note", body)
 
 
 @router.post("/notes/{ref}/resolve", response_model=shapes.Ref)
+@lanes.writing
 def resolve(ref: str, caller: Agent, body: bodies.Resolution | None = None) -> Response:
     """Close a note. Needs the agent role."""
     caller.check_refs(ref)
@@ -83,6 +90,7 @@ def resolve(ref: str, caller: Agent, body: bodies.Resolution | None = None) -> R
 
 
 @router.post("/artifacts", response_model=shapes.Ref)
+@lanes.writing
 def attach(body: bodies.Artifact, caller: Agent) -> Response:
     """Store an exact artifact, which contexts list by name. Needs the agent role."""
     target = caller.target(body.session, body.group)

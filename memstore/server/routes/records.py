@@ -4,11 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from memstore.errors import LimitExceeded
 from memstore.model.checks import check_name
 from memstore.model.views import plain, rows_of
 from memstore.search.paging import Page
-from memstore.server import bodies, shapes, timeline
-from memstore.server.access import LONG_READ, QUERY, AnyCaller, Unconfined
+from memstore.server import bodies, lanes, shapes, timeline
+from memstore.server.access import AnyCaller, Unconfined
 from memstore.server.answers import answer
 from memstore.server.limits import SQL_MEMORY_MB
 
@@ -31,7 +32,8 @@ def sessions(
     return answer(shapes.Sessions(len(rows), [row.info() for row in rows[offset : offset + limit]]))
 
 
-@router.get("/timeline", response_model=shapes.Timeline, dependencies=[LONG_READ])
+@router.get("/timeline", response_model=shapes.Timeline)
+@lanes.long_read
 def session_timeline(session: str, caller: AnyCaller, offset: bodies.Offset = 0, limit: bodies.Limit = 100) -> Response:
     """A session's summary and its days."""
     with caller.log.read() as reader:
@@ -45,7 +47,8 @@ def get(ref: str, caller: AnyCaller) -> Response:
         return answer(caller.record(reader, ref))
 
 
-@router.get("/records/{ref}/sources", response_model=shapes.Previews, dependencies=[LONG_READ])
+@router.get("/records/{ref}/sources", response_model=shapes.Previews)
+@lanes.long_read
 def expand(ref: str, caller: AnyCaller, offset: bodies.Offset = 0, limit: bodies.Limit = 100) -> Response:
     """A summary's sources, one tier down. Other records have none."""
     with caller.log.read() as reader:
@@ -59,7 +62,8 @@ def path(ref: str, caller: AnyCaller) -> Response:
         return answer(timeline.path(reader, caller.record(reader, ref)))
 
 
-@router.get("/records/{ref}/text", response_model=Page, dependencies=[LONG_READ])
+@router.get("/records/{ref}/text", response_model=Page)
+@lanes.long_read
 def read(
     ref: str,
     caller: AnyCaller,
@@ -72,7 +76,8 @@ def read(
     return answer(caller.store.read(ref, offset, max_tokens, grep))
 
 
-@router.post("/search", response_model=shapes.Hits, dependencies=[LONG_READ])
+@router.post("/search", response_model=shapes.Hits)
+@lanes.long_read
 def search(body: bodies.Search, caller: AnyCaller) -> Response:
     """Find records, best first. The query is text, never syntax."""
     if body.session is not None:
@@ -82,11 +87,17 @@ def search(body: bodies.Search, caller: AnyCaller) -> Response:
     return answer({"hits": caller.store.search(body.query, body.session, group, body.since, body.until, body.limit)})
 
 
-@router.post("/sql", response_model=shapes.Rows, dependencies=[QUERY])
+@router.post("/sql", response_model=shapes.Rows)
+@lanes.query
 def sql(body: bodies.Sql, caller: Unconfined) -> Response:
     """Run one reading statement. A token that is confined to a group has no SQL."""
     limits = caller.limits
     most = min(body.max_rows or limits.sql_rows, limits.sql_rows)
     result = caller.services.sql.query(body.query, body.params, limits.sql_seconds, SQL_MEMORY_MB, most + 1)
+    # Encoding holds the interpreter, and every other request with it.
+    while result.slice(0, most).nbytes > limits.body_mb * 2**20:
+        most = min(most, result.num_rows) // 2
+        if not most:
+            raise LimitExceeded(f"the first row is over {limits.body_mb} MB; cut its values, as with left(text, 1000)")
     rows = plain(rows_of(result.slice(0, most)))
     return answer({"columns": result.column_names, "rows": rows, "truncated": result.num_rows > most})

@@ -8,8 +8,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from memstore.maintenance.forget import Forgotten, forget
 from memstore.maintenance.selection import Selector
 from memstore.maintenance.status import status
-from memstore.server import bodies, shapes
-from memstore.server.access import LONG_READ, AnyCaller, Operator, Unconfined
+from memstore.server import bodies, lanes, shapes
+from memstore.server.access import AnyCaller, Operator, Unconfined
 from memstore.server.answers import answer
 
 router = APIRouter(tags=["upkeep"])
@@ -21,7 +21,8 @@ async def identity(caller: AnyCaller) -> Response:
     return answer(shapes.Identity(caller.token.name, caller.token.role, caller.token.group, caller.log.zone.key))
 
 
-@router.get("/v1/status", response_model=dict[str, Any], dependencies=[LONG_READ])
+@router.get("/v1/status", response_model=dict[str, Any])
+@lanes.long_read
 def store_status(caller: AnyCaller) -> Response:
     """What the store holds, and how compaction is going. A confined token gets its group's sessions and events."""
     if caller.token.group is None:
@@ -32,7 +33,8 @@ def store_status(caller: AnyCaller) -> Response:
     )
 
 
-@router.post("/v1/forget", response_model=Forgotten, dependencies=[LONG_READ])
+@router.post("/v1/forget", response_model=Forgotten)
+@lanes.long_read
 def forget_records(body: bodies.Forget, caller: Operator) -> Response:
     """Destroy records and all that was derived from them. Needs the operator role."""
     selector = Selector.checked(body.refs, body.session, body.group, body.before, caller.log.zone)
@@ -47,9 +49,8 @@ def health(request: Request) -> Response:
     return answer({})
 
 
-@router.get(
-    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, dependencies=[LONG_READ]
-)
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+@lanes.long_read
 def metrics(request: Request, caller: Unconfined) -> Response:
     """Prometheus metrics. They need a token that is not confined to a group."""
     text = request.app.state.metrics.render(status(caller.log, caller.store.path))

@@ -45,6 +45,7 @@ function noteRow({ ref, ts, scope, type, kind, key, text, reason, author, refs, 
     ),
     h("p.text", text),
     reason && h("p.text", h("span.hint", "Because: "), reason),
+    type === "proposal" && key && !ended && h("p.text", `Accepting it replaces any pin with the key ${key}.`),
     h(
       "p.hint",
       dotted(
