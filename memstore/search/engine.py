@@ -25,7 +25,7 @@ from memstore.search.lookup import Lookup, Scores
 from memstore.search.scope import Scope
 from memstore.search.streams import Cursors, Heads, behind
 from memstore.search.tail import Tail
-from memstore.storage.log import Log
+from memstore.storage.log import UPKEEP, Log
 
 if TYPE_CHECKING:
     from memstore.search.meaning import Meaning
@@ -168,7 +168,7 @@ class Search:
             self._errors[job], news = error, (job, error, day_start(self.log.now(), self.log.zone))
             if news not in self._recorded:  # once a day, since `status` shows only what is not sealed
                 self._recorded.add(news)
-                with suppress(MemstoreError), self.log.write() as writer:
+                with suppress(MemstoreError), self.log.write(UPKEEP) as writer:
                     data = {"job": job, "outcome": "failed", "error": error}
                     writer.append_measure(None, self.log.now(), "compaction", data)
 

@@ -135,7 +135,7 @@ class WordIndex:
         *made_for, cursors = json.loads(bytes(searcher.doc(address)["state"][0]))
         with self._log.read() as reader:
             # An index that is ahead of the log belongs to a later copy of it.
-            is_ahead = max(cursors.values(), default=0) > reader.counter("position")
+            is_ahead = max(cursors.values(), default=0) > reader.last_position()
         is_sound = made_for == [_FORMAT, self._store_id, forgets] and not is_ahead and index.schema == SCHEMA
         return Snapshot(searcher, cursors) if is_sound else Snapshot()
 

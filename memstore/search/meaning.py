@@ -88,7 +88,7 @@ class Meaning:
 
     def _is_ahead(self) -> bool:
         with self._log.read() as reader:
-            return max(self.file.cursors.values(), default=0) > reader.counter("position")
+            return max(self.file.cursors.values(), default=0) > reader.last_position()
 
     def _batches(self, heads: Cursors) -> Iterator[tuple[Cursors, list[Card], list[str]]]:
         cursors, cards, texts = Cursors(), list[Card](), list[str]()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memstore.model.windows import HOUR, MINUTE, local, to_micros
 from memstore.search.terms import is_vague
+from memstore.storage.reader import END
 
 Days = tuple[date, date]  # the first day, and the day after the last
 
@@ -17,6 +18,9 @@ _MONTH = f"(?P<month>{'|'.join(_MONTHS)}|(?:{'|'.join(name[:3] for name in _MONT
 _DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _COUNT = f"(?P<count>\\d{{1,3}}|an?|{'|'.join(_NUMBERS)})"
+_NO_UNIT = r"(?! ?(?:%|(?:[kmg]i?b|ms|s|(?:milli)?sec(?:ond)?s?|{})\b))".format(
+    "(?:minute|byte|char|character|token|word|line|row|record|file|request|step|iteration|run|test|case|time)s"
+)
 _ONE_DAY = timedelta(days=1)
 
 
@@ -56,6 +60,10 @@ def _named(match: re.Match[str], today: date) -> Days:
     return _around(date(year, month, int(day)), "day", 0) if day else _month(year, month)
 
 
+def _year(match: re.Match[str], today: date) -> Days:
+    return _around(date(int(match["year"]), 1, 1), "year", 0)
+
+
 def _weekday(match: re.Match[str], today: date) -> Days:
     back = (today.weekday() - _WEEKDAYS.index(match["weekday"])) % 7
     return _around(today, "day", back or 7 * (match["which"] == "last"))
@@ -78,7 +86,7 @@ _RULES: dict[str, Callable[[re.Match[str], date], Days]] = {
     rf"{_MONTH} {_DAY}(?:,? ?{_YEAR})?": _named,
     rf"{_MONTH},? (?:of )?{_YEAR}": _named,
     rf"(?:in|during|last|(?<=since )) ?(?P<month>{'|'.join(_MONTHS)})": _named,
-    rf"(?:in|during|(?<=since )) ?{_YEAR}": lambda match, today: _around(date(int(match["year"]), 1, 1), "year", 0),
+    rf"(?:in|during|(?<=since )) ?{_YEAR}{_NO_UNIT}": _year,  # not "in 2000 ms"
     "day before yesterday": lambda match, today: _around(today, "day", 2),
     "yesterday|last night": lambda match, today: _around(today, "day", 1),
     "today|tonight|this (?:morning|afternoon|evening)": lambda match, today: _around(today, "day", 0),
@@ -93,17 +101,27 @@ _RULES: dict[str, Callable[[re.Match[str], date], Days]] = {
 # A phrase that is joined to more, as in report-2026-03-01.csv or date.today(), is a name and not a time.
 _ALONE = r"(?<![\w./-])(?:{})(?![\w(/-]|\.\w)"
 _PATTERNS = [(re.compile(_ALONE.format(pattern)), rule) for pattern, rule in _RULES.items()]
+_SIDE = re.compile(r"\b(before|after|until) (?:the )?$")
 _HOURS = re.compile(_ALONE.format(rf"(?:past|last) (?:{_COUNT} )?(?P<unit>hour|minute)s?"))
 
 
-def find_period(query: str, now: int, zone: tzinfo) -> Period | None:
-    """The window that covers every phrase in the query. After "since", it runs until now."""
+def find_period(query: str, now: int, zone: tzinfo, with_sides: bool = False) -> Period | None:
+    """The window that covers every phrase in the query. After "since", it runs until now.
+
+    `with_sides` reads "before", "after" and "until" too, for a window outside which nothing is shown.
+    """
     text, today, windows = query.replace("İ", "I").lower(), local(now, zone).date(), []
+    earliest, latest = -END, END
 
     def take(match: re.Match[str], since: int, until: int) -> None:
-        nonlocal text, query
-        is_open = text[: match.start()].endswith("since ")
-        windows.append((since, max(until, now + 1) if is_open else until))
+        nonlocal text, query, earliest, latest
+        lead = text[max(0, match.start() - 12) : match.start()]
+        if not (side := with_sides and _SIDE.search(lead)):
+            windows.append((since, max(until, now + 1) if lead.endswith("since ") else until))
+        elif side[1] == "after":
+            earliest = until
+        else:
+            latest = since if side[1] == "before" else until
         text, query = (one[: match.start()] + " " * len(match[0]) + one[match.end() :] for one in (text, query))
 
     for match in list(_HOURS.finditer(text)):
@@ -115,7 +133,9 @@ def find_period(query: str, now: int, zone: tzinfo) -> Period | None:
             except (ValueError, OverflowError):
                 continue  # there is no such day
             take(match, since, until)
-    if not windows:
+    if not windows and (earliest, latest) == (-END, END):
         return None
     rest = "" if is_vague(query) else " ".join(query.split())
-    return Period(min(since for since, _ in windows), max(until for _, until in windows), rest)
+    since, until = min((one for one, _ in windows), default=-END), max((one for _, one in windows), default=END)
+    since, until = since if earliest == -END else earliest, until if latest == END else latest
+    return Period(since, until, rest) if since < until else None

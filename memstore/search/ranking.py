@@ -6,11 +6,12 @@ from memstore.search.lookup import Lookup, Scores, Term
 from memstore.search.terms import Query
 
 _MEANING_WEIGHT = 0.8
-_SHORT_HASH = re.compile(r"(?=.*[a-f])[0-9a-f]{6,20}")
+_SHORT_HASH = re.compile(r"[0-9a-f]{6,20}")
 
 
 def weigh(lookup: Lookup, query: Query) -> dict[Term, float]:
     hashes = [whole for word in query.words[:20] if _SHORT_HASH.fullmatch(word) for whole in lookup.completions(word)]
+    hashes = [whole for whole in hashes if not whole.isdecimal()]  # a number is not the start of a larger one
     return lookup.rarity(
         [*(("words", word) for word in (*query.words, *hashes)), *(("names", name) for name in query.names)]
     )

@@ -22,23 +22,26 @@ def stream_of(record: Record) -> str:
 
 
 class Heads:
-    """The last position in each stream. The same object comes back for as long as nothing is written."""
+    """The last position in each stream. The same object comes back for as long as no stream changes."""
 
     def __init__(self, log: Log) -> None:
         self._log, self._lock = log, threading.Lock()
-        self._version = (-1, -1)
+        self._version: object = None
+        self._forgets = self._position = -1
         self._sessions: Cursors = {}
         self._heads: Cursors = {}
 
     def read(self) -> tuple[Cursors, int]:
         """The heads, and the count of forgets."""
         with self._lock, self._log.read() as reader:
-            forgets, position = version = reader.counter("forgets"), reader.counter("position")
-            if version != self._version:
-                self._follow_sessions(reader, self._version[1] if forgets == self._version[0] else -1)
+            forgets, version = reader.counter("forgets"), reader.version()
+            if (forgets, version) != (self._forgets, self._version):
+                self._follow_sessions(reader, self._position if forgets == self._forgets else -1)
                 notes = reader.rows("select scope, max(position) from notes group by scope")
-                self._heads = self._sessions | {f"n{scope}": last for scope, last in notes}
-                self._version = forgets, position
+                heads = self._sessions | {f"n{scope}": last for scope, last in notes}
+                if (forgets, heads) != (self._forgets, self._heads):
+                    self._heads = heads
+                self._forgets, self._version, self._position = forgets, version, reader.last_position()
             return self._heads, forgets
 
     def _follow_sessions(self, reader: Reader, after: int) -> None:

@@ -8,7 +8,7 @@ from memstore.search.index import Snapshot
 from memstore.search.streams import Cursors, pages
 from memstore.storage.log import Log
 
-_HEAP_BYTES = 30_000_000
+_HEAP_BYTES = 15_000_000  # the least that tantivy takes; a commit takes longer with more
 
 
 class Tail:

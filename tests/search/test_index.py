@@ -179,3 +179,12 @@ def test_a_child_forked_during_a_search_can_search(store, wanted):
         child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+def test_a_write_that_adds_nothing_findable_leaves_the_heads_alone(store, session, wanted):
+    heads = Heads(store._log)
+    before = heads.read()[0]
+    session.score("passed", 1)
+    assert heads.read()[0] is before
+    session.log("news")
+    assert heads.read()[0] is not before

@@ -54,6 +54,8 @@ def test_phrases(phrase, since, until):
         "on 31 February",
         "step 2 may fail",
         "the last day of it",
+        "it timed out in 2000 ms",
+        "fit it in 2048 tokens",
     ],
 )
 def test_other_text_names_no_time(query):

@@ -184,3 +184,8 @@ def test_a_snippet_shows_where_most_of_the_words_are(store, session):
     filler = "routine words " * 100
     session.log(f"a study of nothing {filler} two studies of wrens {filler} one wren")
     assert "two studies of wrens" in store.search("wren study")[0].snippet
+
+
+def test_a_hash_is_found_by_a_start_of_digits_but_a_number_is_not(store, session):
+    commit, _ = session.log_many(["commit 4815162" + "fe3" * 11, "invoice 48151623"])
+    assert [hit.ref for hit in store.search("4815162")] == [commit]

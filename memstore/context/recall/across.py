@@ -51,9 +51,9 @@ def store_context(
     check_choice(format, "the format", WRITERS)
     query = None if query is None else check_query(query)
     with log.read() as reader:
-        scope = replace(Scope.of(reader, None, group).between(since, until, log.zone), upto=reader.counter("position"))
+        scope = replace(Scope.of(reader, None, group).between(since, until, log.zone), upto=reader.last_position())
         board = Board([STORE_SCOPE, *([f"group:{group}"] if group else [])]).advance(reader, scope.upto)
-    if query and not scope.is_timed and (period := find_period(query, log.now(), log.zone)):
+    if query and not scope.is_timed and (period := find_period(query, log.now(), log.zone, with_sides=True)):
         scope, query = replace(scope, since=period.since, until=period.until), period.rest or None
     system = describe_pins(board.pins.values())
     system_tokens = count(system) + MESSAGE_FRAMING if system else 0
@@ -96,6 +96,7 @@ class _Memory:
     ) -> None:
         self._reader, self._scope, self._board, self._count, self._zone = reader, scope, board, count, zone
         self._recalled = recalled
+        self._standing: list[Note] = []
         self.notes: list[Note] = []
         self.notes_left_out = 0
         self.pieces: list[Piece] = []
@@ -107,12 +108,25 @@ class _Memory:
         while rows and len(sessions) < slots:
             session = _Session(self._reader, rows.pop(0), self._scope, self._zone)
             sessions += [session] * bool(session.pieces)
-        tokens = most
+        self._standing, tokens = self._read_notes(sessions), most
         while (
             over := self._count(text := self._draft(sessions, len(rows), Allowance(tokens, self._count))) - most
         ) > 0:
             tokens -= over + 4  # the lines are counted one by one, which is not exact
         return text
+
+    def _read_notes(self, sessions: list["_Session"]) -> list[Note]:
+        """The shared notes, those of these sessions, and those of whichever sessions and groups noted most lately."""
+        scope = self._scope
+        query = "select scope from notes where type in ('note', 'artifact') and ts >= ? and ts < ?"
+        rows = self._reader.rows(f"{query} group by scope order by max(position) desc", scope.since, scope.until)
+        boards = [one.board for one in sessions]
+        known = {name for board in (self._board, *boards) for name in board.scopes}
+        others = [name for (name,) in rows if name not in known and (not scope.streams or f"n{name}" in scope.streams)]
+        boards += [Board([name]).advance(self._reader, scope.upto) for name in others[:_MOST_SESSIONS]]
+        own = [note for board in boards for note in board.notes.values() if scope.holds(note)]
+        notes = [note for note in (*self._board.notes.values(), *own) if note.ref not in self._recalled]
+        return sorted(notes, key=lambda note: note.position)
 
     def _overlaps(self, start: int | None, end: int | None) -> bool:
         return start is not None and end is not None and start < self._scope.until and end >= self._scope.since
@@ -129,11 +143,9 @@ class _Memory:
         start += [f"Earlier sessions left out for lack of room: {earlier:,}."] * bool(earlier)
         lines = [line for line in start if total.take(line)]
 
-        own = [note for one in sessions for note in one.board.notes.values() if scope.holds(note)]
-        notes = [note for note in (*self._board.notes.values(), *own) if note.ref not in self._recalled]
         share = Allowance(given := total.left * (2 if sessions else 5) // 5, self._count)
-        noted, self.notes = render_notes(sorted(notes, key=lambda note: note.position), share)
-        total.left, self.notes_left_out = total.left - given + share.left, len(notes) - len(self.notes)
+        noted, self.notes = render_notes(self._standing, share)
+        total.left, self.notes_left_out = total.left - given + share.left, len(self._standing) - len(self.notes)
 
         histories: list[str] = []
         for index, session in enumerate(sessions):

@@ -147,7 +147,6 @@ def _is_output(record: Record) -> bool:
 
 
 def _speaker(event: Event) -> str:
-
     name = one_line(event.parsed.name or "", 40)
     if event.role not in ("user", "assistant") or event.origin:
         return f"{event.origin} {event.role}" if event.origin else event.role

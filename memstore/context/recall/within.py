@@ -45,7 +45,7 @@ def recall_context(
     with log.read() as reader:
         scope = replace(Scope.of(reader, session, None if reader.session(session) else group), upto=usual.position)
         events = reader.last_events(session, 0, usual.position, 32)
-        is_past = as_of is not None and events and usual.position < reader.counter("position")
+        is_past = as_of is not None and events and usual.position < reader.watermark(session, scope.group)
     now = (
         read_time(as_of, log.zone) if isinstance(as_of, datetime | str) else events[-1].micros if is_past else log.now()
     )

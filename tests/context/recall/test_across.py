@@ -56,6 +56,10 @@ def test_with_no_query_it_tells_what_each_session_did(store):
     [
         ({"query": "What did we do yesterday?"}, ["gateway"]),
         ({"query": "What did we repair on 4 March?"}, ["parser"]),
+        ({"query": "What did we do before yesterday?"}, ["billing", "parser"]),
+        ({"query": "What did we do after 4 March?"}, ["gateway", "mailer"]),
+        ({"query": "after 3 March and until yesterday"}, ["parser", "gateway"]),
+        ({"query": "Which repair was done in 2000 ms?"}, list(JOBS)),
         ({"query": "today"}, ["mailer"]),
         ({"query": "what happened last week?"}, []),
         ({"since": "2026-03-04", "until": "2026-03-06"}, ["parser", "gateway"]),
@@ -71,6 +75,17 @@ def test_a_smaller_budget_is_answered_by_a_coarser_tier(store):
     store.compact(force=True)
     tiers = [{ref[0] for ref in store.context(budget, group="ann").receipt.history} for budget in (450, 4000)]
     assert "s" in tiers[0] and tiers[1] == {"c"}
+
+
+def test_notes_do_not_depend_on_their_sessions_events(store):
+    store.session("planner", group="ann").note("next_step", "Order lamps.")
+    store.session("run-0").note("finding", "The port is open.")  # today, when it logged nothing
+    store.session("planner-b", group="bo").note("finding", "Bo likes tea.", shared=True)
+    for query in (None, "today"):
+        text = store.context(3000, query, group="ann").text
+        assert "Order lamps." in text and "The port is open." in text and "tea" not in text
+    assert "Bo likes tea." in store.context(3000).text
+    assert "Order lamps." not in store.context(3000, "yesterday", group="ann").text
 
 
 def test_retracted_events_are_left_out(store):
