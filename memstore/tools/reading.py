@@ -42,6 +42,8 @@ class Reading:
     def search(self, query: str, since: str | None = None, until: str | None = None, offset: int = 0) -> str:
         zone, limit = self.services.log.zone, min(MAX_HITS, check_count(offset, "the offset", 0) + _HITS + 1)
         hits = find(self.services.search, query, self.scope.between(since, until, zone), limit, for_agent=True)[offset:]
+        if offset >= MAX_HITS:
+            raise InvalidInput(f"a search gives only its best {MAX_HITS:,} matches; add words, since or until")
         if not hits:
             return f"{ANSWER_MARK} No {'more ' * bool(offset)}matches. Try other words."
         lines = self._fitting(
@@ -55,7 +57,9 @@ class Reading:
 
     def read(self, ref: str, offset: int = 0, grep: str | None = None) -> str:
         if _RANGE.fullmatch(ref):
-            return self.expand(ref)
+            if grep:
+                raise InvalidInput("grep reads one record; memory_search looks through many")
+            return self.expand(ref, offset)
         with self.services.log.read() as reader:
             record = get_within(reader, self.scope, ref)
         count, tokens = self.services.assembler.count, ANSWER_TOKENS - _FRAME_TOKENS
@@ -84,7 +88,8 @@ class Reading:
                 sources = reader.sources(record)
             else:
                 raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
-        sources = sources[offset:end]
+        if not (sources := sources[offset:end]):
+            return f"{ANSWER_MARK} Nothing {'more ' * bool(offset)}is under {ref}."
         lines = self._fitting(
             f"{self._label(source)}: {one_line(readable(source.text[:4000]), _PREVIEW_CHARS)}"
             for source in sources[:_SOURCES]
@@ -104,7 +109,8 @@ class Reading:
             json.dumps([_cell(value) for value in row], ensure_ascii=False)
             for row in [table.column_names, *rows[:_ROWS]]
         )
-        shown = max(0, len(lines) - 1)
+        if (shown := len(lines) - 1) < min(1, len(rows)):
+            raise InvalidInput("not even one row fits in an answer; select fewer columns")
         more = (
             f"Only {shown} rows fit. For more, add OFFSET {shown}, or select less."
             if shown < len(rows)

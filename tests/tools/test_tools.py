@@ -123,6 +123,7 @@ def test_an_agent_writes_notes_and_never_changes_a_pin(store, session):
     [
         ("search", {"query": "heron"}, r"^(e\d+) ", 45),
         ("expand", {"ref": "e1-e45"}, r"^(e\d+) ", 45),
+        ("read", {"ref": "e1-e45"}, r"^(e\d+) ", 45),
         ("read", {"ref": "e46"}, r"(row \d+\n)", 1500),
         ("read", {"ref": "e46", "grep": "ROW"}, r"(row \d+\n)", 1500),
     ],
@@ -136,8 +137,14 @@ def test_answers_are_capped_and_say_how_to_get_the_rest(session, name, arguments
         answer = tools.call(f"memory_{name}", arguments | more)
         assert count_tokens(answer) <= ANSWER_TOKENS
         found += re.findall(pattern, answer, re.MULTILINE)
+        assert len(found) <= total
         more = (offset := re.search(r"offset=(\d+)", answer)) and {"offset": int(offset[1])}
     assert len(found) == len(set(found)) == total
+
+
+def test_an_empty_range_says_so(session):
+    session.log_many(["one", "two"])
+    assert session.tools().call("memory_expand", {"ref": "e2-e1"}).endswith("Nothing is under e2-e1.")
 
 
 def test_sql_is_capped_and_only_reads(session):
@@ -145,6 +152,8 @@ def test_sql_is_capped_and_only_reads(session):
     tools = session.tools(scope="store")
     answer = tools.call("memory_sql", {"query": "select ref, ts, repeat(text, 50) from events"})
     assert count_tokens(answer) <= ANSWER_TOKENS and "add OFFSET" in answer
+    wide = ", ".join(["repeat('🧠', 300)"] * 9)
+    assert "select fewer columns" in tools.call("memory_sql", {"query": f"select {wide}"})
     assert tools.call("memory_sql", {"query": "drop view events"}).startswith("Error")
 
 
@@ -170,6 +179,8 @@ def test_search_skips_retracted_events_and_earlier_searches(session):
         ("memory_search", {"query": "x" * 2**20}, "the limit is"),
         ("memory_search", {"query": "x", "session": "other"}, "no argument 'session'"),
         ("memory_search", {"query": "x", "offset": -1}, "at least 0"),
+        ("memory_search", {"query": "x", "offset": 1000}, "only its best 1,000"),
+        ("memory_read", {"ref": "e1-e9", "grep": "x"}, "grep reads one record"),
         ("memory_read", {"ref": "e1", "offset": "3"}, "type integer"),
         ("memory_read", {"ref": "../log.sqlite"}, "not a ref"),
         ("memory_expand", {"ref": "e1"}, "not a summary"),
