@@ -1,5 +1,6 @@
 """Commands that show a session or a record."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -14,9 +15,11 @@ from memstore.cli.options import (
     StorePath,
     known_session,
     open_to_read,
+    open_to_write,
 )
 from memstore.cli.output import console, say, say_json, say_table
 from memstore.cli.tree import heading, record_tree
+from memstore.errors import Unavailable
 from memstore.model.records import Summary
 from memstore.model.views import plain
 
@@ -40,8 +43,14 @@ def context(
     """Print what a model would get within a budget."""
     format = format or ("openai" if as_json else "text")
     moment = int(as_of) if as_of and as_of.isdecimal() else as_of
-    with open_to_read(store) as opened:
-        found = known_session(opened, session).context(budget, query, format, moment, max_message_tokens)
+    found = None
+    if as_of is None and query is None and not explain:
+        # A recorded fold gives an agent in a shell the same start on each call. Not every user may write one.
+        with suppress(Unavailable), open_to_write(store, create=False) as opened:
+            found = known_session(opened, session).context(budget, None, format, None, max_message_tokens)
+    if found is None:
+        with open_to_read(store) as opened:
+            found = known_session(opened, session).context(budget, query, format, moment, max_message_tokens)
     if explain:
         (say_json if as_json else say)(found.receipt)
     elif as_json or format != "text":

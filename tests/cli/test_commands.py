@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from memstore.errors import Unavailable
+from memstore.storage.writer import Writer
 from tests.support.messages import user, work
 
 
@@ -30,6 +32,27 @@ def test_from_import_to_context_tree_and_sql(cli, tmp_path):
     assert json.loads(cli("show", "e1", "--json"))["message"] == user("Tidy up.")
     assert json.loads(cli("status", "--json"))["events"] == 61 and "61" in cli("status") and "run" in cli("sessions")
     assert "verbatim" in cli("audit", "run", "--budget", 800)
+
+
+def test_a_plain_context_records_its_fold_if_it_can(cli, store, session, monkeypatch):
+    def refuse(*arguments):
+        raise Unavailable("access is denied")
+
+    def folds():
+        with store._log.read() as reader:
+            return reader.value("select count(*) from fold_index")
+
+    session.log_many([user("Tidy up."), *work(60)])
+    command = ("context", "work", "--budget", 2000)
+    for options in (["--explain"], ["--query", "tidy"], ["--as-of", 100]):
+        cli(*command, *options)
+    with monkeypatch.context() as patch:
+        patch.setattr(Writer, "append_fold", refuse)
+        assert "Tidy up." in cli(*command)
+    assert folds() == 0
+    first = cli(*command)
+    session.log(user("Go on."))
+    assert cli(*command).startswith(first.rstrip()) and folds() == 1
 
 
 def test_working_state(cli, tmp_path, store):
