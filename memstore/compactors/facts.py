@@ -1,5 +1,6 @@
 """Building a digest from events."""
 
+import functools
 import re
 import zlib
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from memstore.model.text import one_line, readable
 # An agent is far likelier to use a name again if it typed it than if it only saw it.
 _TYPED, _ASKED, _SAID, _READ, _SEEN = 6.0, 4.0, 2.0, 1.5, 1.0
 _REPORT_RANK = 2
+_REMEMBERED_CHARS = 50_000
 _COULD_NOT_LOOK = re.compile(r"(?i)no such|denied|not permitted|command not found|timed out|(?:invalid|unknown) option")
 
 
@@ -45,7 +47,13 @@ def digest_of(events: Sequence[Event]) -> Digest:
 
 
 def _add_names(digest: Digest, text: str, weight: float, event: Event, home: str) -> None:
-    digest.add_names(names_in(text), Name(weight, event.number, home))
+    words = _names_again(text) if len(text) < _REMEMBERED_CHARS else names_in(readable(text))
+    digest.add_names(words, Name(weight, event.number, home))
+
+
+@functools.lru_cache(maxsize=512)  # each fold digests the open chunk again
+def _names_again(text: str) -> list[str]:
+    return names_in(readable(text))
 
 
 def _quote(into: dict[str, Quote], event: Event, text: str, rank: int = 0, index: int = 0) -> None:
@@ -56,7 +64,7 @@ def _quote(into: dict[str, Quote], event: Event, text: str, rank: int = 0, index
 def _add_user(digest: Digest, event: Event) -> None:
     text = event.parsed.own_words
     digest.last_user = event.position
-    _add_names(digest, readable(text), _ASKED if is_from_user(event) else _SEEN, event, "")
+    _add_names(digest, text, _ASKED if is_from_user(event) else _SEEN, event, "")
     if is_request(event):
         digest.first_task, digest.task = digest.first_task or event.position, event.position
         quotes = statements(text) if is_from_user(event) else [(FROM_PARENT + gist(text), 1, 0)]
@@ -68,7 +76,7 @@ def _add_remarks(digest: Digest, event: Event, ends_turn: bool, is_last: bool) -
     text = event.parsed.content
     if not text:
         return
-    _add_names(digest, readable(text), _SAID, event, "")
+    _add_names(digest, text, _SAID, event, "")
     opening, (learned, done) = gist(text), insights(text)
     _quote(digest.last_words, event, opening)
     _quote(digest.learned, event, learned)
@@ -105,7 +113,7 @@ def _add_call(digest: Digest, pair: Pair) -> None:
     _add_names(digest, action.typed, _TYPED, caller, home)
     run = Run("test" if action.is_test else action.kind, action.label, 1, caller.position)
     if pair.answer:
-        _add_names(digest, readable(output), _READ if action.read else _SEEN, pair.answer, home)
+        _add_names(digest, output, _READ if action.read else _SEEN, pair.answer, home)
         if failed and not _found_nothing(action, output):
             run = run._replace(failed_at=pair.answer.position, error=failure_line(output))
         elif not failed and not still_running(output):

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from memstore.compactors.counting import counted
 from memstore.compactors.drafts import draft_chunk, draft_parent
 from memstore.compactors.plan import PARENT, is_idle, period_of, split
 from memstore.model.records import Event, Summary
@@ -45,7 +46,7 @@ class Tiers:
             if row is None or row.chunked >= row.last_event:
                 return None
             runs = list(self._due_runs(reader, row, now))
-        for run in runs:
+        for run in counted(runs):
             self.pause()
             drafts.append(draft_chunk(-1 - len(drafts), run, now, self.log.zone))
             events += run

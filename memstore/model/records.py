@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from memstore.model.messages import Call, Json, Parsed, Result, parse
@@ -64,7 +64,7 @@ class Event:
 
     @cached_property
     def parsed(self) -> Parsed:
-        parsed = parse(json.loads(portable_json(self.message_json)))
+        parsed = (_parse_again if len(self.message_json) < _REMEMBERED_CHARS else _parse)(self.message_json)
         if self.origin and parsed.role == "system":
             return Parsed("observation", parsed.content)
         return parsed
@@ -103,6 +103,15 @@ class Event:
 
         stated = provider_flag if self.error_flag is None else self.error_flag
         return reports_failure(output) if stated is None else bool(stated)
+
+
+def _parse(text: str) -> Parsed:
+    return parse(json.loads(portable_json(text)))
+
+
+# Each fold reads the events of the open chunk again.
+_REMEMBERED_CHARS = 50_000
+_parse_again = lru_cache(maxsize=512)(_parse)
 
 
 def portable_json(text: str) -> str:

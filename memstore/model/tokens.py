@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,7 @@ PATTERN = (
 
 # tiktoken panics on a run of a million spaces, so long text is counted in slices.
 _SLICE = 200_000
+_SEPARATOR = "\0<|next|>\0"  # a special token that only `count_each` uses
 _SLICE_MARGIN = 4  # a cut can change how its neighbours merge; stay on the high side
 
 
@@ -53,7 +54,9 @@ def _load() -> tiktoken.Encoding:
         raise Corrupt(f"{VOCABULARY} does not match its checksum; reinstall memstore")
     fields = vocabulary.split()
     ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
-    return tiktoken.Encoding("o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
+    return tiktoken.Encoding(
+        "o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={_SEPARATOR: len(ranks)}
+    )
 
 
 def count_tokens(text: str) -> int:
@@ -62,6 +65,17 @@ def count_tokens(text: str) -> int:
     if len(text) <= _SLICE:
         return len(encode(text))
     return sum(len(encode(text[start : start + _SLICE])) + _SLICE_MARGIN for start in range(0, len(text), _SLICE))
+
+
+def count_each(texts: Collection[str]) -> dict[str, int]:
+    """The same as `count_tokens` of each, in one call to the tokenizer."""
+    plain = [text for text in texts if len(text) <= _SLICE and "\0" not in text]
+    encoded = encoding().encode(_SEPARATOR.join([*plain, ""]), allowed_special="all")
+    counts, start, separator = {}, 0, encoding().encode_single_token(_SEPARATOR)
+    for text in plain:
+        end = encoded.index(separator, start)
+        counts[text], start = end - start, end + 1
+    return counts | {text: count_tokens(text) for text in texts if text not in counts}
 
 
 def remembering(count: Tokenizer) -> Tokenizer:

@@ -14,6 +14,11 @@ def test_the_shipped_encoding_is_tiktokens(tmp_path, monkeypatch):
     assert tokens.encoding().encode_ordinary(sample) == theirs.encode_ordinary(sample)
 
 
+def test_counting_many_at_once_is_exact():
+    texts = ["er  ", "ering", "", "  ", "\n", "<|endoftext|>", tokens._SEPARATOR, "<|next|>", "记忆", " " * 300_000]
+    assert tokens.count_each(texts) == {text: tokens.count_tokens(text) for text in texts}
+
+
 def test_counting_in_slices_never_counts_too_few():
     text = "a line of ordinary words\n" * 20_000
     assert 0 <= tokens.count_tokens(text) - len(tokens.encoding().encode_ordinary(text)) < 50

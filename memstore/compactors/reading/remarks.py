@@ -7,6 +7,7 @@ from memstore.compactors.reading.statements import sentences
 from memstore.model.text import one_line
 
 _CHARS = 220
+_SCANNED = 3000
 _LABEL = re.compile(r"^(?:THOUGHT:|[-*•] )\s*")
 _LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,500}\)")
 _TABLE_HEAD = re.compile(r"^\|.*\n\|[-:| ]+$", re.MULTILINE)
@@ -27,11 +28,11 @@ _ACHIEVEMENT = re.compile(
 )
 
 
-@functools.lru_cache(maxsize=1)  # each message is read twice in a row
+@functools.lru_cache(maxsize=256)  # a message is read twice in a row, and again at each fold
 def _said(text: str) -> list[str]:
     if text.lstrip().startswith(("{", "[")):
         return []  # data, not prose
-    prose = _TABLE_HEAD.sub("", _LINK.sub(r"\1", text[:3000]))
+    prose = _TABLE_HEAD.sub("", _LINK.sub(r"\1", text))
     found = (_LABEL.sub("", sentence).replace("**", "") for sentence in sentences(prose))
     return [sentence for sentence in found if not _FILLER.fullmatch(sentence)]
 
@@ -39,7 +40,7 @@ def _said(text: str) -> list[str]:
 def gist(text: str) -> str:
     """The opening of a message: enough sentences to say something."""
     opening = ""
-    for sentence in _said(text):
+    for sentence in _said(text[:_SCANNED]):
         opening = f"{opening} {sentence}"
         if len(opening) > 70 and not sentence.endswith(":"):
             break
@@ -52,6 +53,6 @@ def reports_work(text: str) -> bool:
 
 def insights(text: str) -> tuple[str, str]:
     """A sentence that reports something learned, and one that reports something done. Either may be empty."""
-    stated = [sentence for sentence in _said(text) if len(sentence) > 20 and not _INTENT.search(sentence)]
+    stated = [sentence for sentence in _said(text[:_SCANNED]) if len(sentence) > 20 and not _INTENT.search(sentence)]
     learned, done = (next(filter(cue.search, stated), "") for cue in (_FINDING, _ACHIEVEMENT))
     return one_line(learned, _CHARS), one_line(done if done != learned else "", _CHARS)
