@@ -80,10 +80,11 @@ def count_each(texts: Collection[str]) -> dict[str, int]:
 
 def remembering(count: Tokenizer) -> Tokenizer:
     """Wrap `count` with a cache, for the lines and messages that every fold counts again."""
-    short, long = functools.lru_cache(maxsize=8192)(count), functools.lru_cache(maxsize=256)(count)
+    short, middling, long = (functools.lru_cache(maxsize=size)(count) for size in (8192, 2048, 256))
 
     def cached(text: str) -> int:
-        return short(text) if len(text) <= 500 else long(text) if len(text) <= 50_000 else count(text)
+        size = len(text)
+        return (short if size <= 500 else middling if size <= 4000 else long if size <= 50_000 else count)(text)
 
     return cached
 

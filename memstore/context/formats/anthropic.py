@@ -1,7 +1,7 @@
 """Anthropic messages: the calls of a turn in one message, and all their results in the next."""
 
 import json
-from typing import NoReturn
+import math
 
 from memstore.context.formats.turn import Turn, data_message, result_text, split_media
 from memstore.model.messages import ANTHROPIC, Call, Json, Parsed, Result
@@ -65,13 +65,15 @@ def _image(url: str) -> Json:
     return {"type": "image", "source": {"type": "url", "url": url}}
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(number)
+    return value
 
 
 def _input(arguments: str) -> Json:
     try:
-        given = json.loads(portable_json(arguments or "{}"), parse_constant=_refuse)
+        given = json.loads(portable_json(arguments or "{}"), parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         given = None
     return given if isinstance(given, dict) else {"input": arguments}
