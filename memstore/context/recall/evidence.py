@@ -8,6 +8,7 @@ from memstore.context.formats.turn import data_message
 from memstore.context.memory.notes import describe_note
 from memstore.context.recall.rank import Ranking
 from memstore.context.receipt import Context
+from memstore.model.authorship import AGENT, MACHINE
 from memstore.model.messages import MESSAGE_FRAMING
 from memstore.model.records import Event, Note, Record
 from memstore.model.text import fits, one_line, quoted, readable
@@ -148,6 +149,6 @@ def _is_output(record: Record) -> bool:
 
 def _speaker(event: Event) -> str:
     name = one_line(event.parsed.name or "", 40)
-    if event.role not in ("user", "assistant") or event.origin:
-        return f"{event.origin} {event.role}" if event.origin else event.role
-    return f"{event.role} {name}" if name else event.role
+    if event.origin in (MACHINE, AGENT):
+        return f"{event.origin} {event.role}"
+    return f"{event.role} {name}" if name and event.role in ("user", "assistant") else event.role
