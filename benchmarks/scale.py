@@ -53,7 +53,7 @@ def first_context(path: Path, budget: int) -> float:
         other.session("s").log_many(["loads the libraries"] * 200)
         other.compact(force=True)
         other.session("s").context(300)
-    with memstore.open(path, schedule=False) as store:
+    with memstore.open(path, read_only=True) as store:  # so that every call has to make its own fold
         return seconds(store.session("s0").context, budget)
 
 
@@ -70,27 +70,31 @@ def alone(function: Callable[..., Any], *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def measure(messages: list[Message], events: int, per_session: int) -> tuple[float, ...]:
+def measure(folder: Path, messages: list[Message], events: int, per_session: int) -> tuple[float, ...]:
     pick = random.Random(0)
     texts = (re.findall(r"\w{3,30}", text_of(message)[:2000]) for message in pick.choices(messages, k=1000))
     queries = [" ".join(pick.sample(words, 6)) for words in itertools.islice((w for w in texts if len(w) > 6), 101)]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "store")
-        memory = alone(build, path, write_files(Path(folder), messages, events, per_session))
-        # Each budget is new to the store, so each call makes its own fold.
-        context = median(alone(first_context, path, budget) for budget in range(7800, 8300, 100))
-        return context, *alone(search_and_tick, path, queries), memory
+    path = folder / f"{events}-by-{per_session}"
+    if not (memory := path.with_suffix(".memory")).exists():
+        with tempfile.TemporaryDirectory() as files:
+            memory.write_text(str(alone(build, path, write_files(Path(files), messages, events, per_session))))
+    context = median(alone(first_context, path, budget) for budget in range(7800, 8300, 100))
+    return context, *alone(search_and_tick, path, queries), float(memory.read_text())
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--events", type=int, default=1_000_000)
     arguments.add_argument("--shape", choices=("one", "many"), help="one session, or many; both by default")
+    arguments.add_argument("--keep", type=Path, help="keep the stores in this folder, and reuse those that it has")
     options = arguments.parse_args()
     messages, rows = load_messages(options.runs), []
+    scratch = tempfile.TemporaryDirectory()
+    folder = options.keep or Path(scratch.name)
     for shape in [options.shape] if options.shape else ["one", "many"]:
         small, large = (
-            measure(messages, size, size if shape == "one" else _SESSION_EVENTS) for size in (_SMALL, options.events)
+            measure(folder, messages, size, size if shape == "one" else _SESSION_EVENTS)
+            for size in (_SMALL, options.events)
         )
         sessions = "1" if shape == "one" else f"{options.events // _SESSION_EVENTS:,}"
         context = f"{large[0] / small[0]:.2f}x ({large[0] * 1000:.0f} ms)"
@@ -103,6 +107,7 @@ def main() -> None:
         "Idle tick / at 10,000",
         "Peak memory",
     ]
+    scratch.cleanup()
     print_table(header, [*rows, ["Target", "1.5x", "20 ms", "no work for each session", "1,000 MB"]])
 
 
