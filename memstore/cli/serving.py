@@ -46,6 +46,9 @@ def serve(
     embedder: Annotated[
         str | None, typer.Option(metavar="NAME", help="Also search by meaning, with this local model.")
     ] = None,
+    compact: Annotated[
+        bool, typer.Option(help="Compact in the background; not needed if another process does.")
+    ] = True,
     timezone: Timezone = None,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
@@ -57,13 +60,16 @@ def serve(
     for name in allow_host or ():
         if not re.fullmatch(r"[\w.:\[\]-]+", name):
             raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
+    if model is not None and not compact:
+        raise InvalidInput("--model has no effect with --no-compact; give it to the process that compacts")
     local_model = None if embedder is None else _loaded(embedder)
     with memstore.open(store, timezone, schedule=False, embedder=local_model) as opened:
-        services = opened._services
-        settings = read_settings(services.layout.settings)
-        if (chosen := settings.name if model is None else model) is not None:
-            services.summarizer = settings.summarizer(chosen)
-        services.schedule()
+        if compact:
+            services = opened._services
+            settings = read_settings(services.layout.settings)
+            if (chosen := settings.name if model is None else model) is not None:
+                services.summarizer = settings.summarizer(chosen)
+            services.schedule()
         run_server(opened, host, port, allow_host or (), Limits(max_body_mb, sql_timeout, sql_rows))
 
 
@@ -89,7 +95,7 @@ def run_server(store: memstore.Store, host: str, port: int, allowed_hosts: Seque
 
     server = Server(store, host, port, allowed_hosts, limits)
     server.stop_on_signals()
-    say(f"Serving {store.path} at {server.url}. Press Ctrl-C to stop.")
+    say(f"Serving {store._log.url or store.path} at {server.url}. Press Ctrl-C to stop.")
     if secret := tokens.create_first(store._log):
         say(f"This link holds a new operator token, and is shown only once:\n\n  {server.url}/#token={secret}\n")
     else:

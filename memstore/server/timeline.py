@@ -18,7 +18,7 @@ _MARKUP = re.compile(r"^- | \(e\d+\)", re.MULTILINE)  # a summary's bullets and 
 
 
 def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeline:
-    roots = reader.roots(row.name, reader.counter("position"))
+    roots = reader.roots(row.name, reader.last_position())
     whole = reader.records(SUMMARIES, [root.position for root in roots if root.tier == "session"], row.name)
     parts = reader.listings_at(whole[0].sources) if whole else []
     parts += [root for root in roots if root.tier != "session"]

@@ -183,3 +183,10 @@ def test_metrics_count_requests_and_hold_no_names(agent, reader):
     }
     assert samples["memstore_events",] == samples["memstore_requests_total", "log", "200"] == 1
     assert samples["memstore_requests_total", "other", "404"] == 1 and "zebra" not in text
+
+
+def test_a_context_with_deeply_nested_arguments_is_sent_as_the_library_gives_it(session, agent):
+    function = {"name": "run", "arguments": '{"a":' * 300 + "1" + "}" * 300}
+    session.log({"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]})
+    sent = agent.send_json("context", session="work", budget=8000, format="anthropic")["messages"]
+    assert sent == session.context(8000, format="anthropic").messages and "tool_use" in json.dumps(sent)

@@ -80,9 +80,18 @@ def test_a_model_writes_the_summaries_and_an_embedder_finds_by_meaning(store, se
             assert process.wait() == 0
 
 
+@pytest.mark.parametrize(("option", "is_scheduled"), [("--compact", True), ("--no-compact", False)])
+def test_compaction_can_be_left_to_another_process(cli, monkeypatch, option, is_scheduled):
+    seen = []
+    monkeypatch.setattr("memstore.cli.serving.run_server", lambda store, *_: seen.append(store._services._starter))
+    cli("serve", option)
+    assert [starter is not None for starter in seen] == [is_scheduled]
+
+
 def test_bad_options_name_the_cause_and_use_up_no_first_token(server, cli, tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     assert "set OPENAI_API_KEY" in cli("serve", "--model", "m", fails=True)
+    assert "no effect with --no-compact" in cli("serve", "--model", "m", "--no-compact", fails=True)
     assert "cannot load --embedder" in cli("serve", "--embedder", tmp_path / "typo", fails=True)
     assert "already in use" in cli("serve", "--port", server.url.rpartition(":")[2], fails=True)
     assert "--host must be" in cli("serve", "--host", "", fails=True)

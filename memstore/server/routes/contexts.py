@@ -69,7 +69,7 @@ def _answer_context(caller: Caller, body: bodies.ContextRequest, may_fold: bool)
     shown = _shown(_context(caller, body, may_fold), body.format)
     try:
         return Response(to_json(shown), media_type="application/json")  # three times as fast as `answer`
-    except PydanticSerializationError:  # a lone surrogate
+    except PydanticSerializationError:  # it refuses deep nesting and lone surrogates
         return answer(shown)
 
 
@@ -77,7 +77,7 @@ def _context(caller: Caller, body: bodies.ContextRequest, may_fold: bool) -> Con
     target, as_of = caller.target(body.session, body.group), body.as_of
     if as_of is None and not may_fold:
         with caller.log.read() as reader:
-            as_of = reader.counter("position")
+            as_of = reader.last_position()
     session = caller.store.session(target.name, target.group)
     return session.context(body.budget, body.query, body.format, as_of, body.max_message_tokens)
 

@@ -45,7 +45,7 @@ def forget_records(body: bodies.Forget, caller: Operator) -> Response:
 def health(request: Request) -> Response:
     """Answers 200 while the log can be read. It needs no token."""
     with request.app.state.store._log.read() as reader:
-        reader.counter("position")
+        reader.last_position()
     return answer({})
 
 
