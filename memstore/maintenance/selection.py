@@ -83,7 +83,7 @@ class Selection:
             elif record.type == "forgetting":
                 raise InvalidInput(f"{ref} only records that something was forgotten")
             else:
-                self.notes |= {note.position: note for note in copies(reader, record)}
+                self.notes |= {note.position: note for note in _copies(reader, record)}
 
     def _by_owner(self, reader: Reader) -> None:
         selector = self.selector
@@ -123,7 +123,7 @@ def _expires(note: Note) -> bool:
     return note.type not in ("pin", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
 
 
-def copies(reader: Reader, note: Note) -> list[Note]:
+def _copies(reader: Reader, note: Note) -> list[Note]:
     """The note, and those that repeat it: an accepted proposal and its pin, a hypothesis and its verdict."""
     same: list[Note] = reader.hot(NOTES, "where scope = ? and text = ?", note.scope, note.text) if note.text else []
     return [note, *(other for other in same if note.ref in other.refs or other.ref in note.refs)]

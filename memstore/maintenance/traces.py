@@ -1,18 +1,15 @@
-"""Everything that holds a trace of the selected records: summaries, folds, and what a model wrote about them."""
+"""Everything that holds a trace of the selected records: summaries, folds, closings and errors."""
 
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from memstore.compactors.plan import PARENT, period_of
-from memstore.maintenance.selection import Selection, copies, measures_after, notes_without_text, sessions_in
+from memstore.maintenance.selection import Selection, measures_after, notes_without_text, sessions_in
 from memstore.model.records import Note
-from memstore.model.refs import parse_ref
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Listing, Reader
-from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
-
-MODEL_AUTHOR = "model"  # the part of an author before the colon
+from memstore.storage.tables import EVENTS, FOLDS, MEASURES, SUMMARIES, Table
 
 
 @dataclass
@@ -42,7 +39,7 @@ def trace(log: Log, reader: Reader, selection: Selection) -> Traces:
         traces.summaries[session] = above = _summaries_above(log, reader, session, sorted(positions))
         since[session] = min([*positions, *(listing.position for listing in above)])
     first = min(since.values(), default=END)
-    _add_notes(reader, traces, first)
+    _add_closings(reader, traces)
     traces.sessions = _emptied(reader, selection, traces)
     retractions = notes_without_text(reader, "type = 'retraction'") if traces.sessions else []
     traces.notes |= {note.position: note for note in retractions if note.session in traces.sessions}
@@ -88,14 +85,6 @@ def _add_compactions(reader: Reader, traces: Traces, since: dict[str, int], firs
             traces.measures.add(measure.position)
 
 
-def _add_notes(reader: Reader, traces: Traces, first: int) -> None:
-    """What a model noted from a record that goes, and the closing of any note that goes."""
-    gone = {*traces.events, *traces.positions[SUMMARIES], *traces.notes}
-    for note in notes_without_text(reader, "position > ? order by position", min([first, *traces.notes])):
-        is_extracted = note.type in ("note", "proposal") and note.author.partition(":")[0] == MODEL_AUTHOR
-        going = [note] if note.type == "closing" and note.closes in gone else []
-        if is_extracted and any(parse_ref(ref)[1] in gone for ref in note.refs):
-            # A pin that an operator accepted is theirs to remove.
-            going = [copy for copy in copies(reader, reader.records(NOTES, [note.position])[0]) if copy.type != "pin"]
-        traces.notes |= {one.position: one for one in going}
-        gone.update(one.position for one in going)
+def _add_closings(reader: Reader, traces: Traces) -> None:
+    closings = notes_without_text(reader, "type = 'closing' and position > ?", min(traces.notes, default=END))
+    traces.notes |= {note.position: note for note in closings if note.closes in traces.notes}

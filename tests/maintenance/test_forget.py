@@ -5,8 +5,6 @@ import pytest
 
 import memstore
 from memstore.maintenance import forget as forgetting
-from memstore.recording import notes
-from memstore.recording.recorder import Recorder, Target
 from tests.support.messages import assistant, events_under, rows, step, user, work
 from tests.support.promises import assert_accounts_for, checked_context
 from tests.support.tiers import assert_linked
@@ -104,15 +102,12 @@ def test_a_record_says_that_something_was_forgotten(store, session, clock):
     assert files_holding_now(store, MARKER) == []
 
 
-def test_later_provider_compactions_and_a_models_notes_go_too(store, session):
+def test_later_provider_compactions_go_too(store, session):
     earlier = session.log({"type": "compaction", "encrypted_content": "before"})
     ref = session.log(user(MARKER))
     session.log({"type": "compaction", "encrypted_content": MARKER})
     session.log({"role": "assistant", "content": [{"type": "compaction", "content": f"They said {MARKER}"}]})
     talk = session.log(assistant("compaction is a word"))
-    model = Recorder(store._log, "model:small")
-    extracted = notes.record(model, Target("work"), "note", "hypothesis", f"It is {MARKER}", refs=[ref])
-    store.resolve(extracted, "confirmed")
     own = session.note("finding", "The user named a service", refs=[ref])
     store.forget([ref])
     assert files_holding_now(store, MARKER) == []
