@@ -195,6 +195,8 @@ class Reader:
         parameters = [table.name, after, upto]
         if session is not None:
             query, parameters = f"{query} and s.session = ?", [*parameters, session]
+        else:  # so that a large store's spans can be found through the few segments in range
+            query, parameters = f"{query} and g.last > ? and g.first <= ?", [*parameters, after, upto]
         found: dict[Segment, list[Span]] = {}
         for row in self.rows(f"{query} order by g.rank, s.row_start", *parameters):
             found.setdefault(Segment(*row[len(Span._fields) :]), []).append(Span(*row[: len(Span._fields)]))

@@ -63,16 +63,17 @@ class Writer(Reader):
 
     def open_session(self, name: str, group: str | None, meta: str | None) -> str | None:
         """Create the session if it is new, and return its group. A session joins at most one group."""
-        row = self.session(name)
-        if row is None:
+        found = self.rows("select group_name, meta from sessions where name = ?", name)
+        if not found:
             self.run("insert into sessions (name, group_name, meta) values (?, ?, ?)", name, group, meta)
             return group
-        if group is not None and row.group_name != group:
-            where = "has no group" if row.group_name is None else f"is in the group {row.group_name!r}"
+        joined: str | None = found[0][0]
+        if group is not None and joined != group:
+            where = "has no group" if joined is None else f"is in the group {joined!r}"
             raise InvalidInput(f"the session {name!r} {where}; a group is fixed at the session's first write")
-        if meta is not None and meta != row.meta:
+        if meta is not None and meta != found[0][1]:
             self.run("update sessions set meta = ? where name = ?", meta, name)
-        return row.group_name
+        return joined
 
     def append_events(self, session: str, events: Sequence[NewEvent], now: int) -> tuple[list[int], int]:
         """Return each event's position, and how many were new. A key seen before gives its first position."""
