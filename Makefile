@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint
+# For `make bench`: a folder of real runs, and one that holds locomo/ and longmemeval/.
+RUNS ?=
+RECALL ?=
+ON_RUNS := $(if $(RUNS),--runs $(RUNS))
+
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	$(BIN)/memstore demo
@@ -17,6 +22,30 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/installed-dev .cache/peers/installed
+	$(BIN)/python benchmarks/speed.py $(ON_RUNS)
+	$(BIN)/python benchmarks/speed.py $(ON_RUNS) --events 200000
+	$(BIN)/python benchmarks/latency.py $(ON_RUNS)
+	$(BIN)/python benchmarks/scale.py $(ON_RUNS)
+	.cache/peers/bin/python benchmarks/peers.py $(ON_RUNS)
+	$(BIN)/python benchmarks/retention.py $(ON_RUNS) --plot .cache/retention.png
+	$(BIN)/python benchmarks/repeated.py $(ON_RUNS)
+	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/locomo --budget 2000)
+	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/longmemeval --budget 4000)
+	$(BIN)/python benchmarks/governance.py
+	$(BIN)/python benchmarks/search.py $(ON_RUNS)
+	$(BIN)/python benchmarks/hook.py
+	$(BIN)/python benchmarks/slow_model.py $(ON_RUNS)
+	$(BIN)/python benchmarks/server.py
+	$(BIN)/python benchmarks/cluster.py $(ON_RUNS)
+	$(BIN)/python benchmarks/processes.py
+	$(BIN)/python benchmarks/faults.py
+
+.cache/peers/installed: benchmarks/peers.txt pyproject.toml
+	$(PYTHON) -m venv .cache/peers
+	.cache/peers/bin/pip install -q -e . -r benchmarks/peers.txt
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

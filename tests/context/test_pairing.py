@@ -86,6 +86,13 @@ def test_a_repeated_result_does_not_answer_a_later_call(store, session):
     assert store.sql("select result_ref from tool_calls order by position").column(0).to_pylist() == ["e2", None]
 
 
+@pytest.mark.parametrize("arguments", ['{"x": 1e999}', '{"x": NaN}', "[1]", "{"])
+def test_arguments_that_are_no_json_object_still_make_a_valid_anthropic_call(session, arguments):
+    session.log(CALL | {"arguments": arguments})
+    use = checked_context(session, 1000, format="anthropic").messages[1]["content"][0]
+    assert use["input"] == {"input": arguments}
+
+
 def test_a_note_shows_after_the_call_group_that_it_interrupts(session):
     session.log(calls("a"))
     session.note("finding", "The port is 5432.")
