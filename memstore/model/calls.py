@@ -28,10 +28,6 @@ class Group:
     def first(self) -> int:
         return self.events[0].position
 
-    @property
-    def is_open(self) -> bool:
-        return any(pair.answer is None for pair in self.pairs) or self.events[-1].parsed.only_reasons
-
     def continues_with(self, event: Event) -> bool:
         if self.pairs or self.events[-1].parsed.only_reasons:
             return True
