@@ -12,7 +12,7 @@ from tests.storage.faults.bench import STEP_FAULTS, Bench
 from tests.storage.faults.scenarios import SCENARIOS
 
 
-def main():
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000, help="how many faults to draw")
     parser.add_argument("--seed", type=int, default=0)
@@ -20,7 +20,8 @@ def main():
     parser.add_argument("--scenario", choices=SCENARIOS, action="append", help="only this scenario")
     options = parser.parse_args()
     scenarios = options.scenario or list(SCENARIOS)
-    kinds, broken = Counter(), 0
+    kinds: Counter[str] = Counter()
+    broken = 0
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder))
         print("steps:", ", ".join(f"{name} {bench.ends(name)[-1]}" for name in scenarios), flush=True)

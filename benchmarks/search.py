@@ -7,13 +7,13 @@ import sys
 from datetime import timedelta
 from statistics import median, quantiles
 
-from workload import Clock, folder_bytes, load_messages, parser, print_table, scratch_store, seconds, text_of
+from workload import Clock, Message, folder_bytes, load_messages, parser, print_table, scratch_store, seconds, text_of
 
 TARGET_MS = 20
 QUERIES = 100
 
 
-def make_queries(messages):
+def make_queries(messages: list[Message]) -> dict[str, list[str]]:
     """Runs of words and whole lines, taken from the messages."""
     pick = random.Random(0)
     lines = [line.strip() for message in messages for line in text_of(message).splitlines() if len(line.split()) > 4]
@@ -24,7 +24,7 @@ def make_queries(messages):
     }
 
 
-def main():
+def main() -> int:
     arguments = parser(__doc__)
     arguments.add_argument("--events", type=int, default=200_000)
     arguments.add_argument("--sessions", type=int, default=1)
@@ -40,7 +40,7 @@ def main():
         scan = "select count(*) from events where contains(lower(text), lower(?))"
         floor = median(seconds(lambda q=query: store.sql(scan, [q], timeout=600)) for query in queries["words"][:3])
 
-        def after_logging(query):
+        def after_logging(query: str) -> float:
             session.log(next(stream))
             return seconds(store.search, query)
 

@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import memstore
+from memstore.model.views import rows_of
 from memstore.server import tokens
 
 Requests = Iterator[tuple[str, dict[str, Any]]]
@@ -127,7 +128,7 @@ def count_lost(path: Path, logged: list[tuple[str, object]]) -> int:
     """Events that were acknowledged and are missing or changed, and events that nobody logged."""
     with memstore.open(path, read_only=True) as store:
         table = store.sql("select ref, message from events", timeout=600, memory_mb=4096)
-        stored = dict(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        stored = {str(ref): str(message) for ref, message in rows_of(table)}
     return sum(json.loads(stored.pop(ref, "null")) != message for ref, message in logged) + len(stored)
 
 

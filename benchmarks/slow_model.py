@@ -16,7 +16,7 @@ import memstore
 _TURN = 25  # the stores take turns, so that they meet the same noise
 
 
-def main():
+def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--events", type=int, default=800)
     arguments.add_argument("--delay", type=float, default=30, help="the seconds that the model takes to answer")
@@ -24,7 +24,7 @@ def main():
     options = arguments.parse_args()
     run, asked = load_runs(options.runs)[0], threading.Event()
 
-    def answer(request):
+    def answer(request: httpx2.Request) -> httpx2.Response:
         asked.set()
         time.sleep(options.delay)
         passage = json.loads(json.loads(request.content)["messages"][1]["content"].partition("\n")[0])
@@ -34,7 +34,7 @@ def main():
     transport = httpx2.Client(transport=httpx2.MockTransport(answer))
     client = openai.OpenAI(base_url="http://127.0.0.1:9/v1", api_key="none", http_client=transport)
     summarizers = [None, memstore.OpenAISummarizer("slow", client)]
-    times = [{"log": [], "context": []} for _ in summarizers]
+    times: list[dict[str, list[float]]] = [{"log": [], "context": []} for _ in summarizers]
     with ExitStack() as stack:
         stores = [
             memstore.open(stack.enter_context(tempfile.TemporaryDirectory()), sync=False, summarizer=summarizer)
