@@ -172,6 +172,13 @@ def test_a_failure_is_json_and_tells_a_confined_token_nothing(server, store, mon
     assert "zebra" in server.client("reader").send_json("search", fails=expected, query="x") + caplog.text
 
 
+def test_health_answers_head_as_it_does_get(server):
+    client = server.client()
+    head, get = client.head("/healthz"), client.get("/healthz")
+    assert (head.status_code, head.content) == (200, b"")
+    assert head.headers["content-length"] == get.headers["content-length"]
+
+
 def test_health_fails_while_the_log_cannot_be_read(server, store, monkeypatch):
     def fail():
         raise Unavailable(f"cannot use {store.path}")
@@ -179,3 +186,4 @@ def test_health_fails_while_the_log_cannot_be_read(server, store, monkeypatch):
     monkeypatch.setattr(store._log, "read", fail)
     response = server.client().get("/healthz")
     assert (response.status_code, code(response)) == (503, "unavailable") and str(store.path) not in response.text
+    assert server.client().head("/healthz").status_code == 503

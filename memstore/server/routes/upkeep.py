@@ -41,6 +41,7 @@ def forget_records(body: bodies.Forget, caller: Operator) -> Response:
     return answer(forget(caller.recorder, selector, body.dry_run, caller.services.search.purge))
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", response_model=shapes.Done)
 def health(request: Request) -> Response:
     """Answers 200 while the log can be read. It needs no token."""
