@@ -10,6 +10,7 @@ from memstore.model.checks import check_count
 from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.refs import parse_ref
 from memstore.model.text import one_line, quoted, readable
+from memstore.model.views import rows_of
 from memstore.model.windows import span, stamp, to_micros
 from memstore.search.hits import MAX_HITS, find
 from memstore.search.paging import read_page
@@ -101,10 +102,7 @@ class Reading:
 
     def sql(self, query: str) -> str:
         table = self.services.sql.query(query, None, _SQL_SECONDS, _SQL_MEGABYTES, _ROWS + 1)
-        try:
-            rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        except (ValueError, OverflowError) as error:
-            raise InvalidInput(f"cannot show a value, so cast it to text: {error}") from None
+        rows = rows_of(table)
         lines = self._fitting(
             json.dumps([_cell(value) for value in row], ensure_ascii=False)
             for row in [table.column_names, *rows[:_ROWS]]

@@ -174,6 +174,13 @@ def test_sql_answers_with_json_values(reader):
     reader.send_json("sql", fails="invalid_input", query="from tokens")
 
 
+def test_sql_keeps_every_digit_of_a_decimal(reader):
+    long = ["12345678901234567890.123456789", "-0.10000000000000000001", "0.000000012345678901234567891"]
+    query = f"select {', '.join(long)}, [{long[0]}], 0.10, 12345678901234567890123456789012345.00"
+    found = reader.send_json("sql", query=query)
+    assert found["rows"] == [[*long, long[:1], 0.1, 12345678901234567890123456789012345]]
+
+
 def test_metrics_count_requests_and_hold_no_names(agent, reader):
     agent.send_json("events", session="zebra", message="x")
     agent.get("/v1/zebra")
