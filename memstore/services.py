@@ -92,8 +92,8 @@ class Services:
     def repair(self, everything: bool, discard_lost: bool) -> Repair:
         from memstore.maintenance.repair import reset
 
-        self.search.discard()
-        done = reset(self.recorder, everything, discard_lost, self.search.purge)
+        done = reset(self.recorder, everything, discard_lost, self.search.discard)
+        self.search.discard()  # only now, since a repair that is refused changes nothing
         self.compact(force=False)
         return done
 

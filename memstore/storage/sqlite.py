@@ -216,6 +216,8 @@ def _explain(error: sqlite3.Error, layout: Layout) -> MemstoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return Corrupt(f"{layout.database} is damaged or is not a store: {error}")
+    if str(error).startswith("Could not decode to UTF-8"):  # from Python's driver, which gives it no code
+        return Corrupt(f"{layout.database} is damaged: a value is not UTF-8; run `memstore verify`")
     return Unavailable(f"cannot use {layout.database}: {error}")
 
 
