@@ -116,14 +116,22 @@ class Services:
         self._scheduler = self.scheduler()
 
     def scheduler(self, interval: float = 5, report: Callable[[Compaction], None] = lambda done: None) -> Scheduler:
-        from memstore.compactors.runner import Runner
+        from memstore.compactors.rest import Rest
+        from memstore.compactors.runner import Compaction, Runner
         from memstore.compactors.scheduler import Scheduler
 
+        rest = Rest(self.log)
+
         def compact(pause: Callable[[], None]) -> Compaction:
+            def index() -> None:
+                if not self.elsewhere:
+                    self.search.tick(pause)
+
             self._finish_forgetting(wait=False)
-            if self.elsewhere:
-                return self.elsewhere(self.log, pause=pause).run(wait=False)
-            return Runner(self.log, pause=pause).run(wait=False, index=lambda: self.search.tick(pause))
+            runner = (self.elsewhere or Runner)(self.log, pause=pause)
+            if (done := rest.unless_resting(lambda: runner.run(wait=False, index=index))) is None:
+                index()
+            return done or Compaction()
 
         return Scheduler(self.log, compact, interval, report, self.upgrader)
 

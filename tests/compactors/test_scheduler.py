@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from memstore import Draft
+from memstore.compactors.rest import Rest
 from tests.support.messages import work
 from tests.support.promises import checked_context
 from tests.support.waiting import eventually
@@ -20,6 +21,22 @@ def test_the_scheduler_catches_up_after_downtime_and_ends_with_the_store(open_st
     eventually(lambda: len(store.sql("from daily")) == 3)
     store.close()
     eventually(lambda: not [thread for thread in set(threading.enumerate()) - before if thread.name == "APScheduler"])
+
+
+def test_an_idle_tick_does_nothing_until_a_write_or_a_due_time(store, clock):
+    def tick():
+        return rest.unless_resting(store.compact)
+
+    rest = Rest(store._log)
+    clock.advance(minutes=55)
+    store.session("a").log("x")
+    assert [tick() is None for _ in range(3)] == [False, True, True]
+    clock.advance(minutes=2)
+    store.session("b").log("x")
+    assert [tick() is None for _ in range(2)] == [False, True]
+    for minutes, chunks in ((7, None), (1, 1), (0, 0), (1, None), (1, 1)):
+        clock.advance(minutes=minutes)
+        assert getattr(tick(), "chunks", None) == chunks
 
 
 def test_a_program_that_never_closes_its_store_exits_quietly(tmp_path):

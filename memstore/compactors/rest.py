@@ -1,0 +1,35 @@
+"""Skipping the scheduler's work while the log stands still and nothing falls due."""
+
+from collections.abc import Callable
+
+from memstore.compactors.plan import IDLE
+from memstore.compactors.runner import Compaction
+from memstore.model.windows import HOUR, day_start
+from memstore.storage.log import Log
+
+# What has no due time of its own, such as deleting replaced files, waits at most this long.
+_LONGEST = IDLE
+_NEXT_DUE = (
+    "select min(due) from stale where due > ?",
+    f"select min(written) + {IDLE} from sessions where last_event > chunked and written + {IDLE} > ?",
+    f"select min(written) + {HOUR} from sessions where last_event > chunked and written + {HOUR} > ?",
+)
+
+
+class Rest:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._version: object = None
+        self._times = range(0)
+
+    def unless_resting(self, compact: Callable[[], Compaction]) -> Compaction | None:
+        now = self._log.now()
+        with self._log.read() as reader:
+            version = reader.version(), reader.counter("manifest")
+            if version == self._version and now in self._times:
+                return None
+            due = [reader.value(query, now) for query in _NEXT_DUE]
+        done = compact()
+        end = min(now + _LONGEST, day_start(now, self._log.zone, days_later=1), *filter(None, due))
+        self._version, self._times = version, range(now, int(end))
+        return done
