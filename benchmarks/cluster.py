@@ -88,7 +88,10 @@ class Bench:
 
         def server() -> float:
             root = psutil.Process(self.postgres.process.pid)
-            return float(sum(sum(one.cpu_times()[:4]) for one in (root, *root.children())))
+            try:
+                return float(sum(sum(one.cpu_times()[:4]) for one in (root, *root.children())))
+            except psutil.NoSuchProcess:  # its time has just passed to its parent
+                return server()
 
         before = server(), time.process_time()
         yield
