@@ -59,8 +59,9 @@ def _copy_rows(reader: Reader, connection: sqlite3.Connection) -> None:
     for (table,) in connection.execute("select name from sqlite_schema where type = 'table'").fetchall():
         columns = [row[1] for row in connection.execute(f"pragma table_info({table})")]
         connection.execute(f"delete from {table}")
-        rows = reader.stream(f"select {', '.join(columns)} from {table}")
-        connection.executemany(f"insert into {table} values {marks(columns)}", rows)
+        # The stream has no name, or a traceback would keep it open, and with it the source's snapshot.
+        query = f"select {', '.join(columns)} from {table}"
+        connection.executemany(f"insert into {table} values {marks(columns)}", reader.stream(query))
     connection.execute("delete from segments where retired is not null")
     # A shared store counts its positions and keeps its segments elsewhere.
     connection.execute("update counters set value = ? where name = 'position'", [reader.last_position()])

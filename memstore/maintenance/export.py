@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from memstore.errors import InvalidInput, NotFound
+from memstore.errors import Corrupt, InvalidInput, NotFound
 from memstore.model.records import Event, Measure, Note
 from memstore.model.refs import TIER_LETTERS, parse_ref
 from memstore.model.windows import from_micros
 from memstore.storage import disk
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader, SessionRow
-from memstore.storage.tables import EVENTS, MEASURES, NOTES
+from memstore.storage.tables import EVENTS, MEASURES, NOTES, Table
 
 _WINDOW = 2048  # positions read at a time
 
@@ -22,32 +23,43 @@ def export(log: Log, path: Path, session: str | None = None, group: str | None =
     """Write one snapshot of the store, a group or a session to a new file. Return the number of records."""
     if session is not None and group is not None:
         raise InvalidInput("give a session or a group, not both")
-    if path.exists():
-        raise InvalidInput(f"{path} already exists; export to a new file")
-    with log.read() as reader:
+    with disk.disk_errors():
+        if path.exists():
+            raise InvalidInput(f"{path} already exists; export to a new file")
+    with _damage_named(), log.read() as reader:
         rows = reader.sessions(group) if session is None else list(filter(None, [reader.session(session)]))
         if not rows and (session is not None or group is not None):
             raise NotFound(f"there is no {'group' if session is None else 'session'} {session or group!r}")
         count = 0
-        with disk.disk_errors(), disk.publishing(path) as file:
+        with disk.disk_errors(), disk.publishing(path) as file, closing(_Keys(reader)) as keys:
             file.write(_line({"memstore_export": 1, "timezone": log.zone.key}))
             for row in rows:
                 file.write(_line({"record": "session", "name": row.name, "group": row.group_name}, meta=row.meta))
-            for line in _records(reader, rows, session, group):
+            for line in _records(reader, keys, rows, session, group):
                 file.write(line)
                 count += 1
             file.write(_line({"record": "end"}))
     return count
 
 
-def _records(reader: Reader, rows: list[SessionRow], session: str | None, group: str | None) -> Iterator[bytes]:
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError:
+        raise Corrupt("a record in the database is damaged; `memstore verify` names it") from None
+
+
+def _records(
+    reader: Reader, keys: "_Keys", rows: list[SessionRow], session: str | None, group: str | None
+) -> Iterator[bytes]:
     names = {row.name for row in rows}
     scopes = {f"session:{name}" for name in names} | ({f"group:{group}"} if group else set())
-    is_all, keys = session is None and group is None, _Keys(reader)
+    is_all = session is None and group is None
     for start in range(1, reader.last_position() + 1, _WINDOW):
         window = range(start, start + _WINDOW)
-        events = [event for event in reader.records(EVENTS, window, session) if event.session in names]
-        measures = [m for m in reader.records(MEASURES, window, session) if m.session in names]
+        events = _of_sessions(reader, EVENTS, window, names)
+        measures = _of_sessions(reader, MEASURES, window, names)
         notes = [note for note in reader.records(NOTES, window) if is_all or note.scope in scopes]
         for record in sorted([*events, *measures, *notes], key=lambda record: record.position):
             if isinstance(record, Event):
@@ -57,6 +69,13 @@ def _records(reader: Reader, rows: list[SessionRow], session: str | None, group:
                 yield _line(_start("measure", record) | fields, data=record.data_json)
             elif isinstance(record, Note) and (note := _portable(reader, record)):
                 yield _note(note)
+
+
+def _of_sessions(reader: Reader, table: Table, window: range, names: set[str]) -> list[Any]:
+    if len(names) > 1:
+        with suppress(Corrupt):  # the damaged file may hold none of these sessions
+            return [record for record in reader.records(table, window) if record.session in names]
+    return [record for name in names for record in reader.records(table, window, name) if record.session == name]
 
 
 class _Keys:
@@ -73,6 +92,10 @@ class _Keys:
                 found.append(bytes(self._next[1]).hex())
             self._next = next(self._rows, None)
         return found
+
+    def close(self) -> None:
+        """A traceback can keep this alive, and an unfinished query would then block every vacuum."""
+        self._rows = iter(())
 
 
 def _portable(reader: Reader, note: Note) -> Note | None:
@@ -111,5 +134,7 @@ def _note(note: Note) -> bytes:
 
 def _line(fields: dict[str, Any], **as_json: str | None) -> bytes:
     """Stored JSON is copied as it is, which keeps its lone surrogates escaped."""
+    for text in filter(None, as_json.values()):
+        json.loads(text)  # one damaged line would make the whole file fail to import
     stored = "".join(f', "{name}": {text or "null"}' for name, text in as_json.items())
     return f"{json.dumps(fields, ensure_ascii=False)[:-1]}{stored}}}\n".encode()

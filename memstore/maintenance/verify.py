@@ -1,6 +1,8 @@
 """Checking a store's files and invariants."""
 
 import itertools
+import json
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +13,7 @@ from memstore.model.refs import TIER_LETTERS, TIERS, range_ref
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.segments import Segment, Span
-from memstore.storage.tables import EVENTS, FOLDS, SEALED_TABLES, SUMMARIES
+from memstore.storage.tables import EVENTS, FOLDS, LOG_TABLES, SEALED_TABLES, SUMMARIES, Table
 from memstore.storage.writer import listing_of
 
 _SPANS_NAMED = 20
@@ -21,6 +23,7 @@ class Problem(NamedTuple):
     text: str
     sessions: tuple[str, ...] = ()  # those that it affects
     segment: Segment | None = None  # set if this file is damaged
+    is_source_row: bool = False  # set for a damaged row that cannot be built again
 
 
 def verify(log: Log) -> list[str]:
@@ -32,7 +35,7 @@ def find_problems(log: Log) -> list[Problem]:
     if faults := log.database.check():
         return [Problem(f"the database is damaged: {fault}") for fault in faults]
     with log.read() as reader:
-        problems = list(_check_segments(log, reader))
+        problems = [*_check_segments(log, reader), *_check_rows(reader)]
         unreadable = {session for problem in problems for session in problem.sessions}
         for row in reader.sessions():
             try:
@@ -52,6 +55,34 @@ def _check_segments(log: Log, reader: Reader) -> Iterator[Problem]:
             named = [f"{_refs(reader, segment, span)} of {span.session!r}" for span in spans[:_SPANS_NAMED]]
             more = f", and {len(spans) - _SPANS_NAMED:,} more sessions" if len(spans) > _SPANS_NAMED else ""
             yield Problem(f"{error}: {', '.join(named)}{more}", tuple(span.session for span in spans), segment)
+
+
+def _check_rows(reader: Reader) -> Iterator[Problem]:
+    """SQLite does not look inside a value, so each is decoded here."""
+    for table in LOG_TABLES:
+        positions = [at for (at,) in reader.rows(f"select position from {table.name} order by position")]
+        for page in (positions[start : start + 64] for start in range(0, len(positions), 64)):
+            for at in () if _decode(reader, table, page) else (at for at in page if not _decode(reader, table, [at])):
+                sessions = reader.rows(
+                    f"select name from sessions join {table.name} r on r.session = name where position = ?", at
+                )
+                what = f"the event e{at}" if table is EVENTS else f"the record at {at} in {table.name}"
+                text = f"{what} is damaged in the database"
+                yield Problem(text, tuple(name for (name,) in sessions), is_source_row=table not in (SUMMARIES, FOLDS))
+
+
+def _decode(reader: Reader, table: Table, positions: list[int]) -> bool:
+    as_json = [index for index, column in enumerate(table.columns) if column.kind in ("json", "ints", "texts")]
+    query = f"select {table.names} from {table.name} where position between ? and ?"
+    try:
+        for row in reader.rows(query, positions[0], positions[-1]):
+            for index in as_json:
+                json.loads(row[index] or "null")
+    except (ValueError, sqlite3.OperationalError) as error:
+        if hasattr(error, "sqlite_errorcode"):
+            raise  # text that is not UTF-8 is refused by Python's driver, and has no code
+        return False
+    return True
 
 
 def _refs(reader: Reader, segment: Segment, span: Span) -> str:

@@ -1,0 +1,92 @@
+import json
+import random
+
+import pytest
+
+import memstore
+from memstore.maintenance.export import export
+from memstore.maintenance.salvage import salvage
+from memstore.storage.tables import EVENTS
+from tests.maintenance.test_damage import first_segment, flip
+from tests.support.messages import rows
+
+
+@pytest.fixture
+def shared(store, monkeypatch):
+    """Three sessions in one segment, with two events in each row group."""
+    monkeypatch.setattr("memstore.storage.parquet.ROW_GROUP_BYTES", 300)
+    for name in "abc":
+        store.session(name).log_many(memstore.Entry(f"{name}{n} {'word ' * 10}", key=str(n)) for n in range(4))
+    store.compact(force=True)
+    return first_segment(store, "events")
+
+
+def texts(store):
+    return [text[:2] for (text,) in rows(store, "select text from events order by position")]
+
+
+def test_repair_saves_the_sound_row_groups_and_an_import_brings_back_the_rest(store, shared, cli, tmp_path):
+    cli("export", tmp_path / "all.jsonl")
+    store.forget(["e12"])
+    before = texts(store)
+    flip(first_segment(store, "events"), 40)
+    assert "give up 2 of the 11 events" in cli("repair", fails=True)
+    assert "Discarded 2 of the 11 events" in cli("repair", "--discard-lost")
+    assert texts(store) == before[2:]
+    assert store.import_file(tmp_path / "all.jsonl").added == 2
+    assert sorted(texts(store)) == before
+
+
+def test_damage_outside_the_records_is_repaired_with_no_loss(store, shared, cli):
+    before = texts(store)
+    flip(shared, shared.read_bytes().rindex(b"parquet-cpp"))
+    assert json.loads(cli("repair", "--json")) == {"rebuilt": [], "discarded": []}
+    assert texts(store) == before
+
+
+def test_no_flipped_byte_is_salvaged_as_wrong_data(store, shared):
+    with store._log.read() as reader:
+        (segment,) = reader.segments(EVENTS)
+        spans, sound = reader.spans(segment), reader.sealed(segment)
+    counts = set()
+    for at in random.Random(1).sample(range(shared.stat().st_size), 60):
+        flip(shared, at)
+        saved = salvage(store._log, segment, spans)
+        flip(shared, at)
+        assert all(record in sound for record in saved)
+        counts.add(len(saved))
+    assert {10, 12} <= counts
+
+
+def test_a_lost_segment_spoils_neither_the_export_of_others_nor_the_handle(store, shared, tmp_path):
+    refs = [store.session(name, group="g").log(name) for name in "xy"]
+    content = shared.read_bytes()
+    shared.unlink()
+    assert export(store._log, tmp_path / "g.jsonl", group="g") == 2
+    with pytest.raises(memstore.Corrupt) as kept:
+        export(store._log, tmp_path / "all.jsonl")
+    shared.write_bytes(content)
+    assert kept.value and store.forget(refs).events == 2
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged", "named"),
+    [
+        (b"MARKER", b"M\xc1RKER", "the event e1"),
+        (b'MARKER"', b"MARKER2", "the event e1"),
+        (b"CHOSEN", b"C\xc8OSEN", "2 in notes"),
+        (b'["e1"]', b'["e1"M', "2 in notes"),
+        (b'"quality"', b'2quality"', "3 in measures"),
+    ],
+)
+def test_a_row_that_cannot_be_decoded_is_named(tmp_path, cli, sound, damaged, named):
+    with memstore.open(tmp_path / "store", schedule=False, sync=False) as store:
+        session = store.session("work")
+        session.decide("CHOSEN", "why", refs=[session.log("MARKER")])
+        session.score("quality", 1)
+    database = tmp_path / "store" / "log.sqlite"
+    database.write_bytes(database.read_bytes().replace(sound, damaged))
+    with memstore.open(tmp_path / "store", read_only=True) as store:
+        assert [named in problem for problem in store.verify()] == [True]
+    assert "restore a backup" in cli("repair", fails=True)
+    assert cli("export", tmp_path / "all.jsonl", fails=True)
