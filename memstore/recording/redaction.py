@@ -12,13 +12,16 @@ MASK = "[redacted]"
 
 _NAME = r"(?:(?:api|access|secret|private)[_-]?key|token|secret|passw(?:or)?d)"
 _VALUE = r"(?=[\w+/.~!@#%^*-]{0,64}\d)[\w+/.~!@#%^*-]{8,}+=*"  # a digit tells it from a word or a variable
+# Quotes show where a value ends, so it may hold any sign, unless it opens like a variable or a template.
+_QUOTED = r"""(?![$<{])(?=[^\s"'\\]{0,64}\d)[^\s"'\\]{8,256}+"""
 # The library knows each service's exact format. These catch a secret by what stands before it.
 _BY_CONTEXT = re.compile(
+    rf"""(?i:{_NAME}\\?["']?[ \t]{{0,4}}[:=][ \t]{{0,4}}\\?["'])({_QUOTED})\\?["']|"""
     rf"""(?i:{_NAME}\\?["']?[ \t]{{0,4}}[:=][ \t]{{0,4}}\\?["']?|\b(?:bearer|authorization: basic) )({_VALUE})"""
     r"|\b((?:sk-|gh[pousr]_|xox[abprs]-)(?=[\w-]{0,64}[A-Z\d])[\w-]{20,}+|(?:AKIA|ASIA)[A-Z\d]{16}\b)"
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----((?:[A-Za-z\d+/=\s]|\\[rn]){16,}+)".encode()
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----((?:[A-Za-z\d+/=\s]|\\[rn]){16,}+)".encode()
 )
-_SECRET_FIELD, _SECRET_VALUE = re.compile(rf"(?i){_NAME}$"), re.compile(_VALUE)
+_SECRET_FIELD, _SECRET_VALUE = re.compile(rf"(?i){_NAME}$"), re.compile(f"{_VALUE}|{_QUOTED}")
 # A provider refuses these once they are changed, and they hold no readable text.
 _OPAQUE_FIELDS = ("signature", "encrypted_content")
 _OPAQUE_TYPES = ("base64", "redacted_thinking")
@@ -30,7 +33,12 @@ def redact_json(text: str) -> str:
     """JSON text with the secrets in its strings masked. Without any, it is unchanged."""
     value = json.loads(text)
     masked = _mask(value, 0)
-    return text if masked == value else json.dumps(masked, ensure_ascii=text.isascii(), separators=(",", ":"))
+    return text if masked == value else _dumps(masked, text, separators=(",", ":"))
+
+
+def _dumps(value: Any, original: str, **options: Any) -> str:
+    """JSON that is escaped as the original was. A lone surrogate is always escaped."""
+    return json.dumps(value, ensure_ascii=original.isascii(), **options).encode(errors="backslashreplace").decode()
 
 
 def redact_text(text: str) -> str:
@@ -51,11 +59,11 @@ def _mask(value: Any, depth: int) -> Any:
     if not isinstance(value, str) or _DATA_URL.match(value):
         return value
     # A call's arguments are JSON in a string. Its escapes would hide a secret, and a mask must not break it.
-    if value.startswith("{") and depth < MAX_DEPTH:
+    if value.startswith(("{", "[")) and depth < MAX_DEPTH:
         try:
             inner = json.loads(value)
             masked = _mask(inner, depth + MAX_DEPTH // 2)
-            value = value if masked == inner else json.dumps(masked, ensure_ascii=value.isascii())
+            value = value if masked == inner else _dumps(masked, value)
         except (ValueError, RecursionError):
             pass
     return redact_text(value)
@@ -68,6 +76,8 @@ def _mask_field(fields: dict[str, Any], key: str, depth: int) -> Any:
             return value
         if _SECRET_FIELD.search(key[-20:]) and _SECRET_VALUE.fullmatch(value):
             return MASK
+        if key.lower().endswith("authorization") and value[:6].lower() == "basic ":
+            return value[:6] + MASK
     return _mask(value, depth + 1)
 
 
