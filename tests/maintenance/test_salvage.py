@@ -30,7 +30,9 @@ def test_repair_saves_the_sound_row_groups_and_an_import_brings_back_the_rest(st
     store.forget(["e12"])
     before = texts(store)
     flip(first_segment(store, "events"), 40)
+    (store.path / "search" / "words").mkdir(exist_ok=True)
     assert "give up 2 of the 11 events" in cli("repair", fails=True)
+    assert (store.path / "search" / "words").exists()
     assert "Discarded 2 of the 11 events" in cli("repair", "--discard-lost")
     assert texts(store) == before[2:]
     assert store.import_file(tmp_path / "all.jsonl").added == 2
