@@ -2,11 +2,9 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import filelock
 
 from memstore.storage import disk
 
@@ -26,14 +24,10 @@ class SearchFolder:
     @contextmanager
     def lock(self, wait: bool, name: str = "write") -> Iterator[bool]:
         """Whether the lock is held. It is not the log's lease, since each machine has a folder of its own."""
-        lock = filelock.FileLock(self.root / f".{name}.lock", mode=disk.OWNER_ONLY_FILE)
-        try:
-            with disk.disk_errors(), suppress(filelock.Timeout):
-                disk.make_folder(self.root)
-                lock.acquire(blocking=wait)
-            yield lock.is_locked
-        finally:
-            lock.release()
+        with disk.disk_errors():
+            disk.make_folder(self.root)
+        with disk.file_lock(self.root / f".{name}.lock", wait) as held:
+            yield held
 
 
 def remove(folder: Path) -> None:

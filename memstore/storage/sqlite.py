@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 from memstore.errors import Corrupt, Incompatible, InvalidInput, MemstoreError, Unavailable
 from memstore.storage import disk
@@ -39,7 +39,7 @@ class SqliteDatabase:
         """Make a store, unless another process has just done so. It appears with what `fill` wrote, or not at all."""
         with disk.disk_errors():
             disk.make_folder(layout.root)
-            with _file_lock(layout, wait=True):
+            with disk.file_lock(layout.lease, wait=True):
                 if layout.database.exists():
                     return
                 for leftover in layout.root.glob(f"{layout.new_database.name}*"):
@@ -76,7 +76,7 @@ class SqliteDatabase:
     @contextmanager
     def lease(self, wait: bool) -> Iterator[bool]:
         self._check_writable()
-        with _file_lock(self._layout, wait) as held:
+        with disk.file_lock(self._layout.lease, wait) as held:
             yield held
 
     def flush(self) -> None:
@@ -197,19 +197,6 @@ def _set_sync(connection: sqlite3.Connection, each_commit: bool) -> None:
 
 def _pragma(connection: sqlite3.Connection, name: str) -> int:
     return int(connection.execute(f"pragma {name}").fetchall()[0][0])
-
-
-@contextmanager
-def _file_lock(layout: Layout, wait: bool) -> Iterator[bool]:
-    import filelock
-
-    lock = filelock.FileLock(layout.lease, mode=disk.OWNER_ONLY_FILE)
-    try:
-        with disk.disk_errors(), suppress(filelock.Timeout):
-            lock.acquire(blocking=wait)
-        yield lock.is_locked
-    finally:
-        lock.release()
 
 
 def _explain(error: sqlite3.Error, layout: Layout) -> MemstoreError:
