@@ -73,7 +73,7 @@ class Bench:
     def _backfill_seconds(self, events: int, workers: int) -> float:
         from memstore.compactors.on_ray import connected  # on import, Ray reads the variables that keep it on loopback
 
-        with Ray(workers) as cluster:  # type: ignore[no-untyped-call]
+        with Ray(workers) as cluster:
             _, store = self.new_store()
             with store, connected(cluster.address, store._log) as runner:
                 for number in range(8):  # so that starting the workers is not timed
@@ -173,7 +173,7 @@ def main() -> bool:
     options = made.parse_args()
     events, met = max(options.events // SESSION_EVENTS, 1) * SESSION_EVENTS, list[bool]()
     os.environ.update(ENVIRONMENT)
-    with Postgres() as postgres, S3() as s3:  # type: ignore[no-untyped-call]
+    with Postgres() as postgres, S3() as s3:
         os.environ["MEMSTORE_LOCAL"] = str(s3.folder / "local")
         bench = Bench(postgres, s3, load_messages(options.runs))
         print(f"messages average {statistics.mean(len(json.dumps(one)) for one in bench.messages):,.0f} bytes")
