@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
 
+from memstore.errors import Corrupt
 from memstore.model.messages import Call, Json, Parsed, Result, parse
 from memstore.model.refs import TIER_LETTERS
 from memstore.model.text import well_formed
@@ -64,7 +65,10 @@ class Event:
 
     @cached_property
     def parsed(self) -> Parsed:
-        parsed = (_parse_again if len(self.message_json) < _REMEMBERED_CHARS else _parse)(self.message_json)
+        try:
+            parsed = (_parse_again if len(self.message_json) < _REMEMBERED_CHARS else _parse)(self.message_json)
+        except json.JSONDecodeError as error:
+            raise Corrupt(f"the event {self.ref} is damaged; run `memstore verify`") from error
         if self.origin and parsed.role == "system":
             return Parsed("observation", parsed.content)
         return parsed

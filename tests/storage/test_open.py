@@ -39,6 +39,16 @@ def test_a_newer_format_is_refused(tmp_path):
         memstore.open(tmp_path)
 
 
+def test_an_event_that_no_longer_decodes_is_named(tmp_path):
+    with memstore.open(tmp_path, schedule=False) as store:
+        store.session("s").log("x")
+        with closing(sqlite3.connect(tmp_path / "log.sqlite")) as connection, connection:
+            connection.execute("update events set message = '{'")
+        with pytest.raises(memstore.Corrupt, match="e1"):
+            store.session("s").context(1000)
+        assert "e1" in store.verify()[0]
+
+
 def test_the_zone_is_fixed(open_store):
     open_store(timezone="Europe/Berlin")
     with pytest.raises(memstore.InvalidInput, match="Europe/Berlin"):
