@@ -3,9 +3,10 @@
 import functools
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from memstore.compactors.digest import CHUNK_NAMES, Digest, FileUse, Name, Quote, Run
+from memstore.compactors.plan import paced
 from memstore.compactors.reading.actions import Action, action_of
 from memstore.compactors.reading.remarks import gist, insights, reports_work
 from memstore.compactors.reading.statements import FROM_PARENT, is_from_user, is_request, statements
@@ -22,10 +23,13 @@ _REMEMBERED_CHARS = 50_000
 _COULD_NOT_LOOK = re.compile(r"(?i)no such|denied|not permitted|command not found|timed out|(?:invalid|unknown) option")
 
 
-def digest_of(events: Sequence[Event]) -> Digest:
-    digest = Digest(len(events), sum(event.tokens for event in events), events[-1].number if events else 0)
+def digest_of(events: Sequence[Event], pause: Callable[[], None] = lambda: None) -> Digest:
+    digest = Digest(
+        len(events), sum(event.tokens for event in paced(events, pause)), events[-1].number if events else 0
+    )
     groups = group_calls(events)
     for group, following in zip(groups, [*groups[1:], None], strict=False):
+        pause()
         for event in group.events:
             if event.role == "assistant":
                 ends_turn = not group.pairs and (following is None or following.events[0].role == "user")

@@ -15,7 +15,7 @@ from memstore.compactors.upgrade import Upgrader, describe
 from memstore.model.windows import system_clock
 from memstore.storage.log import UPKEEP, Log
 
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS, _NAP_SECONDS, _GIVE_WAY_SECONDS = 0.002, 0.0003, 0.006
 
 
 class _Stopped(BaseException):
@@ -44,7 +44,7 @@ class Scheduler:
         self._stopping, self._ticked = threading.Event(), threading.Event()
         self._upgrading = threading.Lock()  # held by the second thread, except while it waits for the summariser
         self._is_waiting = False
-        self._slice_end = 0.0
+        self._slice_end = self._own_turn_end = 0.0
         self._last_errors: dict[str, str] = {}
         self._second = threading.Thread(target=self._upgrade_after_ticks, name="memstore-summarizer", daemon=True)
         if upgrader:
@@ -133,6 +133,11 @@ class Scheduler:
         """Let the agent's thread have the interpreter between short slices of work."""
         if self._stopping.is_set() or GATE.forks_waiting:
             raise _Stopped
-        if time.monotonic() > self._slice_end:
-            time.sleep(_SLICE_SECONDS / 4)
+        if (now := time.monotonic()) > self._slice_end or (self._log.appending and now > self._own_turn_end):
+            time.sleep(_NAP_SECONDS)
+            # An append lets go of the interpreter at each statement, and would wait for a slice every time.
+            while self._log.appending and time.monotonic() < now + _GIVE_WAY_SECONDS:
+                time.sleep(_NAP_SECONDS)
             self._slice_end = time.monotonic() + _SLICE_SECONDS
+            if self._log.appending:  # they never stop, so take a whole slice anyway
+                self._own_turn_end = self._slice_end

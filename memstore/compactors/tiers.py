@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from memstore.compactors.counting import counted
 from memstore.compactors.drafts import draft_chunk, draft_parent
-from memstore.compactors.plan import PARENT, is_idle, period_of, split
+from memstore.compactors.plan import PARENT, is_idle, paced, period_of, split
 from memstore.model.records import Event, Summary
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Reader, SessionRow
@@ -47,8 +47,7 @@ class Tiers:
                 return None
             runs = list(self._due_runs(reader, row, now))
         for run in counted(runs):
-            self.pause()
-            drafts.append(draft_chunk(-1 - len(drafts), run, now, self.log.zone))
+            drafts.append(draft_chunk(-1 - len(drafts), run, now, self.log.zone, self.pause))
             events += run
         if not drafts:
             return None
@@ -62,12 +61,10 @@ class Tiers:
     def _due_runs(self, reader: Reader, row: SessionRow, now: int) -> Iterator[list[Event]]:
         seams = reader.seams(self.session, row.chunked)
         chars = 0
-        for index, (run, is_closed) in enumerate(
-            split(reader.scan(self.session, row.chunked), seams, self.log.zone), 1
-        ):
+        events = paced(reader.scan(self.session, row.chunked), self.pause)
+        for index, (run, is_closed) in enumerate(split(events, seams, self.log.zone), 1):
             if is_closed or self.force or is_idle(run, row.written, now):
                 yield run
-            self.pause()
             chars += sum(len(event.message_json) for event in run)
             if index == _CHUNKS_IN_A_COMMIT or chars > _CHARS_IN_A_COMMIT:
                 return
@@ -104,9 +101,8 @@ class Tiers:
                     listed = [listing for listing in listed if listing.period == period]
                 kept = [listing.position for listing in listed if listing.position not in replaced]
                 sources = sorted([*reader.records(SUMMARIES, kept, self.session), *fresh], key=_in_time)
-                drafts.append(
-                    draft_parent(-1 - len(drafts), tier, period, sources, old[0].position if old else None, now)
-                )
+                replaces = old[0].position if old else None
+                drafts.append(draft_parent(-1 - len(drafts), tier, period, sources, replaces, now, self.pause))
         return drafts
 
 

@@ -1,6 +1,7 @@
 """Logging events."""
 
 import itertools
+import threading
 from collections.abc import Iterable, Sequence
 
 from memstore.errors import InvalidInput
@@ -27,7 +28,11 @@ def check_entry(recorder: Recorder, entry: Entry, now: int, origin: str | None =
 def append(recorder: Recorder, target: Target, events: Sequence[NewEvent], now: int) -> tuple[list[str], int]:
     """Append all or none. Return each event's ref, and how many were new."""
     meta = recorder.masked(target.meta, is_json=True)
-    positions, added = recorder.log.append(target.name, target.group, meta, events, now)
+    recorder.log.appending.add(thread := threading.get_ident())
+    try:
+        positions, added = recorder.log.append(target.name, target.group, meta, events, now)
+    finally:
+        recorder.log.appending.discard(thread)
     return [f"e{position}" for position in positions], added
 
 

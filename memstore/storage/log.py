@@ -26,6 +26,7 @@ class Log:
     def __init__(self, database: Database, segments: Segments, clock: Clock, read_only: bool) -> None:
         self.database, self.segments, self.read_only = database, segments, read_only
         self._clock = clock
+        self.appending: set[int] = set()  # the threads that are logging now, to which background work gives way
         with self.read() as reader:
             self.zone = ZoneInfo(reader.settings()["timezone"])
 

@@ -78,7 +78,9 @@ def _hot_records(log: Log, table: Table, batch: Batch, pause: Callable[[], None]
         pause()
         with log.read() as reader:
             records = reader.records(table, [position for position, _ in page])
-        yield from records
+        for record in records:
+            pause()
+            yield record
 
 
 def merge(log: Log, pause: Callable[[], None]) -> int:
