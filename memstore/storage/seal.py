@@ -80,6 +80,7 @@ def _hot_records(log: Log, table: Table, batch: Batch, pause: Callable[[], None]
             records = reader.records(table, [position for position, _ in page])
         for record in records:
             pause()
+            getattr(record, "is_error", None)  # parses an event now, and not with its whole row group at once
             yield record
 
 
