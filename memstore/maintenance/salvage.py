@@ -1,8 +1,12 @@
 """Finding the records in a damaged segment that are provably as they were written."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from memstore.errors import Corrupt, Unavailable
 from memstore.storage import disk, parquet
@@ -14,8 +18,15 @@ _MAGIC = _LENGTH = 4  # bytes, at the ends of a Parquet file
 
 
 class _DamagedFile(parquet.SegmentFile):
-    def __init__(self, segment: Segment, path: Path) -> None:
-        self._segment, self._table, self._path, self._metadata = segment, segment.table, path, None
+    """Read from memory, since any other process that finds a cached copy damaged deletes it."""
+
+    def __init__(self, segment: Segment, path: Path, content: bytes) -> None:
+        self._segment, self._table, self._path, self._content = segment, segment.table, path, content
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        with self._damage_named():
+            yield pq.ParquetFile(pa.BufferReader(self._content), page_checksum_verification=True)
 
     def group_count(self) -> int:
         with self._open() as file:
@@ -36,7 +47,7 @@ def salvage(log: Log, segment: Segment, spans: list[Span]) -> list[Any]:
     path = log.segments.files.path(segment.name)
     with disk.disk_errors():
         content = path.read_bytes() if path.exists() else b""
-    file, found, groups = _DamagedFile(segment, path), dict[tuple[str, int], Any](), 0
+    file, found, groups = _DamagedFile(segment, path, content), dict[tuple[str, int], Any](), 0
     with contextlib.suppress(Corrupt, ValueError):
         groups = file.group_count()
     bounds = {span.session: range(span.first, span.last + 1) for span in spans}

@@ -56,12 +56,16 @@ class BucketFiles:
             try:
                 os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
             except FileNotFoundError:
-                if (content := self._get(name)) is None:
-                    self._check_marker()
-                else:
+                if (content := self.fetch(name)) is not None:
                     self._make_room(len(content))
                     disk.publish(path, content)
         return path
+
+    def fetch(self, name: str) -> bytes | None:
+        """The object itself, whatever the cache holds. None if it is lost."""
+        if (content := self._get(name)) is None:
+            self._check_marker()
+        return content
 
     def holds(self, name: str) -> bool:
         with self._errors():

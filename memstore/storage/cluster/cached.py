@@ -1,5 +1,6 @@
 """Checked access to segments whose local files are only copies, which may be evicted or spoiled."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,14 +20,30 @@ class CachedFile(SegmentFile):
 
     @staticmethod
     def checked(segment: Segment, files: BucketFiles, recheck: bool) -> "CachedFile":
-        """Only a copy that has just come from S3 can show that the segment is damaged."""
-        if not recheck:
+        """Only what has just come from S3 can show damage. A sound copy is kept, since it may be the last one."""
+        if (files.root / segment.name).exists():
             try:
-                return CachedFile(segment, files)
+                file = CachedFile(segment, files)
             except Corrupt:
-                pass
-        files.evict(segment.name)
+                files.evict(segment.name)
+            else:
+                if recheck:
+                    file._check_object()
+                return file
         return CachedFile(segment, files)
+
+    def _check_object(self) -> None:
+        if (content := self._files.fetch(self._segment.name)) is None:
+            raise self._damage("is missing")
+        if hashlib.sha256(content).hexdigest() != self._segment.sha256:
+            raise self._damage("is damaged (it does not match its checksum)")
+
+    @property
+    def _url(self) -> str:
+        return f"s3://{self._files.key(self._segment.name)}"
+
+    def _damage(self, fault: str) -> Corrupt:
+        return Corrupt(f"the segment {self._url} {fault}; it held {self._segment.contents}")
 
     def _stat(self) -> tuple[int, int, int]:
         status = self._path.stat()
@@ -34,16 +51,15 @@ class CachedFile(SegmentFile):
 
     @contextmanager
     def _damage_named(self) -> Iterator[None]:
-        where, held = f"s3://{self._files.key(self._segment.name)}", f"it held {self._segment.contents}"
         if not self._files.path(self._segment.name).exists() and not self._files.holds(self._segment.name):
-            raise Corrupt(f"the segment {where} is missing; {held}")
+            raise self._damage("is missing")
         try:
             with super()._damage_named():
                 yield
         except Corrupt as error:
             if isinstance(error.__cause__, FileNotFoundError):
-                raise Unavailable(f"{where} left the cache while it was being read; raise MEMSTORE_CACHE_MB") from None
-            raise Corrupt(f"the segment {where} is damaged ({error.__cause__}); {held}") from error
+                raise Unavailable(f"{self._url} left the cache while it was read; raise MEMSTORE_CACHE_MB") from None
+            raise self._damage(f"is damaged ({error.__cause__})") from error
 
 
 def remote_dataset(files: BucketFiles, segments: Sequence[Segment]) -> Any:
