@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import memstore
+from memstore.server import tokens
 from tests.server.test_process import connect, started
 from tests.support.cluster import BUCKET, HOST, PASSWORD, free_ports
 from tests.support.messages import rows, user, work
@@ -114,3 +115,6 @@ def test_two_servers_share_a_store_and_its_tokens(store, place):
         assert ref in first.post(f"{other}/v1/search", json={"query": "walrus"}).text
         assert PASSWORD not in first.get("/v1/status").raise_for_status().text
         assert first.get("/metrics").is_success
+        first.headers["Authorization"] = f"Bearer {tokens.create(store._log, 'auditor', 'reader')}"
+        assert "walrus" in first.post(f"{other}/v1/context", json={"session": "s", "budget": 500}).text
+        assert first.post(f"{other}/v1/events", json={"session": "s", "message": "no"}).status_code == 403

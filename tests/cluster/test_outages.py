@@ -166,10 +166,10 @@ def test_ray_can_keep_watch(store, session, place, ray_cluster):
     with compact_on_ray(place, ray_cluster, "--watch", "--interval", "0.2") as driver:
         try:
             session.log_many(work(3))
-            assert '"chunks": 1' in driver.stdout.readline(), driver.stderr.read()
+            line = driver.stdout.readline()
         finally:
             driver.terminate()
-        assert driver.wait() == 0
+        assert driver.wait() == 0 and '"chunks": 1' in line, driver.stderr.read()
 
 
 def test_ray_needs_a_shared_store_and_a_cluster(cli, store, tmp_path):
