@@ -59,11 +59,11 @@ def headline(digest: Digest, most: int, count: Tokenizer, cited: set[int]) -> st
             cited.add(item.position if is_event else 0)
             parts.setdefault(item.section, []).append(item)
             most -= cost
-    return " ".join(
-        f"{_IN_HISTORY.get(section, section)}: {'; '.join(item.text for item in sorted(parts[section], key=lambda item: item.position))}."
-        for section in _SECTIONS
-        if section in parts
-    )
+    sections = []
+    for section in filter(parts.__contains__, _SECTIONS):
+        texts = (item.text for item in sorted(parts[section], key=lambda item: item.position))
+        sections.append(f"{_IN_HISTORY.get(section, section)}: {'; '.join(texts)}.")
+    return " ".join(sections)
 
 
 def _layout(items: list[_Item]) -> str:
