@@ -59,10 +59,9 @@ def first_context(path: Path, budget: int) -> float:
 
 def search_and_tick(path: Path, queries: list[str]) -> tuple[float, float]:
     with memstore.open(path, schedule=False) as store:
-        store.compact()
-        return median(seconds(store.search, query) for query in queries), median(
-            seconds(store.compact) for _ in range(21)
-        )
+        tick = store._services.tick()
+        searches = [seconds(store.search, query) for query in queries]
+        return median(searches), median(seconds(tick, lambda: None) for _ in range(101))
 
 
 def alone(function: Callable[..., Any], *arguments: object) -> Any:
@@ -98,7 +97,7 @@ def main() -> None:
         )
         sessions = "1" if shape == "one" else f"{options.events // _SESSION_EVENTS:,}"
         context = f"{large[0] / small[0]:.2f}x ({large[0] * 1000:.0f} ms)"
-        tick = f"{large[2] / small[2]:.2f}x ({large[2] * 1000:.1f} ms)"
+        tick = f"{large[2] / small[2]:.2f}x ({large[2] * 1000:.2f} ms)"
         rows.append([sessions, context, f"{large[1] * 1000:.1f} ms", tick, f"{large[3]:,.0f} MB"])
     header = [
         f"Sessions in {options.events:,} events",

@@ -116,9 +116,14 @@ class Services:
         self._scheduler = self.scheduler()
 
     def scheduler(self, interval: float = 5, report: Callable[[Compaction], None] = lambda done: None) -> Scheduler:
+        from memstore.compactors.scheduler import Scheduler
+
+        return Scheduler(self.log, self.tick(), interval, report, self.upgrader)
+
+    def tick(self) -> Callable[[Callable[[], None]], Compaction]:
+        """What a scheduler runs at each interval, given its way to pause."""
         from memstore.compactors.rest import Rest
         from memstore.compactors.runner import Compaction, Runner
-        from memstore.compactors.scheduler import Scheduler
 
         rest = Rest(self.log)
 
@@ -133,7 +138,7 @@ class Services:
                 index()
             return done or Compaction()
 
-        return Scheduler(self.log, compact, interval, report, self.upgrader)
+        return compact
 
     def close(self) -> None:
         if self._starter:
