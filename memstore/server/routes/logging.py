@@ -1,20 +1,37 @@
 """Routes that log what happened."""
 
+from dataclasses import replace
+
 from fastapi import APIRouter, Response
 
 from memstore.recording import events, measures, notes
-from memstore.server import bodies, lanes, shapes
+from memstore.recording.recorder import Target
+from memstore.server import bodies, commits, lanes, shapes
 from memstore.server.access import Agent, Caller
 from memstore.server.answers import answer
 from memstore.server.tokens import OPERATOR
+from memstore.storage.writer import NewEvent
 
 router = APIRouter(prefix="/v1", tags=["logging"])
 
 
 @router.post("/events", response_model=shapes.Ref)
-@lanes.writing
-def log(body: bodies.OneEvent, caller: Agent) -> Response:
+async def log(body: bodies.OneEvent, caller: Agent) -> Response:
     """Append one event, and answer once it is durable. An agent's system message renders as data."""
+    recorder = caller.recorder
+
+    def prepare() -> tuple[Target, NewEvent]:
+        target = caller.target(body.session, body.group, body.session_meta)
+        event = events.check_entry(recorder, body.entry(), recorder.log.now(), _origin(caller))
+        return replace(target, meta=recorder.masked(target.meta, is_json=True)), event
+
+    if recorder.log.commits_in_order:
+        return answer({"ref": await commits.append(recorder.log, prepare)})
+    return await _log_alone(body, caller)
+
+
+@lanes.writing
+def _log_alone(body: bodies.OneEvent, caller: Caller) -> Response:
     target = caller.target(body.session, body.group, body.session_meta)
     return answer({"ref": events.log_one(caller.recorder, target, body.entry(), _origin(caller))})
 
