@@ -11,8 +11,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import filelock  # noqa: F401
-
 import memstore.storage.sqlite  # noqa: F401
 
 _FORK_WAIT_SECONDS = 30

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memstore.storage import disk
+from memstore.storage.locks import file_lock
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class SearchFolder:
         """Whether the lock is held. It is not the log's lease, since each machine has a folder of its own."""
         with disk.disk_errors():
             disk.make_folder(self.root)
-        with disk.file_lock(self.root / f".{name}.lock", wait) as held:
+        with file_lock(self.root / f".{name}.lock", wait) as held:
             yield held
 
 

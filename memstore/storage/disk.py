@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,20 +18,6 @@ def disk_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise Unavailable(f"cannot use {error.filename or 'the disk'}: {error.strerror or error}") from error
-
-
-@contextmanager
-def file_lock(path: Path, wait: bool) -> Iterator[bool]:
-    """Whether the lock is held, which it always is with `wait`."""
-    import filelock
-
-    lock = filelock.FileLock(path, mode=OWNER_ONLY_FILE)
-    try:
-        with disk_errors(), suppress(filelock.Timeout):
-            lock.acquire(blocking=wait)
-        yield lock.is_locked
-    finally:
-        lock.release()
 
 
 def sync_folder(folder: Path) -> None:

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from memstore.errors import Corrupt, Incompatible, InvalidInput, MemstoreError, Unavailable
 from memstore.storage import disk
 from memstore.storage.layout import Layout
+from memstore.storage.locks import file_lock
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
 
 APPLICATION_ID = 0x6D656D73  # "mems"
@@ -39,7 +40,7 @@ class SqliteDatabase:
         """Make a store, unless another process has just done so. It appears with what `fill` wrote, or not at all."""
         with disk.disk_errors():
             disk.make_folder(layout.root)
-            with disk.file_lock(layout.lease, wait=True):
+            with file_lock(layout.lease, wait=True):
                 if layout.database.exists():
                     return
                 for leftover in layout.root.glob(f"{layout.new_database.name}*"):
@@ -76,7 +77,7 @@ class SqliteDatabase:
     @contextmanager
     def lease(self, wait: bool) -> Iterator[bool]:
         self._check_writable()
-        with disk.file_lock(self._layout.lease, wait) as held:
+        with file_lock(self._layout.lease, wait) as held:
             yield held
 
     def flush(self) -> None:

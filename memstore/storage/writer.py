@@ -1,6 +1,5 @@
 """Appending records in one transaction, and keeping the working set in step with them."""
 
-import hashlib
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -28,6 +27,8 @@ class NewEvent(NamedTuple):
 
 
 def fingerprint(*parts: object) -> bytes:
+    import hashlib  # it loads OpenSSL, which would slow every start
+
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).digest()
 
 
