@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tantivy import Document, Index, IndexWriter, Schema, SchemaBuilder
 
 from memstore.model.records import EXTRACTIVE, Event, Note, Record, Summary
+from memstore.model.windows import SECOND
 from memstore.search.streams import stream_of
 from memstore.search.terms import NAMES, WORDS, searchable, spaced
 
@@ -28,9 +29,14 @@ class Card(NamedTuple):
     stream: int  # the hash of its stream's name
     number: int  # an event's place in its session, else 0
     kind: int
-    seconds: int
+    micros: int
     speaker: int  # the hash of the first word of the message's name, else 0
     chars: int
+    checksum: int  # of the text, so that a search reads a repeated one once
+
+    @property
+    def seconds(self) -> int:
+        return self.micros // SECOND
 
 
 _ROLES = {"user": Kind.USER, "assistant": Kind.ASSISTANT, "system": Kind.SYSTEM}
@@ -58,16 +64,18 @@ def with_analyzers(index: Index) -> Index:
     return index
 
 
-@functools.lru_cache(maxsize=2**16)
-def hashed(name: str) -> int:
-    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+def _checksum(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+hashed = functools.lru_cache(maxsize=2**16)(_checksum)
 
 
 def speaker_id(word: str) -> int:
     return hashed(word) % 2**24 + 1
 
 
-def card_of(record: Record, chars: int) -> Card:
+def card_of(record: Record, text: str) -> Card:
     number, speaker, micros = 0, 0, record.start_micros if isinstance(record, Summary) else record.micros
     if isinstance(record, Event):
         is_bare_call = record.calls and not record.parsed.content.strip()
@@ -76,7 +84,8 @@ def card_of(record: Record, chars: int) -> Card:
             speaker = speaker_id(words[0])
     else:
         kind = Kind.NOTE if isinstance(record, Note) else Kind.SUMMARY
-    return Card(record.position, hashed(stream_of(record)), number, int(kind), micros // 10**6, speaker, chars)
+    stream = hashed(stream_of(record))
+    return Card(record.position, stream, number, int(kind), micros, speaker, len(text), _checksum(text))
 
 
 def add(writer: IndexWriter, record: Record) -> None:
@@ -91,7 +100,7 @@ def add(writer: IndexWriter, record: Record) -> None:
             return  # it repeats its source's text
         document.add_integer("slot", slot)
     text = searchable(record)
-    for name, value in zip(Card._fields, card_of(record, len(text)), strict=True):
+    for name, value in zip(Card._fields, card_of(record, text), strict=True):
         document.add_integer(name, value)
     document.add_text("words", spaced(text))
     document.add_text("names", text)

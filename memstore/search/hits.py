@@ -1,7 +1,7 @@
 """Searching: exact matches first, then by words and meaning."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -11,10 +11,11 @@ from memstore.model.records import Note, Record, Summary
 from memstore.search.documents import Card, Kind
 from memstore.search.engine import Search
 from memstore.search.lookup import Lookup, Scores, Term
+from memstore.search.matches import Matches
 from memstore.search.ranking import best_first, fuse, weigh
-from memstore.search.scope import Scope, Unseen
-from memstore.search.snippets import exact_pattern, snippet
-from memstore.search.terms import Query, check_query, searchable
+from memstore.search.scope import Scope
+from memstore.search.snippets import snippet
+from memstore.search.terms import Query, check_query
 from memstore.storage.reader import END, Reader
 
 MAX_HITS = 1000
@@ -51,20 +52,25 @@ def find(engine: Search, text: str, scope: Scope, limit: int, for_agent: bool = 
     if check_count(limit, "the limit") > MAX_HITS:
         raise InvalidInput(f"the limit is at most {MAX_HITS:,}")
     lookup = engine.lookup(scope)
-    weights, depth = weigh(lookup, query), 4 * limit + 100
+    weights, depth = weigh(lookup, query), _depth(limit)
     ranked = fuse(lookup.best(weights, depth), engine.nearest(query.text, lookup, depth))
     ranked = _summaries_lowered(ranked)
     with engine.log.read() as reader:
-        matches = _Matches(lookup, reader, query, for_agent)
+        matches = Matches(lookup, reader, query, for_agent)
         exact = matches.exact(_may_be_exact(lookup, query, weights, limit), limit)
         rest = matches.first([card for card in ranked if card not in exact], limit - len(exact))
     scores = {card: max(ranked.get(card, 0), 0.001) + _EXACT * matches.is_exact(card) for card in (*exact, *rest)}
     best = sorted(scores, key=lambda card: (-scores[card], -card.position))
-    return [_hit(*matches.read[card], query, weights, scores[card]) for card in best]
+    snippets = {text: snippet(text, query, weights) for text in {matches.text(card) for card in best}}
+    return [_hit(matches.records[card], snippets[matches.text(card)], scores[card]) for card in best]
 
 
 def exact_matches(lookup: Lookup, reader: Reader, query: Query, weights: dict[Term, float], limit: int) -> list[Card]:
-    return _Matches(lookup, reader, query, for_agent=True).exact(_may_be_exact(lookup, query, weights, limit), limit)
+    return Matches(lookup, reader, query, for_agent=True).exact(_may_be_exact(lookup, query, weights, limit), limit)
+
+
+def _depth(limit: int) -> int:
+    return 4 * limit + 100
 
 
 def _summaries_lowered(scores: Scores) -> Scores:
@@ -86,49 +92,11 @@ def _may_be_exact(lookup: Lookup, query: Query, weights: dict[Term, float], limi
         most = max(limit, _MOST_COMPARED) if _CODE.search(query.text) else limit
         words = [term for term in weights if term[0] == "words"]
         if len(words) == len(query.words) or len(query.words) > len(weights) > 8:
-            yield list(_summaries_lowered(lookup.best(weights, most, required=words)))
+            # As deep as the ranking goes, so that both break ties alike and the same records are read.
+            yield list(_summaries_lowered(lookup.best(weights, max(most, _depth(limit)), required=words)))[:most]
 
 
-class _Matches:
-    """Reads candidates from the log, as few as it can, and drops those that are gone or unwanted."""
-
-    def __init__(self, lookup: Lookup, reader: Reader, query: Query, for_agent: bool) -> None:
-        self._lookup, self._reader = lookup, reader
-        self._unseen = Unseen(reader, lookup.scope.upto) if for_agent else ()
-        self._pattern = exact_pattern(query.text)
-        self._seen: set[Card] = set()
-        self._summaries: set[str] = set()
-        self.read: dict[Card, tuple[Record, str]] = {}
-
-    def is_exact(self, card: Card) -> bool:
-        return bool(self._pattern.search(self.read[card][1].lower()))
-
-    def exact(self, lots: Iterator[list[Card]], limit: int) -> list[Card]:
-        found: list[Card] = []
-        for cards in lots:
-            for start in range(0, len(cards), limit):
-                found += filter(self.is_exact, self._fetch(cards[start : start + limit]))
-                if len(found) >= limit:
-                    return found[:limit]
-        return found
-
-    def first(self, cards: Sequence[Card], limit: int) -> list[Card]:
-        found: list[Card] = []
-        while cards and (missing := limit - len(found)) > 0:
-            found, cards = found + self._fetch(cards[:missing]), cards[missing:]
-        return found
-
-    def _fetch(self, cards: Sequence[Card]) -> list[Card]:
-        for card, record in self._lookup.fetch(self._reader, [one for one in cards if one not in self._seen]).items():
-            if record not in self._unseen and not (isinstance(record, Summary) and record.text in self._summaries):
-                self.read[card] = record, searchable(record)
-                self._summaries.add(record.text if isinstance(record, Summary) else "")
-        self._seen.update(cards)
-        return [card for card in cards if card in self.read]
-
-
-def _hit(record: Record, text: str, query: Query, weights: dict[Term, float], score: float) -> Hit:
-    shown = snippet(text, query, weights)
+def _hit(record: Record, shown: str, score: float) -> Hit:
     if isinstance(record, Note) and not record.active:
         shown = f"(no longer in force) {shown}"
     ts = record.start_ts if isinstance(record, Summary) else record.ts

@@ -30,7 +30,7 @@ class Lookup:
         if len(kinds) < len(Kind):
             self._filters.append(_any_of("kind", map(int, kinds)))
         if scope.is_timed:
-            self._filters.append(_between("seconds", scope.since // 10**6, (scope.until - 1) // 10**6))
+            self._filters.append(_between("micros", scope.since, scope.until - 1))
         if scope.upto < END:
             self._filters.append(_between("position", 0, scope.upto))
 
@@ -76,6 +76,10 @@ class Lookup:
         speaker = speaker_id(word)
         is_known = any(searcher.doc_freq("speaker", speaker) for searcher in self._searchers)
         return is_known and bool(self._all(_any_of("speaker", [speaker]), 1))
+
+    def session_of(self, event: Card) -> str:
+        """Empty for a session that began after this lookup."""
+        return self._streams.get(event.stream, "")[1:]
 
     def fetch(self, reader: Reader, cards: Sequence[Card]) -> dict[Card, Record]:
         """The records that still exist, are in the scope, and are not summaries that have been replaced."""

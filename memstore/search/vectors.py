@@ -94,7 +94,7 @@ class VectorFile:
         for rows in self.blocks:
             columns = dict(zip(Card._fields, rows["card"].T, strict=True))
             wanted = np.isin(columns["kind"], list(kinds)) & (columns["position"] <= scope.upto)
-            wanted &= (columns["seconds"] >= scope.since // 10**6) & (columns["seconds"] <= scope.until // 10**6)
+            wanted &= (columns["micros"] >= scope.since) & (columns["micros"] < scope.until)
             rows = rows[wanted if streams is None else wanted & np.isin(columns["stream"], streams)]
             cosines = rows["vector"].astype(np.float32) @ vector * rows["scale"]
             best = np.argsort(-cosines)[: 2 * limit]

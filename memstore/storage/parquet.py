@@ -127,9 +127,9 @@ class SegmentFile:
     def _open(self) -> Iterator[Any]:
         with (
             self._damage_named(),
-            pq.ParquetFile(self._path, metadata=self._metadata, page_checksum_verification=True) as file,
+            pa.OSFile(str(self._path)) as file,  # given a path, pyarrow would first look for a file system
         ):
-            yield file
+            yield pq.ParquetFile(file, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
 
     @contextmanager
     def _damage_named(self) -> Iterator[None]:

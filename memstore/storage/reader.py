@@ -69,6 +69,17 @@ def marks(values: Sequence[object]) -> str:
     return f"({', '.join('?' * len(values))})"
 
 
+def _within(positions: list[int], span: Span) -> list[int]:
+    return positions[bisect.bisect_left(positions, span.first) : bisect.bisect_right(positions, span.last)]
+
+
+def _rows_at(positions: list[int], span: Span, wanted: list[int]) -> Iterator[int]:
+    for position in wanted:
+        row = bisect.bisect_left(positions, position, span.row_start, span.row_start + span.row_count)
+        if positions[row] == position:
+            yield row
+
+
 class Reader:
     def __init__(self, transaction: Transaction, segments: Segments) -> None:
         self._transaction, self._segments = transaction, segments
@@ -154,9 +165,12 @@ class Reader:
     def _sealed(self, table: Table, positions: list[int], session: str | None) -> dict[int, Any]:
         found, damage = dict[int, Any](), None
         for segment, spans in self._spans(table, session, positions[0] - 1, positions[-1]).items():
+            wanted = [(span, some) for span in spans if (some := _within(positions, span))]
             try:
-                if rows := [row for span in spans for row in self._rows_at(segment, span, positions)]:
-                    found |= {record.position: record for record in self._segments.open(segment).records(rows)}
+                if wanted:
+                    file = self._segments.open(segment)
+                    rows = [row for span, some in wanted for row in _rows_at(file.positions, span, some)]
+                    found |= {record.position: record for record in file.records(rows)}
             except Corrupt as error:
                 damage = error  # the ranges of segments overlap, so a sound one may hold the record
         if damage and len(found) < len(positions):
@@ -180,14 +194,6 @@ class Reader:
     def spans(self, segment: Segment) -> list[Span]:
         query = f"select {_SPAN} from spans s where segment = ? order by row_start"
         return [Span(*row) for row in self.rows(query, segment.name)]
-
-    def _rows_at(self, segment: Segment, span: Span, wanted: list[int]) -> Iterator[int]:
-        wanted = wanted[bisect.bisect_left(wanted, span.first) : bisect.bisect_right(wanted, span.last)]
-        positions = self._segments.open(segment).positions if wanted else []
-        for position in wanted:
-            row = bisect.bisect_left(positions, position, span.row_start, span.row_start + span.row_count)
-            if positions[row] == position:
-                yield row
 
     def _spans(self, table: Table, session: str | None, after: int, upto: int) -> dict[Segment, list[Span]]:
         query = f"select {_SPAN}, {_SEGMENT} from spans s join segments g on g.name = s.segment"

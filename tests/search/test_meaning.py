@@ -89,6 +89,15 @@ def test_a_forget_drops_only_the_forgotten_vectors(open_store):
     assert first(store, "car") == [sedan]
 
 
+def test_a_forgotten_copy_of_a_text_is_no_hit_before_its_vector_is_purged(open_store, monkeypatch):
+    store = open_store(embedder=Topics())
+    gone, kept = store.session("work").log_many([user("we got a puppy")] * 2)
+    store.compact(force=True)
+    monkeypatch.setattr(type(store._services.search._meaning), "purge", lambda self: None)  # as after a crash
+    store.forget(refs=[gone])
+    assert [hit.ref for hit in store.search("puppy") if hit.ref[0] == "e"] == [kept]
+
+
 def test_a_forget_during_embedding_leaves_no_vector(open_store):
     class Interrupted(Topics):
         def embed(self, texts):

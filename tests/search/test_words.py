@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 import memstore
+from memstore.storage.reader import Reader
 from tests.support.clock import MONDAY
 from tests.support.messages import assistant, calls, result, step, user, work
 
@@ -189,3 +190,20 @@ def test_a_snippet_shows_where_most_of_the_words_are(store, session):
 def test_a_hash_is_found_by_a_start_of_digits_but_a_number_is_not(store, session):
     commit, _ = session.log_many(["commit 4815162" + "fe3" * 11, "invoice 48151623"])
     assert [hit.ref for hit in store.search("4815162")] == [commit]
+
+
+def test_a_repeated_text_is_read_once_and_each_copy_keeps_its_own_ref_session_and_time(store, clock, monkeypatch):
+    logged = []
+    for name in ("one", "two", "one", "three"):
+        clock.advance(seconds=1.25)
+        logged.append(store.get(store.session(name).log("the albatross flew")))
+    read, records = [], Reader.records
+    monkeypatch.setattr(Reader, "records", lambda *given: (read.extend(given[2]), records(*given))[1])
+
+    hits = store.search("albatross flew")
+
+    assert [(hit.ref, hit.session, hit.ts) for hit in hits] == [(e.ref, e.session, e.ts) for e in reversed(logged)]
+    assert {(hit.snippet, hit.score > 1) for hit in hits} == {("the albatross flew", True)}
+    assert len(read) == 1
+    within = store.search("albatross", since=logged[1].ts, until=logged[3].ts)
+    assert [hit.ref for hit in within] == [logged[2].ref, logged[1].ref]

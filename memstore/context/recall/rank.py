@@ -6,7 +6,7 @@ A turn is judged in its setting: an answer often shares no word with the questio
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from memstore.model.windows import HOUR, SECOND
+from memstore.model.windows import HOUR
 from memstore.search.documents import Kind, speaker_id
 from memstore.search.engine import Search
 from memstore.search.hits import exact_matches
@@ -93,5 +93,5 @@ def _favour_period(lookup: Lookup, scores: Scores, period: Period) -> None:
     """Every turn of the time that the query names is a candidate, and a match in it counts double."""
     for since, until, share in ((period.since, period.until, 1), (period.until, period.until + _TOLD_WITHIN, 0.5)):
         window = lookup.within(replace(lookup.scope, since=since, until=until))
-        for card in {*window.newest(_DEPTH), *(card for card in scores if since <= card.seconds * SECOND < until)}:
+        for card in {*window.newest(_DEPTH), *(card for card in scores if since <= card.micros < until)}:
             scores[card] = scores.get(card, 0) * (1 + share) + share / 2
