@@ -34,7 +34,7 @@ def counted(runs: Sequence[list[Event]]) -> Iterator[list[Event]]:
     try:
         counts: dict[str, int] | None = {}
         for batch in batches:
-            # If the thread failed, the events count themselves, and its error is raised here.
+            # If the thread failed, the events count themselves.
             if counts is not None and (counts := ready.get()) is not None:
                 for event in itertools.chain(*batch):
                     vars(event)["tokens"] = event.parsed.tokens(counts.__getitem__)  # fills the cached property

@@ -1,7 +1,6 @@
 """Logging events."""
 
 import itertools
-import threading
 from collections.abc import Iterable, Sequence
 
 from memstore.errors import InvalidInput
@@ -28,12 +27,23 @@ def check_entry(recorder: Recorder, entry: Entry, now: int, origin: str | None =
 def append(recorder: Recorder, target: Target, events: Sequence[NewEvent], now: int) -> tuple[list[str], int]:
     """Append all or none. Return each event's ref, and how many were new."""
     meta = recorder.masked(target.meta, is_json=True)
-    recorder.log.appending.add(thread := threading.get_ident())
-    try:
+    with recorder.log.appending:
         positions, added = recorder.log.append(target.name, target.group, meta, events, now)
-    finally:
-        recorder.log.appending.discard(thread)
     return [f"e{position}" for position in positions], added
+
+
+def append_each(recorder: Recorder, requests: Sequence[tuple[Target, NewEvent]]) -> list[str | InvalidInput]:
+    """Append events of any sessions in one commit. Return each one's ref, or why it alone was refused."""
+    now, outcomes = recorder.log.now(), list[str | InvalidInput]()
+    with recorder.log.appending, recorder.log.write() as writer:
+        for target, event in requests:
+            try:
+                recorder.open_session(writer, target)
+            except InvalidInput as error:  # raised before it writes
+                outcomes.append(error)
+            else:
+                outcomes.append(f"e{writer.append_events(target.name, [event], now)[0][0]}")
+    return outcomes
 
 
 def log_one(recorder: Recorder, target: Target, entry: Entry, origin: str | None = None) -> str:

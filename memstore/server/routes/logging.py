@@ -1,11 +1,9 @@
 """Routes that log what happened."""
 
-from dataclasses import replace
-
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from memstore.recording import events, measures, notes
-from memstore.recording.recorder import Target
+from memstore.recording.recorder import Recorder, Target
 from memstore.server import bodies, commits, lanes, shapes
 from memstore.server.access import Agent, Caller
 from memstore.server.answers import answer
@@ -14,26 +12,27 @@ from memstore.storage.writer import NewEvent
 
 router = APIRouter(prefix="/v1", tags=["logging"])
 
+_QUICK_BYTES = 256 * 1024  # a larger event takes long enough to check that it would hold up the others
+
 
 @router.post("/events", response_model=shapes.Ref)
-async def log(body: bodies.OneEvent, caller: Agent) -> Response:
+async def log(body: bodies.OneEvent, caller: Agent, request: Request) -> Response:
     """Append one event, and answer once it is durable. An agent's system message renders as data."""
-    recorder = caller.recorder
+    recorder = caller.services.recorder  # events have no author, so every token can share a commit
 
     def prepare() -> tuple[Target, NewEvent]:
         target = caller.target(body.session, body.group, body.session_meta)
-        event = events.check_entry(recorder, body.entry(), recorder.log.now(), _origin(caller))
-        return replace(target, meta=recorder.masked(target.meta, is_json=True)), event
+        return target, events.check_entry(recorder, body.entry(), recorder.log.now(), _origin(caller))
 
-    if recorder.log.commits_in_order:
-        return answer({"ref": await commits.append(recorder.log, prepare)})
-    return await _log_alone(body, caller)
+    if recorder.log.commits_in_order and len(await request.body()) <= _QUICK_BYTES:
+        return answer({"ref": await commits.append(recorder, prepare)})
+    return answer({"ref": await _log_alone(recorder, prepare)})
 
 
 @lanes.writing
-def _log_alone(body: bodies.OneEvent, caller: Caller) -> Response:
-    target = caller.target(body.session, body.group, body.session_meta)
-    return answer({"ref": events.log_one(caller.recorder, target, body.entry(), _origin(caller))})
+def _log_alone(recorder: Recorder, prepare: commits.Prepare) -> str:
+    target, event = prepare()
+    return events.append(recorder, target, [event], recorder.log.now())[0][0]
 
 
 @router.post("/events/batch", response_model=shapes.Refs)
