@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from memstore.compactors.counting import counted
+from memstore.compactors.counting import Counting
 from memstore.compactors.drafts import draft_chunk, draft_parent
 from memstore.compactors.plan import PARENT, is_idle, paced, period_of, split
 from memstore.model.records import Event, Summary
@@ -41,14 +41,16 @@ class Tiers:
     def _chunk(self) -> list[Summary] | None:
         """Commit some chunks. None means that no more are due, and an empty list that another writer won."""
         now, drafts, events = self.log.now(), list[Summary](), list[Event]()
-        with self.log.read() as reader:
-            row, forgets = reader.session(self.session), reader.counter("forgets")
-            if row is None or row.chunked >= row.last_event:
-                return None
-            runs = list(self._due_runs(reader, row, now))
-        for run in counted(runs):
-            drafts.append(draft_chunk(-1 - len(drafts), run, now, self.log.zone, self.pause))
-            events += run
+        with Counting() as counting:
+            with self.log.read() as reader:
+                row, forgets = reader.session(self.session), reader.counter("forgets")
+                if row is None or row.chunked >= row.last_event:
+                    return None
+                for run in self._due_runs(reader, row, now):
+                    counting.add(run)
+            for run in counting.runs():
+                drafts.append(draft_chunk(-1 - len(drafts), run, now, self.log.zone, self.pause))
+                events += run
         if not drafts:
             return None
         with self.log.write(self.session) as writer:
