@@ -48,18 +48,23 @@ def _plain(value: Any, depth: int, room: list[int]) -> Any:
     """`value` with SDK objects turned into dicts. Refuses what JSON would change or cannot hold."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
-    # Counted on the way, so that a huge value is refused before it is copied.
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else (value,)
-    room[0] -= len(items) + sum([len(item) for item in items if type(item) is str])
-    if room[0] < 0:
-        raise OverflowError
-    if isinstance(value, dict):
-        for key in value:
-            if not isinstance(key, str):
+    if isinstance(value, (dict, list)):
+        # Counted on the way, so that a huge value is refused before it is copied.
+        room[0] -= len(value)
+        if room[0] < 0:
+            raise OverflowError
+        is_dict = isinstance(value, dict)
+        copy: Any = dict(value) if is_dict else list(value)
+        for key, item in copy.items() if is_dict else enumerate(copy):
+            if is_dict and not isinstance(key, str):
                 raise ValueError(f"the key {key!r:.40} is not a string")
-        return {key: item if type(item) in _SCALARS else _plain(item, depth + 1, room) for key, item in value.items()}
-    if isinstance(value, list):
-        return [item if type(item) in _SCALARS else _plain(item, depth + 1, room) for item in value]
+            if type(item) is str:
+                room[0] -= len(item)
+            elif type(item) not in _SCALARS:
+                copy[key] = _plain(item, depth + 1, room)
+        if room[0] < 0:
+            raise OverflowError
+        return copy
     if isinstance(value, str | int | float | None):
         return value
     if hasattr(value, "model_dump"):
