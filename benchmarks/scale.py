@@ -69,16 +69,28 @@ def alone(function: Callable[..., Any], *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def measure(folder: Path, messages: list[Message], events: int, per_session: int) -> tuple[float, ...]:
-    pick = random.Random(0)
-    texts = (re.findall(r"\w{3,30}", text_of(message)[:2000]) for message in pick.choices(messages, k=1000))
-    queries = [" ".join(pick.sample(words, 6)) for words in itertools.islice((w for w in texts if len(w) > 6), 101)]
+def built(folder: Path, messages: list[Message], events: int, per_session: int) -> Path:
     path = folder / f"{events}-by-{per_session}"
     if not (memory := path.with_suffix(".memory")).exists():
         with tempfile.TemporaryDirectory() as files:
             memory.write_text(str(alone(build, path, write_files(Path(files), messages, events, per_session))))
-    context = median(alone(first_context, path, budget) for budget in range(7800, 8300, 100))
-    return context, *alone(search_and_tick, path, queries), float(memory.read_text())
+    return path
+
+
+def compare(small: Path, large: Path, messages: list[Message]) -> list[str]:
+    pick = random.Random(0)
+    texts = (re.findall(r"\w{3,30}", text_of(message)[:2000]) for message in pick.choices(messages, k=1000))
+    queries = [" ".join(pick.sample(words, 6)) for words in itertools.islice((w for w in texts if len(w) > 6), 101)]
+    # In turns, so that a slow spell of the machine falls on both.
+    pairs = [[alone(first_context, path, budget) for path in (small, large)] for budget in range(7500, 8600, 100)]
+    before, context = map(median, zip(*pairs, strict=True))
+    (_, small_tick), (search, tick) = (alone(search_and_tick, path, queries) for path in (small, large))
+    return [
+        f"{context / before:.2f}x ({context * 1000:.0f} ms)",
+        f"{search * 1000:.1f} ms",
+        f"{tick / small_tick:.2f}x ({tick * 1000:.2f} ms)",
+        f"{float(large.with_suffix('.memory').read_text()):,.0f} MB",
+    ]
 
 
 def main() -> None:
@@ -92,13 +104,11 @@ def main() -> None:
     folder = options.keep or Path(scratch.name)
     for shape in [options.shape] if options.shape else ["one", "many"]:
         small, large = (
-            measure(folder, messages, size, size if shape == "one" else _SESSION_EVENTS)
+            built(folder, messages, size, size if shape == "one" else _SESSION_EVENTS)
             for size in (_SMALL, options.events)
         )
         sessions = "1" if shape == "one" else f"{options.events // _SESSION_EVENTS:,}"
-        context = f"{large[0] / small[0]:.2f}x ({large[0] * 1000:.0f} ms)"
-        tick = f"{large[2] / small[2]:.2f}x ({large[2] * 1000:.2f} ms)"
-        rows.append([sessions, context, f"{large[1] * 1000:.1f} ms", tick, f"{large[3]:,.0f} MB"])
+        rows.append([sessions, *compare(small, large, messages)])
     header = [
         f"Sessions in {options.events:,} events",
         "First context / at 10,000",
