@@ -25,19 +25,23 @@ def choose(pieces: list[Piece], tokens: int, sources: Sources) -> list[Piece]:
     """As many pieces as `tokens` can describe."""
     slots = max(1, min(_MOST_PIECES, tokens // _TOKENS_A_PIECE))
     pieces = _thin(pieces, slots)
-    index = len(pieces) - 1
+    index, listed = len(pieces) - 1, dict[str, int]()  # how many of a summary's latest parts already follow it
     while index >= 0 and len(pieces) < slots:
         if not pieces[index].summary or pieces[index].tier == "chunk":
             index -= 1
             continue
         is_newest, spare = index == len(pieces) - 1, slots - len(pieces)
-        total, last = sources(pieces[index], spare + 1)
+        following = listed.get(pieces[index].ref, 0)
+        total, last = sources(pieces[index], spare + 1 + following)
+        total, last = total - following, last[: len(last) - following]
         if total <= spare + 1 - 2 * (is_newest and pieces[index].tier != "hourly" and total > 1):
             pieces[index : index + 1] = last
             index += total - 1
         elif is_newest:
             # Not all of its parts fit, so it stays, and its latest parts follow it.
-            pieces += last[-(spare if pieces[index].tier == "hourly" else max(1, spare // 3)) :]
+            last = last[-(spare if pieces[index].tier == "hourly" else max(1, spare // 3)) :]
+            listed[pieces[index].ref] = len(last)
+            pieces += last
             index = len(pieces) - 1
         else:
             break
