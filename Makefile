@@ -4,6 +4,8 @@ BIN := .venv/bin
 # For `make bench`: a folder of real runs, and one that holds locomo/ and longmemeval/.
 RUNS ?=
 RECALL ?=
+# The events in the largest stores. A small number makes a quick run.
+LARGE ?= 1000000
 ON_RUNS := $(if $(RUNS),--runs $(RUNS))
 
 .PHONY: demo test test-all lint bench
@@ -25,16 +27,18 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev .cache/peers/installed
 	$(BIN)/python benchmarks/speed.py $(ON_RUNS)
-	$(BIN)/python benchmarks/speed.py $(ON_RUNS) --events 200000
+	$(BIN)/python benchmarks/speed.py $(ON_RUNS) --events $$(($(LARGE) / 5))
 	$(BIN)/python benchmarks/latency.py $(ON_RUNS)
-	$(BIN)/python benchmarks/scale.py $(ON_RUNS)
+	$(BIN)/python benchmarks/scale.py $(ON_RUNS) --events $(LARGE)
 	.cache/peers/bin/python benchmarks/peers.py $(ON_RUNS)
+	.cache/peers/bin/python benchmarks/peers.py $(ON_RUNS) --history $(LARGE) --patience 90
 	$(BIN)/python benchmarks/retention.py $(ON_RUNS) --plot .cache/retention.png
 	$(BIN)/python benchmarks/repeated.py $(ON_RUNS)
 	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/locomo --budget 2000)
 	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/longmemeval --budget 4000)
 	$(BIN)/python benchmarks/governance.py
-	$(BIN)/python benchmarks/search.py $(ON_RUNS)
+	$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5))
+	$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5)) --distinct
 	$(BIN)/python benchmarks/hook.py
 	$(BIN)/python benchmarks/slow_model.py $(ON_RUNS)
 	$(BIN)/python benchmarks/server.py

@@ -2,44 +2,60 @@
 
 import asyncio
 import re
+import sqlite3
 import zlib
+from abc import ABC, abstractmethod
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from repeated import central_sentences
-from workload import Message, text_of
+from workload import Clock, Message, text_of
 
 import memstore
 
 _DIMENSIONS = 384
 
 
-class Memory(Protocol):
+class Peer(ABC):
+    @abstractmethod
     def add(self, messages: list[Message]) -> None: ...
 
+    @abstractmethod
     def context(self) -> list[str]:
         """The text of each message that the model would get."""
 
+    def add_history(self, messages: list[Message]) -> None:
+        """Add many, with the upkeep that an agent's steps or a scheduler would have brought about."""
+        self.add(messages)
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
-class Memstore:
+class Memstore(Peer):
     def __init__(self, folder: Path, budget: int) -> None:
-        self._store, self._budget = memstore.open(folder, schedule=False), budget
+        self._clock, self._budget = Clock(), budget
+        self._store = memstore.open(folder, "UTC", schedule=False, clock=self._clock)
         self._session = self._store.session("run")
 
     def add(self, messages: list[Message]) -> None:
+        self._clock.now += timedelta(seconds=6 * len(messages))
         self._session.log_many(messages)
 
     def context(self) -> list[str]:
         return list(map(text_of, self._session.context(self._budget).messages))
+
+    def add_history(self, messages: list[Message]) -> None:
+        self.add(messages)
+        self._store.compact()
 
     def close(self) -> None:
         self._store.compact(force=True)
         self._store.close()
 
 
-class AgentsSession:
+class AgentsSession(Peer):
     """It has no budget, so its context is the whole history."""
 
     def __init__(self, folder: Path, budget: int) -> None:
@@ -73,7 +89,7 @@ def _stand_in_model() -> Any:
     return Central()
 
 
-class Summarization:
+class Summarization(Peer):
     """It keeps its messages in memory, so its appends are not durable and it uses no disk."""
 
     def __init__(self, folder: Path, budget: int, **options: Any) -> None:
@@ -92,16 +108,46 @@ class Summarization:
     def context(self) -> list[str]:
         if update := self._middleware.before_model({"messages": self._messages}, None):
             self._messages = update["messages"][1:]  # the first only says to remove the old ones
-        calls = (
-            [f"{call['name']} {call['args']}" for call in getattr(one, "tool_calls", [])] for one in self._messages
-        )
-        return ["\n".join([one.text, *some]) for one, some in zip(self._messages, calls, strict=True)]
+        return list(map(_langchain_text, self._messages))
+
+    def add_history(self, messages: list[Message]) -> None:
+        self.add(messages)
+        self.context()
 
     def close(self) -> None:
         pass
 
 
-class LlamaIndex:
+class Checkpointed(Summarization):
+    """The same middleware in a graph whose state is kept by LangGraph's SQLite checkpointer."""
+
+    def __init__(self, folder: Path, budget: int) -> None:
+        from langgraph.checkpoint.sqlite import SqliteSaver
+        from langgraph.graph import START, MessagesState, StateGraph
+
+        super().__init__(folder, budget)
+        self._connection = sqlite3.connect(folder / "checkpoints.sqlite", check_same_thread=False)
+        graph: Any = StateGraph(MessagesState)
+        graph.add_node("summarise", lambda state: self._middleware.before_model(state, None))
+        self._graph = graph.add_edge(START, "summarise").compile(SqliteSaver(self._connection))
+        self._thread = {"configurable": {"thread_id": "run"}}
+
+    def add(self, messages: list[Message]) -> None:
+        self._graph.update_state(self._thread, {"messages": messages}, "summarise")
+
+    def context(self) -> list[str]:
+        state = self._graph.invoke({"messages": []}, self._thread, durability="exit")
+        return list(map(_langchain_text, state["messages"]))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _langchain_text(message: Any) -> str:
+    return "\n".join([message.text, *(f"{call['name']} {call['args']}" for call in getattr(message, "tool_calls", []))])
+
+
+class LlamaIndex(Peer):
     def __init__(self, folder: Path, budget: int) -> None:
         from llama_index.core.memory import Memory
 
@@ -132,7 +178,7 @@ class LlamaIndex:
         self._runner.close()
 
 
-class Mem0:
+class Mem0(Peer):
     """With `infer=False` and hashed words for vectors, since it needs a model for both. Its context is a search."""
 
     def __init__(self, folder: Path, budget: int) -> None:
