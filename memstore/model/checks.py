@@ -54,7 +54,7 @@ def _plain(value: Any, depth: int, room: list[int]) -> Any:
         if room[0] < 0:
             raise OverflowError
         is_dict = isinstance(value, dict)
-        copy: Any = dict(value) if is_dict else list(value)
+        copy: Any = dict(value.items()) if isinstance(value, dict) else list(value)
         for key, item in copy.items() if is_dict else enumerate(copy):
             if is_dict and not isinstance(key, str):
                 raise ValueError(f"the key {key!r:.40} is not a string")

@@ -32,7 +32,7 @@ class Card(NamedTuple):
     micros: int
     speaker: int  # the hash of the first word of the message's name, else 0
     chars: int
-    checksum: int  # of the text, so that a search reads a repeated one once
+    checksum: int  # of the text and who said it, so that a search reads a repeated one once
 
     @property
     def seconds(self) -> int:
@@ -76,16 +76,17 @@ def speaker_id(word: str) -> int:
 
 
 def card_of(record: Record, text: str) -> Card:
-    number, speaker, micros = 0, 0, record.start_micros if isinstance(record, Summary) else record.micros
+    source, number, speaker, micros = "", 0, 0, record.start_micros if isinstance(record, Summary) else record.micros
     if isinstance(record, Event):
         is_bare_call = record.calls and not record.parsed.content.strip()
         number, kind = record.number, Kind.TOOL if is_bare_call else _ROLES.get(record.role, Kind.TOOL)
+        source = f"{record.role} {len(record.calls)} {len(record.parsed.results)}"
         if record.parsed.name and (words := WORDS.analyze(spaced(record.parsed.name[:100], singles=False))):
             speaker = speaker_id(words[0])
     else:
         kind = Kind.NOTE if isinstance(record, Note) else Kind.SUMMARY
-    stream = hashed(stream_of(record))
-    return Card(record.position, stream, number, int(kind), micros, speaker, len(text), _checksum(text))
+    stream, checksum = hashed(stream_of(record)), _checksum(f"{source}\n{text}")
+    return Card(record.position, stream, number, int(kind), micros, speaker, len(text), checksum)
 
 
 def add(writer: IndexWriter, record: Record) -> None:

@@ -52,6 +52,7 @@ class Search:
         vars(self).pop("_meaning", None)
         self._lock = threading.Lock()
         self._tail: Tail | None = None
+        self._forgets = 0
         self._waiting: tuple[Cursors | None, list[str]] = (None, [])
         self._streams: dict[int, str] = {}
         self._done: dict[str, Cursors] = {}  # the heads that each background job last reached
@@ -72,11 +73,12 @@ class Search:
                     self._write_index(lambda: None, wait=False)
                 tail = self._catch_up(scope, math.inf)
             assert tail
-            return Lookup([one for one in (tail.base.searcher, tail.searcher) if one], self._streams, scope, kinds)
+            searchers = [one for one in (tail.base.searcher, tail.searcher) if one]
+            return Lookup(searchers, self._streams, scope, kinds, self._forgets)
 
     def _catch_up(self, scope: Scope, most: float) -> Tail | None:
-        heads, forgets = self._heads.read()
-        snapshot = self._index.snapshot(forgets)
+        heads, self._forgets = self._heads.read()
+        snapshot = self._index.snapshot(self._forgets)
         if self._tail is None or self._tail.base is not snapshot:
             self._tail, self._waiting = Tail(self.log, snapshot), (None, [])
             self._streams = {hashed(stream): stream for stream in snapshot.cursors}

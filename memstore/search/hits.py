@@ -53,16 +53,16 @@ def find(engine: Search, text: str, scope: Scope, limit: int, for_agent: bool = 
         raise InvalidInput(f"the limit is at most {MAX_HITS:,}")
     lookup = engine.lookup(scope)
     weights, depth = weigh(lookup, query), _depth(limit)
-    ranked = fuse(lookup.best(weights, depth), engine.nearest(query.text, lookup, depth))
-    ranked = _summaries_lowered(ranked)
+    by_words = lookup.best(weights, depth)
+    ranked = _summaries_lowered(fuse(by_words, engine.nearest(query.text, lookup, depth)))
     with engine.log.read() as reader:
-        matches = Matches(lookup, reader, query, for_agent)
+        matches = Matches(lookup, reader, query, for_agent, by_meaning=ranked.keys() - by_words.keys())
         exact = matches.exact(_may_be_exact(lookup, query, weights, limit), limit)
         rest = matches.first([card for card in ranked if card not in exact], limit - len(exact))
-    scores = {card: max(ranked.get(card, 0), 0.001) + _EXACT * matches.is_exact(card) for card in (*exact, *rest)}
+    scores = {card: max(ranked.get(card, 0), 0.001) + _EXACT * matches.found[card].is_exact for card in (*exact, *rest)}
     best = sorted(scores, key=lambda card: (-scores[card], -card.position))
-    snippets = {text: snippet(text, query, weights) for text in {matches.text(card) for card in best}}
-    return [_hit(matches.records[card], snippets[matches.text(card)], scores[card]) for card in best]
+    snippets = {text: snippet(text, query, weights) for text in {matches.found[card].text for card in best}}
+    return [_hit(matches.found[card].record, snippets[matches.found[card].text], scores[card]) for card in best]
 
 
 def exact_matches(lookup: Lookup, reader: Reader, query: Query, weights: dict[Term, float], limit: int) -> list[Card]:

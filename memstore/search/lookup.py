@@ -21,9 +21,10 @@ class Lookup:
     """The records in a scope, of the given kinds."""
 
     def __init__(
-        self, searchers: list[Searcher], streams: Mapping[int, str], scope: Scope, kinds: Collection[Kind]
+        self, searchers: list[Searcher], streams: Mapping[int, str], scope: Scope, kinds: Collection[Kind], forgets: int
     ) -> None:
         self._searchers, self._streams, self.scope, self.kinds = searchers, streams, scope, kinds
+        self.forgets = forgets  # the log's count when the indexes were read
         self._filters = []
         if scope.streams is not None:
             self._filters.append(_any_of("stream", map(hashed, scope.streams)))
@@ -35,7 +36,7 @@ class Lookup:
             self._filters.append(_between("position", 0, scope.upto))
 
     def within(self, scope: Scope) -> "Lookup":
-        return Lookup(self._searchers, self._streams, scope, self.kinds)
+        return Lookup(self._searchers, self._streams, scope, self.kinds, self.forgets)
 
     def rarity(self, terms: Iterable[Term]) -> dict[Term, float]:
         """The inverse document frequency of the rarest of these terms that occur at all."""
@@ -78,8 +79,7 @@ class Lookup:
         return is_known and bool(self._all(_any_of("speaker", [speaker]), 1))
 
     def session_of(self, event: Card) -> str:
-        """Empty for a session that began after this lookup."""
-        return self._streams.get(event.stream, "")[1:]
+        return self._streams[event.stream][1:]
 
     def fetch(self, reader: Reader, cards: Sequence[Card]) -> dict[Card, Record]:
         """The records that still exist, are in the scope, and are not summaries that have been replaced."""

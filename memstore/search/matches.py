@@ -1,7 +1,8 @@
 """Reading a search's candidates from the log, as few as it can: each may cost a whole row group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from memstore.model.records import Event, Record, Summary
 from memstore.search.documents import Card
@@ -12,30 +13,32 @@ from memstore.search.terms import Query, searchable
 from memstore.storage.reader import Reader
 
 
-class Matches:
-    """Drops the candidates that are gone or unwanted. Of `records`, use only the ref, session, time and `active`."""
+class Match(NamedTuple):
+    record: Record  # an event has its own ref, session and time, but may have the other fields of its twin
+    text: str
+    is_exact: bool
 
-    def __init__(self, lookup: Lookup, reader: Reader, query: Query, for_agent: bool) -> None:
-        self._lookup, self._reader = lookup, reader
+
+class Matches:
+    """Drops the candidates that are gone or unwanted. Those found only `by_meaning` may be out of date."""
+
+    def __init__(
+        self, lookup: Lookup, reader: Reader, query: Query, for_agent: bool, by_meaning: Collection[Card] = ()
+    ) -> None:
+        self._lookup, self._reader, self._by_meaning = lookup, reader, by_meaning
         self._unseen = Unseen(reader, lookup.scope.upto) if for_agent else ()
         self._pattern = exact_pattern(query.text)
+        self._is_index_current = reader.counter("forgets") == lookup.forgets
         self._seen: set[Card] = set()
-        self._texts: dict[int, tuple[str, bool]] = {}  # by checksum, each with whether it holds the query
-        self._events: dict[tuple[int, int], Event] = {}  # one for each kind and checksum
-        self._summaries: set[int] = set()
-        self.records: dict[Card, Record] = {}
-
-    def text(self, card: Card) -> str:
-        return self._texts[card.checksum][0]
-
-    def is_exact(self, card: Card) -> bool:
-        return self._texts[card.checksum][1]
+        self._twins: dict[int, tuple[Event, str, bool]] = {}  # by checksum
+        self._summaries: set[str] = set()
+        self.found: dict[Card, Match] = {}
 
     def exact(self, lots: Iterator[list[Card]], limit: int) -> list[Card]:
         found: list[Card] = []
         for cards in lots:
             for start in range(0, len(cards), limit):
-                found += filter(self.is_exact, self._wanted(cards[start : start + limit]))
+                found += [card for card in self._wanted(cards[start : start + limit]) if self.found[card].is_exact]
                 if len(found) >= limit:
                     return found[:limit]
         return found
@@ -49,30 +52,29 @@ class Matches:
     def _wanted(self, cards: Sequence[Card]) -> list[Card]:
         new = [card for card in cards if card not in self._seen]
         self._seen.update(new)
-        found = self._read(list({(card.kind, card.checksum): card for card in new}.values()))
-        found |= self._read([card for card in new if card not in found])
-        for card in filter(found.__contains__, new):
-            if found[card] in self._unseen:
-                continue
-            if isinstance(found[card], Summary):
-                if card.checksum in self._summaries:
-                    continue
-                self._summaries.add(card.checksum)
-            self.records[card] = found[card]
-        return [card for card in cards if card in self.records]
+        firsts = set({card.checksum: card for card in new}.values())
+        read = self._read(list(firsts)) | self._read([card for card in new if card not in firsts])
+        for card in filter(read.__contains__, new):
+            record = read[card].record
+            if record not in self._unseen and not (isinstance(record, Summary) and record.text in self._summaries):
+                self.found[card] = read[card]
+                self._summaries.add(record.text if isinstance(record, Summary) else "")
+        return [card for card in cards if card in self.found]
 
-    def _read(self, cards: list[Card]) -> dict[Card, Record]:
-        """Agents read the same file and get the same output again and again, so one event stands in for its copies."""
-        copies: dict[Card, Record] = {
-            card: replace(first, position=card.position, session=session, micros=card.micros)
-            for card in cards
-            if (first := self._events.get((card.kind, card.checksum))) and (session := self._lookup.session_of(card))
-        }
-        found = self._lookup.fetch(self._reader, [card for card in cards if card not in copies])
-        for card, record in found.items():
-            if card.checksum not in self._texts:
-                text = searchable(record)
-                self._texts[card.checksum] = text, bool(self._pattern.search(text.lower()))
-            if isinstance(record, Event):
-                self._events[card.kind, card.checksum] = record
-        return found | copies
+    def _read(self, cards: list[Card]) -> dict[Card, Match]:
+        """Agents read the same file and get the same output again and again, so one event stands in for its twins."""
+        read = {card: self._as_twin(card) for card in cards if card.checksum in self._twins and self._is_trusted(card)}
+        for card, record in self._lookup.fetch(self._reader, [card for card in cards if card not in read]).items():
+            text = searchable(record)
+            read[card] = Match(record, text, bool(self._pattern.search(text.lower())))
+            if isinstance(record, Event) and self._is_trusted(card):
+                self._twins[card.checksum] = record, text, read[card].is_exact
+        return read
+
+    def _is_trusted(self, card: Card) -> bool:
+        return self._is_index_current and card not in self._by_meaning
+
+    def _as_twin(self, card: Card) -> Match:
+        twin, text, is_exact = self._twins[card.checksum]
+        event = replace(twin, position=card.position, session=self._lookup.session_of(card), micros=card.micros)
+        return Match(event, text, is_exact)

@@ -17,7 +17,7 @@ from memstore.search.terms import searchable
 from memstore.search.vectors import Array, VectorFile, to_rows
 from memstore.storage.log import Log
 
-_FORMAT = 2
+_FORMAT = 1
 _PASSAGE_CHARS = 600
 # Embedding costs a thousand times what indexing words does, so it goes to what people say.
 _PASSAGES = {Kind.USER: 16, Kind.NOTE: 16, Kind.ASSISTANT: 2, Kind.TOOL: 1, Kind.SYSTEM: 1}
@@ -40,8 +40,6 @@ class Meaning:
     ) -> dict[Card, float]:
         if not self.is_for(embedder.name) or not self.file.blocks:
             return {}
-        if self.file.header["forgets"] != self._heads.read()[1]:
-            return {}  # until the purge, some vectors may be those of forgotten records
         return self.file.nearest(self._embed(embedder, [text[: 2 * _PASSAGE_CHARS]])[0], scope, kinds, limit)
 
     def update(self, embedder: Embedder, pause: Callable[[], None]) -> None:

@@ -55,6 +55,8 @@ class VectorFile:
             try:
                 with self._path.open("rb") as file:
                     header: dict[str, Any] = next(_frames(file), ({}, b""))[0]
+                    if header.get("card") != list(Card._fields):  # its rows have another layout
+                        return self._reset({})
                     if header != self.header or self._end > self._path.stat().st_size:
                         self._reset(header)
                     self._end = file.seek(self._end or file.tell())
@@ -76,7 +78,8 @@ class VectorFile:
 
     def replace(self, header: dict[str, Any], cursors: Cursors, blocks: Sequence[Array]) -> None:
         """The caller of this and of `append` holds the folder's lock."""
-        frames = [_frame(header | {"id": os.urandom(8).hex()}), *(_rows_frame({}, rows) for rows in blocks)]
+        header = header | {"id": os.urandom(8).hex(), "card": Card._fields}
+        frames = [_frame(header), *(_rows_frame({}, rows) for rows in blocks)]
         with disk.disk_errors():
             disk.publish(self._path, b"".join([*frames, _rows_frame(cursors, None)]))
         self.refresh()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import memstore
+from memstore.search import vectors
 from tests.support.messages import user, work
 from tests.support.waiting import eventually
 
@@ -96,6 +97,23 @@ def test_a_forgotten_copy_of_a_text_is_no_hit_before_its_vector_is_purged(open_s
     monkeypatch.setattr(type(store._services.search._meaning), "purge", lambda self: None)  # as after a crash
     store.forget(refs=[gone])
     assert [hit.ref for hit in store.search("puppy") if hit.ref[0] == "e"] == [kept]
+
+
+def test_vectors_of_another_layout_are_made_again_and_outlast_no_forget(open_store):
+    store = open_store(embedder=Topics())
+    puppy, sedan = fill(store)
+    store.compact(force=True)
+    file = store._services.search._meaning.file
+    header = file.header | {"card": ["position"]}
+    older = vectors._frame(header) + vectors._frame({"cursors": {}, "width": 4}, b"older rows")
+    path = store.path / "search/vectors/vectors.bin"
+    path.write_bytes(older)
+    open_store().forget(refs=[puppy])
+    assert b"older rows" not in path.read_bytes()
+    path.write_bytes(older)
+    store = open_store(embedder=Topics())
+    store.compact()
+    assert first(store, "car") == [sedan]
 
 
 def test_a_forget_during_embedding_leaves_no_vector(open_store):

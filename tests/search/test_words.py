@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 import memstore
+from memstore.search.engine import Search
 from memstore.storage.reader import Reader
 from tests.support.clock import MONDAY
 from tests.support.messages import assistant, calls, result, step, user, work
@@ -207,3 +208,19 @@ def test_a_repeated_text_is_read_once_and_each_copy_keeps_its_own_ref_session_an
     assert len(read) == 1
     within = store.search("albatross", since=logged[1].ts, until=logged[3].ts)
     assert [hit.ref for hit in within] == [logged[2].ref, logged[1].ref]
+
+
+@pytest.mark.parametrize("order", [("gone", "kept"), ("kept", "gone")])
+def test_a_copy_that_is_forgotten_during_a_search_is_no_hit(store, monkeypatch, order):
+    for name in order:
+        store.session(name).log("the albatross flew")
+    monkeypatch.setattr(Search, "nearest", lambda *given: store.forget(session="gone") and {})
+    assert [hit.session for hit in store.search("albatross")] == ["kept"]
+
+
+@pytest.mark.parametrize("step_by", [1, -1])
+def test_a_memory_tools_answer_does_not_stand_in_for_an_observation(session, step_by):
+    text = "[memstore] albatross flew"
+    observed, answered = session.log_many([text, result("a", text)][::step_by])[::step_by]
+    answer = session.tools().call("memory_search", {"query": "albatross"})
+    assert observed in answer and answered not in answer
