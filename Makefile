@@ -25,11 +25,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A line that begins with - exits 1 on a missed target, which must not stop the others.
 bench: .venv/installed-dev .cache/peers/installed
 	$(BIN)/python benchmarks/speed.py $(ON_RUNS)
 	$(BIN)/python benchmarks/speed.py $(ON_RUNS) --events $$(($(LARGE) / 5))
 	$(BIN)/python benchmarks/latency.py $(ON_RUNS)
 	$(BIN)/python benchmarks/scale.py $(ON_RUNS) --events $(LARGE)
+	$(BIN)/python benchmarks/scale.py $(ON_RUNS) --events $(LARGE) --shape one --distinct
 	.cache/peers/bin/python benchmarks/peers.py $(ON_RUNS)
 	.cache/peers/bin/python benchmarks/peers.py $(ON_RUNS) --history $(LARGE) --patience 90
 	$(BIN)/python benchmarks/retention.py $(ON_RUNS) --plot .cache/retention.png
@@ -37,11 +39,10 @@ bench: .venv/installed-dev .cache/peers/installed
 	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/locomo --budget 2000)
 	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/longmemeval --budget 4000)
 	$(BIN)/python benchmarks/governance.py
-	$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5))
-	$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5)) --distinct
-	$(BIN)/python benchmarks/hook.py
+	-$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5))
+	-$(BIN)/python benchmarks/hook.py
 	$(BIN)/python benchmarks/slow_model.py $(ON_RUNS)
-	$(BIN)/python benchmarks/server.py
+	-$(BIN)/python benchmarks/server.py
 	$(BIN)/python benchmarks/cluster.py $(ON_RUNS)
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/faults.py

@@ -26,7 +26,7 @@ class Peer(ABC):
         """The text of each message that the model would get."""
 
     def add_history(self, messages: list[Message]) -> None:
-        """Add many, with the upkeep that an agent's steps or a scheduler would have brought about."""
+        """Add many, then do any upkeep once."""
         self.add(messages)
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """memstore beside other memories, on the same events. Run it where benchmarks/peers.txt is installed.
 
-The user states a rule in the first message, and nobody pins it. Then comes any --history, which is not timed.
+The user states a rule in the first message, and nobody pins it. Then comes any --history, in untimed lots
+of 1,000, after each of which memstore compacts and LangChain summarises.
 The run's first half is logged in batches of 100. The second half is logged one message at a time, with a context
 before each assistant turn. Times are ratios to memstore's. A peer that needs a model gets a local stand-in.
 
@@ -31,11 +32,11 @@ RULE = "Never change the files under vendor/."
 PEERS: dict[str, Callable[[Path, int], adapters.Peer]] = {
     "memstore": adapters.Memstore,
     "Agents SDK `SQLiteSession`": adapters.AgentsSession,
-    "LangChain `SummarizationMiddleware`": adapters.Summarization,
-    "the same, untrimmed": functools.partial(adapters.Summarization, trim_tokens_to_summarize=None),
+    "LangChain `SummarizationMiddleware`, stand-in model": adapters.Summarization,
     "the same, with `SqliteSaver`": adapters.Checkpointed,
+    "the same, in memory and untrimmed": functools.partial(adapters.Summarization, trim_tokens_to_summarize=None),
     "LlamaIndex `Memory`": adapters.LlamaIndex,
-    "mem0": adapters.Mem0,
+    "mem0, stand-in embedder": adapters.Mem0,
 }
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from workload import START, Message, load_messages, parser, print_table, seconds, text_of
+from workload import START, Message, load_messages, numbered, parser, print_table, seconds, text_of
 
 import memstore
 
@@ -26,14 +26,15 @@ _SMALL = 10_000
 _SESSION_EVENTS = 100
 
 
-def write_files(folder: Path, messages: list[Message], events: int, per_session: int) -> list[Path]:
+def write_files(folder: Path, messages: list[Message], events: int, per_session: int, distinct: bool) -> list[Path]:
     """Every session ends on the same messages, so that its context has the same work to do at any size."""
     paths = []
     for first in range(0, events, per_session):
         paths.append(folder / f"s{(events - first) // per_session - 1}.jsonl")
         with paths[-1].open("w", encoding="utf-8") as file:
             for n in range(first - events, first - events + per_session):
-                row = {"ts": (START + timedelta(seconds=6 * n)).isoformat(), "message": messages[n % len(messages)]}
+                message = numbered(messages[n % len(messages)], -n) if distinct else messages[n % len(messages)]
+                row = {"ts": (START + timedelta(seconds=6 * n)).isoformat(), "message": message}
                 file.write(json.dumps(row) + "\n")
     return paths
 
@@ -69,11 +70,12 @@ def alone(function: Callable[..., Any], *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def built(folder: Path, messages: list[Message], events: int, per_session: int) -> Path:
-    path = folder / f"{events}-by-{per_session}"
+def built(folder: Path, messages: list[Message], events: int, per_session: int, distinct: bool) -> Path:
+    path = folder / f"{events}-by-{per_session}{'-distinct' * distinct}"
     if not (memory := path.with_suffix(".memory")).exists():
         with tempfile.TemporaryDirectory() as files:
-            memory.write_text(str(alone(build, path, write_files(Path(files), messages, events, per_session))))
+            written = write_files(Path(files), messages, events, per_session, distinct)
+            memory.write_text(str(alone(build, path, written)))
     return path
 
 
@@ -98,13 +100,14 @@ def main() -> None:
     arguments.add_argument("--events", type=int, default=1_000_000)
     arguments.add_argument("--shape", choices=("one", "many"), help="one session, or many; both by default")
     arguments.add_argument("--keep", type=Path, help="keep the stores in this folder, and reuse those that it has")
+    arguments.add_argument("--distinct", action="store_true", help="number the messages, so that no text repeats")
     options = arguments.parse_args()
     messages, rows = load_messages(options.runs), []
     scratch = tempfile.TemporaryDirectory()
     folder = options.keep or Path(scratch.name)
     for shape in [options.shape] if options.shape else ["one", "many"]:
         small, large = (
-            built(folder, messages, size, size if shape == "one" else _SESSION_EVENTS)
+            built(folder, messages, size, size if shape == "one" else _SESSION_EVENTS, options.distinct)
             for size in (_SMALL, options.events)
         )
         sessions = "1" if shape == "one" else f"{options.events // _SESSION_EVENTS:,}"

@@ -4,7 +4,6 @@ import itertools
 import random
 import re
 import sys
-from collections.abc import Iterator
 from datetime import timedelta
 from statistics import median, quantiles
 
@@ -29,13 +28,9 @@ def main() -> int:
     arguments = parser(__doc__)
     arguments.add_argument("--events", type=int, default=200_000)
     arguments.add_argument("--sessions", type=int, default=1)
-    arguments.add_argument("--distinct", action="store_true", help="number the messages, so that no text repeats")
     options = arguments.parse_args()
     messages, clock = load_messages(options.runs), Clock()
-    queries = make_queries(messages)
-    stream: Iterator[Message] = itertools.cycle(messages)
-    if options.distinct:
-        stream = (one | {"content": f"{text_of(one | {'tool_calls': []})} {n}"} for n, one in enumerate(stream))
+    queries, stream = make_queries(messages), itertools.cycle(messages)
     with scratch_store(clock) as store:
         for batch in range(options.events // 100):
             clock.now += timedelta(minutes=10)

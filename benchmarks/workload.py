@@ -87,6 +87,11 @@ def text_of(message: Message) -> str:
     return "\n".join(parts + [" ".join(call["function"].values()) for call in message.get("tool_calls") or []])
 
 
+def numbered(message: Message, number: int) -> Message:
+    """The message with a text that no other has."""
+    return message | {"content": f"{text_of(message | {'tool_calls': []})} {number}"}
+
+
 def tokenise(text: str) -> int:
     """With no cache in between, since this is the floor of several ratios."""
     return len(encoding().encode_ordinary(text))
