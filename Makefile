@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# For `make bench`: a folder of real runs, and one that holds locomo/ and longmemeval/.
+# For `make bench`: a folder of real runs, and the two recall sets.
 RUNS ?=
-RECALL ?=
+LOCOMO ?=
+LONGMEMEVAL ?=
 # The events in the largest stores. A small number makes a quick run.
 LARGE ?= 1000000
 ON_RUNS := $(if $(RUNS),--runs $(RUNS))
@@ -36,8 +37,8 @@ bench: .venv/installed-dev .cache/peers/installed
 	.cache/peers/bin/python benchmarks/peers.py $(ON_RUNS) --history $(LARGE) --patience 90
 	$(BIN)/python benchmarks/retention.py $(ON_RUNS) --plot .cache/retention.png
 	$(BIN)/python benchmarks/repeated.py $(ON_RUNS)
-	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/locomo --budget 2000)
-	$(if $(RECALL),$(BIN)/python benchmarks/recall.py $(RECALL)/longmemeval --budget 4000)
+	$(if $(LOCOMO),$(BIN)/python benchmarks/recall.py $(LOCOMO) --budget 2000,@echo "Skipped: LOCOMO is not set.")
+	$(if $(LONGMEMEVAL),$(BIN)/python benchmarks/recall.py $(LONGMEMEVAL) --budget 4000,@echo "Skipped: LONGMEMEVAL is not set.")
 	$(BIN)/python benchmarks/governance.py
 	-$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5))
 	-$(BIN)/python benchmarks/hook.py

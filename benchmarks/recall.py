@@ -1,13 +1,11 @@
 """Evidence recall on long conversations: how much of a question's labelled evidence is in its context, whole.
 
-The folder holds one JSON file for each conversation:
-{"turns": [{"ts", "message"}], "questions": [{"question", "answer", "type", "evidence": [indexes of turns]}]}
-docs/benchmarks.md says where LoCoMo and LongMemEval come from. With --model and --base-url, a model also
-answers from each context, and the answers are scored by word overlap (F1) with the labelled ones.
+It reads data/locomo10.json from github.com/snap-research/LoCoMo, longmemeval_s.json from
+github.com/xiaowu0162/LongMemEval, or a folder in the form of recall_sets.py. With --model and --base-url, a model
+also answers from each context, and the answers are scored by word overlap (F1) with the labelled ones.
 """
 
 import argparse
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -16,14 +14,17 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from recall_sets import conversations
 from workload import Clock, print_table, scratch_store
 
 import memstore
 
 
-def contexts(path: Path, budget: int, embedder: object) -> Iterator[tuple[dict[str, Any], str, float]]:
+def contexts(
+    conversation: dict[str, Any], budget: int, embedder: object
+) -> Iterator[tuple[dict[str, Any], str, float]]:
     """Each question, its context, and its recall."""
-    conversation, clock = json.loads(path.read_text(encoding="utf-8")), Clock()
+    clock = Clock()
     with scratch_store(clock, embedder=embedder) as store:
         session, turns = store.session("conversation"), conversation["turns"]
         session.log_many(memstore.Entry(turn["message"], turn["ts"]) for turn in turns)
@@ -58,7 +59,7 @@ def answerer(model: str, base_url: str) -> Callable[[str, str], str]:
 
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    arguments.add_argument("folder", type=Path)
+    arguments.add_argument("path", type=Path)
     arguments.add_argument("--budget", type=int, default=2000)
     arguments.add_argument("--embed", action="store_true", help="also search by meaning, with LocalEmbedder")
     arguments.add_argument("--model")
@@ -66,12 +67,12 @@ def main() -> None:
     options = arguments.parse_args()
     if bool(options.model) != bool(options.base_url):
         arguments.error("give --model and --base-url together")
-    if not (paths := sorted(options.folder.glob("*.json"))):
-        arguments.error(f"there are no .json files in {options.folder}")
+    if not (options.path.is_file() or any(options.path.glob("*.json"))):
+        arguments.error(f"{options.path} is neither a file nor a folder of .json files")
     answer = answerer(options.model, options.base_url) if options.model else None
     embedder, scores = memstore.LocalEmbedder() if options.embed else None, defaultdict(list)
-    for path in paths:
-        for question, text, recall in contexts(path, options.budget, embedder):
+    for conversation in conversations(options.path):
+        for question, text, recall in contexts(conversation, options.budget, embedder):
             figures = (
                 [recall, overlap(answer(text, question["question"]), str(question["answer"]))] if answer else [recall]
             )
