@@ -8,18 +8,24 @@ from pathlib import Path
 import typer
 
 import memstore
+from memstore.aio import AsyncSession
 from memstore.cli.app import app
 from memstore.compactors.runner import Compaction
 from memstore.context.audit import Audit
-from memstore.context.receipt import Receipt
+from memstore.context.receipt import Cover, Receipt
 from memstore.context.state import State
 from memstore.importers.load import ImportReport
 from memstore.maintenance.forget import Forgotten
 from memstore.model.records import SessionInfo
+from memstore.search.hits import Hit
+from memstore.search.paging import Page
 from memstore.sql.views import VIEWS
+from memstore.tools.dispatch import Tools
 from tests.support.golden import assert_matches
 
-RESULTS = (Audit, Compaction, Forgotten, ImportReport, Receipt, SessionInfo, State)
+RESULTS = (Audit, Compaction, Cover, Forgotten, Hit, ImportReport, Page, Receipt, SessionInfo, State)
+HANDLES = (AsyncSession, Tools)
+INTERNAL = re.compile(r"_.*|.*(json|micros)|parsed|error_flag|known_tokens")
 
 
 def signature(function):
@@ -30,7 +36,7 @@ def signature(function):
 
 
 def library():
-    for value in [*(getattr(memstore, name) for name in memstore.__all__), *RESULTS]:
+    for value in [*(getattr(memstore, name) for name in memstore.__all__), *RESULTS, *HANDLES]:
         name = value.__name__
         if inspect.isfunction(value):
             yield name + signature(value)
@@ -38,11 +44,14 @@ def library():
             yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
         else:
             if dataclasses.is_dataclass(value):
-                yield f"{name}: {', '.join(field.name for field in dataclasses.fields(value))}"
-            elif value not in (memstore.Store, memstore.Session) and not getattr(value, "_is_protocol", False):
+                fields = (field.name for field in dataclasses.fields(value) if not INTERNAL.fullmatch(field.name))
+                yield f"{name}: {', '.join(fields)}"
+            elif value not in (memstore.Store, memstore.Session, *HANDLES) and not getattr(
+                value, "_is_protocol", False
+            ):
                 yield name + signature(value)
             for member, method in sorted(vars(value).items()):
-                if not member.startswith("_") and member not in getattr(value, "__dataclass_fields__", ()):
+                if not INTERNAL.fullmatch(member) and member not in getattr(value, "__dataclass_fields__", ()):
                     yield f"{name}.{member}{signature(method) if inspect.isfunction(method) else ''}"
 
 
