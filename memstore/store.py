@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from memstore.errors import InvalidInput
 from memstore.model.checks import check_name, check_path
-from memstore.model.records import EXTRACTIVE, Record, SessionInfo, Summary
+from memstore.model.records import EXTRACTIVE, Record, SessionInfo
 from memstore.model.windows import Clock, system_clock
 from memstore.recording import notes
 from memstore.recording.recorder import Target
@@ -115,10 +115,9 @@ class Store:
             return reader.get(ref)
 
     def expand(self, ref: str) -> list[Record]:
-        """A summary's sources, one tier down. Other records have none."""
+        """A summary's sources, one tier down, or the events in a range such as e12-e40. Other records have none."""
         with self._log.read() as reader:
-            record = reader.get(ref)
-            return reader.sources(record) if isinstance(record, Summary) else []
+            return reader.under(ref)
 
     def read(self, ref: str, offset: int = 0, max_tokens: int = 2000, grep: str | None = None) -> Page:
         """A page of a record's text from the character `offset`, or of its lines that hold the text `grep`."""

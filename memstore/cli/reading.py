@@ -18,9 +18,10 @@ from memstore.cli.options import (
     open_to_write,
 )
 from memstore.cli.output import console, say, say_json, say_table
-from memstore.cli.tree import heading, record_tree
+from memstore.cli.tree import heading, label, record_tree
 from memstore.errors import Unavailable
 from memstore.model.records import Summary
+from memstore.model.refs import parse_range
 from memstore.model.views import plain
 
 commands = typer.Typer()
@@ -69,8 +70,13 @@ def show(
     as_json: AsJson = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
-    """Print a record, a page at a time. A summary is drawn with its sources as a tree."""
+    """Print a record, a page at a time. A summary is drawn with its sources, and a range lists its events."""
     with open_to_read(store) as opened:
+        if parse_range(ref):
+            events = opened.expand(ref)
+            if as_json:
+                return say_json({"ref": ref, "sources": [event.ref for event in events]})
+            return console().print(*(label(event, opened._log.zone, whole=False) for event in events), sep="\n")
         record, page = opened.get(ref), opened.read(ref, offset, max_tokens, grep)
         is_whole = not offset and grep is None and page.next_offset is None
         if as_json:

@@ -19,5 +19,12 @@ def parse_ref(ref: object) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
+def parse_range(ref: object) -> tuple[int, int] | None:
+    """The first and last position, if the ref is a range of events such as e12-e40."""
+    if not (isinstance(ref, str) and (match := re.fullmatch(r"(e\d+)-(e\d+)", ref))):
+        return None
+    return parse_ref(match[1])[1], parse_ref(match[2])[1]
+
+
 def range_ref(first: int, last: int) -> str:
     return f"e{first}" if first == last else f"e{first}-e{last}"

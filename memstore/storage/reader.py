@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memstore.errors import Corrupt, NotFound
 from memstore.model.records import Event, Note, Record, SessionInfo, Summary
-from memstore.model.refs import TIER_LETTERS, parse_ref
+from memstore.model.refs import TIER_LETTERS, parse_range, parse_ref
 from memstore.model.windows import from_micros
 from memstore.storage.database import Transaction
 from memstore.storage.rows import to_record
@@ -144,6 +144,13 @@ class Reader:
         if not found or found[0].ref != ref:
             raise NotFound(f"there is no record {ref}")
         return found[0]
+
+    def under(self, ref: str) -> list[Any]:
+        """A summary's sources, or the events in a range that belong to the session of its first."""
+        if bounds := parse_range(ref):
+            return list(self.scan(self.get(f"e{bounds[0]}").session or "", bounds[0] - 1, bounds[1]))
+        record = self.get(ref)
+        return self.sources(record) if isinstance(record, Summary) else []
 
     def sources(self, summary: Summary) -> list[Any]:
         return self.records(EVENTS if summary.tier == "chunk" else SUMMARIES, summary.sources, summary.session)

@@ -1,14 +1,13 @@
 """The tools that read. Each answer is quoted data within a cap, and says how to get more."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from memstore.errors import InvalidInput, NotFound
 from memstore.model.checks import check_count
 from memstore.model.records import Event, Note, Record, Summary
-from memstore.model.refs import parse_ref
+from memstore.model.refs import parse_range
 from memstore.model.text import one_line, quoted, readable
 from memstore.model.views import rows_of
 from memstore.model.windows import span, stamp, to_micros
@@ -24,7 +23,6 @@ _FRAME_TOKENS = 150  # the first and the last line
 _HITS, _SOURCES, _ROWS = 10, 30, 100
 _PREVIEW_CHARS, _CELL_CHARS = 240, 300
 _SQL_SECONDS, _SQL_MEGABYTES = 10, 512
-_RANGE = re.compile(r"(e\d+)-(e\d+)")
 
 
 def get_within(reader: Reader, scope: Scope, ref: str) -> Record:
@@ -57,7 +55,7 @@ class Reading:
         )
 
     def read(self, ref: str, offset: int = 0, grep: str | None = None) -> str:
-        if _RANGE.fullmatch(ref):
+        if parse_range(ref):
             if grep:
                 raise InvalidInput("grep reads one record; memory_search looks through many")
             return self.expand(ref, offset)
@@ -80,10 +78,10 @@ class Reading:
     def expand(self, ref: str, offset: int = 0) -> str:
         end = check_count(offset, "the offset", 0) + _SOURCES + 1
         with self.services.log.read() as reader:
-            if bounds := _RANGE.fullmatch(ref):
-                first = get_within(reader, self.scope, bounds[1])
+            if bounds := parse_range(ref):
+                first = get_within(reader, self.scope, f"e{bounds[0]}")
                 sources: list[Record] = [
-                    *reader.events(first.session or "", first.position - 1, parse_ref(bounds[2])[1], min(end, 10**6))
+                    *reader.events(first.session or "", first.position - 1, bounds[1], min(end, 10**6))
                 ]
             elif isinstance(record := get_within(reader, self.scope, ref), Summary):
                 sources = reader.sources(record)

@@ -108,3 +108,14 @@ def test_retracted_events_leave_contexts_and_stay_in_the_log(store, session, com
     text = checked_context(session, 1500).text
     assert "The new task." in text and "old task" not in text and "part_39" not in text
     assert store.get(refs[0]).message == user("The old task.")
+
+
+def test_a_range_in_a_receipt_opens_like_a_summary(store, session, cli):
+    refs = []
+    for n in range(40):
+        refs.append(session.log(f"step {n} " + "word " * 40))
+        store.session("other").log("between")
+    (cover,) = session.context(600).receipt.covered
+    assert cover.ref == f"{refs[0]}-{refs[-1]}"
+    assert [event.ref for event in store.expand(cover.ref)] == refs
+    assert "step 39" in (shown := cli("show", cover.ref)) and "between" not in shown
