@@ -59,6 +59,8 @@ def forget(recorder: Recorder, selector: Selector, dry_run: bool, purge: Purge) 
                 return Forgotten()
             births = {session: chunk_births(writer, session) for session in traces.summaries}
             removal.commit(writer, traces.positions)
+            heirs = [(session, position) for position, session in selection.heirs.items()]
+            writer.run_each("update notes set session = ?, refs = '[]' where position = ?", heirs)
             _drop_notes(writer, traces.notes)
             for session, gone in traces.summaries.items():
                 rebuild(log, writer, session, gone, births[session])

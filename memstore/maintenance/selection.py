@@ -13,6 +13,7 @@ from memstore.model.refs import parse_ref, range_ref
 from memstore.model.windows import read_time
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import MEASURES, NOTES
+from memstore.storage.writer import claim_of
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Selection:
     selector: Selector
     events: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by session
     notes: dict[int, Note] = field(default_factory=dict)
+    heirs: dict[int, str] = field(default_factory=dict)  # notes that stay, for another session that shared them too
     measures: set[int] = field(default_factory=set)
     sessions: set[str] = field(default_factory=set)  # those whose names go, if nothing of theirs is left
     measured: set[str | None] = field(default_factory=set)  # the sessions that keep usage or scores
@@ -103,7 +105,12 @@ class Selection:
         for note in notes_without_text(reader, "ts < ?", before):
             is_theirs = is_everyone or note.session in names or note.scope in scopes
             if is_theirs and note.type != "forgetting" and (selector.before is None or _expires(note)):
-                self.notes[note.position] = note
+                if selector.kind == "session" and (heir := _heir(reader, note)):
+                    self.heirs[note.position] = heir
+                    self.notes.pop(note.position, None)
+                else:
+                    self.notes[note.position] = note
+                    self.heirs.pop(note.position, None)
         touched = {*self.events, *(note.session for note in self.notes.values())}
         # Nothing is sealed between two calls, since the caller holds the lease.
         for measure in reader.hot(MEASURES, "") if self._read else measures_after(reader, 0):
@@ -121,6 +128,16 @@ _PARTIAL = ("refs", "before")
 def _expires(note: Note) -> bool:
     """Whether retention removes it. A closing goes with what it closes."""
     return note.type not in ("pin", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
+
+
+def _heir(reader: Reader, note: Note) -> str | None:
+    """Another session that recorded the same shared note, if it still stands."""
+    if not (
+        note.scope.startswith("group:") and reader.value("select 1 from standing where position = ?", note.position)
+    ):
+        return None
+    others = (name for name in sessions_in(reader, note.scope) if name != note.session)
+    return next((name for name in others if reader.key_position(claim_of(note, name))), None)
 
 
 def _copies(reader: Reader, note: Note) -> list[Note]:

@@ -72,7 +72,8 @@ def _summaries_above(log: Log, reader: Reader, session: str, events: list[int]) 
 
 def _emptied(reader: Reader, selection: Selection, traces: Traces) -> set[str]:
     notes = reader.rows("select position, session from notes where type <> 'retraction'") if selection.sessions else []
-    keeping = {session for position, session in notes if position not in traces.notes} | selection.measured
+    leaving = {*traces.notes, *selection.heirs}
+    keeping = {session for position, session in notes if position not in leaving} | selection.measured
     rows = filter(None, map(reader.session, selection.sessions - keeping))
     return {row.name for row in rows if row.events <= len(selection.events.get(row.name, ()))}
 

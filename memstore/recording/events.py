@@ -37,12 +37,11 @@ def append_each(recorder: Recorder, requests: Sequence[tuple[Target, NewEvent]])
     now, outcomes = recorder.log.now(), list[str | InvalidInput]()
     with recorder.log.appending, recorder.log.write() as writer:
         for target, event in requests:
+            meta = recorder.masked(target.meta, is_json=True)
             try:
-                recorder.open_session(writer, target)
+                outcomes.append(f"e{writer.append_to(target.name, target.group, meta, [event], now)[0][0]}")
             except InvalidInput as error:  # raised before it writes
                 outcomes.append(error)
-            else:
-                outcomes.append(f"e{writer.append_events(target.name, [event], now)[0][0]}")
     return outcomes
 
 

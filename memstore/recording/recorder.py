@@ -54,8 +54,6 @@ class Recorder:
     @contextmanager
     def write(self, target: Target, shared: bool = False) -> Iterator[tuple[Writer, str | None]]:
         """A transaction in which the session exists, and the session's group."""
+        meta = self.masked(target.meta, is_json=True)
         with self.log.write(target.name, shared) as writer:
-            yield writer, self.open_session(writer, target)
-
-    def open_session(self, writer: Writer, target: Target) -> str | None:
-        return writer.open_session(target.name, target.group, self.masked(target.meta, is_json=True))
+            yield writer, writer.open_session(target.name, target.group, meta)

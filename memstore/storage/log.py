@@ -63,8 +63,7 @@ class Log:
     ) -> tuple[list[int], int]:
         """Append all or none. Return each event's position, and how many were new."""
         with self.write(session) as writer:
-            writer.open_session(session, group, meta)
-            return writer.append_events(session, events, now)
+            return writer.append_to(session, group, meta, events, now)
 
     def whereabouts(self) -> dict[str, Any]:
         """What `status` says of the parts that are not in this machine's folder."""

@@ -36,6 +36,11 @@ def identity_of(note: Note) -> bytes:
     return fingerprint(note.scope, note.type, (note.kind, note.text, note.reason) if note.key is None else note.key)
 
 
+def claim_of(note: Note, session: str | None) -> bytes:
+    """The key that says that another session shared the same note."""
+    return fingerprint(session, "claim", note.position)
+
+
 class Writer(Reader):
     """Also reads, and sees its own writes."""
 
@@ -75,6 +80,14 @@ class Writer(Reader):
         if meta is not None and meta != found[0][1]:
             self.run("update sessions set meta = ? where name = ?", meta, name)
         return joined
+
+    def append_to(
+        self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
+    ) -> tuple[list[int], int]:
+        """`open_session` and `append_events`. A retry opens nothing, or it would bring back a forgotten name."""
+        if not all(event.key is not None and self.key_position(fingerprint(session, event.key)) for event in events):
+            self.open_session(session, group, meta)
+        return self.append_events(session, events, now)
 
     def append_events(self, session: str, events: Sequence[NewEvent], now: int) -> tuple[list[int], int]:
         """Return each event's position, and how many were new. A key seen before gives its first position."""
@@ -119,6 +132,8 @@ class Writer(Reader):
         content, identity = (note.kind, note.text, note.reason), identity_of(note)
         for old in self.hot(NOTES, "where position = (select position from standing where identity = ?)", identity):
             if (old.kind, old.text, old.reason) == content and note.type != "seam":
+                if note.session != old.session:
+                    self.claim_key(claim_of(old, note.session), old.position)
                 return old  # type: ignore[no-any-return]
             note = replace(note, closes=old.position)
         note = self.append_closing(note)

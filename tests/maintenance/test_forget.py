@@ -236,3 +236,24 @@ def test_a_bad_selector_forgets_nothing(store, session, selector, error, cause):
     with pytest.raises(error, match=cause):
         store.forget(**selector)
     assert store.get("e1").text == "kept"
+
+
+def test_a_shared_pin_stays_until_every_session_that_made_it_is_forgotten(store):
+    first, second, other = (store.session(name, "team") for name in (MARKER, "second", "other"))
+    other.log("hello")
+    pin = first.decide("Never push", "it deploys", refs=[first.log("evidence")], shared=True)
+    assert second.decide("Never push", "it deploys", shared=True) == pin
+    first.pin("Only mine", shared=True)
+    assert store.forget(session=MARKER, dry_run=True).notes == store.forget(session=MARKER).notes == 1
+    assert checked_context(other, 1000).receipt.pins == (pin,)
+    assert store.get(pin).session == "second" and not files_holding_now(store, MARKER)
+    store.forget(session="second")
+    assert checked_context(other, 1000).receipt.pins == ()
+
+
+def test_a_late_retry_does_not_bring_back_a_forgotten_name(store):
+    session = store.session(MARKER, "team", {"name": MARKER})
+    ref = session.log("hello", key="1")
+    store.forget(group="team")
+    assert session.log("hello", key="1") == ref
+    assert store.sessions() == []
