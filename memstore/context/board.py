@@ -5,6 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from memstore.model.records import STORE_SCOPE, Event, Note
 from memstore.storage.reader import Reader
 
+_REVISES = """type in ('pin', 'retraction')
+    or (select old.type from notes old where old.position = r.closes) in ('pin', 'note', 'artifact')"""
+_ASKS_FOLD = "type = 'seam' and kind = 'fold'"
+
 
 def scopes_of(session: str, group: str | None) -> tuple[str, ...]:
     return (STORE_SCOPE, f"session:{session}", *([f"group:{group}"] if group else []))
@@ -25,9 +29,12 @@ class Board:
 
     def advance(self, reader: Reader, upto: int) -> "Board":
         shelves = {"pin": self.pins, "note": self.notes, "artifact": self.notes, "proposal": self.proposals}
-        for note in reader.notes(self.scopes, self.upto, upto):
+        # A long run replaces its notes many times over, so a new board skips to those that stand.
+        notes = reader.notes(self.scopes, self.upto, upto) if self.upto else reader.open_notes(self.scopes, upto)
+        for note in notes:
             closed = note.closes or 0
             self.proposals.pop(closed, None)
+            self.seam = None if self.seam and self.seam.position == closed else self.seam
             if self.pins.pop(closed, None) or self.notes.pop(closed, None) or note.type == "pin":
                 self.revised = note.position
             if note.type in shelves:
@@ -38,6 +45,10 @@ class Board:
             elif note.type == "retraction":
                 self.retracted.append((int(note.refs[0][1:]), int(note.refs[1][1:])))
                 self.revised = note.position
+        if not self.upto:
+            self.revised, self.fold_asked = (
+                max(reader.last_note(scope, upto, where) for scope in self.scopes) for where in (_REVISES, _ASKS_FOLD)
+            )
         self.upto = upto
         return self
 

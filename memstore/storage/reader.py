@@ -302,9 +302,22 @@ class Reader:
 
     def notes(self, scopes: Sequence[str], after: int = 0, upto: int = END) -> list[Note]:
         """Notes in a range of positions, in log order. An artifact's content is left out."""
+        return self._notes(f"scope in {marks(scopes)} and position > ? and position <= ?", *scopes, after, upto)
+
+    def open_notes(self, scopes: Sequence[str], upto: int) -> list[Note]:
+        """The same from the start, without the closings and what had been closed or replaced by `upto`."""
+        closer = "select 1 from notes c where c.closes = r.position and c.position <= ?"
+        where = f"scope in {marks(scopes)} and position <= ? and not exists ({closer}) and type <> 'closing'"
+        return self._notes(where, *scopes, upto, upto)
+
+    def _notes(self, where: str, *parameters: object) -> list[Note]:
         query = select_from(NOTES).replace("r.text", "case type when 'artifact' then '' else text end")
-        query += f" where scope in {marks(scopes)} and position > ? and position <= ? order by position"
-        return [to_record(NOTES, row) for row in self.rows(query, *scopes, after, upto)]
+        return [to_record(NOTES, row) for row in self.rows(f"{query} where {where} order by position", *parameters)]
+
+    def last_note(self, scope: str, upto: int, where: str) -> int:
+        """The position of a scope's last note, called `r`, that meets a condition, or 0."""
+        query = f"select position from notes r where scope = ? and position <= ? and ({where})"
+        return self.value(f"{query} order by position desc limit 1", scope, upto) or 0
 
     def seams(self, session: str, after: int, upto: int = END) -> list[int]:
         query = "select position from notes where scope = ? and position > ? and position <= ? and type = 'seam'"

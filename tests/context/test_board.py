@@ -1,0 +1,43 @@
+import random
+
+import pytest
+
+from memstore.context.board import Board, scopes_of
+from memstore.recording import notes
+from memstore.storage import reader as reading
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_new_board_equals_one_that_read_every_note(store, seed):
+    pick, session, other = random.Random(seed), store.session("work", "team"), store.session("other", "team")
+    event, made = int(session.log("first")[1:]), []
+    closers = {"pin": store.unpin, "note": store.resolve, "proposal": store.accept}
+    for n in range(80):
+        who, options = pick.choice([session, other]), {"key": pick.choice(["a", "b", None]), "shared": n % 3 == 0}
+        kind = pick.choice(["pin", "note", "proposal", "artifact", "seam", "seam", "close", "close", "rare"])
+        if kind in closers:
+            record = {"pin": who.pin, "note": who.note, "proposal": who.propose_pin}[kind]
+            made.append(record(text=f"text {n}", kind="decision", **options))
+        elif kind in ("artifact", "seam"):
+            made.append(who.attach("file", f"text {n}") if kind == "artifact" else who.seam("part", n % 4 == 0))
+        elif kind == "close" and made:
+            if (note := store.get(pick.choice(made))).active and note.type in closers:
+                closers[note.type](note.ref)
+        elif made and n % 2:
+            store.forget([made.pop()])
+        else:
+            notes.retract(store._recorder, session._target, event, event)
+    scopes = scopes_of("work", "team")
+    with store._log.read() as reader:
+        stepped = Board(scopes).advance(reader, event)
+        for upto in range(event, reader.last_position() + 1):
+            assert vars(Board(scopes).advance(reader, upto)) == vars(stepped.advance(reader, upto))
+
+
+def test_a_first_context_builds_no_record_of_a_replaced_note(session, monkeypatch):
+    for n in range(50):
+        session.note("next_step", f"step {n}", key="next")
+    built, to_record = [], reading.to_record
+    monkeypatch.setattr(reading, "to_record", lambda table, row: built.append(table.name) or to_record(table, row))
+    assert "step 49" in session.context(1000).text
+    assert built.count("notes") == 1
