@@ -19,7 +19,7 @@ from memstore.cli.options import (
 )
 from memstore.cli.output import console, say, say_json, say_table
 from memstore.cli.tree import heading, label, record_tree
-from memstore.errors import Unavailable
+from memstore.errors import InvalidInput, Unavailable
 from memstore.model.records import Summary
 from memstore.model.refs import parse_range
 from memstore.model.views import plain
@@ -73,6 +73,8 @@ def show(
     """Print a record, a page at a time. A summary is drawn with its sources, and a range lists its events."""
     with open_to_read(store) as opened:
         if parse_range(ref):
+            if offset or grep is not None:
+                raise InvalidInput("--offset and --grep read one record; `memstore search` looks through many")
             events = opened.expand(ref)
             if as_json:
                 return say_json({"ref": ref, "sources": [event.ref for event in events]})

@@ -30,6 +30,7 @@ _HEADER = "memstore_export"
 _KINDS = {
     "pin": PIN_KINDS,
     "proposal": PIN_KINDS,
+    "claim": PIN_KINDS,
     "note": NOTE_KINDS,
     "artifact": ("artifact",),
     "seam": ("seam", "fold"),

@@ -5,6 +5,7 @@ still holding their bytes. `erase` then removes those bytes and the mark, so a c
 good by the next compaction.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -59,8 +60,7 @@ def forget(recorder: Recorder, selector: Selector, dry_run: bool, purge: Purge) 
                 return Forgotten()
             births = {session: chunk_births(writer, session) for session in traces.summaries}
             removal.commit(writer, traces.positions)
-            heirs = [(session, position) for position, session in selection.heirs.items()]
-            writer.run_each("update notes set session = ?, refs = '[]' where position = ?", heirs)
+            _hand_over(writer, selection.heirs)
             _drop_notes(writer, traces.notes)
             for session, gone in traces.summaries.items():
                 rebuild(log, writer, session, gone, births[session])
@@ -104,6 +104,11 @@ def finish_forgetting(log: Log, purge: Purge, wait: bool) -> None:
 def _count(traces: Traces) -> Forgotten:
     parts = (traces.events, traces.notes, traces.positions[SUMMARIES], traces.folds, traces.measures, traces.sessions)
     return Forgotten(*map(len, parts))  # type: ignore[arg-type]
+
+
+def _hand_over(writer: Writer, heirs: dict[int, Note]) -> None:
+    rows = [(claim.session, claim.author, json.dumps(claim.refs), position) for position, claim in heirs.items()]
+    writer.run_each("update notes set session = ?, author = ?, refs = ? where position = ?", rows)
 
 
 def _drop_notes(writer: Writer, notes: dict[int, Note]) -> None:

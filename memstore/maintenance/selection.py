@@ -13,7 +13,6 @@ from memstore.model.refs import parse_ref, range_ref
 from memstore.model.windows import read_time
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import MEASURES, NOTES
-from memstore.storage.writer import claim_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Selection:
     selector: Selector
     events: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by session
     notes: dict[int, Note] = field(default_factory=dict)
-    heirs: dict[int, str] = field(default_factory=dict)  # notes that stay, for another session that shared them too
+    heirs: dict[int, Note] = field(default_factory=dict)  # pins that stay, each with another session's claim to it
     measures: set[int] = field(default_factory=set)
     sessions: set[str] = field(default_factory=set)  # those whose names go, if nothing of theirs is left
     measured: set[str | None] = field(default_factory=set)  # the sessions that keep usage or scores
@@ -127,23 +126,24 @@ _PARTIAL = ("refs", "before")
 
 def _expires(note: Note) -> bool:
     """Whether retention removes it. A closing goes with what it closes."""
-    return note.type not in ("pin", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
+    return note.type not in ("pin", "claim", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
 
 
-def _heir(reader: Reader, note: Note) -> str | None:
-    """Another session that recorded the same shared note, if it still stands."""
-    if not (
-        note.scope.startswith("group:") and reader.value("select 1 from standing where position = ?", note.position)
-    ):
-        return None
-    others = (name for name in sessions_in(reader, note.scope) if name != note.session)
-    return next((name for name in others if reader.key_position(claim_of(note, name))), None)
+def _heir(reader: Reader, note: Note) -> Note | None:
+    """Another session's claim to a shared pin that still stands."""
+    clause = """where scope = ?1 and type = 'claim' and session <> ?2 and text =
+        (select text from notes join standing using (position) where position = ?3) order by position limit 1"""
+    claims = reader.hot(NOTES, clause, note.scope, note.session, note.position) if note.type == "pin" else []
+    return next(iter(claims), None)
 
 
 def _copies(reader: Reader, note: Note) -> list[Note]:
-    """The note, and those that repeat it: an accepted proposal and its pin, a hypothesis and its verdict."""
+    """The note, and those that repeat it: an accepted proposal and its pin, a hypothesis and its verdict, claims."""
     same: list[Note] = reader.hot(NOTES, "where scope = ? and text = ?", note.scope, note.text) if note.text else []
-    return [note, *(other for other in same if note.ref in other.refs or other.ref in note.refs)]
+    return [
+        note,
+        *(other for other in same if other.type == "claim" or note.ref in other.refs or other.ref in note.refs),
+    ]
 
 
 def notes_without_text(reader: Reader, where: str, *parameters: object) -> list[Note]:

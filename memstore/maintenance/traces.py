@@ -44,7 +44,8 @@ def trace(log: Log, reader: Reader, selection: Selection) -> Traces:
     retractions = notes_without_text(reader, "type = 'retraction'") if traces.sessions else []
     traces.notes |= {note.position: note for note in retractions if note.session in traces.sessions}
     _add_compactions(reader, traces, since, 0 if traces.sessions else first)
-    firsts = {note.scope: note.position for note in sorted(traces.notes.values(), key=lambda note: -note.position)}
+    changed = traces.notes | selection.heirs
+    firsts = {changed[position].scope: position for position in sorted(changed, reverse=True)}
     for scope, position in firsts.items():
         for session in sessions_in(reader, scope):
             since[session] = min(since[session], position)

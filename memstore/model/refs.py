@@ -23,7 +23,10 @@ def parse_range(ref: object) -> tuple[int, int] | None:
     """The first and last position, if the ref is a range of events such as e12-e40."""
     if not (isinstance(ref, str) and (match := re.fullmatch(r"(e\d+)-(e\d+)", ref))):
         return None
-    return parse_ref(match[1])[1], parse_ref(match[2])[1]
+    first, last = parse_ref(match[1])[1], parse_ref(match[2])[1]
+    if first > last:
+        raise InvalidInput(f"the range {ref} ends before it begins")
+    return first, last
 
 
 def range_ref(first: int, last: int) -> str:

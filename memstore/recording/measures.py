@@ -21,6 +21,10 @@ def log_usage(
     data = {"model": check_name(model, "the model"), "purpose": purpose, **read_usage(usage)}
     hashed = None if key is None else fingerprint(target.name, "usage", check_text(key, "the key", MAX_KEY))
     ts = recorder.log.now() if ts is None else ts
+    if hashed:
+        with recorder.log.read() as reader:
+            if reader.key_position(hashed) and not reader.session(target.name):
+                return  # a late retry must not bring back a forgotten name
     with recorder.write(target) as (writer, _):
         writer.append_measure(target.name, ts, "usage", data, hashed)
 

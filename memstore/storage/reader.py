@@ -305,9 +305,10 @@ class Reader:
         return self._notes(f"scope in {marks(scopes)} and position > ? and position <= ?", *scopes, after, upto)
 
     def open_notes(self, scopes: Sequence[str], upto: int) -> list[Note]:
-        """The same from the start, without the closings and what had been closed or replaced by `upto`."""
+        """The same from the start, without closings, claims and what had been closed or replaced by `upto`."""
         closer = "select 1 from notes c where c.closes = r.position and c.position <= ?"
-        where = f"scope in {marks(scopes)} and position <= ? and not exists ({closer}) and type <> 'closing'"
+        where = f"scope in {marks(scopes)} and position <= ? and not exists ({closer})"
+        where += " and type not in ('closing', 'claim')"
         return self._notes(where, *scopes, upto, upto)
 
     def _notes(self, where: str, *parameters: object) -> list[Note]:

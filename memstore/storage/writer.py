@@ -36,11 +36,6 @@ def identity_of(note: Note) -> bytes:
     return fingerprint(note.scope, note.type, (note.kind, note.text, note.reason) if note.key is None else note.key)
 
 
-def claim_of(note: Note, session: str | None) -> bytes:
-    """The key that says that another session shared the same note."""
-    return fingerprint(session, "claim", note.position)
-
-
 class Writer(Reader):
     """Also reads, and sees its own writes."""
 
@@ -84,8 +79,9 @@ class Writer(Reader):
     def append_to(
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:
-        """`open_session` and `append_events`. A retry opens nothing, or it would bring back a forgotten name."""
-        if not all(event.key is not None and self.key_position(fingerprint(session, event.key)) for event in events):
+        """`open_session` and `append_events`, except that a late retry does not bring back a forgotten name."""
+        keys = (event.key is not None and self.key_position(fingerprint(session, event.key)) for event in events)
+        if not all(keys) or self.session(session):
             self.open_session(session, group, meta)
         return self.append_events(session, events, now)
 
@@ -132,8 +128,9 @@ class Writer(Reader):
         content, identity = (note.kind, note.text, note.reason), identity_of(note)
         for old in self.hot(NOTES, "where position = (select position from standing where identity = ?)", identity):
             if (old.kind, old.text, old.reason) == content and note.type != "seam":
-                if note.session != old.session:
-                    self.claim_key(claim_of(old, note.session), old.position)
+                if note.type == "pin" and note.session != old.session:
+                    # So that the pin outlasts a forget of the session that happened to share it first.
+                    self.append_note(replace(note, type="claim", key=fingerprint(note.session, note.text).hex()))
                 return old  # type: ignore[no-any-return]
             note = replace(note, closes=old.position)
         note = self.append_closing(note)

@@ -119,3 +119,5 @@ def test_a_range_in_a_receipt_opens_like_a_summary(store, session, cli):
     assert cover.ref == f"{refs[0]}-{refs[-1]}"
     assert [event.ref for event in store.expand(cover.ref)] == refs
     assert "step 39" in (shown := cli("show", cover.ref)) and "between" not in shown
+    assert "one record" in cli("show", cover.ref, "--grep", "step", fails=True)
+    assert "ends before it begins" in cli("show", f"{refs[1]}-{refs[0]}", fails=True)

@@ -238,22 +238,44 @@ def test_a_bad_selector_forgets_nothing(store, session, selector, error, cause):
     assert store.get("e1").text == "kept"
 
 
-def test_a_shared_pin_stays_until_every_session_that_made_it_is_forgotten(store):
-    first, second, other = (store.session(name, "team") for name in (MARKER, "second", "other"))
-    other.log("hello")
+@pytest.mark.parametrize("meanwhile", ["nothing", "retention", "export"])
+def test_a_shared_pin_stays_until_every_session_that_made_it_is_forgotten(store, open_store, cli, tmp_path, meanwhile):
+    first = open_store(author=MARKER).session(MARKER, "team")
     pin = first.decide("Never push", "it deploys", refs=[first.log("evidence")], shared=True)
-    assert second.decide("Never push", "it deploys", shared=True) == pin
+    second = store.session("second", "team")
+    second.log("hello")
+    assert [second.decide("Never push", "it deploys", shared=True) for _ in range(2)] == [pin, pin]
     first.pin("Only mine", shared=True)
+    if meanwhile == "retention":
+        store.forget(before="2100-01-01")
+    elif meanwhile == "export":
+        cli("export", tmp_path / "all.jsonl")
+        (store := open_store("copy")).import_file(tmp_path / "all.jsonl")
     assert store.forget(session=MARKER, dry_run=True).notes == store.forget(session=MARKER).notes == 1
-    assert checked_context(other, 1000).receipt.pins == (pin,)
-    assert store.get(pin).session == "second" and not files_holding_now(store, MARKER)
+    assert rows(store, "select session, text, refs from pins where active") == [("second", "Never push", [])]
+    assert not files_holding_now(store, MARKER)
     store.forget(session="second")
-    assert checked_context(other, 1000).receipt.pins == ()
+    assert rows(store, "from pins") == []
+
+
+def test_a_claim_goes_with_its_session_and_with_its_pin(store):
+    first, second = store.session("first", "team"), store.session("second", "team")
+    pin, *_ = [session.pin(text, shared=True) for text in (MARKER, "Never push") for session in (first, second)]
+    store.forget([pin])
+    assert not files_holding_now(store, MARKER)
+    store.forget(session="second")
+    second.log("a new session with the old name")
+    store.forget(session="first")
+    assert rows(store, "from pins") == []
 
 
 def test_a_late_retry_does_not_bring_back_a_forgotten_name(store):
     session = store.session(MARKER, "team", {"name": MARKER})
     ref = session.log("hello", key="1")
+    session.log_usage("model", usage := {"input_tokens": 5, "output_tokens": 1}, key="1")
+    with pytest.raises(memstore.InvalidInput, match="is in the group 'team'"):
+        store.session(MARKER, "other").log("hello", key="1")
     store.forget(group="team")
     assert session.log("hello", key="1") == ref
+    session.log_usage("model", usage, key="1")
     assert store.sessions() == []
