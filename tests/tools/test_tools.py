@@ -142,9 +142,11 @@ def test_answers_are_capped_and_say_how_to_get_the_rest(session, name, arguments
     assert len(found) == len(set(found)) == total
 
 
-def test_an_empty_range_says_so(session):
+def test_a_range_with_nothing_to_list_says_why(session):
     session.log_many(["one", "two"])
-    assert session.tools().call("memory_expand", {"ref": "e2-e1"}).endswith("Nothing is under e2-e1.")
+    tools = session.tools()
+    assert tools.call("memory_expand", {"ref": "e2-e1"}) == "Error: the range e2-e1 ends before it begins"
+    assert tools.call("memory_expand", {"ref": "e1-e2", "offset": 2}).endswith("Nothing more is under e1-e2.")
 
 
 def test_sql_is_capped_and_only_reads(session):
