@@ -11,13 +11,14 @@ from memstore.model.checks import MAX_DEPTH
 MASK = "[redacted]"
 
 _NAME = r"(?:(?:api|access|secret|private)[_-]?key|token|secret|passw(?:or)?d)"
+_LABEL = rf"""(?:{_NAME}\\?["']?[ \t]{{0,4}}[:=][ \t]{{0,4}}|--(?:\w{{1,16}}-){{0,3}}{_NAME}[ \t]{{1,4}}(?!-))"""
 _VALUE = r"(?=[\w+/.~!@#%^*-]{0,64}\d)[\w+/.~!@#%^*-]{8,}+=*"  # a digit tells it from a word or a variable
 # Quotes show where a value ends, so it may hold any sign, unless it opens like a variable or a template.
 _QUOTED = r"""(?![$<{])(?=[^\s"'\\]{0,64}\d)[^\s"'\\]{8,256}+"""
 # The library knows each service's exact format. These catch a secret by what stands before it.
 _BY_CONTEXT = re.compile(
-    rf"""(?i:{_NAME}\\?["']?[ \t]{{0,4}}[:=][ \t]{{0,4}}\\?["'])({_QUOTED})\\?["']|"""
-    rf"""(?i:{_NAME}\\?["']?[ \t]{{0,4}}[:=][ \t]{{0,4}}\\?["']?|\b(?:bearer|authorization: basic) )({_VALUE})"""
+    rf"""(?i:{_LABEL}\\?["'])({_QUOTED})\\?["']|"""
+    rf"""(?i:{_LABEL}\\?["']?|\b(?:bearer|authorization: basic) )({_VALUE})"""
     r"|\b((?:sk-|gh[pousr]_|xox[abprs]-)(?=[\w-]{0,64}[A-Z\d])[\w-]{20,}+|(?:AKIA|ASIA)[A-Z\d]{16}\b)"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----((?:[A-Za-z\d+/=\s]|\\[rn]){16,}+)".encode()
 )

@@ -27,6 +27,8 @@ SECRETS = {
     "header": ("curl -H 'Authorization: Bearer ", made_up(40), "'"),
     "variable": ('export SERVICE_TOKEN="', made_up(20) + "7", '"'),
     "private key": ("-----BEGIN RSA PRIVATE KEY-----\n", made_up(64), "\n"),
+    "flag": ("deploy --db-password ", made_up(12) + "7", " --yes"),
+    "quoted flag": ("deploy --api-key '", made_up(12) + "&7", "'"),
 }
 
 
@@ -60,6 +62,7 @@ def test_other_text_is_stored_exactly(open_store):
         *work(1),
         user("commit 3f786850e387550fdab836ed7e6dc881de23001b, max_tokens=100000000, token = next_token, \ud83d"),
         user("password: see the vault; pip install sk-learn-contrib-something-long"),
+        user("deploy --password --port-3306 --token-file keys/2026.txt; the token 20261225abc"),
         user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA/AKIA" + "B" * 16 + "/AA"}}]),
         {"type": "reasoning", "encrypted_content": token},
     ]
