@@ -163,14 +163,14 @@ class Digest:
         return json.dumps(vars(self) | quotes | {"names": names}, ensure_ascii=False, separators=(",", ":"))
 
     @staticmethod
-    def from_json(text: str) -> Digest:
+    def from_json(text: str, with_names: bool = True) -> Digest:
         fields = json.loads(text)
         for key in _QUOTES:
             fields[key] = {row[-1]: Quote(*row) for row in fields[key]}
         for key, kind in (("files", FileUse), ("runs", Run)):
             fields[key] = {name: kind(*row) for name, row in fields[key].items()}
         rows, fields["names"] = fields["names"], {}
-        for weight, number, home, words in rows:
+        for weight, number, home, words in rows if with_names else ():
             fields["names"].update(dict.fromkeys(words.split(), Name(weight, number, home)))
         return Digest(**fields)
 

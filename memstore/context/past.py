@@ -27,8 +27,12 @@ class Piece:
     last: int
     start: int
     end: int
-    digest: Digest
+    digest: Digest  # a summary's lacks the names, which take longest to read and which no line of history shows
     summary: Summary | None = None
+
+    @functools.cached_property
+    def whole_digest(self) -> Digest:
+        return Digest.from_json(self.summary.digest_json) if self.summary else self.digest
 
     @property
     def ref(self) -> str:
@@ -73,9 +77,8 @@ class PastReader:
         missing = [listing.position for listing in listings if listing.position not in self._pieces]
         for summary in reader.records(SUMMARIES, missing, self._session):
             bounds = summary.first_event, summary.last_event, summary.start_micros, summary.end_micros
-            self._pieces[summary.position] = Piece(
-                summary.tier, *bounds, Digest.from_json(summary.digest_json), summary
-            )
+            digest = Digest.from_json(summary.digest_json, with_names=False)
+            self._pieces[summary.position] = Piece(summary.tier, *bounds, digest, summary)
         return [self._pieces[listing.position] for listing in listings]
 
     def read(self, reader: Reader, board: Board) -> Past:
@@ -134,7 +137,7 @@ class PastReader:
 
 
 def _absorb(digest: Digest, piece: Piece) -> Digest:
-    digest.absorb(piece.digest)
+    digest.absorb(piece.whole_digest)
     if digest.size > 2 * MERGED_NAMES:
         digest.trim(MERGED_NAMES)
     return digest
