@@ -21,13 +21,12 @@ T = TypeVar("T")
 Batch = list[tuple[int, int]]  # the position and size of each hot row
 Published = tuple[Segment, list[Span]]
 
-SEGMENT_BYTES = 16 * 2**20
 HOT_BYTES = 64 * 2**20  # past this, sealing does not wait for the day to end
-SMALL_BYTES = SEGMENT_BYTES // 8
 MERGE_AT = 8
 GRACE = HOUR  # how long a replaced segment stays for its readers
 
 _ROW_BYTES = 100
+_PAGE_BYTES = 256 * 1024
 # Each query gives the position and size of the rows that can be sealed, given the start of today.
 _SEALABLE = {
     EVENTS.name: """
@@ -54,7 +53,7 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
         due = [
             (table, batch)
             for table in SEALED_TABLES
-            for batch in batches(reader.rows(_SEALABLE[table.name], before), _size, SEGMENT_BYTES)
+            for batch in batches(reader.rows(_SEALABLE[table.name], before), _size, log.segments.full_bytes)
         ]
     for (table, batch), (segment, spans) in zip(due, publish(due), strict=True):
         with log.write(UPKEEP) as writer:
@@ -74,7 +73,7 @@ def _size(row: tuple[int, int]) -> int:
 
 
 def _hot_records(log: Log, table: Table, batch: Batch, pause: Callable[[], None]) -> Iterator[Any]:
-    for page in batches(batch, _size, SEGMENT_BYTES // 64):
+    for page in batches(batch, _size, _PAGE_BYTES):
         pause()
         with log.read() as reader:
             records = reader.records(table, [position for position, _ in page])
@@ -86,13 +85,13 @@ def _hot_records(log: Log, table: Table, batch: Batch, pause: Callable[[], None]
 
 def merge(log: Log, pause: Callable[[], None]) -> int:
     """Merge each run of small neighbours into one segment. Return the number of segments replaced."""
-    replaced = 0
+    replaced, full = 0, log.segments.full_bytes
     for table in SEALED_TABLES:
         with log.read() as reader:
             segments = reader.segments(table)
         # Only neighbours merge, so that a session's events stay in order from one segment to the next.
-        for is_small, neighbours in itertools.groupby(segments, lambda segment: segment.raw_bytes < SMALL_BYTES):
-            for run in batches(neighbours, lambda segment: segment.raw_bytes, SEGMENT_BYTES) if is_small else ():
+        for is_small, neighbours in itertools.groupby(segments, lambda segment: segment.raw_bytes < full // 8):
+            for run in batches(neighbours, lambda segment: segment.raw_bytes, full) if is_small else ():
                 if len(run) >= MERGE_AT:
                     pause()
                     replaced += _merge(log, table, run)

@@ -13,7 +13,7 @@ from memstore.storage.tables import EVENTS, SEALED_TABLES, Table
 if TYPE_CHECKING:
     from memstore.storage.parquet import SegmentFile
 
-_OPEN_FILES = 512
+_OPEN_BYTES = 8 * 2**30  # of records; only their files' footers and positions are in memory
 
 
 class Segment(NamedTuple):
@@ -48,6 +48,9 @@ class Span(NamedTuple):
 class Segments:
     """Opens each segment once, so that its checksum and index are read once."""
 
+    # The first read of a file costs its whole size, and a first context opens up to about six.
+    full_bytes = 4 * 2**20
+
     def __init__(self, files: SegmentFiles) -> None:
         self.files = files
         self._opened: OrderedDict[str, SegmentFile] = OrderedDict()
@@ -57,7 +60,7 @@ class Segments:
         if file is None or recheck or not file.is_unchanged():
             file = self._checked(segment, recheck)
         self._opened[segment.name] = file
-        if len(self._opened) > _OPEN_FILES:
+        if len(self._opened) > _OPEN_BYTES // self.full_bytes:
             self._opened.popitem(last=False)
         return file
 

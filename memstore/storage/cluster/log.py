@@ -75,6 +75,7 @@ class ClusterWriter(ClusterReader, Writer):
 
 class CachedSegments(Segments):
     files: BucketFiles
+    full_bytes = 16 * 2**20  # S3 charges, and makes a query wait, for each object
 
     def _checked(self, segment: Segment, recheck: bool) -> "SegmentFile":
         from memstore.storage.cluster.cached import CachedFile
