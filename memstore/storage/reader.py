@@ -18,7 +18,10 @@ END = 2**62  # after every position and every time
 
 _SEGMENT = ", ".join(f"g.{name}" for name in Segment._fields)
 _SPAN = ", ".join(f"s.{name}" for name in Span._fields)
+_SPANS = f"""select {_SPAN}, {_SEGMENT} from spans s join segments g on g.name = s.segment
+    where s.table_name = ? and s.last > ? and s.first <= ?"""
 _PAGE = 256
+_FEW = 16  # positions, each of which can have a condition of its own
 
 
 class SessionRow(NamedTuple):
@@ -78,6 +81,10 @@ def _rows_at(positions: list[int], span: Span, wanted: list[int]) -> Iterator[in
         row = bisect.bisect_left(positions, position, span.row_start, span.row_start + span.row_count)
         if positions[row] == position:
             yield row
+
+
+def _placed(row: Sequence[Any]) -> tuple[Segment, Span]:
+    return Segment(*row[len(Span._fields) :]), Span(*row[: len(Span._fields)])
 
 
 class Reader:
@@ -171,7 +178,7 @@ class Reader:
 
     def _sealed(self, table: Table, positions: list[int], session: str | None) -> dict[int, Any]:
         found, damage = dict[int, Any](), None
-        for segment, spans in self._spans(table, session, positions[0] - 1, positions[-1]).items():
+        for segment, spans in self._spans(table, session, positions).items():
             wanted = [(span, some) for span in spans if (some := _within(positions, span))]
             try:
                 if wanted:
@@ -202,17 +209,20 @@ class Reader:
         query = f"select {_SPAN} from spans s where segment = ? order by row_start"
         return [Span(*row) for row in self.rows(query, segment.name)]
 
-    def _spans(self, table: Table, session: str | None, after: int, upto: int) -> dict[Segment, list[Span]]:
-        query = f"select {_SPAN}, {_SEGMENT} from spans s join segments g on g.name = s.segment"
-        query += " where s.table_name = ? and s.last > ? and s.first <= ?"
-        parameters = [table.name, after, upto]
+    def _spans(self, table: Table, session: str | None, positions: list[int]) -> dict[Segment, list[Span]]:
+        """Those that may hold some of these positions, which are in order."""
+        bounds = positions[0] - 1, positions[-1]
+        query, parameters = _SPANS, [table.name, *bounds]
         if session is not None:
             query, parameters = f"{query} and s.session = ?", [*parameters, session]
         else:  # so that a large store's spans can be found through the few segments in range
-            query, parameters = f"{query} and g.last > ? and g.first <= ?", [*parameters, after, upto]
+            query, parameters = f"{query} and g.last > ? and g.first <= ?", [*parameters, *bounds]
+        if len(positions) <= _FEW:  # a search's hits lie far apart, with most of the session between them
+            query += f" and ({' or '.join(['? between s.first and s.last'] * len(positions))})"
+            parameters += positions
         found: dict[Segment, list[Span]] = {}
-        for row in self.rows(f"{query} order by g.rank, s.row_start", *parameters):
-            found.setdefault(Segment(*row[len(Span._fields) :]), []).append(Span(*row[: len(Span._fields)]))
+        for segment, span in map(_placed, self.rows(f"{query} order by g.rank, s.row_start", *parameters)):
+            found.setdefault(segment, []).append(span)
         return found
 
     def segments(self, table: Table) -> list[Segment]:
@@ -250,11 +260,14 @@ class Reader:
         return self.hot(EVENTS, clause, session, after, upto, limit)
 
     def _sealed_events(self, session: str, after: int, upto: int, reverse: bool) -> Iterator[tuple[Segment, range]]:
-        spans = self._spans(EVENTS, session, after, upto)
-        for segment in reversed(spans) if reverse else spans:
-            span, positions = spans[segment][0], self._segments.open(segment).positions
+        """One span at a time, since a long session has thousands and most readers stop at the first."""
+        query = f"{_SPANS} and s.session = ? order by s.first {'desc' if reverse else 'asc'} limit 1"
+        while after < upto and (rows := self.rows(query, EVENTS.name, after, upto, session)):
+            segment, span = _placed(rows[0])
+            positions = self._segments.open(segment).positions
             bounds = span.row_start, span.row_start + span.row_count
             yield segment, range(bisect.bisect(positions, after, *bounds), bisect.bisect(positions, upto, *bounds))
+            after, upto = (after, span.first - 1) if reverse else (span.last, upto)
 
     def first_later_than(self, session: str, scopes: Sequence[str], micros: int) -> int | None:
         """The position of the session's first event, pin or note with a later time."""
