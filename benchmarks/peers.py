@@ -9,6 +9,7 @@ With --patience, a peer takes only as much history as it can load in that time, 
 """
 
 import functools
+import gc
 import itertools
 import json
 import logging
@@ -61,6 +62,7 @@ def measure(
             memory.add_history(lot)
             logged += lot
         memory.context()  # loads what it needs
+        gc.collect()  # or the collection that those imports bring on lands in the batches
         batches = sum(seconds(memory.add, run[start : min(half, start + 100)]) for start in range(0, half, 100))
         for message in within(run[half:], patience):
             if message["role"] == "assistant":
