@@ -15,6 +15,10 @@ def main() -> None:
         sys.stdout.flush()
         os._exit(code)
 
+    # Compaction keeps two cores busy, and an agent's append should not queue behind it. Later threads inherit this.
+    if sys.argv[1:2] == ["compact"] and hasattr(os, "nice"):
+        os.nice(10)
+
     from memstore.cli.app import run
 
     raise SystemExit(run())

@@ -47,12 +47,13 @@ def test_a_program_that_never_closes_its_store_exits_quietly(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_watch_compacts_what_another_process_writes(store, session):
+def test_watch_compacts_what_another_process_writes_at_a_lower_priority(store, session):
     command = [sys.executable, "-m", "memstore", "compact", "--watch", "--interval", "0.1", "--store", store.path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watcher:
         try:
             session.log_many(work(3))
             assert "daily: 1" in watcher.stdout.readline()
+            assert os.getpriority(os.PRIO_PROCESS, watcher.pid) == min(os.nice(0) + 10, 19)
         finally:
             watcher.terminate()
     assert len(store.sql("from daily")) == 1
