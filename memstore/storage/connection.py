@@ -59,7 +59,7 @@ class Connection:
 
     def _connect(self, mode: str, sync: bool, busy_seconds: float) -> None:
         uri = f"{self._layout.database.as_uri()}?mode={mode}"
-        self.sql = sqlite3.connect(uri, busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
+        self.sql = sqlite3.connect(uri, timeout=busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
         # macOS flushes the drive's own cache only with fullfsync.
         self.sql.executescript(
             "pragma fullfsync = on; pragma secure_delete = fast; pragma journal_size_limit = 8000000"
