@@ -27,6 +27,7 @@ from memstore.errors import InvalidInput, NotFound
 from memstore.integrations.hooks.project import hide_from_git, project_root
 from memstore.model.checks import check_choice, check_path
 from memstore.services import Services
+from memstore.storage.text_files import decode_text
 from memstore.store import Store
 
 if TYPE_CHECKING:
@@ -162,11 +163,12 @@ def log(
     """Log one event and print its ref."""
     if message and role:
         raise InvalidInput("give --role or --message, not both")
+    if text == "-":
+        text = decode_text(sys.stdin.buffer.read(), "standard input")
     try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text
         event = json.loads(text) if message else text
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"TEXT is not {'JSON' if message else 'UTF-8'}: {error}") from None
+        raise InvalidInput(f"TEXT is not JSON: {error}") from None
     if role:
         event = {
             "role": check_choice(role.lower(), "the role", ("user", "assistant", "system", "developer")),

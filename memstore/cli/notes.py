@@ -7,9 +7,8 @@ import typer
 
 from memstore.cli.options import DEFAULT_STORE, AsJson, Group, Ref, SessionName, StorePath, open_to_write
 from memstore.cli.output import say, say_ref
-from memstore.errors import InvalidInput, NotFound
 from memstore.model.choices import NoteKind
-from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 
 commands = typer.Typer()
 
@@ -96,13 +95,7 @@ def attach(
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Store a file as an exact artifact, which contexts list by name."""
-    if not path.exists():
-        raise NotFound(f"there is no file {path}")
-    try:
-        with disk_errors():
-            content = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"{path} is not UTF-8 text: {error}") from None
+    content = read_text(path)
     with open_to_write(store) as opened:
         say_ref(opened.session(session).attach(name or path.name, content), as_json)
 

@@ -11,6 +11,7 @@ from memstore.errors import InvalidInput, NotFound
 from memstore.model.checks import MAX_MESSAGE_BYTES
 from memstore.model.text import well_formed
 from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import encoding_of
 
 COMPRESSED = ".zst"  # as Codex keeps its older rollouts
 
@@ -36,7 +37,7 @@ class Source:
         self.left_out = []
         with disk_errors():
             with self._open() as raw:
-                encoding = json.detect_encoding(raw.read(4))
+                encoding = encoding_of(raw.read(2))
             try:
                 with io.TextIOWrapper(self._open(), encoding, "surrogateescape") as file:
                     opening = _opening(file)

@@ -17,6 +17,7 @@ from memstore.integrations.setup.edits import Edit, json_edit, value_at
 from memstore.integrations.setup.wishes import SERVER, Finding, Wishes, may_change
 from memstore.model.messages import Json
 from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 
 NAME = "codex"
 
@@ -45,10 +46,10 @@ def edits(wishes: Wishes) -> Iterator[Edit]:
     if wishes.project and (wishes.project / ".git").is_dir():
         path = wishes.project / ".git/hooks/post-checkout"
         with disk_errors():
-            script = path.read_text("utf-8", "replace") if path.exists() else ""
-        if script in ("", _FOR_WORKTREES):
+            script = path.read_bytes() if path.exists() else b""  # the user's own hook may be a binary
+        if script in (b"", _FOR_WORKTREES.encode()):
             wanted = _FOR_WORKTREES if wishes.hooks else ""
-            yield Edit(path, "the git hook that prepares new worktrees", bool(wanted), script, wanted, 0o777)
+            yield Edit(path, "the git hook that prepares new worktrees", bool(wanted), script.decode(), wanted, 0o777)
 
 
 def after_edits(wishes: Wishes) -> None:
@@ -82,9 +83,8 @@ def _config_file(project: Path | None) -> Path:
 
 def _read(path: Path) -> tomlkit.TOMLDocument:
     try:
-        with disk_errors():
-            return tomlkit.parse(path.read_bytes().decode("utf-8-sig") if path.exists() else "")
-    except (TOMLKitError, UnicodeError) as error:
+        return tomlkit.parse(read_text(path, missing_ok=True))
+    except TOMLKitError as error:
         raise InvalidInput(f"{path} is not valid TOML, and was left as it is: {error}") from None
 
 
