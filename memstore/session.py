@@ -14,6 +14,7 @@ from memstore.model.records import Entry
 from memstore.recording import events, forks, measures, notes, retractions
 from memstore.recording.recorder import Target
 from memstore.services import Services
+from memstore.visibility import group_of
 
 if TYPE_CHECKING:
     from anthropic import Anthropic, AsyncAnthropic
@@ -75,7 +76,7 @@ class Session:
         """
         from memstore.context.request import Request, read_tools
 
-        assembler, group, request = self._services.assembler, self._target.group, Request(read_tools(tools))
+        assembler, group, request = self._services.assembler, self._checked_group(), Request(read_tools(tools))
         if query is None:
             return assembler.context(self.name, group, budget, format, as_of, max_message_tokens, request, recall)
         from memstore.context.recall.within import recall_context
@@ -101,6 +102,7 @@ class Session:
         """
         from memstore.fitting.fitter import Asked
 
+        self._checked_group()
         return self._services.fitter.fit(self._target, messages, Asked(budget, format, system, tools, recall=recall))
 
     def retract(self, refs: str | Iterable[str]) -> None:
@@ -210,13 +212,19 @@ class Session:
 
     def state(self) -> memstore.State:
         """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
-        return self._services.assembler.states.read(self.name, self._target.group)
+        return self._services.assembler.states.read(self.name, self._checked_group())
 
     def audit(self, budget: int) -> memstore.Audit:
         """Report what a context of this budget holds verbatim, by ref, or not at all. Nothing is written."""
         from memstore.context.audit import audit
 
-        return audit(self._services.assembler, self.name, self._target.group, budget)
+        return audit(self._services.assembler, self.name, self._checked_group(), budget)
+
+    def _checked_group(self) -> str | None:
+        if self._target.group is None:
+            return None
+        with self._services.log.read() as reader:
+            return group_of(reader, self.name, self._target.group)
 
 
 def parts_of(session: Session) -> tuple[Services, Target]:

@@ -104,7 +104,7 @@ class Store:
         self._services.close()
 
     def session(self, name: str, group: str | None = None, meta: dict[str, Any] | None = None) -> Session:
-        """A handle on a session. Its group is fixed by its first write."""
+        """A handle on a session. Its first write fixes its group, and a handle that names another is refused."""
         return Session(self._services, Target.checked(name, group, meta))
 
     def sessions(self, group: str | None = None) -> list[SessionInfo]:
@@ -152,12 +152,19 @@ class Store:
         since: datetime | str | float | None = None,
         until: datetime | str | float | None = None,
         format: Format = "text",
+        *,
+        all_groups: bool = False,
     ) -> memstore.Context:
-        """A context across the sessions of a group or the store. A time named in `query` chooses the window."""
+        """A context across the sessions of a group or the store. A time named in `query` chooses the window.
+
+        A store with several groups needs `group`, or `all_groups=True` to mix them.
+        """
         from memstore.context.recall.across import store_context
 
         services = self._services
-        return store_context(services.assembler, services.search, budget, query, group, since, until, format)
+        return store_context(
+            services.assembler, services.search, budget, query, group, since, until, format, all_groups
+        )
 
     def sql(
         self,

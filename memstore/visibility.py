@@ -5,6 +5,7 @@ what it inherits. A reader that is confined to a group sees the store-wide pins,
 nothing else that is store-wide.
 """
 
+import json
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
@@ -15,10 +16,31 @@ from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.model.times import read_time
-from memstore.storage.reader import END, Reader, Stretch
+from memstore.storage.reader import END, Reader, SessionRow, Stretch
 
 ANSWER_MARK = "[memstore]"
 _READING_TOOLS = ("memory_search", "memory_read", "memory_expand")
+_HOST_META = {"folder", "proxied"}  # what hooks, importers and the proxy note of a coding agent's session
+
+
+def group_of(reader: Reader, session: str, named: str | None) -> str | None:
+    """The group that a session is in, or will join. Raise `InvalidInput` if a caller has `named` another."""
+    row = reader.session(session)
+    if row and named not in (None, row.group_name):
+        raise InvalidInput(f"the session {session!r} is not in the group {named!r}; its first write fixed its group")
+    return row.group_name if row else named
+
+
+def named_groups(rows: list[SessionRow]) -> set[str]:
+    """The groups that callers chose. Each run of a coding agent also gets one of its own name, for its sub-agents."""
+    runs = {row.name for row in rows if row.name == row.group_name and _HOST_META & {*json.loads(row.meta or "{}")}}
+    return {row.group_name for row in rows if row.group_name is not None} - runs
+
+
+def check_one_group(reader: Reader, remedy: str) -> None:
+    """Refuse a read of the whole store that would mix groups, which may be different people."""
+    if len(groups := named_groups(reader.sessions())) > 1:
+        raise InvalidInput(f"the store has {len(groups):,} groups, whose words must not mix unasked; {remedy}")
 
 
 def is_withheld(scope: str, type: str, confined: bool) -> bool:
@@ -59,7 +81,7 @@ class Visibility:
     @staticmethod
     def for_recall(reader: Reader, session: str, group: str | None, confined: bool, recall: str | None) -> "Visibility":
         """What a session recalls. Of its own parents, forks and siblings, that is only what it inherits."""
-        own = Visibility.of(reader, session, None if reader.session(session) else group, confined)
+        own = Visibility.of(reader, session, group_of(reader, session, group), confined)
         if recall != "group" or own.group is None:
             return own
         others = set(reader.session_names(own.group)) - reader.family(session)

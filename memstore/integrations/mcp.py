@@ -12,6 +12,7 @@ from memstore.services import Services
 from memstore.store import Store
 from memstore.tools.definitions import READING
 from memstore.tools.dispatch import Tools
+from memstore.visibility import check_one_group
 
 try:
     from mcp import types
@@ -51,13 +52,14 @@ def _annotated(tool: types.Tool) -> types.Tool:
     return tool.model_copy(update={"annotations": hints})
 
 
-def serve(services: Services, name: str | None, group: str | None, scope: str) -> None:
+def serve(services: Services, name: str | None, group: str | None, scope: str | None) -> None:
     """Answer on standard input and output until the client leaves.
 
     A host does not say which of its sessions is calling. So without a `name`, what the model records applies to the
-    whole group, or else the store.
+    whole group, or else the store. Without a `scope`, the tools see the narrowest that is named, and no two groups.
     """
-    store = Store(services)
+    store, is_unscoped = Store(services), not (name or group or scope)
+    scope = scope or ("session" if name else "group" if group else "store")
     if scope == "session" and name is None:
         raise InvalidInput("name the session with --session")
     group = group or next((info.group for info in store.sessions() if info.name == name), None)
@@ -74,13 +76,16 @@ def serve(services: Services, name: str | None, group: str | None, scope: str) -
         if name:
             recall: Recall | None = None if scope == "session" or group is None else "group"
             return store.session(name, group).context(budget, query, "text", recall=recall).text
-        return store.context(budget, query, group).text
+        return store.context(budget, query, group, all_groups=group is None).text
 
     def answer(tool: str, arguments: dict[str, Any]) -> list[Any]:
-        if tool != _CONTEXT_TOOL.name:
-            return tools.blocks(tool, arguments | {"shared": True} if tool in _RECORDING and not name else arguments)
         try:
-            return [{"text": context(arguments) or "Nothing has been recorded yet."}]
+            if is_unscoped:
+                with services.log.read() as reader:
+                    check_one_group(reader, "start the server with --group NAME, or with --scope store for all")
+            if tool == _CONTEXT_TOOL.name:
+                return [{"text": context(arguments) or "Nothing has been recorded yet."}]
+            return tools.blocks(tool, arguments | {"shared": True} if tool in _RECORDING and not name else arguments)
         except MemstoreError as error:
             return [{"text": f"Error: {error}"}]
 

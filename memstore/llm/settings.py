@@ -1,6 +1,5 @@
 """The command line's model settings, from `settings.toml` in the store."""
 
-import json
 import os
 import tomllib
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from memstore.errors import InvalidInput
 from memstore.llm.client import Limits, Model
 from memstore.llm.summarizer import OpenAISummarizer
 from memstore.model.checks import check_choice
-from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 
 _TYPES = {"name": str, "base_url": str, "api": str, "probe": bool} | dict.fromkeys(vars(Limits()), int)
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number"}
@@ -42,10 +41,9 @@ class ModelSettings:
 
 
 def read_settings(path: Path) -> ModelSettings:
-    with disk_errors():
-        data = path.read_bytes() if path.exists() else b""
+    text = read_text(path, missing_ok=True)
     try:
-        given = tomllib.loads(data.decode(json.detect_encoding(data)))  # Windows editors add a BOM, or save UTF-16
+        given = tomllib.loads(text)
         fields = given.pop("model", {})
         if given or not isinstance(fields, dict):
             raise InvalidInput(f"{next(iter(given), 'model')} is not a setting here; settings go under [model]")

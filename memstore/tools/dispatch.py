@@ -14,7 +14,7 @@ from memstore.services import Services
 from memstore.tools.definitions import PREFIX, tools_for
 from memstore.tools.reading import Answer, Reading
 from memstore.tools.writing import Writing
-from memstore.visibility import Visibility
+from memstore.visibility import Visibility, group_of
 
 AUTHOR = "agent"
 
@@ -76,14 +76,11 @@ class Tools:
         """Read for each call, since a group gains sessions."""
         if self._target is None:  # with no session, notes apply to the store
             return Visibility()
-        name, asked = self._target.name, self._target.group
+        name = self._target.name
         with self._services.log.read() as reader:
+            group = group_of(reader, name, self._target.group)
             if self._scope == "store":
                 return Visibility().of_fork(reader, name)
-            row = reader.session(name)
-            group = row.group_name if row else asked
-            if asked not in (None, group):
-                raise InvalidInput(f"the session {name!r} is not in the group {asked!r}")
             if self._scope == "session":
                 return Visibility(frozenset([name]), group).of_fork(reader, name)
             if group is None:

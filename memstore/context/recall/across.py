@@ -15,7 +15,7 @@ from memstore.context.receipt import Context, Cover, Receipt
 from memstore.context.request import NO_REQUEST
 from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
-from memstore.errors import BudgetTooSmall
+from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import check_choice, check_count
 from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING
 from memstore.model.scopes import scopes_of
@@ -39,11 +39,14 @@ def store_context(
     since: object,
     until: object,
     format: str,
+    all_groups: bool,
 ) -> Context:
     log, count = assembler.log, assembler.count
     check_count(budget, "the budget")
     check_choice(format, "the format", FORMATTERS)
     query = None if query is None else check_query(query)
+    if all_groups and group is not None:
+        raise InvalidInput("give a group or all_groups, not both")
     with log.read() as reader:
         visible = Visibility.of(reader, None, group, assembler.confined).between(since, until, log.zone)
         visible = replace(visible, upto=reader.last_position())

@@ -23,7 +23,7 @@ from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.session import parts_of
 from memstore.store import Store
-from memstore.visibility import Visibility
+from memstore.visibility import Visibility, named_groups
 
 # Claude Code takes 10,000 characters and Codex about 10,000 bytes. Of more, the model sees only a preview.
 _MOST_BYTES = 9000
@@ -71,8 +71,14 @@ class _Briefing:
             rewinds, parent = reader.retractions(session, self.told.rewound), reader.session(root)
             wrapped = os.environ.get("MEMSTORE_PROXIED")  # in "shadow", the proxy adds nothing to a request
             self.is_proxied = wrapped == "1" or (wrapped != "shadow" and is_proxied(reader, session))
-            scopes = [*scopes_of(session, parent.group_name if parent else root), Scope.session(root)]
+            group = parent.group_name if parent else root
+            scopes = [*scopes_of(session, group), Scope.session(root)]
+            rows = reader.sessions() if carry else []
             pins = ActiveNotes(list(dict.fromkeys(scopes))).advance(reader, self._position).pins
+        groups = named_groups(rows)
+        kept_apart = groups - {group} if len(groups) > 1 else set()
+        self._strangers = {row.name for row in rows if row.group_name in kept_apart}
+        self._carried = {row.name for row in rows} - self._strangers
         self._pins = [] if self.is_proxied else list(pins.values())  # the proxy sends them itself
         if rewinds:
             gone = [ref for ref in self.told.pins if ref not in {pin.ref for pin in self._pins}]
@@ -111,7 +117,7 @@ class _Briefing:
         opening, told = changes and f"[memstore] {changes}", self.told
         typed = "" if is_machine_text(prompt) else without_asides(prompt)
         evidence, refs = recall(
-            self._services, self._session, typed, told, self._carry, lambda text: _fits(_joined(opening, text))
+            self._services, self._session, typed, told, self._carried, lambda text: _fits(_joined(opening, text))
         )
         told.pins, told.quoted = [pin.ref for pin in self._pins], told.quoted + refs
         return _joined(opening, evidence)
@@ -150,7 +156,7 @@ class _Briefing:
         visible = visible if since is None else replace(visible, since=since + 1)
         with log.read() as reader:
             shared = ActiveNotes([STORE_SCOPE]).advance(reader, self._position).notes.values()
-            earlier = Others(reader, visible, log.zone, [self._session]).read(budget)
+            earlier = Others(reader, visible, log.zone, {self._session, *self._strangers}).read(budget)
         if not self._carry:
             earlier = earlier._replace(sessions=[], notes=[], left_out=0)
         notes = latest_by_key([*filter(visible.holds, shared), *earlier.notes])

@@ -27,16 +27,16 @@ _EVERYDAY = frozenset(
 
 
 def recall(
-    services: Services, session: str, prompt: str, told: Told, carry: bool, fits: Callable[[str], bool]
+    services: Services, session: str, prompt: str, told: Told, carried: set[str], fits: Callable[[str], bool]
 ) -> tuple[str, list[str]]:
-    """The text, and the refs that it quotes. Without `carry` it draws only on what the session has lost from view."""
+    """The text, and the refs that it quotes. It draws on the `carried` sessions, and on what this one has lost."""
     prompt, now = prompt[:_LONGEST], services.log.now()
     period = find_period(prompt, now, services.log.zone)
     query = Query.parse(period.topic if period else prompt)
     if not (subject := set(query.words) - _EVERYDAY) and not query.names:
         return "", []
     with services.log.read() as reader:
-        names = {row.name for row in reader.sessions()} if carry else {session}
+        names = {session, *carried}
         if not reader.events(session, 0, told.compacted, 1):
             names.discard(session)
         visible = Visibility(frozenset(names), upto=reader.last_position())

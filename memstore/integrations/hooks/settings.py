@@ -18,7 +18,7 @@ from memstore.integrations.hooks.payloads import CAPTURED
 from memstore.integrations.hooks.project import HOSTS_FOLDER, STORE, project_root
 from memstore.model.checks import check_choice
 from memstore.model.messages import Json
-from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 
 # Each host's folder, the variable that moves the user's one, and its file in a project and for the user.
 # The command names this machine's interpreter, so it stays out of the file that a Claude Code team shares.
@@ -45,8 +45,7 @@ def settings_file(host: str, project: Path | None) -> Path:
 
 
 def read_json(path: Path) -> Json:
-    with disk_errors():
-        content = path.read_bytes() if path.exists() else b""
+    content = read_text(path, missing_ok=True)
     try:
         settings = json.loads(content) if content.strip() else {}
     except ValueError as error:

@@ -45,7 +45,7 @@ def test_a_group_within_any_budget(store, format):
 
 
 def test_with_no_query_it_tells_what_each_session_did(store):
-    text = store.context(3000).text
+    text = store.context(3000, all_groups=True).text
     assert all(f"repair the {job} module" in text for job in (*JOBS, "secret"))
     binding, _, data = text.partition("[memstore]")
     assert "Retrying does not help." in data and "French" in data and "French" not in binding
@@ -90,7 +90,7 @@ def test_notes_do_not_depend_on_their_sessions_events(store):
     for query in (None, "today"):
         text = store.context(3000, query, group="ann").text
         assert "Order lamps." in text and "The port is open." in text and "tea" not in text
-    assert "Bo likes tea." in store.context(3000).text
+    assert "Bo likes tea." in store.context(3000, all_groups=True).text
     assert "Order lamps." not in store.context(3000, "yesterday", group="ann").text
 
 
