@@ -89,13 +89,13 @@ def _loaded(name: str) -> "Embedder":
 
 def check_extra() -> None:
     try:
-        importlib.import_module("memstore.server.listening")
+        importlib.import_module("memstore.server.app")
     except ImportError as error:
         raise missing_extra("server", error) from None
 
 
 def run_server(services: Services, host: str, port: int, allowed_hosts: Sequence[str], limits: Limits) -> None:
-    from memstore.server.listening import Server
+    from memstore.server.app import Server
 
     server = Server(services, host, port, allowed_hosts, limits)
     server.stop_on_signals()

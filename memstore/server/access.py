@@ -8,10 +8,11 @@ from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 
 from memstore.errors import NotFound
+from memstore.model.public_fields import rows_of
 from memstore.model.records import Record
 from memstore.recording.recorder import Recorder, Target
 from memstore.server.answers import Refusal
-from memstore.server.limits import Limits
+from memstore.server.limits import SQL_MEMORY_MB, Limits
 from memstore.server.tokens import AGENT, OPERATOR, READER, Token
 from memstore.services import Services
 from memstore.storage.log import Log
@@ -38,6 +39,10 @@ class Caller:
     def recorder(self) -> Recorder:
         return replace(self.services.recorder, author=f"token:{self.token.name}")
 
+    def rows(self, query: str, *params: object) -> list[tuple[Any, ...]]:
+        """Run one of the server's own queries, within the limits. It sees the whole store, whoever asks."""
+        return rows_of(self.services.sql.query(query, list(params), self.limits.sql_seconds, SQL_MEMORY_MB))
+
     def group(self, asked: str | None) -> str | None:
         """The group that a request is about, or None for any."""
         if self.token.group is not None and asked not in (None, self.token.group):
@@ -51,7 +56,8 @@ class Caller:
             with self.log.read() as reader:
                 row = reader.session(name)
             # Names are unique in a store. Were any name allowed, a refusal would show which ones others use.
-            if (row.group_name if row else name.rpartition("/")[0]) != self.token.group:
+            its_group = row.group_name if row else name.rpartition("/")[0]
+            if its_group != self.token.group:
                 hint = f"a new one must be named {self.token.group}/NAME, with no slash in NAME"
                 raise NotFound(f"there is no session {name!r} in this token's group; {hint}")
         return target
@@ -62,6 +68,11 @@ class Caller:
         if row is None or self.token.group not in (None, row.group_name):
             raise NotFound(f"there is no session {name!r}")
         return row
+
+    def check_session(self, name: str) -> SessionRow:
+        """As `session`, in a read of its own."""
+        with self.log.read() as reader:
+            return self.session(reader, name)
 
     def visible(self, reader: Reader) -> Visibility:
         return Visibility.of(reader, None, self.token.group, confined=True)

@@ -1,30 +1,37 @@
-"""The application: the gate in front of the routes and the page."""
+"""The server: the gate in front of the routes and the page, on a port until it is told to stop."""
 
+import signal
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
+import uvicorn
 from fastapi import FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from starlette.exceptions import HTTPException
 
 from memstore.errors import MemstoreError
+from memstore.model.tokens import encoding
 from memstore.recording.commits import GroupCommit
 from memstore.server.answers import explain
+from memstore.server.deadlines import TimedProtocol
 from memstore.server.gate import Gate
 from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
-from memstore.server.routes import contexts, logging, notes, records, upkeep
+from memstore.server.routes import contexts, logging, notes, queries, records, upkeep
 from memstore.server.shapes import Error
+from memstore.server.sockets import KEEP_ALIVE_SECONDS, allow_more_connections, listen
 from memstore.services import Services
 
 _STATIC = Path(__file__).with_name("static")
 # Spelled out, since Windows' own table can call a script plain text, which browsers then refuse.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _FILES = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
+_GRACE_SECONDS = 20
 
 
-def create_app(services: Services, hosts: Iterable[str], limits: Limits) -> FastAPI:
+def _create_app(services: Services, hosts: Iterable[str], limits: Limits) -> FastAPI:
     """`hosts` are the names, besides localhost, by which the server may be called."""
     app = FastAPI(
         title="memstore",
@@ -40,7 +47,7 @@ def create_app(services: Services, hosts: Iterable[str], limits: Limits) -> Fast
     app.state.services, app.state.limits, app.state.metrics = services, limits, Metrics()
     app.state.commits = GroupCommit(services.recorder)
     app.add_middleware(Gate, services.log, hosts, limits, app.state.metrics)
-    for module in (logging, contexts, notes, records, upkeep):
+    for module in (logging, contexts, notes, records, queries, upkeep):
         app.include_router(module.router)
 
     @app.get("/", include_in_schema=False)
@@ -51,3 +58,45 @@ def create_app(services: Services, hosts: Iterable[str], limits: Limits) -> Fast
         return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix])
 
     return app
+
+
+class Server:
+    """The port is bound at once, so requests queue until `run` takes them."""
+
+    def __init__(self, services: Services, host: str, port: int, allowed_hosts: Iterable[str], limits: Limits) -> None:
+        self._socket = listen(host, port)
+        self._app = _create_app(services, allowed_hosts, limits)
+        config = uvicorn.Config(
+            self._app,
+            http=TimedProtocol,
+            lifespan="off",
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+
+    @property
+    def url(self) -> str:
+        address, port = self._socket.getsockname()[:2]
+        address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+    def stop_on_signals(self) -> None:
+        # Uvicorn raises a signal again once it has stopped, which would end the process before the store closes.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.stop())
+
+    def run(self) -> None:
+        """Answer requests until `stop`, then finish those under way."""
+        encoding()  # now, or each of the first requests would load its own copy
+        allow_more_connections()
+        with self._socket, closing(self._app.state.commits):
+            self._server.run([self._socket])
+
+    def stop(self) -> None:
+        self._server.should_exit = True

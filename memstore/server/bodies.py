@@ -1,18 +1,23 @@
-"""What requests hold. These check shapes only: values get the library's own checks and messages."""
+"""What requests hold. Only shapes are checked here: values get the library's own checks and messages."""
 
 import itertools
+import json
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import Query
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from fastapi import Query, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from memstore.model.checks import MAX_BATCH
 from memstore.model.choices import Format, Recall
 from memstore.model.records import NOTE_KINDS, PIN_KINDS, Entry
+from memstore.server import threads
+from memstore.server.answers import Refusal, causes
 
+QUICK_BYTES = 256 * 1024  # a larger body takes long enough to check that it would hold up the others
 MOST_TOKENS = 10**8
-MOST_FIELDS = 50  # more than any body has
-
+_MOST_FIELDS = 50  # more than any body has
 Time = Annotated[str | float | None, Field(description="ISO 8601, or epoch seconds or milliseconds.")]
 Budget = Annotated[int, Field(ge=1, le=MOST_TOKENS, description="The most tokens in the context.", examples=[8000])]
 PinKind = Annotated[str, Field(json_schema_extra={"enum": list(PIN_KINDS)})]
@@ -23,6 +28,39 @@ Offset = Annotated[int, Query(ge=0, le=2**53)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
+class Route(APIRoute):
+    """A route that parses a large body off the event loop."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        if self.body_field is None:
+            return handle
+        shape = self.body_field.field_info.annotation
+
+        class ParsingRequest(Request):
+            async def json(self) -> Any:
+                body = await self.body()
+                return json.loads(body) if len(body) <= QUICK_BYTES else await _parse_large(body, shape)
+
+        async def handle_parsed(request: Request) -> Response:
+            return await handle(ParsingRequest(request.scope, request.receive))
+
+        return handle_parsed
+
+
+@threads.parsing
+def _parse_large(body: bytes, shape: Any) -> Any:
+    """The body as a checked model, which FastAPI passes straight on."""
+    # The parser holds the interpreter except while it calls Python, so these hooks let other requests go on.
+    # Faster parsers refuse the lone surrogate that a JavaScript client sends when it cuts an emoji.
+    value = json.loads(body, object_hook=lambda fields: fields, parse_int=lambda digits: int(digits))
+    try:
+        return TypeAdapter(shape).validate_python(value)
+    except ValidationError as error:
+        faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors(include_input=False)]
+    raise Refusal("invalid_input", causes(faults))
+
+
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -30,10 +68,10 @@ class Body(BaseModel):
     @classmethod
     def _without_most_unknown_fields(cls, given: Any) -> Any:
         """The body is refused anyway, and a fault for each of a million fields would take gigabytes."""
-        if not isinstance(given, dict) or len(given) <= MOST_FIELDS:
+        if not isinstance(given, dict) or len(given) <= _MOST_FIELDS:
             return given
         known = {name: given[name] for name in cls.model_fields if name in given}
-        return dict(itertools.islice(given.items(), MOST_FIELDS)) | known
+        return dict(itertools.islice(given.items(), _MOST_FIELDS)) | known
 
 
 class InSession(Body):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from functools import lru_cache
 
+from cachetools import TTLCache
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,7 +18,8 @@ from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
 from memstore.storage.log import Log
 
-RECHECK_SECONDS = 1.0  # how long a revoked token can go on working
+_RECHECK_SECONDS = 0.9  # so that a revoked token stops working within a second
+_TOKENS_KEPT = 10_000
 
 _OPEN_PATHS = frozenset({"/", "/healthz", "/openapi.json"})  # with /static/, these hold nothing from the store
 _POLICY = (
@@ -36,7 +38,7 @@ class Gate:
     def __init__(self, app: ASGIApp, log: Log, hosts: Iterable[str], limits: Limits, metrics: Metrics) -> None:
         self._app, self._log, self._limits, self._metrics = app, log, limits, metrics
         self._hosts = frozenset(map(_host_name, hosts))
-        self._known: dict[str, tuple[tokens.Token, float]] = {}
+        self._checked = TTLCache[str, tokens.Token](_TOKENS_KEPT, _RECHECK_SECONDS)  # by hash
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), 0
@@ -85,13 +87,13 @@ class Gate:
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal("unauthorized", "send a token, as the header Authorization: Bearer TOKEN")
-        hashed, now = tokens.hash_of(secret.strip()), time.monotonic()
-        if (known := self._known.get(hashed)) and now < known[1]:
-            return known[0]
+        hashed = tokens.hash_of(secret.strip())
+        if token := self._checked.get(hashed):
+            return token
         token = await run_in_threadpool(tokens.find, self._log, hashed)
         if token is None:
             raise Refusal("unauthorized", "the token is unknown or has been revoked")
-        self._known[hashed] = token, now + RECHECK_SECONDS
+        self._checked[hashed] = token
         return token
 
     def _limited(self, receive: Receive) -> Receive:

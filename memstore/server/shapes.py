@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from memstore.context.audit import Audit
 from memstore.context.receipt import Receipt
 from memstore.context.state import Failure, FileState, OpenCall, Said
 from memstore.model.records import Claim, SessionInfo
 from memstore.search.hits import Hit
 from memstore.server.answers import STATUSES
-from memstore.server.choices import Choice
 
 
 @dataclass
@@ -52,22 +50,6 @@ class Context:
     tokens: int
     position: int
     receipt: Receipt
-
-
-@dataclass
-class Origin:
-    """`served` is on record. `inferred` is what the record and a reply imply. `worked_out` is neither."""
-
-    kind: Literal["served", "inferred", "worked_out"]
-    why: str
-
-
-@dataclass
-class Inspection:
-    context: Context
-    audit: Audit
-    choice: Choice
-    origin: Origin
 
 
 @dataclass

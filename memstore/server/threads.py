@@ -27,4 +27,8 @@ class AtMost:
         return in_thread
 
 
-writing, live_context, long_read, query, parsing = AtMost(8), AtMost(4), AtMost(4), AtMost(2), AtMost(1)
+writing = AtMost(8)
+live_context = AtMost(4)
+long_read = AtMost(4)
+query = AtMost(2)
+parsing = AtMost(1)

@@ -1,23 +1,32 @@
-"""Walking a session from its days down to its events, a page at a time, and back up."""
+"""Walking a session from its days down to its events and failures, a page at a time, and back up."""
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from memstore.model.calls import group_calls
 from memstore.model.public_fields import plain
 from memstore.model.records import Event, Record, Summary
-from memstore.model.refs import TIERS, range_ref
+from memstore.model.refs import TIERS, parse_ref, range_ref
 from memstore.model.retractions import Retractions
 from memstore.model.text import one_line, readable
 from memstore.reading.digest.codec import decode
-from memstore.server.shapes import Links, Preview, Previews, Timeline
+from memstore.server.access import Caller
+from memstore.server.shapes import Failures, Links, Preview, Previews, Timeline
 from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import EVENTS, SUMMARIES
 
 _PREVIEW_CHARS = 280
 _PAIRED_WITHIN = 200  # events
 _MARKUP = re.compile(r"^- |^e\d+ |(?<=→ )e\d+ | \(e\d+\)", re.MULTILINE)  # a summary's bullets and citations
+# Each failed event, paired with itself and with every summary above it.
+_ABOVE_FAILURES = """
+with recursive under as (
+  select ref, ref as event from events where session = $1 and is_error
+  union all select summary, event from lineage join under on source = ref
+)
+select ref, event from under"""
 
 
 def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeline:
@@ -27,10 +36,12 @@ def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeli
     parts += [root for root in roots if root.tier != "session"]
     records = reader.records(SUMMARIES, [part.position for part in parts[offset : offset + limit]], row.name)
     # Each chunked event is under exactly one root.
-    waiting, skipped = row.events - sum(root.events for root in roots), max(0, offset - len(parts))
+    waiting = row.events - sum(root.events for root in roots)
+    skipped = max(0, offset - len(parts))
     if skipped < waiting:
         records += itertools.islice(reader.scan(row.name, row.chunked), skipped, skipped + limit - len(records))
-    summary, forks = plain(whole[0]) if whole else None, [fork.info() for fork in reader.forks_of(row.name)]
+    summary = plain(whole[0]) if whole else None
+    forks = [fork.info() for fork in reader.forks_of(row.name)]
     retracted = [range_ref(*out) for out in Retractions(reader.inheriting(row.name).retractions(row.name))]
     return Timeline(len(parts) + waiting, previews(reader, records), row.info(), summary, forks, retracted)
 
@@ -38,7 +49,9 @@ def timeline(reader: Reader, row: SessionRow, offset: int, limit: int) -> Timeli
 def following(reader: Reader, row: SessionRow, event: Event, offset: int, limit: int) -> Timeline:
     """The page after one that ended with an event. A compaction in between would have shifted any offset."""
     events = reader.events(row.name, event.position, END, limit)
-    left = reader.last_events(row.name, 0, END, 1)[0].number - event.number if len(events) == limit else len(events)
+    left = len(events)
+    if left == limit:
+        left = reader.last_events(row.name, 0, END, 1)[0].number - event.number
     return Timeline(offset + left, previews(reader, events), row.info(), None)
 
 
@@ -89,12 +102,21 @@ def previews(reader: Reader, records: Sequence[Event | Summary]) -> list[Preview
 
 
 def _preview(record: Event | Summary, retracted: Retractions) -> Preview:
-    first, last = (record.position,) * 2 if isinstance(record, Event) else (record.first_event, record.last_event)
-    is_retracted = retracted.cover(first, last)
     text = readable(record.text[: 8 * _PREVIEW_CHARS])
     if isinstance(record, Event):
         text, sizes = one_line(text, _PREVIEW_CHARS), (record.tokens, record.tokens, 1)
+        is_retracted = retracted.cover(record.position, record.position)
         return Preview(record.ref, record.role, record.ts, record.ts, text, *sizes, record.is_error, is_retracted)
     text = one_line(_MARKUP.sub("", text).replace(":\n", ": ").replace("\n", " · "), _PREVIEW_CHARS)
     sizes = record.tokens, decode(record.digest_json).tokens, record.events
+    is_retracted = retracted.cover(record.first_event, record.last_event)
     return Preview(record.ref, record.tier, record.start_ts, record.end_ts, text, *sizes, False, is_retracted)
+
+
+def failures(caller: Caller, session: str, under: str | None, offset: int, limit: int) -> Failures:
+    """A session's failed events, or those under one of its summaries."""
+    pairs = caller.rows(_ABOVE_FAILURES, session)
+    positions = sorted(parse_ref(event).position for ref, event in pairs if ref == (under or event))
+    with caller.log.read() as reader:
+        items = previews(reader, reader.records(EVENTS, positions[offset : offset + limit], session))
+    return Failures(len(positions), items, Counter(ref for ref, event in pairs if ref != event))

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from memstore.server import tokens
+from memstore.server.app import Server
 from memstore.server.limits import Limits
-from memstore.server.listening import Server
 
 
 class Client(httpx.Client):

@@ -11,7 +11,7 @@ from memstore.errors import Corrupt, Unavailable
 from memstore.model.checks import MAX_BATCH
 from memstore.recording import events
 from memstore.server import bodies, threads
-from memstore.server.parsing import QUICK_BYTES
+from memstore.server.bodies import QUICK_BYTES
 from tests.support.waiting import eventually
 
 SLOW = {"session": "slow", "budget": 1000}
@@ -219,7 +219,7 @@ def test_unknown_fields_are_named_without_a_fault_for_each(agent, count):
     batch = {"session": "s", "events": [unknown | {"message": "x"}]}
     assert agent.send_json("events/batch", fails="invalid_input", **batch).startswith("events.0.k0: Extra inputs")
     refusal = agent.send_json("search", fails="invalid_input", query="x", **unknown)
-    assert refusal.startswith("k0: Extra inputs" if count < 100 else "the body has over 50 fields")
+    assert refusal.startswith("k0: Extra inputs")
     with pytest.raises(ValidationError) as refusal:
         bodies.Search.model_validate(unknown | {"query": "x"})
     assert refusal.value.error_count() == min(count, 50)

@@ -101,7 +101,7 @@ def test_bad_options_name_the_cause_and_use_up_no_first_token(server, cli, tmp_p
 
 @pytest.mark.parametrize("command", [["serve"], ["demo", "--serve"]])
 def test_without_the_extra_it_says_how_to_install_it(cli, monkeypatch, tmp_path, command):
-    monkeypatch.delitem(sys.modules, "memstore.server.listening")
+    monkeypatch.delitem(sys.modules, "memstore.server.app")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "agent-memstore[server]" in cli(*command, fails=True)
     assert not (tmp_path / "store").exists()

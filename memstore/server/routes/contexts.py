@@ -11,10 +11,10 @@ from memstore.model.choices import Format, Recall
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Caller
 from memstore.server.answers import answer
-from memstore.server.folding import FoldChange, fold_change
-from memstore.server.growth import Growth, growth
-from memstore.server.inspection import Inspector
-from memstore.server.parsing import Route
+from memstore.server.bodies import Route
+from memstore.server.chart import Growth, growth
+from memstore.server.fold_change import FoldChange, fold_change
+from memstore.server.inspection import Inspection, Inspector
 from memstore.server.tokens import AGENT
 
 router = APIRouter(prefix="/v1", tags=["contexts"], route_class=Route)
@@ -40,7 +40,7 @@ def overview(body: bodies.OverviewRequest, caller: AnyCaller) -> Response:
     return answer(_shown(found, body.format))
 
 
-@router.post("/inspect", response_model=shapes.Inspection)
+@router.post("/inspect", response_model=Inspection)
 @threads.long_read
 def inspect(body: bodies.InspectRequest, caller: AnyCaller) -> Response:
     """A context with its loss report, and whether it was served or is only worked out. Nothing is written."""
@@ -61,8 +61,7 @@ def fold(session: str, position: bodies.Offset, caller: AnyCaller) -> Response:
 @threads.long_read
 def state(session: str, caller: AnyCaller) -> Response:
     """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
-    with caller.log.read() as reader:
-        group = caller.session(reader, session).group_name
+    group = caller.check_session(session).group_name
     return answer(caller.services.assembler.states.read(session, group))
 
 
@@ -77,11 +76,10 @@ def chart(
     recall: Recall | None = None,
 ) -> Response:
     """History and context tokens over time, the folds, the bill and the scores. The most used settings by default."""
-    with caller.log.read() as reader:
-        caller.session(reader, session)
+    caller.check_session(session)
     given = {"budget": budget, "format": format, "max_message_tokens": max_message_tokens, "recall": recall}
     wanted = {name: value for name, value in given.items() if value}
-    return answer(growth(caller.log, caller.services.sql, session, wanted, caller.limits.sql_seconds))
+    return answer(growth(caller, session, wanted))
 
 
 def _answer_context(caller: Caller, body: bodies.ContextRequest, may_fold: bool) -> Response:

@@ -11,7 +11,7 @@ from memstore.recording.recorder import Recorder, Target
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import Agent, Caller
 from memstore.server.answers import answer
-from memstore.server.parsing import QUICK_BYTES, Route
+from memstore.server.bodies import QUICK_BYTES, Route
 from memstore.server.tokens import OPERATOR
 from memstore.storage.writer import NewEvent
 
@@ -58,19 +58,16 @@ def seam(body: bodies.Seam, caller: Agent) -> Response:
 @threads.writing
 def fork(body: bodies.Fork, caller: Agent) -> Response:
     """Start a new session from all that another had. Needs the agent role."""
-    with caller.log.read() as reader:
-        parent = caller.session(reader, body.session)
+    parent = caller.check_session(body.session)
     child = forks.fork(caller.recorder, Target(parent.name, parent.group_name), caller.target(body.name).name, body.at)
-    with caller.log.read() as reader:
-        return answer(caller.session(reader, child.name).info())
+    return answer(caller.check_session(child.name).info())
 
 
 @router.post("/retractions", response_model=shapes.Done)
 @threads.writing
 def retract(body: bodies.Retraction, caller: Agent) -> Response:
     """Take events out of contexts, state, summaries and search. Needs the agent role."""
-    with caller.log.read() as reader:
-        row = caller.session(reader, body.session)
+    row = caller.check_session(body.session)
     retractions.retract(caller.recorder, Target(row.name, row.group_name), body.refs)
     return answer({})
 

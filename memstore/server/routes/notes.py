@@ -1,18 +1,26 @@
 """Routes for pins, proposals, notes and artifacts."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
+from memstore.context.system import describe_pins
 from memstore.errors import InvalidInput
 from memstore.model.checks import check_choice
-from memstore.model.records import NOTE_KINDS, PIN_KINDS
+from memstore.model.public_fields import describe_record
+from memstore.model.records import NOTE_KINDS, PIN_KINDS, Note
+from memstore.model.scopes import scopes_of
+from memstore.model.tokens import count_tokens
 from memstore.recording import notes
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import Agent, AnyCaller, Caller, Operator
 from memstore.server.answers import answer
-from memstore.server.history import history
-from memstore.server.parsing import Route
+from memstore.server.bodies import Route
+from memstore.storage.reader import Reader
+from memstore.storage.tables import NOTES
+from memstore.visibility import is_withheld
 
 router = APIRouter(prefix="/v1", tags=["pins and notes"], route_class=Route)
 
@@ -31,7 +39,12 @@ def list_history(
         check_choice(one, f"the kind of a {type}", NOTE_KINDS if type == "note" else PIN_KINDS)
     with caller.log.read() as reader:
         group = caller.token.group if session is None else caller.session(reader, session).group_name
-        return answer(history(reader, type, kind, session, group, caller.services.is_confined, offset, limit))
+        scopes = None
+        if session is not None or group is not None:
+            is_confined = caller.services.is_confined
+            scopes = [scope for scope in scopes_of(session, group) if not is_withheld(scope, type, is_confined)]
+        total, found = reader.note_history(type, kind, scopes, group if session is None else None, offset, limit)
+        return answer(shapes.Notes(total, _with_endings(reader, found)))
 
 
 @router.post("/pins", response_model=shapes.Ref)
@@ -102,3 +115,34 @@ def _record(caller: Caller, type: str, body: bodies.NewPin | bodies.NewProposal 
     caller.check_refs(*body.refs)
     fields = body.kind, body.text, body.reason, body.key, body.refs, body.shared
     return answer({"ref": notes.record(caller.recorder, target, type, *fields)})
+
+
+def _with_endings(reader: Reader, found: Sequence[Note]) -> list[shapes.NoteHistory]:
+    closings = reader.records(NOTES, [note.closed_by for note in found if note.closed_by])
+    endings = {closing.closes: _ending(closing) for closing in closings}
+    return [
+        shapes.NoteHistory(
+            **describe_record(note),
+            ended=endings.get(note.position),
+            tokens=_cost(note) if note.active and note.type != "note" else None,
+            replaces=_replaced(reader, note) if note.active and note.type == "proposal" else None,
+        )
+        for note in found
+    ]
+
+
+def _cost(pin: Note) -> int:
+    return count_tokens(describe_pins([pin]).partition("\n")[2])
+
+
+def _replaced(reader: Reader, proposal: Note) -> str | None:
+    pin = reader.standing_like(replace(proposal, type="pin"))
+    if pin is None or (pin.kind, pin.text, pin.reason) == (proposal.kind, proposal.text, proposal.reason):
+        return None
+    return pin.ref
+
+
+def _ending(note: Note) -> shapes.Ending:
+    if note.type == "closing":
+        return shapes.Ending(note.kind, None, note.ts, note.author, note.text or None, note.reason)
+    return shapes.Ending("superseded", note.ref, note.ts, note.author, None, None)

@@ -1,25 +1,19 @@
-"""Routes that browse, search and query the records."""
+"""Routes that browse the records."""
 
-import asyncio
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
-from memstore.errors import InvalidInput, LimitExceeded, NotFound
+from memstore.errors import InvalidInput, NotFound
 from memstore.model.checks import check_name
-from memstore.model.public_fields import plain, rows_of
 from memstore.model.records import Event
 from memstore.model.refs import parse_ref
 from memstore.search.paging import Page
 from memstore.server import bodies, shapes, threads, timeline
-from memstore.server.access import AnyCaller, Caller, Unconfined
+from memstore.server.access import AnyCaller
 from memstore.server.answers import answer
-from memstore.server.failures import failures
-from memstore.server.finding import find_for_a_person
-from memstore.server.limits import SQL_MEMORY_MB
-from memstore.server.parsing import Route
-from memstore.sql.engine import Cancel
+from memstore.server.bodies import Route
 
 router = APIRouter(prefix="/v1", tags=["records"], route_class=Route)
 
@@ -63,9 +57,8 @@ def list_failures(
     session: str, caller: AnyCaller, under: str | None = None, offset: bodies.Offset = 0, limit: bodies.Limit = 100
 ) -> Response:
     """A session's failed events, or those under one of its summaries."""
-    with caller.log.read() as reader:
-        caller.session(reader, session)
-    return answer(failures(caller.log, caller.services.sql, session, under, offset, limit, caller.limits.sql_seconds))
+    caller.check_session(session)
+    return answer(timeline.failures(caller, session, under, offset, limit))
 
 
 @router.post("/refs", response_model=shapes.Refs)
@@ -123,52 +116,3 @@ def read(
     """A page of a large record's text."""
     caller.check_refs(ref)
     return answer(caller.store.read(ref, offset, max_tokens, grep))
-
-
-@router.post("/search", response_model=shapes.Hits)
-@threads.long_read
-def search(body: bodies.Search, caller: AnyCaller) -> Response:
-    """Find records, best first. The query is text, never syntax."""
-    if body.session is not None:
-        with caller.log.read() as reader:
-            caller.session(reader, body.session)
-    group = caller.group(body.group)
-    return answer({"hits": caller.store.search(body.query, body.session, group, body.since, body.until, body.limit)})
-
-
-@router.post("/find", response_model=shapes.Found)
-@threads.long_read
-def find(body: bodies.Find, caller: AnyCaller) -> Response:
-    """Search with the shared pins and notes that apply, and with times in words. A time alone lists its events."""
-    return answer(find_for_a_person(caller, body))
-
-
-@router.post("/sql", response_model=shapes.Rows)
-async def sql(body: bodies.Sql, caller: Unconfined, request: Request) -> Response:
-    """Run one reading statement, until the client hangs up. A token that is confined to a group has no SQL."""
-    cancel = Cancel()
-
-    async def cancel_on_hang_up() -> None:
-        await request.receive()  # after the body, only that can come
-        while cancel():
-            await asyncio.sleep(0.05)  # DuckDB forgets an interrupt that comes between two statements
-
-    watching = asyncio.create_task(cancel_on_hang_up())
-    try:
-        return await _rows(body, caller, cancel)
-    finally:
-        watching.cancel()
-
-
-@threads.query
-def _rows(body: bodies.Sql, caller: Caller, cancel: Cancel) -> Response:
-    limits = caller.limits
-    most = min(body.max_rows or limits.sql_rows, limits.sql_rows)
-    result = caller.services.sql.query(body.query, body.params, limits.sql_seconds, SQL_MEMORY_MB, most + 1, cancel)
-    # Encoding holds the interpreter, and every other request with it.
-    while result.slice(0, most).nbytes > limits.body_mb * 2**20:
-        most = min(most, result.num_rows) // 2
-        if not most:
-            raise LimitExceeded(f"the first row is over {limits.body_mb} MB; cut its values, as with left(text, 1000)")
-    rows = plain(rows_of(result.slice(0, most)))
-    return answer({"columns": result.column_names, "rows": rows, "truncated": result.num_rows > most})

@@ -10,7 +10,7 @@ from memstore.maintenance.selection import Selector
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Operator, Unconfined
 from memstore.server.answers import answer
-from memstore.server.parsing import Route
+from memstore.server.bodies import Route
 
 router = APIRouter(tags=["upkeep"], route_class=Route)
 

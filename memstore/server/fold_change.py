@@ -11,8 +11,7 @@ from memstore.model.records import EXTRACTIVE, Fold
 from memstore.model.refs import parse_ref
 from memstore.model.times import from_micros
 from memstore.server.access import Caller
-from memstore.server.choices import Choice, moments
-from memstore.server.inspection import Inspector
+from memstore.server.inspection import Choice, Inspector, moments
 from memstore.server.shapes import Preview
 from memstore.server.timeline import previews
 from memstore.storage.reader import Reader
@@ -52,14 +51,15 @@ def fold_change(caller: Caller, session: str, position: int) -> FoldChange:
         earlier, served_at = _moments_around(reader, session, fold, choice.format)
     inspector = Inspector(caller, session)
     after = inspector.at(served_at, choice).context
-    tried = (inspector.at(moment, choice).context for moment in earlier[: -_TRIED - 1 : -1])
+    tried = (inspector.at(moment, choice).context for moment in reversed(earlier[-_TRIED:]))
     # A context that needed a fold of its own was never served.
     before = next((one for one in tried if one.receipt.fold or not one.receipt.covered), None)
     if before is None:
         return replace(change, after=served_at)
     with caller.log.read(session) as reader:
         left = {*before.receipt.shown, *before.receipt.extracted} - {*after.receipt.shown, *after.receipt.extracted}
-        cut, kept = {*before.receipt.shown} & {*after.receipt.extracted}, {*_memory(reader, session, after)}
+        cut = {*before.receipt.shown} & {*after.receipt.extracted}
+        kept = {*_memory(reader, session, after)}
         return replace(
             change,
             tokens_before=before.tokens,
