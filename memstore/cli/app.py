@@ -8,24 +8,7 @@ from typing import Annotated
 import typer
 
 from memstore import __version__
-from memstore.cli import (
-    auditing,
-    branching,
-    cluster,
-    demo,
-    installing,
-    integrations,
-    logging,
-    maintenance,
-    notes,
-    pins,
-    proxying,
-    querying,
-    reading,
-    searching,
-    serving,
-    upkeep,
-)
+from memstore.cli import demo, events, integrations, maintenance, notes, proxying, querying, reading, serving
 from memstore.cli.output import say, warn
 from memstore.errors import MemstoreError
 
@@ -35,24 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (
-    demo,
-    logging,
-    reading,
-    searching,
-    auditing,
-    querying,
-    pins,
-    notes,
-    branching,
-    upkeep,
-    maintenance,
-    cluster,
-    serving,
-    installing,
-    proxying,
-    integrations,
-):
+for module in (demo, events, reading, querying, notes, maintenance, serving, integrations, proxying):
     app.add_typer(module.commands)
 
 
@@ -73,11 +39,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        return int(
-            app(list(sys.argv[1:] if arguments is None else arguments) or ["--help"], "memstore", standalone_mode=False)
-            or 0
-        )
+        return int(app(words or ["--help"], "memstore", standalone_mode=False) or 0)
     except MemstoreError as error:
         warn(str(error))
         return 1

@@ -1,9 +1,13 @@
 """The `demo` command: a tour of a made-up run."""
 
+import itertools
+import json
+import random
 import tempfile
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +15,15 @@ import typer
 from rich.tree import Tree
 
 import memstore
-from memstore.cli.demo_story import START, Story
 from memstore.cli.output import console, say, say_table
+from memstore.cli.reading import label
 from memstore.cli.serving import DEFAULT_HOST, Port, check_extra, run_server
-from memstore.cli.tree import label
 from memstore.errors import InvalidInput
+from memstore.model.messages import Json
 from memstore.model.public_fields import rows_of
 from memstore.server.limits import Limits
 from memstore.services import Services
+from memstore.session import Session
 
 commands = typer.Typer()
 
@@ -34,6 +39,8 @@ union all select 'daily', count(*), sum(tokens) from daily
 union all select 'session', count(*), sum(tokens) from session_summaries"""
 _QUERY = """select ts::date as day, count(*) as calls, count_if(is_error) as failed
 from tool_calls group by day order by day"""
+_START = datetime(2026, 3, 2, 9, tzinfo=UTC)
+_REGIONS = ("alpine", "baltic", "coastal", "delta", "eastern", "fjord")
 
 
 @commands.command()
@@ -90,7 +97,7 @@ def demo_store(keep: Path | None, budget: int | None = None) -> Iterator[memstor
 
 def _next_day(store: memstore.Store) -> memstore.Context:
     session = store.session(_NEXT_SESSION, _GROUP)
-    session.log({"role": "user", "content": _NEXT_MESSAGE}, ts=START + timedelta(days=3))
+    session.log({"role": "user", "content": _NEXT_MESSAGE}, ts=_START + timedelta(days=3))
     return session.context(_NEXT_BUDGET, format="text", recall="group")
 
 
@@ -107,10 +114,61 @@ def _answer(store: memstore.Store, query: str) -> None:
 def _descend(store: memstore.Store) -> None:
     path = [store.get(store.sql("select refs[1] from decisions").column(0)[0].as_py())]
     while path[0].ref[0] != "d":
-        path.insert(
-            0, store.get(store.sql("select summary from lineage where source = ?", [path[0].ref]).column(0)[0].as_py())
-        )
+        above = store.sql("select summary from lineage where source = ?", [path[0].ref])
+        path.insert(0, store.get(above.column(0)[0].as_py()))
     node = tree = Tree(label(path[0], store.timezone, whole=True))
     for record in path[1:]:
         node = node.add(label(record, store.timezone, whole=False))
     console().print(tree)
+
+
+class Story:
+    """An agent's three days of moving a shop's invoices to a new database. `now` is the story's clock."""
+
+    def __init__(self, budget: int | None = None) -> None:
+        self._budget = budget  # if given, the agent fetches a context before each of its turns, which records folds
+        self.now = _START
+        self._random = random.Random(1)
+
+    def play(self, session: Session) -> None:
+        steps = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["step"]
+        for number, step in enumerate(steps):
+            if "day" in step:
+                self.now = _START + timedelta(days=step["day"] - 1)
+            for message in _messages(step, f"call_{number}"):
+                last = self._log(session, message)
+            if "decide" in step:
+                text, reason = step["decide"]
+                session.decide(text, reason, refs=[last])
+            if "dead_end" in step:
+                text, reason = step["dead_end"]
+                session.note("dead_end", text, reason, refs=[last])
+
+    def _log(self, session: Session, message: Json) -> str:
+        if self._budget and message["role"] == "assistant":
+            session.context(self._budget)
+        self.now += timedelta(minutes=self._random.randint(2, 9))
+        return session.log(message)
+
+
+def _messages(step: Json, call_id: str) -> list[Json]:
+    for role in ("system", "user"):
+        if role in step:
+            return [{"role": role, "content": step[role]}]
+    said = {"role": "assistant", "content": step.get("agent")}
+    if "run" not in step:
+        return [said]
+    function = {"name": "shell", "arguments": json.dumps({"command": step["run"]})}
+    output = "\n".join([*(_months(step["months"]) if "months" in step else ()), step.get("output", "")])
+    return [
+        said | {"tool_calls": [{"id": call_id, "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": call_id, "content": output},
+    ]
+
+
+def _months(year: int) -> list[str]:
+    pick = random.Random(year)
+    return [
+        f"{region} {year}-{month:02}: {(rows := pick.randint(900, 4900))} invoices, {rows * pick.uniform(70, 90):,.2f}"
+        for region, month in itertools.product(_REGIONS, range(1, 13))
+    ]

@@ -1,24 +1,135 @@
-"""Commands that connect other programs."""
+"""Commands that connect coding agents and MCP clients."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from memstore.cli.events import import_project
+from memstore.cli.options import AsJson
+from memstore.cli.output import say, say_json
+from memstore.errors import InvalidInput
 from memstore.integrations.hooks.options import BACKGROUND, Options
-from memstore.integrations.hooks.project import folder_of, hide_from_git, project_store
+from memstore.integrations.hooks.project import HOSTS_FOLDER, folder_of, hide_from_git, project_root, project_store
 from memstore.model.checks import check_choice
 from memstore.model.locations import is_url
 from memstore.services import Services
+from memstore.storage.disk import disk_errors, make_folder
+
+if TYPE_CHECKING:
+    from memstore.integrations.setup.hosts import Host
+    from memstore.integrations.setup.wishes import Wishes
 
 commands = typer.Typer()
 
+HostName = Annotated[str, typer.Argument(metavar="HOST", help="claude-code or codex.")]
+ForUser = Annotated[bool, typer.Option("--user", help="Change your own settings, which apply to every project.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the change and write nothing.")]
+Mcp = Annotated[bool, typer.Option(help="The MCP server, with which the agent searches and takes notes.")]
+Permissions = Annotated[bool, typer.Option(help="The permission to use its reading tools without asking.")]
+Past = Annotated[bool, typer.Option("--import/--no-import", help="This project's past sessions, from both hosts.")]
 Carry = Annotated[bool, typer.Option("--carry", help="Tell each new session what the project's other sessions did.")]
 Redact = Annotated[bool, typer.Option("--redact", help="Mask keys and passwords before they are stored.")]
 ProjectStore = Annotated[
     str | None, typer.Option("--store", metavar="PATH", help="The store's folder; the project's own by default.")
 ]
+
+
+@commands.command()
+def install(
+    host: HostName,
+    user: ForUser = False,
+    carry: Annotated[bool, typer.Option(help="Tell each session what the project's other sessions did.")] = True,
+    mcp: Mcp = True,
+    permissions: Permissions = True,
+    past: Past = True,
+    redact: Annotated[bool | None, typer.Option(help="Mask keys and passwords. By default, as installed.")] = None,
+    dry_run: DryRun = False,
+    store: ProjectStore = None,
+) -> None:
+    """Set a coding agent up to remember this project. Repeating it changes nothing."""
+    from memstore.integrations.hooks.settings import installed_in
+    from memstore.integrations.setup import doctor
+    from memstore.integrations.setup.hosts import host_named
+    from memstore.integrations.setup.past import transcripts_of
+    from memstore.integrations.setup.wishes import Wishes
+
+    chosen, project = host_named(host), project_root(Path.cwd())
+    before = Options()
+    with suppress(InvalidInput):  # installing mends a hook that cannot run
+        if found := installed_in(host, None if user else project):
+            before = found.options
+    options = _options_of(carry, before.redact if redact is None else redact, store)
+    options = options._replace(store=options.store or before.store)
+    wishes = Wishes(None if user else project, options, mcp=mcp and doctor.has_mcp(), permissions=permissions)
+    path = options.store or project_store(".")
+    transcripts = transcripts_of(project) if past else []
+    list(chosen.obstacles(wishes, project))  # a file that does not parse stops all, before any is changed
+    _change(chosen, wishes, dry_run)
+    if dry_run:
+        return say(f"Transcripts to import into {path}: {len(transcripts):,}")
+    if transcripts or not (user or options.store):
+        hide_from_git(path)
+        with disk_errors():
+            make_folder(path / HOSTS_FOLDER)
+    if transcripts:
+        import_project(transcripts, str(path), redact=options.redact)
+    left = [*chosen.obstacles(wishes, project), *doctor.interpreter_problems()]
+    if mcp and not wishes.mcp:
+        left.append(doctor.NO_MCP)
+    for finding in left:
+        say(f"Left to do, since {finding.text}: {finding.mend}.")
+    say("It takes effect in the next session. `memstore doctor` checks all of it.")
+
+
+@commands.command()
+def uninstall(host: HostName, user: ForUser = False, dry_run: DryRun = False) -> None:
+    """Take all that `install` added out of a coding agent's settings. The store stays."""
+    from memstore.integrations.setup.hosts import host_named
+    from memstore.integrations.setup.wishes import Wishes
+
+    _change(host_named(host), Wishes(None if user else project_root(Path.cwd()), None, mcp=False), dry_run)
+
+
+def _change(host: "Host", wishes: "Wishes", dry_run: bool) -> None:
+    edits = list(host.edits(wishes))
+    changed = [edit for edit in edits if edit.after != edit.before]
+    if not changed:
+        say(f"Nothing to change in {edits[0].path}")
+    for edit in changed:
+        if dry_run:
+            say(edit.diff())
+        else:
+            edit.make()
+            say(f"Added {edit.what} to {edit.path}" if edit.is_wanted else f"Took {edit.what} out of {edit.path}")
+    if not dry_run:
+        host.after_edits(wishes)
+
+
+@commands.command()
+def doctor(
+    host: Annotated[str | None, typer.Argument(metavar="[HOST]", help="claude-code or codex; both by default.")] = None,
+    mcp: Mcp = True,
+    permissions: Permissions = True,
+    past: Past = True,
+    as_json: AsJson = False,
+) -> None:
+    """Check all that `install` sets up for this project, and say how to fix what is wrong."""
+    from memstore.integrations.setup.doctor import examine
+    from memstore.integrations.setup.hosts import HOSTS, host_named
+    from memstore.integrations.setup.wishes import Wishes
+
+    hosts = [host_named(host)] if host else list(HOSTS.values())
+    findings = list(examine(project_root(Path.cwd()), hosts, Wishes(None, None, mcp, permissions), past))
+    if as_json:
+        say_json([finding._asdict() for finding in findings])
+    else:
+        for finding in findings:
+            say(f"WRONG  {finding.text}\n       Mend: {finding.mend}" if finding.mend else f"ok     {finding.text}")
+    if any(finding.mend for finding in findings):
+        raise typer.Exit(1)
 
 
 @commands.command()
@@ -31,10 +142,10 @@ def hook(
     """Handle the Claude Code or Codex event on standard input. `install` sets a host up to call this."""
     from memstore.integrations.hooks.run import run
 
-    raise typer.Exit(run(options_of(carry, redact, store).spelled() + ([BACKGROUND] if background else [])))
+    raise typer.Exit(run(_options_of(carry, redact, store).spelled() + ([BACKGROUND] if background else [])))
 
 
-def options_of(carry: bool, redact: bool, store: str | None) -> Options:
+def _options_of(carry: bool, redact: bool, store: str | None) -> Options:
     return Options(carry, redact, folder_of(store).resolve() if store else None)
 
 

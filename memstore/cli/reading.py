@@ -1,9 +1,12 @@
-"""Commands that show a session or a record."""
+"""Commands that show a session, its context or a record."""
 
 from contextlib import suppress
+from datetime import tzinfo
 from typing import Annotated, cast
 
 import typer
+from rich.text import Text
+from rich.tree import Tree
 
 from memstore.cli.options import (
     DEFAULT_BUDGET,
@@ -14,19 +17,22 @@ from memstore.cli.options import (
     SessionName,
     StorePath,
     known_session,
+    open_parts,
     open_to_read,
     open_to_write,
 )
-from memstore.cli.output import console, say, say_json, say_table
-from memstore.cli.tree import heading, label, record_tree
+from memstore.cli.output import console, inert, say, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable
 from memstore.model.choices import Format, Recall
 from memstore.model.public_fields import plain
-from memstore.model.records import Summary
+from memstore.model.records import Event, Record, Summary
 from memstore.model.refs import parse_range
-from memstore.model.text import one_line
+from memstore.model.text import one_line, readable
+from memstore.model.times import span, stamp
+from memstore.store import Store
 
 commands = typer.Typer()
+_PREVIEW_CHARS = 160
 
 
 @commands.command()
@@ -91,9 +97,9 @@ def show(
             # The message holds the whole text again.
             say_json(fields if is_whole else {key: fields[key] for key in fields if key != "message"} | plain(page))
         elif is_whole and isinstance(record, Summary):
-            console().print(record_tree(opened, record, depth))
+            console().print(_record_tree(opened, record, depth))
         else:
-            say(heading(record, opened.timezone))
+            say(_heading(record, opened.timezone))
             say(page.text or ("no line matches" if grep else ""))
             if page.next_offset is not None:
                 say(f"[{page.total:,} characters in all; for more, add --offset {page.next_offset}]")
@@ -127,18 +133,101 @@ def state(session: SessionName, as_json: AsJson = False, store: StorePath = DEFA
         found = known_session(opened, session).state()
     if as_json:
         return say_json(found)
-    tasks = {"first task": found.first_task, "task": found.task}
-    rows = [("phase", "", found.phase)] * bool(found.phase)
-    rows += [
-        (name, task.ref, task.text) for name, task in tasks.items() if task and (name == "task" or task != found.task)
-    ]
+    rows = [("phase", "", found.phase)] if found.phase else []
+    if found.first_task and found.first_task != found.task:
+        rows.append(("first task", found.first_task.ref, found.first_task.text))
+    if found.task:
+        rows.append(("task", found.task.ref, found.task.text))
     for note in (*found.pins, *found.proposals, *found.notes, *found.artifacts):
         kind = f"{note.kind} {note.type}" if note.type in ("pin", "proposal") else note.kind
-        rows.append(
-            (kind, note.ref, (note.text or note.key or "") + (f" (reason: {note.reason})" if note.reason else ""))
-        )
+        reason = f" (reason: {note.reason})" if note.reason else ""
+        rows.append((kind, note.ref, (note.text or note.key or "") + reason))
     rows += [("rule", rule.ref, rule.text) for rule in found.rules]
     rows += [("changed" if file.changes else "read", file.ref, file.path) for file in found.files]
     rows += [("passed later" if f.passed_ref else "failed", f.ref, f"{f.command} → {f.error}") for f in found.failures]
     rows += [("unanswered", call.ref, f"{call.tool} {call.arguments}") for call in found.unanswered]
     say_table(("kind", "ref", "text"), rows)
+
+
+@commands.command()
+def audit(
+    session: SessionName,
+    budget: Budget = DEFAULT_BUDGET,
+    items: Annotated[bool, typer.Option("--items", help="List each item that is not verbatim.")] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Instead, score what this model can restate from the context, and store that."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Report what a context holds verbatim, what it only points to, and what it loses."""
+    if model is not None:
+        return _probe(store, session, budget, model, as_json)
+    with open_to_read(store) as opened:
+        report, zone = known_session(opened, session).audit(budget), opened.timezone
+    if as_json:
+        return say_json(report)
+    say(f"The context has {report.tokens:,} tokens.\n")
+    say_table(
+        ("kind", "verbatim", "by ref", "absent"), [(kind, *counts.values()) for kind, counts in report.counts().items()]
+    )
+    if listed := [item for item in report.items if item.status == "absent" or (items and item.status != "verbatim")]:
+        say()
+        say_table(("status", "kind", "ref", "text"), [(item.status, item.kind, item.ref, item.text) for item in listed])
+    say(f"\nFolds recorded at this budget: {len(report.folds):,}")
+    if report.folds:
+        rows = [
+            (f"{fold.ts.astimezone(zone):%Y-%m-%d %H:%M}", fold.tokens_before, fold.tokens_after)
+            for fold in report.folds
+        ]
+        say_table(("time", "tokens before", "tokens after"), rows)
+
+
+def _probe(store: str, name: str, budget: int, model: str, as_json: bool) -> None:
+    from memstore.compactors.summarizer import Host
+    from memstore.llm.probes import probe
+    from memstore.llm.settings import read_settings
+
+    with open_parts(store) as services:
+        session = known_session(Store(services), name)
+        context = services.assembler.replay(services.assembler.settings(session.name, budget, "openai"), None, None)
+        probes = probe(Host(services.log), read_settings(services.layout.settings).model(model), name, context)
+    if as_json:
+        return say_json(probes)
+    if not probes:
+        return say("The session has no task, rule, decision or dead end to ask about.")
+    say_table(
+        ("topic", "score", "items", "missed", "restated as"),
+        [(one.topic, f"{one.score:.2f}", one.items, " ".join(one.missed), "\n".join(one.answers)) for one in probes],
+    )
+
+
+def _heading(record: Record, zone: tzinfo) -> str:
+    if isinstance(record, Summary):
+        when = span(record.start_micros, record.end_micros, zone)
+        return f"{record.ref} {record.tier}, {when}, {record.events:,} events, {record.tokens:,} tokens"
+    if isinstance(record, Event):
+        return f"{record.ref} {record.role}, {stamp(record.micros, zone)}, {record.tokens:,} tokens"
+    kind = record.kind if record.kind == record.type else f"{record.type} ({record.kind})"
+    closed = "" if record.active else ", no longer in force"
+    key = f" {record.key}" if record.key else ""
+    return f"{record.ref} {kind}{key}, {stamp(record.micros, zone)}, by {record.author}{closed}"
+
+
+def label(record: Record, zone: tzinfo, whole: bool) -> Text:
+    text = record.text if whole else one_line(readable(record.text[:4000]), _PREVIEW_CHARS)
+    if reason := getattr(record, "reason", None):
+        text += f"\nReason: {reason}"
+    if refs := getattr(record, "refs", None):
+        text += f"\nEvidence: {' '.join(refs)}"
+    return Text.assemble((inert(_heading(record, zone)), "bold"), "\n", inert(text))
+
+
+def _record_tree(store: Store, record: Record, depth: int, whole: bool = True) -> Tree:
+    tree = Tree(label(record, store.timezone, whole))
+    if depth and isinstance(record, Summary):
+        tree.children += [_record_tree(store, source, depth - 1, whole=False) for source in store.expand(record.ref)]
+    return tree

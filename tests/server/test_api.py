@@ -1,4 +1,6 @@
+import graphlib
 import json
+import re
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -247,3 +249,10 @@ def test_the_charts_history_leaves_out_what_is_retracted_for_as_long_as_it_is(se
     assert sizes[0] == sizes[2] < sizes[1] == sizes[3]
     session.retract("e2-e5")
     assert reader.read("growth", session="work")["points"][-1]["history"] == sizes[0]
+
+
+def test_the_pages_scripts_import_one_another_without_a_circle():
+    scripts = (ROOT / "memstore" / "server" / "static").glob("*.js")
+    imports = {path.name: re.findall(r'from "\./(.+)";', path.read_text("utf-8")) for path in scripts}
+    assert "chart.js" in imports["timeline.js"]
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == set(imports)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from memstore.cli.demo_story import Story
+from memstore.cli.demo import Story
 
 expect.set_options(timeout=60_000)
 

@@ -37,3 +37,9 @@ function keepDigits(_, value, parsed) {
   const isRounded = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(parsed?.source);
   return isRounded ? JSON.rawJSON(parsed.source) : value;
 }
+
+/** A function that says whether `load` now gives something else. */
+export async function watching(load) {
+  const before = JSON.stringify(await load());
+  return async () => JSON.stringify(await load()) !== before;
+}

@@ -3,8 +3,8 @@
 import { get, me, post } from "./api.js";
 import { badge, card, dotted, empty, field, form, h, later, listed, paged, refLink, refLinks } from "./dom.js";
 import { openable, select, sessionLink, table, url } from "./dom.js";
+import { sessionList } from "./sessions.js";
 import { readable, verbatim } from "./text.js";
-import { sessionList } from "./timeline.js";
 import { count, stamp } from "./words.js";
 
 const PREVIEW_CHARS = 1000;

@@ -2,10 +2,9 @@
 
 import { call, get, me, post } from "./api.js";
 import { badge, card, dotted, empty, field, go, h, paged, problem, refLink, refLinks, select, url } from "./dom.js";
-import { scopeName } from "./record.js";
+import { sessionPicker } from "./sessions.js";
 import { revealed } from "./text.js";
-import { sessionPicker } from "./timeline.js";
-import { count, stamp } from "./words.js";
+import { count, scopeName, stamp } from "./words.js";
 
 const SHELVES = [
   ["Proposals", { type: "proposal" }],

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { badge, card, dotted, empty, h, paged, refLink, refLinks, stats, url } from "./dom.js";
 import { prose, verbatim } from "./text.js";
 import { crumbs, failureCounts, previewRow } from "./timeline.js";
-import { TIERS, count, span, stamp } from "./words.js";
+import { TIERS, count, scopeName, span, stamp } from "./words.js";
 
 export async function record({ find }, ref) {
   const path = `records/${encodeURIComponent(ref)}`;
@@ -95,5 +95,3 @@ function note({ ref, ts, scope, type, kind, key, text, reason, author, refs, act
     refs.length > 0 && card("Evidence", h("p", dotted(...refs.map(refLink)))),
   ];
 }
-
-export const scopeName = (scope) => (scope === "store" ? "for every session" : `for the ${scope.replace(":", " ")}`);

@@ -2,8 +2,8 @@
 
 import { post } from "./api.js";
 import { dotted, empty, field, form, h, later, url } from "./dom.js";
+import { sessionPicker } from "./sessions.js";
 import { marked } from "./text.js";
-import { sessionPicker } from "./timeline.js";
 import { count, stamp } from "./words.js";
 
 const FIRST_HITS = 50;

@@ -1,64 +1,13 @@
-// The list of sessions, and one session with its chart and its days.
+// One session with its chart, its bill and its days.
 
-import { get, me } from "./api.js";
+import { get, me, watching } from "./api.js";
 import { chart } from "./chart.js";
-import { badge, card, dotted, empty, field, fill, form, h, later, paged, refLink, url } from "./dom.js";
-import { refLinks, sessionLink } from "./dom.js";
-import { outcome } from "./outcome.js";
+import { badge, card, dotted, empty, fill, h, later, paged, refLink, refLinks, sessionLink, stats, url } from "./dom.js";
+import { sessionList } from "./sessions.js";
 import { prose } from "./text.js";
 import { TIERS, count, span } from "./words.js";
 
 export const timeline = (fields) => (fields.session ? oneSession(fields) : sessionList("timeline", "Sessions", fields));
-
-/** Each session is a link to `view`. */
-export async function sessionList(view, title, { containing }) {
-  const row = ({ name, group, events, start_ts, end_ts, parent }) =>
-    h(
-      "a.row",
-      { href: url(view, { session: name }) },
-      h(
-        "span.heading",
-        h("strong.name", name),
-        group && h("span.badge", `group ${group}`),
-        parent && h("span.badge.name", `fork of ${parent}`),
-      ),
-      h("span.size", count(events, "event")),
-      h("span.preview", start_ts ? span(start_ts, end_ts) : "No events yet"),
-    );
-  const load = (page) =>
-    get("sessions", { containing, ...page }).then(({ total, sessions }) => ({ total, items: sessions }));
-  const live = await watching(() => load({ limit: 1 }));
-  const list = await paged("sessions", load, row);
-  const none = containing ? "No session matches." : "There are no sessions yet. Log an event, or run memstore import.";
-  const filter = h("input", { type: "search", name: "containing", value: containing });
-  const content = [
-    h("h1", title),
-    form(view, {}, field("Name or group", filter), h("button", "Filter")),
-    h("section.card", list ?? empty(none)),
-  ];
-  return { title, content, live };
-}
-
-/** A function that says whether `load` now gives something else. */
-async function watching(load) {
-  const before = JSON.stringify(await load());
-  return async () => JSON.stringify(await load()) !== before;
-}
-
-/** A choice of one session or all. It raises if there is no such session. */
-export async function sessionPicker(session, attributes = {}) {
-  const [{ sessions }] = await Promise.all([
-    get("sessions", { limit: 1000 }),
-    session && get("timeline", { session, limit: 1 }),
-  ]);
-  const names = new Set([session, ...sessions.map(({ name }) => name)].filter(Boolean));
-  return h(
-    "select.picker",
-    { name: "session", ...attributes },
-    h("option", { value: "" }, "All sessions"),
-    [...names].map((value) => h("option", { value, selected: value === session }, value)),
-  );
-}
 
 async function oneSession({ session, ...choice }) {
   const load = (page, last) => get("timeline", { session, ...page, after: last?.ref });
@@ -92,6 +41,37 @@ async function oneSession({ session, ...choice }) {
     ),
   ];
   return { title: session, content, live };
+}
+
+/** What the session was billed, and how it scored. */
+function outcome({ bill, scores }) {
+  const scored = Object.entries(scores);
+  return (
+    (bill || scored.length > 0) &&
+    h(
+      "div.columns",
+      bill && card("Billed tokens", billed(bill)),
+      scored.length > 0 && card("Scores", stats(scored.map(([name, value]) => [name, String(value)]))),
+    )
+  );
+}
+
+function billed({ calls, input_tokens, cached_tokens, output_tokens, whole_history_tokens, upkeep_tokens }) {
+  const share = whole_history_tokens > 0 && Math.round((100 * input_tokens) / whole_history_tokens);
+  return [
+    stats([
+      ["Input", count(input_tokens)],
+      ["With the whole history", count(whole_history_tokens)],
+      share !== false && ["Share", `${share}%`],
+      ["Cached input", count(cached_tokens)],
+      ["Output", count(output_tokens)],
+      upkeep_tokens > 0 && ["Summaries and compaction", count(upkeep_tokens)],
+    ]),
+    h(
+      "p.hint",
+      `Over ${count(calls, "model call")}. The whole history's input is an estimate, before any cache discount.`,
+    ),
+  ];
 }
 
 /** Where the session came from, what came from it, and what was taken out of it. */

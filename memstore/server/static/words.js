@@ -29,6 +29,8 @@ export function span(start, end) {
   return `${first} to ${first.slice(0, 10) === last.slice(0, 10) ? last.slice(11) : last}`;
 }
 
+export const scopeName = (scope) => (scope === "store" ? "for every session" : `for the ${scope.replace(":", " ")}`);
+
 export const TIERS = {
   session: { name: "Session summary", parts: "Days" },
   daily: { name: "Day", parts: "Hours" },

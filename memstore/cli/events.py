@@ -1,4 +1,4 @@
-"""Commands that add events."""
+"""Commands that add events, fork a session, or take events back."""
 
 import json
 import sys
@@ -19,6 +19,7 @@ from memstore.cli.options import (
     Timezone,
     is_default_store,
     is_local_store,
+    known_session,
     open_parts,
     open_to_write,
 )
@@ -77,12 +78,12 @@ def import_files(
         say_json([report for _, report in reports])
     elif project:
         _say_totals(reports)
-    for path, report in reports if not project else ():
-        names = ", ".join(report.sessions) if 0 < len(report.sessions) <= 3 else f"{len(report.sessions):,} sessions"
-        if not as_json:
-            say(f"{path}: {report.added:,} events added to {names}, {report.known:,} already there")
-        for reason in report.skipped:
-            warn(f"skipped {reason}")
+    if not project:
+        for path, report in reports:
+            if not as_json:
+                _say_report(path, report)
+            for reason in report.skipped:
+                warn(f"skipped {reason}")
     for failure in failures:
         warn(failure)
     if failures:
@@ -118,6 +119,11 @@ def _import(
             bar.update(task, description="Compacting")
             store.compact()
     return reports, failures
+
+
+def _say_report(path: Path, report: "ImportReport") -> None:
+    names = ", ".join(report.sessions) if 0 < len(report.sessions) <= 3 else f"{len(report.sessions):,} sessions"
+    say(f"{path}: {report.added:,} events added to {names}, {report.known:,} already there")
 
 
 def _say_totals(reports: list[tuple[Path, "ImportReport"]]) -> None:
@@ -176,3 +182,32 @@ def log(
         }
     with open_to_write(store, timezone=timezone) as opened:
         say_ref(opened.session(session, group).log(event, ts, key), as_json)
+
+
+@commands.command()
+def fork(
+    session: SessionName,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The new session's name.")],
+    at: Annotated[str | None, typer.Option(metavar="REF", help="The last record to inherit; all by default.")] = None,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Start a new session from all that this one had. Later writes to either do not reach the other."""
+    with open_to_write(store, create=False) as opened:
+        child = known_session(opened, session).fork(name, at)
+        info = next(info for info in opened.sessions() if info.name == child.name)
+    if as_json:
+        return say_json(info)
+    say(f"Forked {session} as {child.name}, at {at or f'position {info.forked_at}'}")
+
+
+@commands.command()
+def retract(
+    session: SessionName,
+    refs: Annotated[list[str], typer.Argument(metavar="REF...", help="Events, or ranges such as e12-e40.")],
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Take events out of contexts, state, summaries and search. The log keeps them."""
+    with open_to_write(store, create=False) as opened:
+        known_session(opened, session).retract(refs)
+    say(f"Retracted {' '.join(refs)}")
