@@ -1,51 +1,97 @@
 """Retractions: notes that take a range of a session's events out of all that is derived, or bring it back.
 
 The log keeps the events. Of the notes whose range holds an event, the latest decides.
+
+An edit in the middle of a history is logged last, like any event. The retraction of the old text then cites it as a
+third ref, which makes it a **stand-in**: contexts and summaries read it at the old text's position, its **slot**.
 """
 
 import bisect
 import itertools
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, Protocol, Self
 
-from memstore.model.records import Note
+from memstore.model.records import Event, Note
 from memstore.model.refs import EventRange, parse_ref
 
 # The kinds of a note whose type is "retraction".
 RETRACTION, RESTORATION = "retraction", "restoration"
 
 
+# The key of one that `retract` made. No caller's list brings its events back.
+BY_OPERATOR = "operator"
+
+_END = 2**62
+
+
 class Change(NamedTuple):
     position: int
     events: EventRange
     is_out: bool
+    is_operators: bool = False
+    stand_in: int | None = None
+
+
+class Records(Protocol):
+    """The part of a reader of the log that is needed here."""
+
+    def inheriting(self, session: str | None) -> Self: ...
+    def retractions(self, session: str, after: int, upto: int) -> list[Note]: ...
+    def events(self, session: str, after: int, upto: int, limit: int) -> list[Event]: ...
 
 
 def retracted_by(note: Note) -> EventRange:
     """The range that the note takes out, or brings back."""
-    first, last = note.refs
-    return EventRange(parse_ref(first).position, parse_ref(last).position)
+    return EventRange(*(parse_ref(ref).position for ref in note.refs[:2]))
 
 
 def change_of(note: Note) -> Change:
-    return Change(note.position, retracted_by(note), note.kind != RESTORATION)
-
-
-def retraction_refs(events: EventRange) -> tuple[str, str]:
-    return f"e{events.first}", f"e{events.last}"
+    stand_in = parse_ref(note.refs[2]).position if note.refs[2:] else None
+    return Change(note.position, retracted_by(note), note.kind != RESTORATION, note.key == BY_OPERATOR, stand_in)
 
 
 class Retractions(list[EventRange]):
-    """The ranges of one session that are out now, apart and in order. `changes` is how that came about."""
+    """The ranges of one session that are out now, apart and in order. `changes` is how that came about.
 
-    def __init__(self, notes: Iterable[Note] = ()) -> None:
+    Whoever wants to `keep` events uses `read`, or gives `add` a reader, so that the stand-ins are loaded.
+    """
+
+    def __init__(self, notes: Iterable[Note] = (), reader: Records | None = None) -> None:
         super().__init__()
         self.changes: list[Change] = []
+        self.slots: dict[int, int] = {}  # of the stand-ins, by their own positions
+        # The stand-ins as they read in their slots, by the event that is there, or else the next that is not forgotten.
+        self._carried: dict[int, dict[int, Event]] = {}
         for note in notes:
-            self.add(note)
+            self.add(note, reader)
 
-    def add(self, note: Note) -> None:
+    @classmethod
+    def read(cls, reader: Records, session: str, upto: int = _END) -> Self:
+        return cls(reader.retractions(session, 0, upto), reader)
+
+    def keep(self, events: Iterable[Event]) -> Iterator[Event]:
+        """The events that stand, with each stand-in in its slot and under the slot's position."""
+        for event in events:
+            if event.position in self._carried:
+                yield from self._standing_at(event.position).values()
+            if event.position not in self.slots and not self.touch(event.position, event.position):
+                yield event
+
+    def in_slot(self, position: int) -> int:
+        """The position of the event that a context cites as `position`: its stand-in's, if one stands."""
+        return next((at for at, slot in self.slots.items() if slot == position and not self.touch(at, at)), position)
+
+    def carriers(self, first: int, last: int) -> list[int]:
+        """The positions at which summaries read the stand-ins that were logged in a range."""
+        return [at for at, carried in self._carried.items() if any(first <= own <= last for own in carried)]
+
+    def add(self, note: Note, reader: Records | None = None) -> None:
         self.changes.append(change := change_of(note))
+        if change.stand_in:
+            self.slots[change.stand_in] = change.events.first
+            if reader and note.session:
+                self._load(reader.inheriting(note.session), note.session, change.stand_in, change.events.first)
         first, last = change.events
         start, end = self._reaching(first - 1), bisect.bisect_right(self, last + 1, key=lambda out: out.first)
         low, high = (min(first, self[start].first), max(last, self[end - 1].last)) if start < end else (first, last)
@@ -57,13 +103,29 @@ class Retractions(list[EventRange]):
         return at < len(self) and self[at].first <= last
 
     def cover(self, first: int, last: int) -> bool:
+        """Whether `keep` gives nothing of a range."""
         at = self._reaching(first)
-        return at < len(self) and self[at].first <= first and last <= self[at].last
+        is_out = at < len(self) and self[at].first <= first and last <= self[at].last
+        return is_out and not self._stand_ins_within(first, last)
 
     def within(self, first: int, last: int) -> list[EventRange]:
-        """The parts of a range that are out."""
+        """How `keep` changes a range: the parts that are out, and then the stand-ins that it gains."""
         reaching = itertools.takewhile(lambda out: out.first <= last, self[self._reaching(first) :])
-        return [EventRange(max(first, out.first), min(last, out.last)) for out in reaching]
+        parts = [EventRange(max(first, out.first), min(last, out.last)) for out in reaching]
+        return parts + [EventRange(at, at) for at in self._stand_ins_within(first, last)]
+
+    def _load(self, reader: Records, session: str, position: int, slot: int) -> None:
+        for event in reader.events(session, position - 1, position, 1):
+            (carrier,) = reader.events(session, slot - 1, position, 1)
+            carried = self._carried.setdefault(carrier.position, {})
+            carried[position] = replace(event, position=slot, micros=carrier.micros, number=carrier.number)
+
+    def _standing_at(self, carrier: int) -> dict[int, Event]:
+        carried = sorted(self._carried[carrier].items(), key=lambda item: item[1].position)
+        return {position: event for position, event in carried if not self.touch(position, position)}
+
+    def _stand_ins_within(self, first: int, last: int) -> list[int]:
+        return sorted(at for carrier in self._carried if first <= carrier <= last for at in self._standing_at(carrier))
 
     def _reaching(self, position: int) -> int:
         """The index of the first range that ends at or after a position."""

@@ -1,18 +1,19 @@
 """Taking events back, and bringing them back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from memstore.errors import InvalidInput, NotFound
 from memstore.model.records import Note
 from memstore.model.refs import EventRange, parse_events
-from memstore.model.retractions import RETRACTION, Retractions, retraction_refs
+from memstore.model.retractions import BY_OPERATOR, RETRACTION, Retractions
 from memstore.model.scopes import Scope
 from memstore.recording.recorder import Recorder, Target
 from memstore.storage.writer import Writer
 
 
 def retract(recorder: Recorder, target: Target, refs: str | Iterable[str]) -> None:
-    """Retract events and ranges of the session, all or none. What is already out adds no record."""
+    """Retract events and ranges of the session for good, all or none. A repeat adds no record."""
     if isinstance(refs, dict) or not isinstance(refs, Iterable):
         raise InvalidInput(f"refs must be a list of refs, as in ['e42', 'e50-e60'], not {refs!r:.40}")
     ranges = [_events_of(ref) for ref in ([refs] if isinstance(refs, str) else refs)]
@@ -22,18 +23,38 @@ def retract(recorder: Recorder, target: Target, refs: str | Iterable[str]) -> No
         for position in sorted({end for events in ranges for end in events}):
             if not writer.events(target.name, position - 1, position, 1):
                 raise NotFound(f"the session {target.name!r} has no event e{position}")
-        retracted = Retractions(writer.retractions(target.name))
-        for events in ranges:
-            if not retracted.cover(*events):
-                retracted.add(append_change(recorder, writer, target.name, events, RETRACTION))
+        retract_for_good(recorder, writer, target.name, ranges)
 
 
-def append_change(recorder: Recorder, writer: Writer, session: str, events: EventRange, kind: str) -> Note:
-    now, scope, refs = recorder.log.now(), Scope.session(session), retraction_refs(events)
+def retract_for_good(recorder: Recorder, writer: Writer, session: str, ranges: Sequence[EventRange]) -> None:
+    """A context cites a stand-in by its slot, so a range takes the stand-ins in it too."""
+    notes = writer.retractions(session)
+    retracted, held = Retractions(notes), Retractions(note for note in notes if note.key == BY_OPERATOR)
+    slots = {at: slot for at, slot in retracted.slots.items() if not retracted.touch(at, at)}
+    for first, last in ranges:
+        stand_ins = [EventRange(at, at) for at, slot in slots.items() if first <= slot <= last]
+        for events in [EventRange(first, last), *stand_ins]:
+            if not (held.cover(*events) and retracted.cover(*events)):
+                held.add(note := append_change(recorder, writer, session, events, RETRACTION, BY_OPERATOR))
+                retracted.add(note)
+        for position, slot in retracted.slots.items():
+            if first <= position <= last:
+                writer.mark_outdated(session, slot, slot)
+
+
+def append_change(
+    recorder: Recorder,
+    writer: Writer,
+    session: str,
+    events: EventRange,
+    kind: str,
+    key: str | None = None,
+    stand_in: int | None = None,
+) -> Note:
+    refs = tuple(f"e{position}" for position in (*events, stand_in) if position)
+    note = Note(0, session, recorder.log.now(), Scope.session(session), "retraction", kind, "", author=recorder.author)
     writer.mark_outdated(session, *events)
-    return writer.append_closing(
-        Note(0, session, now, scope, "retraction", kind, "", author=recorder.author, refs=refs)
-    )
+    return writer.append_closing(replace(note, key=key, refs=refs))
 
 
 def _events_of(ref: object) -> EventRange:
