@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from memstore.compactors.runner import Runner
     from memstore.compactors.summarizer import Summarizer
     from memstore.context.assemble import Assembler
+    from memstore.context.view import Views
     from memstore.fitting.fitter import Fitter
     from memstore.model.tokens import Tokenizer
     from memstore.search.embedders import Embedder
@@ -74,11 +75,18 @@ class Services:
         return self.upkeep.search
 
     @cached_property
+    def views(self) -> Views:
+        from memstore.context.view import Views
+
+        return Views(self.log.zone)
+
+    @cached_property
     def assembler(self) -> Assembler:
         from memstore.context.assemble import Assembler
 
         upkeep = self.upkeep  # and not `self`, which must be freed as soon as it is dropped
-        return Assembler(self.log, self._tokenizer, self.is_confined, self.recorder.redact, lambda: upkeep.search)
+        redact = self.recorder.redact
+        return Assembler(self.log, self._tokenizer, self.is_confined, redact, lambda: upkeep.search, self.views)
 
     @cached_property
     def fitter(self) -> Fitter:
@@ -95,10 +103,11 @@ class Services:
     @cached_property
     def confined(self) -> Services:
         """The same store for readers that are confined to a group: of all that is store-wide, they see only pins."""
-        view = copy(self)
-        view.is_confined = True
-        vars(view).pop("assembler", None)
-        return view
+        confined = copy(self)
+        confined.is_confined, confined.views = True, self.views
+        vars(confined).pop("assembler", None)
+        vars(confined).pop("fitter", None)
+        return confined
 
     def close(self) -> None:
         self._if_dropped.detach()

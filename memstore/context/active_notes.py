@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from memstore.model.records import Event, Note
 from memstore.model.retractions import Retractions
+from memstore.model.scopes import Scope
 from memstore.storage.reader import Reader
 from memstore.visibility import is_withheld
 
@@ -11,8 +12,8 @@ from memstore.visibility import is_withheld
 class ActiveNotes:
     """Reads each note once, however often it is brought up to date."""
 
-    def __init__(self, scopes: Sequence[str], confined: bool = False) -> None:
-        self.scopes, self._confined, self.upto = scopes, confined, 0
+    def __init__(self, scopes: Sequence[str], confined: bool = False, is_named: bool = True) -> None:
+        self.scopes, self._confined, self._is_named, self.upto = scopes, confined, is_named, 0
         self.pins: dict[int, Note] = {}
         self.notes: dict[int, Note] = {}  # artifacts too
         self.proposals: dict[int, Note] = {}
@@ -34,8 +35,8 @@ class ActiveNotes:
                 self.revised = note.position
             if note.type == "pin":
                 self.revised = note.position
-            if is_withheld(note.scope, note.type, self._confined):
-                if note.type in ("note", "artifact"):
+            if self._withholds(note):
+                if note.type in ("pin", "note", "artifact"):
                     self._withheld[note.position] = note
             elif note.type in shelves:
                 shelves[note.type][note.position] = note
@@ -50,6 +51,16 @@ class ActiveNotes:
             self.fold_asked = reader.last_fold_request(self.scopes, upto)
         self.upto = upto
         return self
+
+    def _withholds(self, note: Note) -> bool:
+        """Retractions and seams say nothing of their own, so they hold for a conversation with no name too."""
+        if not self._is_named and Scope(note.scope).kind == "session":
+            return note.type not in ("retraction", "seam")
+        return is_withheld(note.scope, note.type, self._confined)
+
+    def estimate_bytes(self) -> int:
+        held = self.pins, self.notes, self.proposals, self._withheld, self.retracted.changes
+        return 1000 * (1 + sum(map(len, held)))
 
     def keep(self, events: Iterable[Event]) -> Iterator[Event]:
         """The events that have not been retracted."""

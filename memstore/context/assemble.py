@@ -1,31 +1,44 @@
-"""Answering a request for a context: its settings, its evidence, and the record of what was served."""
+"""Answering a request for a context: from the last fold if that still serves, else from a new one."""
 
 import functools
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from memstore.context.folding import AsOf, Folding
+from memstore.compactors.tiers import Tiers
 from memstore.context.formats import FORMATTERS
+from memstore.context.head import Head
 from memstore.context.receipt import Context
-from memstore.context.request import NO_REQUEST, Request
+from memstore.context.renderer import Rendered, Renderer, Unanswered
+from memstore.context.request import NO_REQUEST, AsOf, ContextRequest, Request
 from memstore.context.served import Served, record
 from memstore.context.settings import LEAST_MESSAGE, Settings, round_budget
 from memstore.context.state import States
-from memstore.errors import BudgetTooSmall, Unavailable
+from memstore.context.view import SessionMoved, View, Views
+from memstore.errors import BudgetTooSmall, InvalidInput, Unavailable
 from memstore.model.checks import check_choice, check_count, check_recall
+from memstore.model.records import EXTRACTIVE, Fold
+from memstore.model.scopes import scopes_of
+from memstore.model.times import read_time
 from memstore.model.tokens import Tokenizer, count_again, remembering
 from memstore.recording.recorder import Recorder
 from memstore.storage.log import Log
-from memstore.storage.reader import END
+from memstore.storage.reader import END, Reader
 
 if TYPE_CHECKING:
+    from memstore.context.recall.unasked import Unasked
     from memstore.search.engine import Search
 
-_TRIES = 8
+AddEvidence = Callable[[Context], Context]  # gives what is served instead of the usual context, for a query
+
+_FOLD_TRIES = 3  # other writers can fill the budget again while a fold is being made
+_RECORD_TRIES = 8  # and other readers can be served first
 
 
 class Assembler:
+    """The one way to a session's context."""
+
     def __init__(
         self,
         log: Log,
@@ -33,25 +46,89 @@ class Assembler:
         confined: bool = False,
         redact: bool = False,
         search: "Callable[[], Search] | None" = None,
+        views: Views | None = None,
     ) -> None:
         """Without `search`, it looks up no new evidence."""
-        self._search = search
-        self.log, self.confined, self._recorder = log, confined, Recorder(log, redact=redact)
+        self.log, self.confined, self.search = log, confined, search
+        self.recorder, self.views = Recorder(log, redact=redact), views or Views(log.zone)
         self.count = remembering(tokenizer) if tokenizer else count_again
         self._tokenizer = "o200k_base" if tokenizer is None else _fingerprint(tokenizer)
-        self._folding, self.states = Folding(log), States(log, confined)
-        self.replay, self.position = self._folding.replay, self._folding.position
+        self.states = States(log, confined)
+
+    def serve(
+        self, request: ContextRequest, view: View | None = None, add_evidence: AddEvidence | None = None
+    ) -> Context:
+        """The context, with its fold, its evidence and the fact that it was served on record, unless it is `as_of`.
+
+        A caller that holds the session's view passes it.
+        """
+        return self._answer(request, view, add_evidence, may_write=True)
+
+    def preview(self, request: ContextRequest, view: View | None = None) -> Context:
+        """The same context, but nothing is written."""
+        return self._answer(request, view, None, may_write=False)
+
+    def settings_for(self, request: ContextRequest) -> Settings:
+        """Raises `InvalidInput` for any mistake in the request."""
+        check_choice(request.format, "the format", FORMATTERS)
+        check_recall(request.recall)
+        if request.max_message_tokens is not None:
+            check_count(request.max_message_tokens, "max_message_tokens", LEAST_MESSAGE)
+        return Settings(
+            session=request.session,
+            budget=round_budget(check_count(request.budget, "the budget")) - request.reserved,
+            format=request.format,
+            max_message_tokens=request.max_message_tokens,
+            tokenizer=self._tokenizer,
+            count=self.count,
+            zone=self.log.zone,
+            confined=self.confined,
+            redacts=self.recorder.redact,
+            recall=request.recall,
+            reserved=request.reserved,
+            is_named=request.is_named,
+        )
+
+    def position(self, reader: Reader, session: str, group: str | None, as_of: AsOf) -> int:
+        """The position that a moment stands for."""
+        watermark = reader.watermark(session, group)
+        if as_of is None:
+            return watermark
+        if isinstance(as_of, datetime | str):
+            later = reader.first_later_than(session, scopes_of(session, group), read_time(as_of, self.log.zone))
+            return watermark if later is None else later - 1
+        if check_count(as_of, "as_of, unless it is a time,", least=0) > (last := reader.last_position()):
+            raise InvalidInput(f"as_of is the position {as_of}, but the log ends at {last}; pass a time as a datetime")
+        return min(as_of, watermark)
+
+    def _answer(
+        self, request: ContextRequest, view: View | None, add_evidence: AddEvidence | None, may_write: bool
+    ) -> Context:
+        settings = self.settings_for(request)
+        try:
+            if request.as_of is not None:
+                return _Build(self, self._view_as_of(request), request, settings, False).answer(add_evidence)
+            may_write = may_write and not self.log.read_only
+            if view:
+                return _Build(self, view, request, settings, may_write).answer(add_evidence)
+            with self.views.hold(request.session, request.group) as view:
+                return _Build(self, view, request, settings, may_write).answer(add_evidence)
+        except BudgetTooSmall as error:
+            raise BudgetTooSmall(request.budget, error.minimum) from None
+
+    def _view_as_of(self, request: ContextRequest) -> View:
+        view = View(request.session, request.group, self.log.zone)
+        with view.read(self.log) as reader:
+            view.stop_at(self.position(reader, view.session, view.group, request.as_of))
+        return view
+
+    # The three below go once their callers have moved to `ContextRequest`.
 
     def settings(
         self, session: str, budget: int, format: str, max_message_tokens: int | None = None, recall: str | None = None
     ) -> Settings:
-        check_choice(format, "the format", FORMATTERS)
-        check_recall(recall)
-        if max_message_tokens is not None:
-            check_count(max_message_tokens, "max_message_tokens", LEAST_MESSAGE)
-        budget = round_budget(check_count(budget, "the budget"))
-        own = self._tokenizer, self.count, self.log.zone, self.confined, self._recorder.redact
-        return Settings(session, budget, format, max_message_tokens, *own, recall)
+        options: dict[str, Any] = {"format": format, "max_message_tokens": max_message_tokens, "recall": recall}
+        return self.settings_for(ContextRequest(session=session, budget=budget, **options))
 
     def context(
         self,
@@ -63,51 +140,162 @@ class Assembler:
         max_message_tokens: int | None,
         request: Request = NO_REQUEST,
         recall: str | None = None,
-        add_evidence: Callable[[Context], Context] | None = None,
+        add_evidence: AddEvidence | None = None,
     ) -> Context:
-        """`add_evidence` gives what is served instead of the usual context, for a query."""
-        settings = self.settings(session, budget, format, max_message_tokens, recall)
-        try:
-            if recall and self._search and not add_evidence:
-                from memstore.context.recall.following import Following  # it needs the search library
+        options: dict[str, Any] = {"format": format, "max_message_tokens": max_message_tokens, "recall": recall} | vars(
+            request
+        )
+        asked = ContextRequest(session=session, group=group, budget=budget, as_of=as_of, **options)
+        return self.serve(asked, add_evidence=add_evidence)
 
-                following = Following(self._folding, self._search(), settings, group, request)
-                if as_of is not None or self.log.read_only or not following.record():
-                    return following.replay(as_of)
-            if as_of is not None:
-                context = self.replay(settings, group, as_of, request)
-                return add_evidence(context) if add_evidence else context
-            return self._serve(settings, group, request, budget, add_evidence)
-        except BudgetTooSmall as error:
-            raise BudgetTooSmall(budget, error.minimum) from None
+    def replay(self, settings: Settings, group: str | None, as_of: AsOf, request: Request = NO_REQUEST) -> Context:
+        options: dict[str, Any] = {
+            name: getattr(settings, name) for name in ("session", "format", "max_message_tokens", "recall")
+        }
+        options |= {"budget": settings.budget + settings.reserved, "reserved": settings.reserved}
+        asked = ContextRequest(**vars(request) | options, group=group, as_of=as_of)
+        return self._answer(asked, None, lambda usual: usual, may_write=False)
 
-    def _serve(
-        self,
-        settings: Settings,
-        group: str | None,
-        request: Request,
-        budget: int,
-        add_evidence: Callable[[Context], Context] | None,
-    ) -> Context:
-        for tries_left in range(_TRIES, -1, -1):
-            (usual, served), last = self._folding.live(settings, group, request, budget)
-            if (context := add_evidence(usual) if add_evidence else usual) is not usual:
+
+class _Build:
+    """The making of one context."""
+
+    def __init__(
+        self, assembler: Assembler, view: View, request: ContextRequest, settings: Settings, may_write: bool
+    ) -> None:
+        self._assembler, self._log, self._view = assembler, assembler.log, view
+        self._request, self._settings, self._may_write = request, settings, may_write
+
+    def answer(self, add_evidence: AddEvidence | None) -> Context:
+        looks_up = self._settings.recall and not (add_evidence or self._settings.reserved)
+        if looks_up and (with_unrecorded_evidence := self._look_up()):
+            return with_unrecorded_evidence
+        for tries_left in range(_RECORD_TRIES, -1, -1):
+            (usual, served), last = self._render()
+            context = add_evidence(usual) if add_evidence else usual
+            if context is not usual:
                 served = served.with_evidence(context.tokens)
-            seen = END if not tries_left else last.number if last else 0
-            if served == last or self.log.read_only or self._record(settings.session, served, seen, request):
+            last_seen = END if not tries_left else last.number if last else 0
+            if served == last or not self._may_write or self._record_served(served, last_seen):
                 break
         return context
 
-    def _record(self, session: str, served: Served, seen: int, request: Request) -> bool:
+    def _renderer(self, reader: Reader, folds: bool = True) -> Renderer:
+        """Up to date with the view's snapshot."""
+        view, request, settings = self._view, self._request, self._settings
+        active = view.notes(reader, settings.confined, settings.is_named)
+        if request.unchanged_since is not None:
+            last_change = max([view.last_event, *(change.position for change in active.retracted.changes[-1:])])
+            if last_change > request.unchanged_since:
+                raise SessionMoved(f"the session {view.session!r} has changed since {request.unchanged_since}")
+        renderer = view.part(self._key(folds), lambda: Renderer(settings, view.group, folds))
+        renderer.advance(reader, view, active)
+        return renderer
+
+    def _key(self, folds: bool = True) -> tuple[str, bool]:
+        return self._settings.key, folds
+
+    def _render(self) -> tuple[Rendered, Served | None]:
+        """The context, and the last row of what was served."""
+        request, is_live = self._request, self._request.as_of is None
+        for tries_left in range(_FOLD_TRIES, -1, -1):
+            with self._view.read(self._log) as reader:
+                renderer = self._renderer(reader)
+                if is_live:
+                    renderer.warn_of_lost_instructions()
+                rendered = self._whole_again(reader, renderer) or renderer.render(request, request.budget)
+                if rendered is None and not (self._may_write and tries_left and self._view.row):
+                    rendered = self._fold_unrecorded(reader, renderer)
+            if rendered is not None:
+                return rendered, renderer.served.last
+            self._fold(renderer.fold_position)
+        raise AssertionError("unreachable")
+
+    def _whole_again(self, reader: Reader, folded: Renderer) -> Rendered | None:
+        """The caller's whole list, if it fits again after a fold, as it may once it has been rewound."""
+        head, active, request = folded.head, folded.active, self._request
+        if request.whole is None or not head.upto or head.history_tokens > request.budget:
+            return None
+        if active.pins or active.notes or active.fold_asked or request.recall:
+            return None
+        rendered = self._renderer(reader, folds=False).render(request, request.budget)
+        return rendered if rendered and rendered.context.messages is request.whole else None
+
+    def _fold_unrecorded(self, reader: Reader, renderer: Renderer, free: int = 0) -> Rendered:
+        self._view.drop(self._key())
+        return renderer.render_unrecorded(reader, self._view, self._request, free)
+
+    def _fold(self, known: int | None, free: int = 0) -> None:
+        """Record a fold that leaves `free` tokens, unless another process has made one since the `known` one."""
+        view, settings = self._view, self._settings
+        try:
+            with view.read(self._log) as reader:
+                stretches = reader.stretches(view.session)
+            for stretch in stretches:
+                Tiers(self._log, stretch.session).advance()
+            with view.read(self._log) as reader:
+                renderer = self._renderer(reader)
+                if (not free or renderer.fold_position != known) and renderer.render(self._request) is not None:
+                    return
+                head = renderer.fold(reader, view, self._request, free)
+            with self._log.write(view.session) as writer:
+                latest = writer.inheriting(view.session).fold_position(view.session, settings.key, END)
+                if latest == renderer.fold_position and not view.is_void(writer):
+                    writer.append_fold(self._fold_record(renderer.head, head))
+        except Unavailable:  # as on a full disk, which must not stop reading
+            view.drop(self._key())
+            self._may_write = False
+
+    def _fold_record(self, old: Head, head: Head) -> Fold:
+        settings, before = self._settings, old.tokens_after + head.history_tokens - old.history_tokens
+        sizes = settings.budget, max(before, head.tokens_after), head.tokens_after
+        return Fold(0, settings.session, self._log.now(), settings.key, EXTRACTIVE, *sizes, head.to_json())
+
+    def _record_served(self, served: Served, last_seen: int) -> bool:
         """False means that another reader of the session was served first."""
+        session, mask = self._view.session, functools.partial(self._assembler.recorder.masked, is_json=True)
         try:
             # A lock of its own, so that on PostgreSQL a context does not wait for the session's writers.
-            with self.log.write(f"served to {session}") as writer:
-                mask = functools.partial(self._recorder.masked, is_json=True)
-                return record(writer, session, served, seen, request, self.log.now(), mask)
+            with self._log.write(f"served to {session}") as writer:
+                return record(writer, session, served, last_seen, self._request, self._log.now(), mask)
         except Unavailable as error:  # the context itself is sound, and an agent needs it more than the record
             logging.getLogger("memstore").warning("what %r was served could not be recorded: %s", session, error)
             return True
+
+    def _look_up(self) -> Context | None:
+        """Record the evidence that the user's newest messages call for. Failing that, return the context with it."""
+        if (search := self._assembler.search) is None:
+            return None
+        from memstore.context.recall.unasked import Unasked  # it needs the search library
+
+        with self._view.read(self._log) as reader:
+            renderer = self._renderer(reader)
+            asked = renderer.unanswered(reader, self._request)
+        if not asked or not (found := Unasked.find(search(), self._settings, *asked)):
+            return None
+        free, context = found.room_to_make(asked.context), asked.context
+        if self._may_write and self._record_evidence(renderer.fold_position, asked, found, free):
+            return None
+        if free or context is None:
+            with self._view.read(self._log) as reader:
+                context = self._fold_unrecorded(reader, self._renderer(reader), free).context
+        return found.append_to(context, self._settings.format)
+
+    def _record_evidence(self, fold: int | None, asked: Unanswered, found: "Unasked", free: int) -> bool:
+        """False if the store takes no write."""
+        session, context = self._view.session, asked.context
+        if free or context is None:
+            self._fold(fold, free)
+            with self._view.read(self._log) as reader:
+                rendered = self._renderer(reader).render(self._request)
+            context = rendered.context if rendered else None
+        try:
+            if context and self._may_write:
+                with self._log.write(session) as writer:
+                    writer.append_recall(session, self._settings.key, found.row(context, asked.messages[-1].position))
+        except Unavailable:
+            self._may_write = False
+        return self._may_write
 
 
 def _fingerprint(tokenizer: Tokenizer) -> str:

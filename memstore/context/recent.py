@@ -110,7 +110,7 @@ class Recent:
 
     def _render(self, group: Group, ids: Ids) -> Block:
         event = group.events[0]
-        if event.role == "system" and not event.parsed.stays_in_place:
+        if event.role == "system" and not (event.parsed.stays_in_place and self.settings.is_named):
             return Block(event.position, "[]", "", 0)  # those that stand open the context
         is_lone = event.role in ("system", "observation")
         when = stamp(event.micros, self.settings.zone) if self._format == TEXT else ""

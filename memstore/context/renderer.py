@@ -13,7 +13,6 @@ from memstore.context.formats import TEXT, anthropic
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.layout import lay_out
-from memstore.context.past import PastReader
 from memstore.context.prefix import Prefix, gaps_in, prefix_of
 from memstore.context.receipt import Context, Cover, Receipt
 from memstore.context.recent import Recent
@@ -21,11 +20,11 @@ from memstore.context.request import Request
 from memstore.context.served import Served, ServedSince
 from memstore.context.settings import Caps, Settings
 from memstore.context.system import SystemPart, describe_pins, system_part
+from memstore.context.view import View
 from memstore.errors import MemstoreError
 from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, Json
 from memstore.model.records import Event
 from memstore.model.refs import range_ref
-from memstore.model.scopes import scopes_of
 from memstore.model.text import CHARS_PER_TOKEN_AT_MOST
 from memstore.model.tokens import RoundCounter
 from memstore.storage.reader import Reader
@@ -57,11 +56,10 @@ class _Pins(NamedTuple):
 class Renderer:
     """Everything here is a cache: a new renderer gives the same context as a long-lived one."""
 
-    def __init__(
-        self, settings: Settings, group: str | None, forgets: int, folds: bool = True, past: PastReader | None = None
-    ) -> None:
-        self.settings, self.group, self.forgets, self._folds = settings, group, forgets, folds
-        self.active = ActiveNotes(scopes_of(settings.session, group), settings.confined)
+    def __init__(self, settings: Settings, group: str | None, folds: bool = True) -> None:
+        self.settings, self._folds = settings, folds
+        self.active = ActiveNotes(())
+        self._upto = self._retractions = 0  # as of the last `advance`
         self.fold_position: int | None = None
         # Until the first fold, nothing is cut but at the caller's wish.
         most = settings.max_message_tokens or settings.budget
@@ -72,8 +70,7 @@ class Renderer:
         self._warned = 0
         self.served = ServedSince(settings.session, settings.format, 0)
         self._group = GroupRecall(settings, group) if group is not None and settings.recall == "group" else None
-        self._past = past or PastReader(settings.session, settings.zone)
-        self._maker, self._is_due = FoldMaker(settings, self._group, self._past), False
+        self._is_due = False
         # The start of a context seldom changes, and may be most of it.
         self._pins, self._count = _Pins(0, "", ()), RoundCounter(settings.count)
         self._start_settings, self._tokens = replace(settings, count=self._count), 0
@@ -83,12 +80,11 @@ class Renderer:
 
             self.evidence = recorded.Recorded(settings)
 
-    def advance(self, reader: Reader, upto: int) -> None:
-        session, read_upto = self.settings.session, self.active.upto
-        changes = len(self.active.retracted.changes)
-        self.active.advance(reader, upto)
-        if not self._folds and len(self.active.retracted.changes) != changes:
+    def advance(self, reader: Reader, view: View, active: ActiveNotes) -> None:
+        session, read_upto, upto = view.session, self._upto, view.position
+        if not self._folds and len(active.retracted.changes) != self._retractions:
             self._events, read_upto = [], 0
+        self.active, self._upto, self._retractions = active, upto, len(active.retracted.changes)
         position = reader.fold_position(session, self.settings.key, upto) if self._folds else None
         if position and position != self.fold_position:
             self._adopt(reader, Head.from_json(reader.records(FOLDS, [position], session)[0].body_json))
@@ -100,11 +96,11 @@ class Renderer:
         if self._events is None:
             newest = reader.last_events(session, self.head.cut, upto, 1)
             # Forgetting leaves gaps in the numbers.
-            has_gaps = self.forgets or (self.active.retracted and not self._folds)
+            has_gaps = view.generation or (self.active.retracted and not self._folds)
             if newest and not has_gaps and newest[0].number - self.head.folded > most:
                 return
             self._events, read_upto = [], 0
-        self._events += self._read_events(reader, max(read_upto, self.head.cut), upto, most + 1)
+        self._events += self._read_events(reader, view, max(read_upto, self.head.cut), most + 1)
         if len(self._events) > most:
             self._events = None
         else:
@@ -116,14 +112,6 @@ class Renderer:
         chars = sum(len(event.message_json) for event in events)
         return 10_000 + 3 * chars + 1500 * len(events) + 12 * self._tokens + 600 * notes
 
-    def drop_past(self) -> None:
-        self._past = PastReader(self.settings.session, self.settings.zone)
-        self._maker = FoldMaker(self.settings, self._group, self._past)
-
-    def anew(self) -> "Renderer":
-        """A new renderer that need not read the past again."""
-        return Renderer(self.settings, self.group, self.forgets, past=self._past)
-
     def warn_of_lost_instructions(self) -> None:
         since, self._warned = max(self._warned, self.head.upto), self.active.upto
         if self._events and self._events[-1].position > since:
@@ -131,14 +119,14 @@ class Renderer:
             if new := [event for event in logged if event.position > since]:
                 instructions.warn_of_losses(self._standing(logged[: -len(new)]), new)
 
-    def _read_events(self, reader: Reader, after: int, upto: int, limit: int) -> list[Event]:
+    def _read_events(self, reader: Reader, view: View, after: int, limit: int) -> list[Event]:
         """Only a fold needs the retracted ones, and a rewind may have left any number of them."""
         events: list[Event] = []
-        for first, last in [*(() if self._folds else self.active.retracted), (upto + 1, upto)]:
+        for first, last in () if self._folds else self.active.retracted:
             if first > after + 1 and len(events) < limit:
-                events += reader.events(self.settings.session, after, first - 1, limit - len(events))
+                events += reader.events(view.session, after, first - 1, limit - len(events))
             after = max(after, last)
-        return events
+        return events + view.events(reader, after, limit - len(events))
 
     def unanswered(self, reader: Reader, request: Request) -> Unanswered | None:
         messages, is_opening = self.evidence.unanswered(reader, self.active) if self.evidence else ([], False)
@@ -147,12 +135,13 @@ class Renderer:
             messages = [*itertools.filterfalse(self.evidence.is_looked_up, messages)]
         return Unanswered(messages, rendered.context if rendered else None, is_opening) if messages else None
 
-    def fold(self, reader: Reader, request: Request, free: int = 0) -> Head:
-        return self._maker.fold(reader, self.active, self.head, self._recent, self._events, request, free)
+    def fold(self, reader: Reader, view: View, request: Request, free: int = 0) -> Head:
+        maker = FoldMaker(self.settings, self._group, view.past)
+        return maker.fold(reader, self.active, self.head, self._recent, self._events, request, free)
 
-    def render_unrecorded(self, reader: Reader, request: Request, free: int = 0) -> Rendered:
+    def render_unrecorded(self, reader: Reader, view: View, request: Request, free: int = 0) -> Rendered:
         """Fold without recording it. The renderer is of no further use."""
-        self._adopt(reader, self.fold(reader, request, free))
+        self._adopt(reader, self.fold(reader, view, request, free))
         self.fold_position, self._is_due, self.evidence = None, False, None
         self._events = list(reader.scan(self.settings.session, self.head.cut, self.active.upto))
         self.served.advance(reader, self.active.upto)
@@ -183,7 +172,7 @@ class Renderer:
         events = list(active.keep(self._events)) if active.retracted else self._events
         logged = [event for event in events if event.role == "system"]
         standing = [one for one in self._standing(logged) if one.position <= head.cut or not one.parsed.stays_in_place]
-        standing = standing if request.sends_logged else []
+        standing = standing if request.sends_logged and self.settings.is_named else []
         if not head.upto and sum(len(one.parsed.content) for one in standing) > budget * CHARS_PER_TOKEN_AT_MOST:
             return None
         if self._pins.revised != active.revised:

@@ -6,6 +6,7 @@ from memstore.context.renderer import Rendered, Renderer
 from memstore.context.request import Request
 from memstore.context.served import Served, request_of
 from memstore.context.settings import Settings, round_budget
+from memstore.context.view import View
 from memstore.model.messages import Json, is_instruction
 from memstore.model.retractions import Retractions
 from memstore.storage.reader import Reader
@@ -15,17 +16,19 @@ def replay_served(reader: Reader, settings: Settings, group: str | None, served:
     """The context at a position under what was served, or None if the caller's parts of that are forgotten."""
     if (request := request_of(reader, settings.session, served)) is None:
         return None
+    view, settings = View(settings.session, group, settings.zone), replace(settings, is_named=served.is_named)
+    view.stop_at(upto)
+    active = view.notes(reader := view.refresh(reader), settings.confined, settings.is_named)
     if served.is_whole:
-        has_folded = reader.fold_position(settings.session, settings.key, upto)
-        renderer = Renderer(settings, group, reader.generation(), folds=not has_folded)
-        renderer.advance(reader, upto)
+        renderer = Renderer(settings, group, folds=not reader.fold_position(settings.session, settings.key, upto))
+        renderer.advance(reader, view, active)
         whole = replace(request, whole=_callers_list(reader, settings.session, request, upto))
         # The list may have taken any budget that rounds down to this one.
         if rendered := renderer.render(whole, round_budget(settings.budget + 1, up=True) - 1):
             return rendered
-    renderer = Renderer(settings, group, reader.generation())
-    renderer.advance(reader, upto)
-    return renderer.render(request) or renderer.render_unrecorded(reader, request)
+    renderer = Renderer(settings, group)
+    renderer.advance(reader, view, active)
+    return renderer.render(request) or renderer.render_unrecorded(reader, view, request)
 
 
 def _callers_list(reader: Reader, session: str, request: Request, upto: int) -> list[Json]:

@@ -1,18 +1,21 @@
-"""The parts of a model request that are the caller's own. They count toward the budget and are never cut."""
+"""What a caller asks of a context."""
 
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from memstore.errors import InvalidInput
 from memstore.model.checks import to_json
-from memstore.model.messages import Json
+from memstore.model.messages import OPENAI, Json
 from memstore.model.records import portable_json
+
+AsOf = int | datetime | str | None
 
 
 @dataclass(frozen=True)
 class Request:
-    """All of it is plain JSON data."""
+    """The caller's own parts of a model request, as plain JSON data. They count toward the budget and are never cut."""
 
     tools: Sequence[Json] = ()
     # System, developer and tool-list items, each with the position of the event that it follows, or 0 if it leads.
@@ -27,6 +30,24 @@ class Request:
     @property
     def sends_logged(self) -> bool:
         return self.instructions is None or self.adds_logged
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextRequest(Request):
+    """All the arguments of one context."""
+
+    session: str
+    budget: int
+    format: str = OPENAI
+    group: str | None = None
+    as_of: AsOf = None
+    max_message_tokens: int | None = None
+    recall: str | None = None
+    reserved: int = 0  # taken from the budget for a query's evidence
+    # False for a conversation with no name, which gets none of its session's own pins, notes or logged instructions.
+    is_named: bool = True
+    # `SessionMoved` is raised if the session has an event or a retraction after this position.
+    unchanged_since: int | None = None
 
 
 NO_REQUEST = Request()

@@ -36,6 +36,7 @@ class Served:
     tokens: int = field(compare=False)  # of the first context
     number: int = field(default=0, compare=False)
     is_whole: bool = False  # the caller's own list went back as it was
+    is_named: bool = True
 
     @staticmethod
     def of(settings: Settings, request: Request, prefix: Prefix, fold: int | None, upto: int, tokens: int) -> "Served":
@@ -48,7 +49,7 @@ class Served:
             "cache_mark": request.cache_mark,
         }
         chosen = settings.format, settings.budget, settings.max_message_tokens, settings.tokenizer, settings.confined
-        return Served(*chosen, settings.recall, fold, False, prefix, digests, upto, tokens)
+        return Served(*chosen, settings.recall, fold, False, prefix, digests, upto, tokens, is_named=settings.is_named)
 
     def with_evidence(self, tokens: int) -> "Served":
         """The next context will not have it, so no thinking that follows it can be sent again."""
@@ -73,6 +74,7 @@ class Served:
             "request": self.request,
             "tokens": self.tokens,
         }
+        stored |= {} if self.is_named else {"is_named": False}
         return json.dumps(stored, separators=(",", ":"))
 
     @staticmethod
@@ -81,7 +83,7 @@ class Served:
         given = stored["prefix"]
         prefix = Prefix(given["start"], given["is_plain"], tuple(map(tuple, given["marks"])))
         keys = "budget", "max_message_tokens", "tokenizer", "confined", "recall", "fold", "has_evidence", "is_whole"
-        fields = {key: stored[key] for key in (*keys, "request", "tokens")}
+        fields = {key: stored[key] for key in (*keys, "request", "tokens")} | {"is_named": stored.get("is_named", True)}
         return Served(format=row.format, prefix=prefix, upto=row.upto, number=row.number, **fields)
 
 

@@ -46,7 +46,7 @@ def system_part(settings: Settings, request: Request, logged: Sequence[Event], p
     `pins` is from `describe_pins`.
     """
     kind, given = settings.format, request.instructions or ()
-    logged = logged if request.sends_logged else ()
+    logged = logged if request.sends_logged and settings.is_named else ()
     messages = [item for position, item in given if not position]
     later = [(position, item) for position, item in given if position]
     later += [(event.position, copy.deepcopy(item)) for event in logged if (item := _in_place(event, kind))]
