@@ -1,11 +1,14 @@
 import json
 import subprocess
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
 import memstore
 from memstore.cli.app import run
+from memstore.integrations.hooks import settings
+from memstore.integrations.hooks.options import Options
 from tests.support.git import git
 from tests.support.transcripts import claude, write
 
@@ -44,12 +47,38 @@ def test_install_merges_repeats_and_is_undone(cli, project, host):
 def test_the_installed_command_runs_in_a_shell_whatever_modules_the_project_has(cli, project):
     (project / "json.py").write_text("raise SystemExit(2)")
     cli("install", "claude-code", "--store", "the store")
-    settings = json.loads((project / FILES["claude-code"]).read_bytes())
+    hooked = json.loads((project / FILES["claude-code"]).read_bytes())
     payload = {"hook_event_name": "UserPromptSubmit", "session_id": "s", "prompt": "Hello"}
-    command = settings["hooks"]["UserPromptSubmit"][0]["hooks"][0]["command"]
+    command = hooked["hooks"]["UserPromptSubmit"][0]["hooks"][0]["command"]
     subprocess.run(command, shell=True, input=json.dumps(payload), text=True, check=True)
     with memstore.open(project / "the store", read_only=True) as store:
         assert store.get("e1").text == "Hello"
+
+
+def test_a_store_whose_name_has_shell_syntax_is_installed_once_and_taken_out(cli, project):
+    cli("install", "claude-code", "--store", "R&D; notes")
+    assert "Nothing to change" in cli("install", "claude-code")
+    cli("uninstall", "claude-code")
+    assert "memstore hook" not in (project / FILES["claude-code"]).read_text()
+
+
+@pytest.mark.parametrize(
+    ("host", "python", "start"),
+    [
+        ("codex", r"C:\envs\agent\python.exe", r"C:\envs\agent\python.exe -P"),
+        ("codex", r"C:\Program Files\python.exe", r'"C:\Program Files\python.exe" -P'),
+        ("codex", r"C:\Users\O'Neil\R&D\python.exe", r""""C:\Users\O'Neil\R&D\python.exe" -P"""),
+        ("claude-code", r"C:\envs\agent\python.exe", r"'C:\envs\agent\python.exe' -P"),
+    ],
+)
+def test_on_windows_a_hook_is_quoted_for_the_hosts_shell_and_read_back(project, monkeypatch, host, python, start):
+    options = Options(carry=True, store=project / "R&D notes")
+    monkeypatch.setattr(settings, "sys", SimpleNamespace(platform="win32"))
+    hooked = settings.with_hooks({}, host, options.spelled(), python)
+    commands = [handler["command"] for *_, handler in settings.our_handlers(hooked)]
+    assert commands and all(command.startswith(start) for command in commands)
+    saved(project / FILES[host], json.dumps(hooked).encode())
+    assert settings.installed_in(host, project) == (python, options)
 
 
 def test_the_users_own_settings_may_be_a_link(cli, tmp_path):

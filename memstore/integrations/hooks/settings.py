@@ -28,7 +28,9 @@ _HOSTS = {
 }
 _EVENTS = ("SessionStart", "SubagentStart", *CAPTURED, "PreCompact", "SessionEnd")
 _TIMEOUTS = {"SessionStart": 30, "SessionEnd": 3}  # seconds
-_OURS = re.compile(r"(?:.* -m |(?:\S*[/\\])?)memstore hook(?: --[^;&|]*)?")
+# A command that goes on to run something else is the user's.
+_OURS = re.compile(r"""(?:.* -m |(?:\S*[/\\])?)memstore hook(?: --(?:"[^"]*"|'[^']*'|[^;&|])*+)?""")
+_BARE_ON_WINDOWS = re.compile(r"[\w.:\\/~-]+")
 
 
 class Installed(NamedTuple):
@@ -67,7 +69,7 @@ def installed_in(host: str, project: Path | None) -> Installed | None:
     path = settings_file(host, project)
     for *_, handler in our_handlers(read_settings(path)):
         try:
-            words = shlex.split(handler["command"])
+            words = _words_of(handler["command"], host)
             return Installed(words[0], read_options(words[words.index("hook") + 1 :]))
         except ValueError as error:
             raise InvalidInput(f"a hook in {path} cannot run: {error}") from None
@@ -93,9 +95,9 @@ def with_hooks(settings: Json, host: str, options: Sequence[str], python: str = 
     merged, command = copy.deepcopy(settings), [python, *ENTRY, "hook", *options]
     for event in _EVENTS:
         if (host, event) != ("codex", "PostToolUseFailure"):
-            own: Json = {"command": shlex.join(command)}
+            own: Json = {"command": _command_line(command, host)}
             if event.startswith("PostToolUse"):  # it has nothing to say, so the host need not wait
-                own = {"command": shlex.join([*command, BACKGROUND]), "async": True}
+                own = {"command": _command_line([*command, BACKGROUND], host), "async": True}
             # Changed in place, since Codex keeps its trust in a hook by the hook's position.
             ours = [handler for found, _, handler in our_handlers(merged) if found == event]
             for handler in ours:
@@ -128,3 +130,21 @@ def our_handlers(settings: Json) -> Iterator[tuple[str, tuple[int, int], Json]]:
             for place, handler in enumerate(handlers if isinstance(handlers, list) else []):
                 if isinstance(handler, dict) and _OURS.fullmatch(str(handler.get("command"))):
                     yield event, (number, place), handler
+
+
+def _runs_in_cmd(host: str) -> bool:
+    """On Windows, Codex gives its hooks to cmd.exe, which knows no single quotes. Claude Code uses Git's bash."""
+    return host == "codex" and sys.platform == "win32"
+
+
+def _command_line(words: Sequence[str], host: str) -> str:
+    if not _runs_in_cmd(host):
+        return shlex.join(words)
+    # No path there holds a double quote. `subprocess.list2cmdline` would leave & and ^ bare.
+    return " ".join(word if _BARE_ON_WINDOWS.fullmatch(word) else f'"{word}"' for word in words)
+
+
+def _words_of(command: str, host: str) -> list[str]:
+    if not _runs_in_cmd(host):
+        return shlex.split(command)
+    return [word.strip(word[0]) if word[0] in "\"'" else word for word in shlex.split(command, posix=False)]
