@@ -160,8 +160,8 @@ def mcp(
     store: ProjectStore = None,
 ) -> None:
     """Serve the memory to an MCP client, on standard input and output."""
-    scope = scope or ("session" if session else "group" if group else "store")
-    check_choice(scope, "the scope", ("session", "group", "store"))
+    if scope is not None:
+        check_choice(scope, "the scope", ("session", "group", "store"))
     from memstore.integrations.mcp import serve
 
     path: str | Path = store or os.environ.get("MEMSTORE_PATH") or project_store(".")

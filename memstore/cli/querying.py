@@ -62,6 +62,7 @@ def recall(
     query: Annotated[str | None, typer.Argument(metavar="[QUERY]", help="A question, which may name a time.")] = None,
     budget: Budget = DEFAULT_BUDGET,
     group: InGroup = None,
+    all_groups: Annotated[bool, typer.Option("--all-groups", help="Mix the sessions of several groups.")] = False,
     since: Since = None,
     until: Until = None,
     as_json: AsJson = False,
@@ -70,7 +71,7 @@ def recall(
     """Print a context across sessions: shared pins, notes, history and evidence."""
     with open_to_read(store) as opened:
         _check_group(opened, group)
-        found = opened.context(budget, query, group, since, until)
+        found = opened.context(budget, query, group, since, until, all_groups=all_groups)
     say_json(found) if as_json else say(found.text)
 
 

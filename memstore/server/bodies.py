@@ -187,6 +187,7 @@ class OverviewRequest(Body):
     since: Time = None
     until: Time = None
     format: Format = "text"
+    all_groups: bool = Field(False, description="Mix the sessions of several groups.")
 
 
 class Search(Body):

@@ -22,6 +22,7 @@ from memstore.server.access import Caller
 from memstore.server.bodies import InspectRequest
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import FOLDS
+from memstore.visibility import group_of
 
 _EVENTS_TO_A_REPLY = 20  # with more, a session is not a model's loop, and a context may follow any event
 _REF = re.compile(r"[echdspn]\d+")
@@ -106,7 +107,7 @@ class Inspector:
         self._caller, self._assembler, self._session = caller, caller.services.assembler, session
         target = caller.target(session, group)
         with caller.log.read() as reader:
-            self._group = row.group_name if (row := reader.session(session)) else target.group
+            self._group = group_of(reader, session, target.group)
 
     def asked(self, body: InspectRequest) -> Inspected:
         """Without a budget, the settings are those that the agent used."""

@@ -139,3 +139,10 @@ def test_the_demo(cli, tmp_path):
     )
     assert "invoices" in cli("sessions", "--store", tmp_path / "kept")
     assert not (tmp_path / "store").exists()
+
+
+def test_recall_mixes_groups_when_asked(cli, store):
+    for group in ("north", "south"):
+        store.session(f"{group}/chat", group).log(user(f"The depot is in the {group}."))
+    mixed, one = cli("recall", "depot", "--all-groups"), cli("recall", "depot", "--group", "north")
+    assert "in the south" in mixed and "in the north" in one and "south" not in one

@@ -9,7 +9,7 @@ ROUTES = {
     "POST /v1/usage": ("agent", {**HERE, "model": "m", "usage": {"input_tokens": 1}}),
     "POST /v1/scores": ("agent", {**HERE, "name": "x", "value": 1}),
     "POST /v1/context": ("reader", {**HERE, "budget": 1000}),
-    "POST /v1/overview": ("reader", {"budget": 1000}),
+    "POST /v1/overview": ("reader", {"budget": 1000, "all_groups": True}),
     "POST /v1/inspect": ("reader", {**HERE, "budget": 1000, "query": "report"}),
     "GET /v1/state": ("reader", HERE),
     "GET /v1/fold": ("reader", {**HERE, "position": 1}),

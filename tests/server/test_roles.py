@@ -147,7 +147,8 @@ class TestConfinement:
         self.fill(store, "loner", None)
         store.compact(force=True)
         query = {"query": "zebra quarterly report"}
-        for path, body in (("search", query), ("overview", {"budget": 2000}), ("overview", {"budget": 2000, **query})):
+        overview = {"budget": 2000, "all_groups": True}
+        for path, body in (("search", query), ("overview", overview), ("overview", overview | query)):
             assert "zebra quarterly report is secret" in json.dumps(reader.send_json(path, **body))
             ours = json.dumps(confined.send_json(path, **body))
             assert "Our quarterly" in ours and "secret" not in ours and "theirs" not in ours and "zebra p" not in ours

@@ -36,7 +36,10 @@ async def context(body: bodies.ContextRequest, caller: AnyCaller) -> Response:
 def overview(body: bodies.OverviewRequest, caller: AnyCaller) -> Response:
     """A context across sessions."""
     group = caller.group(body.group)
-    found = caller.store.context(body.budget, body.query, group, body.since, body.until, body.format)
+    all_groups = body.all_groups and caller.token.group is None  # to a confined token, its own is all there is
+    found = caller.store.context(
+        body.budget, body.query, group, body.since, body.until, body.format, all_groups=all_groups
+    )
     return answer(_shown(found, body.format))
 
 

@@ -149,6 +149,7 @@ def test_a_moment_is_a_periods_end_or_is_refused(visit, demo):
         page.get_by_label("Moment").fill(moment)
         page.keyboard.press("Enter")
         page.wait_for_url(f"**moment={moment}**")
+        page.evaluate("new Promise(requestAnimationFrame)")  # the address changes before the page hears of it
         return settled(page)
 
     for tier in ("daily", "hourly"):
