@@ -61,7 +61,7 @@ def import_files(
     redact = False
     if project:
         from memstore.integrations.hooks.settings import installed_options
-        from memstore.integrations.setup.past import transcripts_of
+        from memstore.integrations.setup.transcripts import transcripts_of
 
         root = project_root(Path.cwd())
         if not (paths := transcripts_of(root)):

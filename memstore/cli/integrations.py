@@ -19,8 +19,8 @@ from memstore.services import Services
 from memstore.storage.disk import disk_errors, make_folder
 
 if TYPE_CHECKING:
-    from memstore.integrations.setup.hosts import Host
-    from memstore.integrations.setup.wishes import Wishes
+    from memstore.integrations.setup.installation import Installation
+    from memstore.integrations.setup.installers import Installer
 
 commands = typer.Typer()
 
@@ -52,22 +52,24 @@ def install(
     """Set a coding agent up to remember this project. Repeating it changes nothing."""
     from memstore.integrations.hooks.settings import installed_in
     from memstore.integrations.setup import doctor
-    from memstore.integrations.setup.hosts import host_named
-    from memstore.integrations.setup.past import transcripts_of
-    from memstore.integrations.setup.wishes import Wishes
+    from memstore.integrations.setup.installation import Installation
+    from memstore.integrations.setup.installers import installer_for
+    from memstore.integrations.setup.transcripts import transcripts_of
 
-    chosen, project = host_named(host), project_root(Path.cwd())
+    chosen, project = installer_for(host), project_root(Path.cwd())
     before = Options()
     with suppress(InvalidInput):  # installing mends a hook that cannot run
         if found := installed_in(host, None if user else project):
             before = found.options
     options = _options_of(carry, before.redact if redact is None else redact, store)
     options = options._replace(store=options.store or before.store)
-    wishes = Wishes(None if user else project, options, mcp=mcp and doctor.has_mcp(), permissions=permissions)
+    installation = Installation(
+        None if user else project, options, mcp=mcp and doctor.has_mcp(), permissions=permissions
+    )
     path = options.store or project_store(".")
     transcripts = transcripts_of(project) if past else []
-    list(chosen.obstacles(wishes, project))  # a file that does not parse stops all, before any is changed
-    _change(chosen, wishes, dry_run)
+    list(chosen.obstacles(installation, project))  # a file that does not parse stops all, before any is changed
+    _change(chosen, installation, dry_run)
     if dry_run:
         return say(f"Transcripts to import into {path}: {len(transcripts):,}")
     if transcripts or not (user or options.store):
@@ -76,8 +78,8 @@ def install(
             make_folder(path / HOSTS_FOLDER)
     if transcripts:
         import_project(transcripts, str(path), redact=options.redact)
-    left = [*chosen.obstacles(wishes, project), *doctor.interpreter_problems()]
-    if mcp and not wishes.mcp:
+    left = [*chosen.obstacles(installation, project), *doctor.interpreter_problems()]
+    if mcp and not installation.mcp:
         left.append(doctor.NO_MCP)
     for finding in left:
         say(f"Left to do, since {finding.text}: {finding.mend}.")
@@ -87,14 +89,14 @@ def install(
 @commands.command()
 def uninstall(host: HostName, user: ForUser = False, dry_run: DryRun = False) -> None:
     """Take all that `install` added out of a coding agent's settings. The store stays."""
-    from memstore.integrations.setup.hosts import host_named
-    from memstore.integrations.setup.wishes import Wishes
+    from memstore.integrations.setup.installation import Installation
+    from memstore.integrations.setup.installers import installer_for
 
-    _change(host_named(host), Wishes(None if user else project_root(Path.cwd()), None, mcp=False), dry_run)
+    _change(installer_for(host), Installation(None if user else project_root(Path.cwd()), None, mcp=False), dry_run)
 
 
-def _change(host: "Host", wishes: "Wishes", dry_run: bool) -> None:
-    edits = list(host.edits(wishes))
+def _change(host: "Installer", installation: "Installation", dry_run: bool) -> None:
+    edits = list(host.edits(installation))
     changed = [edit for edit in edits if edit.after != edit.before]
     if not changed:
         say(f"Nothing to change in {edits[0].path}")
@@ -105,7 +107,7 @@ def _change(host: "Host", wishes: "Wishes", dry_run: bool) -> None:
             edit.make()
             say(f"Added {edit.what} to {edit.path}" if edit.is_wanted else f"Took {edit.what} out of {edit.path}")
     if not dry_run:
-        host.after_edits(wishes)
+        host.after_edits(installation)
 
 
 @commands.command()
@@ -118,11 +120,11 @@ def doctor(
 ) -> None:
     """Check all that `install` sets up for this project, and say how to fix what is wrong."""
     from memstore.integrations.setup.doctor import examine
-    from memstore.integrations.setup.hosts import HOSTS, host_named
-    from memstore.integrations.setup.wishes import Wishes
+    from memstore.integrations.setup.installation import Installation
+    from memstore.integrations.setup.installers import INSTALLERS, installer_for
 
-    hosts = [host_named(host)] if host else list(HOSTS.values())
-    findings = list(examine(project_root(Path.cwd()), hosts, Wishes(None, None, mcp, permissions), past))
+    hosts = [installer_for(host)] if host else list(INSTALLERS.values())
+    findings = list(examine(project_root(Path.cwd()), hosts, Installation(None, None, mcp, permissions), past))
     if as_json:
         say_json([finding._asdict() for finding in findings])
     else:

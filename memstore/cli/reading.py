@@ -188,12 +188,13 @@ def audit(
 
 def _probe(store: str, name: str, budget: int, model: str, as_json: bool) -> None:
     from memstore.compactors.summarizer import Host
+    from memstore.context.request import ContextRequest
     from memstore.llm.probes import probe
     from memstore.llm.settings import read_settings
 
     with open_parts(store) as services:
         session = known_session(Store(services), name)
-        context = services.assembler.replay(services.assembler.settings(session.name, budget, "openai"), None, None)
+        context = services.assembler.preview(ContextRequest(session=session.name, budget=budget))
         probes = probe(Host(services.log), read_settings(services.layout.settings).model(model), name, context)
     if as_json:
         return say_json(probes)

@@ -1,6 +1,7 @@
 """Importing a file or a folder: check all of a file, then append it in batches."""
 
 import itertools
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from memstore.importers.appending import append_afterwords, append_events
 from memstore.importers.checking import Afterword, CheckedEvent
 from memstore.importers.exported import is_export
 from memstore.importers.items import Reverted, Run, Skipped
-from memstore.importers.placing import place
+from memstore.importers.keys import host_target, position_of
 from memstore.importers.restore import check_export, restore
 from memstore.importers.source import COMPRESSED
 from memstore.importers.transcript import Transcript
+from memstore.model.text import well_formed
 from memstore.recording.recorder import Recorder, Target
+from memstore.storage.log import Log
 from memstore.storage.seal import batches
 
 _BATCH_BYTES = 2**21
@@ -139,7 +142,7 @@ class _Loader:
         runs = [*survey.runs] or [item.run for item in survey.afterwords if isinstance(item, Reverted)]
         if not runs:
             return
-        targets = place(self._recorder.log, survey.transcript, runs, self._session, self._group)
+        targets = _targets(self._recorder.log, survey.transcript, runs, self._session, self._group)
         done, total = 0, survey.runs.total()
         # The file may have grown since it was checked.
         events = itertools.islice((item for item in survey.transcript.read() if isinstance(item, CheckedEvent)), total)
@@ -157,3 +160,43 @@ class _Loader:
         self._added += append_events(self._recorder, target, items, now)
         self._read += len(items)
         self.sessions[target.name] = None
+
+
+def _targets(
+    log: Log, transcript: Transcript, runs: list[Run], session: str | None, group: str | None
+) -> dict[Run, Target]:
+    """The session and group that each run of a transcript goes into."""
+    if not transcript.is_from_host:
+        source = well_formed(str(transcript.source.path))
+        name = _name_after_file(log, transcript, source) if session is None else session
+        with log.read() as reader:
+            meta = None if session is not None or reader.session(name) else {"source": source}
+        return {run: Target.checked(name + run.suffix, group, None if run.suffix else meta) for run in runs}
+    targets = {}
+    with log.read() as reader:
+        for run in runs:
+            main = str(run.name) if session is None else session
+            targets[run] = host_target(reader, main + run.suffix, run.root or main, group)
+    return targets
+
+
+def _name_after_file(log: Log, transcript: Transcript, source: str) -> str:
+    """The file's name, with as many of its folders as set it apart from other files that were imported."""
+    path = Path(source.removesuffix(COMPRESSED))
+    name = path.stem.removesuffix(".traj")
+    for folder in path.parents:
+        with log.read() as reader:
+            row = reader.session(name)
+        if row is None or json.loads(row.meta or "{}").get("source", source) == source:
+            break
+        if _is_copy(log, transcript, name, row.events):
+            break
+        name = f"{folder.name}/{name}"
+    return name
+
+
+def _is_copy(log: Log, transcript: Transcript, session: str, events: int) -> bool:
+    """Whether a file and a session agree until one of them ends."""
+    own = (item.event.key for item in transcript.read() if isinstance(item, CheckedEvent) and not item.run.suffix)
+    with log.read() as reader:
+        return all(position_of(reader, session, key) for key in itertools.islice(own, events))

@@ -1,16 +1,26 @@
-"""One file as checked items, whatever its format."""
+"""One file as checked items. Its first record says which format it has."""
 
 import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from memstore.errors import InvalidInput
 from memstore.importers.checking import Checked, Checker
-from memstore.importers.formats import messages
+from memstore.importers.formats import (
+    api,
+    claude_code,
+    cline,
+    codex,
+    gemini_cli,
+    messages,
+    mini_swe_agent,
+    opencode,
+    swe_agent,
+)
 from memstore.importers.formats.foreign import refuse_foreign
-from memstore.importers.formats.known import FORMATS, HOSTS, NAMING, Format, Host
+from memstore.importers.formats.host import HostReader
 from memstore.importers.items import Items, Line
 from memstore.importers.source import Source
 from memstore.model.messages import is_message
@@ -18,6 +28,30 @@ from memstore.recording.recorder import Recorder
 
 # Claude Code leaves empty sessions, and a description beside each sub-agent's transcript.
 _HOST_FILE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\.jsonl|agent-\w+\.(jsonl|meta\.json)")
+
+
+class Format(Protocol):
+    NAME: str
+
+    def recognises(self, record: Any) -> bool: ...
+
+    def read(self, records: Iterator[Any]) -> Items: ...
+
+
+class GrowingFormat(Protocol):
+    """A format that hooks also follow while its host writes it."""
+
+    NAME: str
+
+    @property
+    def Reader(self) -> type[HostReader]: ...
+
+    def recognises(self, record: Any) -> bool: ...
+
+
+_GROWING: tuple[GrowingFormat, ...] = (claude_code, codex)
+_NAMING: tuple[Format, ...] = (gemini_cli, opencode)  # those that name their own sessions, as the hosts do
+_FORMATS: tuple[Format, ...] = (*_NAMING, mini_swe_agent, swe_agent, api, cline, messages)
 
 
 class Transcript:
@@ -36,12 +70,12 @@ class Transcript:
         if not first or (self.may_be_empty and self.source.path.name.endswith(".meta.json")):
             return
         record, lines = first[0].record, itertools.chain(first, lines)
-        if host := next((host for host in HOSTS if host.recognises(record)), None):
+        if host := next((host for host in _GROWING if host.recognises(record)), None):
             name, items = host.NAME, self._from_host(host, lines)
             self.is_from_host = self.source.passes_bad_lines = True
         else:
             format = self._format(record)
-            name, items, self.is_from_host = format.NAME, format.read(line.record for line in lines), format in NAMING
+            name, items, self.is_from_host = format.NAME, format.read(line.record for line in lines), format in _NAMING
         try:
             yield from Checker(self._recorder, self._now).check(items)
         except InvalidInput as error:
@@ -58,14 +92,14 @@ class Transcript:
             self._is_reading = True
         self._is_reading = False
 
-    def _from_host(self, host: Host, lines: Iterator[Line]) -> Items:
+    def _from_host(self, host: GrowingFormat, lines: Iterator[Line]) -> Items:
         reader = host.Reader(self.source.path, {})
         for self._line, record in reader.settle(lines, is_growing=False):
             yield from reader.read(record)
         yield from reader.finish(is_growing=False)
 
     def _format(self, record: Any) -> Format:
-        found = next((format for format in FORMATS if format.recognises(record)), None)
+        found = next((format for format in _FORMATS if format.recognises(record)), None)
         try:
             refuse_foreign(None if found else record)
         except InvalidInput as error:
@@ -77,7 +111,7 @@ class Transcript:
         ):
             return messages
         if found is None:
-            known = "; ".join([*(host.NAME for host in HOSTS), *(format.NAME for format in FORMATS)])
+            known = "; ".join([*(host.NAME for host in _GROWING), *(format.NAME for format in _FORMATS)])
             cause = f"it has no role, and the format is unknown. The known ones are: {known}"
             raise self.source.error(self._line, cause)
         return found

@@ -13,8 +13,7 @@ from memstore.proxy import upstreams
 from memstore.proxy.access import read_secret
 from memstore.proxy.keeper import Keeper, Options
 from memstore.proxy.relay import Relay
-from memstore.server.deadlines import TimedProtocol
-from memstore.server.sockets import KEEP_ALIVE_SECONDS, allow_more_connections, listen
+from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen
 from memstore.services import Services
 
 _GRACE_SECONDS = 10

@@ -15,13 +15,12 @@ from memstore.errors import MemstoreError
 from memstore.model.tokens import encoding
 from memstore.recording.commits import GroupCommit
 from memstore.server.answers import explain
-from memstore.server.deadlines import TimedProtocol
+from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen
 from memstore.server.gate import Gate
 from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
 from memstore.server.routes import contexts, logging, notes, queries, records, upkeep
 from memstore.server.shapes import Error
-from memstore.server.sockets import KEEP_ALIVE_SECONDS, allow_more_connections, listen
 from memstore.services import Services
 
 _STATIC = Path(__file__).with_name("static")

@@ -11,6 +11,7 @@ from memstore.context.audit import Audit, audit_of
 from memstore.context.receipt import Context
 from memstore.context.renderer import Rendered
 from memstore.context.replaying import replay_served
+from memstore.context.request import ContextRequest
 from memstore.context.served import Served, read_served
 from memstore.context.settings import Settings
 from memstore.errors import InvalidInput
@@ -142,7 +143,7 @@ class Inspector:
         return audit_of(inspected.context, self._caller.log, inspected.settings, self._group)
 
     def _settings(self, choice: Choice) -> Settings:
-        return self._assembler.settings(self._session, **vars(choice))
+        return self._assembler.settings_for(ContextRequest(session=self._session, **vars(choice)))
 
     def _worked_out(self, choice: Choice, as_of: int | str, query: str | None = None) -> Context:
         session = self._caller.store.session(self._session, self._group)

@@ -248,7 +248,7 @@ class TestDeadline:
 
     @pytest.fixture
     def connection(self, server, monkeypatch):
-        monkeypatch.setattr("memstore.server.deadlines.REQUEST_SECONDS", 0.3)
+        monkeypatch.setattr("memstore.server.connections.REQUEST_SECONDS", 0.3)
         self.token = server.token("agent").encode()
         with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), timeout=30) as connection:
             yield connection

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from memstore.importers.formats import blocks
-from memstore.importers.formats.fields import time_of
+from memstore.importers.formats import building
+from memstore.importers.formats.messages import time_of
 from memstore.importers.items import Items, Json, Run, Said, Skipped
 from memstore.model.authorship import MACHINE
 
@@ -48,7 +48,7 @@ def _reply(content: list[Json], number: int, tools: dict[str, str]) -> Items:
         else:
             found = _CALL.search(block["text"])  # Cline runs the first call, and no other
             if said := (block["text"][: found.start()] if found else block["text"]).strip():
-                yield Said(Run(), blocks.says("assistant", said))
+                yield Said(Run(), building.says("assistant", said))
             if found:
                 arguments = {name: value.strip() for name, value in _ARGUMENT.findall(found[2])}
                 yield _call(f"step_{number}", found[1], arguments, tools)
@@ -56,9 +56,9 @@ def _reply(content: list[Json], number: int, tools: dict[str, str]) -> Items:
 
 def _call(call_id: str, tool: str, arguments: Json, tools: dict[str, str]) -> Said:
     if tool in _SPEAKING and isinstance(text := arguments.get(_SPEAKING[tool]), str):
-        return Said(Run(), blocks.says("assistant", text))
+        return Said(Run(), building.says("assistant", text))
     tools[call_id] = tool
-    return Said(Run(), blocks.calls(call_id, tool, arguments))
+    return Said(Run(), building.calls(call_id, tool, arguments))
 
 
 def _turn(content: list[Json], tools: dict[str, str]) -> Items:
@@ -93,8 +93,8 @@ def _output(call_id: str | None, texts: list[str]) -> Items:
     typed = _TYPED.search(whole) if call_id is None or whole.startswith(_VERDICTS) else None
     rest = (whole[: typed.start()] + whole[typed.end() :]).strip() if typed else whole
     if call_id:
-        yield Said(Run(), blocks.answers(call_id, rest))
+        yield Said(Run(), building.answers(call_id, rest))
     elif rest:
-        yield Said(Run(), blocks.says("user", rest), origin=MACHINE)
+        yield Said(Run(), building.says("user", rest), origin=MACHINE)
     if typed:
-        yield Said(Run(), blocks.says("user", typed[2]))
+        yield Said(Run(), building.says("user", typed[2]))

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from memstore.importers.formats import codex_scripts
-from memstore.importers.formats.codex_items import as_logged, is_hosts_own, split_prompt, text_of, typed_in
-from memstore.importers.formats.fields import time_of, with_plain_role
 from memstore.importers.formats.host import HostReader
+from memstore.importers.formats.messages import time_of, with_plain_role
 from memstore.importers.items import Billed, Described, Items, Json, Line, Marked, Reverted, Run, Said, Skipped
 from memstore.importers.keys import hash_text, tool_key
 from memstore.importers.source import Source
@@ -27,6 +26,7 @@ _BETWEEN_TURNS = 20  # records at most
 _TURN_EDGES = ("task_started", "task_complete", "turn_aborted")
 # What `settle` adds to a record.
 _TYPED, _LEFT_OUT, _SCRIPT, _CALLS = "memstore.typed", "memstore.left_out", "memstore.script", "memstore.calls"
+_IMAGE_MARK = re.compile(r"</?image\b[^>]*>")
 
 
 def recognises(record: Any) -> bool:
@@ -52,17 +52,17 @@ class Reader(HostReader):
             record = line.record if isinstance(line.record, dict) else {}
             payload = with_plain_role(record["payload"]) if isinstance(record.get("payload"), dict) else {}
             kind, call_id = payload.get("type"), str(payload.get("call_id"))
-            if (typed := typed_in(payload)) is not None:
+            if (typed := _typed_in(payload)) is not None:
                 self.state["records_typing"] = True
                 if asked:
-                    next((one for one in asked[::-1] if typed in text_of(one["payload"])), asked[-1])[_TYPED] = typed
+                    next((one for one in asked[::-1] if typed in _text_of(one["payload"])), asked[-1])[_TYPED] = typed
                 asked, unmatched = [], None if asked else typed
             elif kind in _TURN_EDGES:
                 asked, scripts = [], {}
             elif step := codex_scripts.step_in(payload):
                 for record[_SCRIPT], (_, steps) in scripts.items():
                     steps.append(step)
-            elif payload.get("role") == "user" and unmatched and unmatched in text_of(payload):
+            elif payload.get("role") == "user" and unmatched and unmatched in _text_of(payload):
                 record[_TYPED], unmatched = unmatched, None
             elif payload.get("role") == "user":
                 asked.append(record)
@@ -176,7 +176,7 @@ class Reader(HostReader):
         yield from self._keyed(said)
 
     def _item(self, run: Run, record: Json, given: Json) -> Items:
-        if (item := as_logged(given)) is None:
+        if (item := _as_logged(given)) is None:
             yield Skipped(f"{given['type']} items with no text")
             return
         said, kind = self._said(run, item), given["type"]
@@ -186,10 +186,10 @@ class Reader(HostReader):
             said = said._replace(key=key, former_key=None, is_error=is_error or None)
         if _LEFT_OUT in record:
             yield Skipped(record[_LEFT_OUT])
-        elif _TYPED not in record and is_hosts_own(record, self.state["base_prompt"]):
+        elif _TYPED not in record and _is_hosts_own(record, self.state["base_prompt"]):
             yield Skipped("Codex's own instructions, and memstore's briefings")
         elif kind == "agent_message":
-            text = text_of(item)
+            text = _text_of(item)
             origin = AGENT if self.state["is_subagent"] and "FINAL_ANSWER" not in text[:40] else MACHINE
             yield from self._keyed(said._replace(message={"role": "user", "content": text}, origin=origin))
         elif kind == "message":
@@ -198,13 +198,13 @@ class Reader(HostReader):
             yield from self._keyed(said._replace(origin=MACHINE if kind == "image_generation_call" else None))
 
     def _message(self, said: Said, typed: str | None) -> Items:
-        role, text = said.message["role"], text_of(said.message)
+        role, text = said.message["role"], _text_of(said.message)
         if role == "assistant":  # a hook sees only the reply that ends a turn
             is_last = said.message.get("phase") != "commentary"
             yield from self._keyed(said._replace(text_hash=hash_text(role, text) if is_last else None))
             return
         text_hash = hash_text(role, typed or text)
-        if typed and (words := without_asides(typed)) and (parts := split_prompt(said.message, words)):
+        if typed and (words := without_asides(typed)) and (parts := _split_prompt(said.message, words)):
             yield from self._keyed(said._replace(message=parts[0], origin=MACHINE))
             said, text = said._replace(message=parts[1]), words
         was_typed = role == "user" and (typed is not None or not self.state.get("records_typing"))
@@ -238,3 +238,58 @@ def _wrap(item: Json) -> Json:
 
 def _sorts_by_time(id: object) -> bool:
     return isinstance(id, str) and len(id) == 36 and id[14] == "7"  # a version 7 UUID
+
+
+def _text_of(item: Json) -> str:
+    content = item.get("content")
+    if not isinstance(content, list):
+        return str(content or "")
+    return "\n".join(str(part["text"]) for part in content if isinstance(part, dict) and "text" in part)
+
+
+def _typed_in(event: Json) -> str | None:
+    """What the user typed, if the event is Codex's record of that."""
+    if event.get("type") == "user_message":
+        return str(event.get("message") or "").strip()
+    item = event.get("item")
+    return _text_of(item).strip() if isinstance(item, dict) and item.get("type") == "UserMessage" else None
+
+
+def _split_prompt(message: Json, typed: str) -> tuple[Json, Json] | None:
+    """What Codex put around the typed text and that text, as two messages, if it put anything there."""
+    before, found, after = _text_of(message).rpartition(typed)
+    if not found or not (added := _IMAGE_MARK.sub("", before + after).strip()):
+        return None
+    media = [part for part in message["content"] if isinstance(part, dict) and "text" not in part]
+    own = message | {"content": [*media, {"type": "input_text", "text": typed}]}
+    return {"role": "user", "content": added}, own
+
+
+def _is_hosts_own(record: Json, base_prompt: str) -> bool:
+    """Whether an item is no part of the run: set-up that every session repeats, or text that is logged elsewhere."""
+    item = record["payload"]
+    if item["type"] == "additional_tools" or (record.get("metadata") or {}).get("compaction_output"):
+        return True
+    if item["type"] != "message" or item["role"] == "assistant":
+        return False
+    text, about = _text_of(item), item.get("internal_chat_message_metadata_passthrough") or {}
+    is_setup = item["role"] == "developer" and bool(about.get("content_item_kinds"))
+    return is_setup or text.lstrip().startswith("[memstore") or hash_text("", text) == base_prompt
+
+
+def _as_logged(given: Json) -> Json | None:
+    item = {key: value for key, value in given.items() if not key.startswith("internal_")}
+    kind, call_id = item["type"], item.get("call_id")
+    if kind == "ghost_snapshot" or (kind == "reasoning" and not (item.get("summary") or item.get("content"))):
+        return None
+    if kind == "image_generation_call" and item.get("result"):  # as an image, so that its base64 is never text
+        caption = {"type": "input_text", "text": f"Generated image: {item.get('revised_prompt') or ''}"}
+        image = {"type": "input_image", "image_url": f"data:image/png;base64,{item['result']}"}
+        return {"role": "user", "content": [caption, image]}
+    # A search for tools and its answer get the form that pairs up in every provider's context.
+    if kind == "tool_search_output":
+        return {"type": "function_call_output", "call_id": call_id, "output": json.dumps(item.get("tools"))}
+    if kind.startswith("tool_search_"):
+        arguments = json.dumps(item.get("arguments"))
+        return {"type": "function_call", "call_id": call_id, "name": "tool_search", "arguments": arguments}
+    return item

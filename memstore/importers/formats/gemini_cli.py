@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from memstore.importers.formats import blocks
+from memstore.importers.formats import building
 from memstore.importers.items import Billed, Described, Items, Json, Rewound, Run, Said, Skipped
 from memstore.model.authorship import AGENT, MACHINE
 
@@ -50,15 +50,15 @@ def _message(run: Run, message: Json, sender: str | None) -> Items:
         # The content also has the files that the user named with @, and the display only what was typed.
         typed = _text(message.get("displayContent")) or text
         if added := text.replace(typed, "", 1).strip():
-            yield Said(run, blocks.says("user", added), ts, f"{id}:added", MACHINE)
+            yield Said(run, building.says("user", added), ts, f"{id}:added", MACHINE)
         for number, part in enumerate(_parts(message["content"])):
             if (data := part.get("inlineData")) and data["mimeType"].startswith("image/"):
-                yield Said(run, blocks.shows(data["mimeType"], data["data"]), ts, f"{id}:{number}", MACHINE)
+                yield Said(run, building.shows(data["mimeType"], data["data"]), ts, f"{id}:{number}", MACHINE)
         if typed:
-            yield Said(run, blocks.says("user", typed), ts, id, sender)
+            yield Said(run, building.says("user", typed), ts, id, sender)
     elif message["type"] == "gemini":
         if text:
-            yield Said(run, blocks.says("assistant", text), ts, id)
+            yield Said(run, building.says("assistant", text), ts, id)
         for number, call in enumerate(message.get("toolCalls") or ()):
             yield from _call(run, call, f"{id}:{number}", ts)
         if tokens := message.get("tokens"):
@@ -70,14 +70,14 @@ def _message(run: Run, message: Json, sender: str | None) -> Items:
 
 
 def _call(run: Run, call: Json, key: str, ts: object) -> Items:
-    yield Said(run, blocks.calls(call["id"], call["name"], call["args"]), ts, f"{key}:call")
+    yield Said(run, building.calls(call["id"], call["name"], call["args"]), ts, f"{key}:call")
     if call.get("result") is not None:
         outputs = [_text(call["result"])]
         for part in _parts(call["result"]):
             if response := part.get("functionResponse", {}).get("response"):
                 output = response.get("error") or response.get("output", response)
                 outputs.append(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
-        result = blocks.answers(call["id"], "\n".join(filter(None, outputs)))
+        result = building.answers(call["id"], "\n".join(filter(None, outputs)))
         # A command that exits with an error still has the status "success", so there its text decides.
         is_error = True if call.get("status") in ("error", "cancelled") else None
         yield Said(run, result, call.get("timestamp") or ts, f"{key}:result", is_error=is_error)

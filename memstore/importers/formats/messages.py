@@ -1,12 +1,14 @@
-"""Plain messages, each bare or wrapped with the options of `log`."""
+"""Plain messages, each bare or wrapped with the options of `log`, and the fields that other formats share with them."""
 
 from collections.abc import Iterator
+from datetime import UTC
 from typing import Any
 
-from memstore.importers.formats.fields import time_of, with_plain_role
+from memstore.errors import InvalidInput
 from memstore.importers.formats.foreign import refuse_foreign
-from memstore.importers.items import Items, Run, Said, Skipped
+from memstore.importers.items import Items, Json, Run, Said, Skipped
 from memstore.model.messages import is_message, parse
+from memstore.model.times import read_time
 
 NAME = "messages as JSON Lines or a JSON list"
 
@@ -44,3 +46,19 @@ def if_unknown(message: Any) -> Iterator[Skipped]:
 
 def _is_wrapped(record: Any) -> bool:
     return isinstance(record, dict) and "message" in record and not is_message(record)
+
+
+def with_plain_role(message: Any) -> Any:
+    if isinstance(message, dict) and isinstance(message.get("role"), str):
+        return {**message, "role": message["role"].strip().lower()}
+    return message
+
+
+def time_of(record: Json) -> Any:
+    """The record's own time, if it has one that can be read."""
+    ts = record.get("ts", record.get("timestamp"))
+    try:
+        read_time(ts, UTC)
+    except InvalidInput:
+        return None
+    return ts

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from memstore.importers.formats import steps
-from memstore.importers.formats.fields import with_plain_role
-from memstore.importers.formats.messages import if_unknown
+from memstore.importers.formats import building
+from memstore.importers.formats.messages import if_unknown, with_plain_role
 from memstore.importers.items import Billed, Items, Json, Run, Said
 from memstore.model.authorship import MACHINE
 
@@ -30,16 +29,16 @@ def _run(run: Run, entries: list[Json]) -> Items:
     waiting, has_begun = None, False
     for number, (entry, response) in enumerate(zip(map(with_plain_role, entries), responses, strict=True)):
         ts = response.get("created") or ts
-        message, origin = steps.as_chat(entry), None
+        message, origin = building.as_chat(entry), None
         if entry["role"] == "assistant":
             # The agent runs nothing unless there is exactly one command.
             parts = _COMMAND.split(entry["content"]) if isinstance(entry.get("content"), str) else []
             waiting, has_begun = None, True
             if len(parts) == 3 and not entry.get("tool_calls"):
-                message = steps.call(number, parts[0] + parts[2], command=parts[1].strip())
-                waiting = steps.call_id(message)
+                message = building.step_call(number, parts[0] + parts[2], command=parts[1].strip())
+                waiting = building.last_call_id(message)
         elif waiting:
-            message, waiting = steps.result(waiting, entry["content"]), None
+            message, waiting = building.step_result(waiting, entry["content"]), None
         elif has_begun and entry["role"] != "tool":
             origin = MACHINE
         yield Said(run, message, ts, origin=origin)

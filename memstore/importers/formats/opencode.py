@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from memstore.importers.formats import blocks
+from memstore.importers.formats import building
 from memstore.importers.items import Billed, Described, Items, Json, Run, Said, Skipped
 from memstore.model.authorship import AGENT, MACHINE
 
@@ -35,13 +35,13 @@ def _part(run: Run, message: Json, part: Json) -> Items:
         is_summary = message.get("summary") is True  # a compaction's
         origin = MACHINE if is_summary or part.get("synthetic") or part.get("ignored") else AGENT if run.root else None
         role = "user" if is_summary else role
-        yield Said(run, blocks.says(role, part["text"]), ts, part["id"], origin if role == "user" else None)
+        yield Said(run, building.says(role, part["text"]), ts, part["id"], origin if role == "user" else None)
     elif kind == "file" and part["mime"].startswith("image/") and part["url"].startswith("data:"):
-        yield Said(run, blocks.shows(part["mime"], part["url"].partition(",")[2]), ts, part["id"], MACHINE)
+        yield Said(run, building.shows(part["mime"], part["url"].partition(",")[2]), ts, part["id"], MACHINE)
     elif kind == "tool" and (state := part["state"])["status"] in ("completed", "error"):
         failed = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
-        call = blocks.calls(part["callID"], part["tool"], state["input"])
-        result = blocks.answers(part["callID"], state["error" if state["status"] == "error" else "output"])
+        call = building.calls(part["callID"], part["tool"], state["input"])
+        result = building.answers(part["callID"], state["error" if state["status"] == "error" else "output"])
         yield Said(run, call, state["time"]["start"], f"{part['id']}:call")
         yield Said(run, result, state["time"]["end"], f"{part['id']}:result", is_error=failed)
     elif kind == "step-finish":

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from memstore.importers.formats import steps
-from memstore.importers.formats.fields import with_plain_role
-from memstore.importers.formats.messages import if_unknown
+from memstore.importers.formats import building
+from memstore.importers.formats.messages import if_unknown, with_plain_role
 from memstore.importers.items import Items, Json, Run, Said, Skipped
 from memstore.model.authorship import MACHINE
 
@@ -32,19 +31,19 @@ def _run(run: Run, record: Json) -> Items:
         if entry.get("is_demo"):
             yield Skipped("demonstrations from the prompt")
             continue
-        message, origin = steps.as_chat(entry), None
+        message, origin = building.as_chat(entry), None
         if entry["role"] == "assistant":
             if entry.get("action") and not entry.get("tool_calls"):
                 thought, action = entry.get("thought") or "", entry["action"].strip()
-                message = steps.call(number, thought, command=action)
+                message = building.step_call(number, thought, command=action)
                 # The editor's commands work on the file that was last opened.
                 if opened := _OPENS.match(action):
                     path = opened[2]
                 if path and (editor := opened or _EDITS.match(action)):
-                    message = steps.call(number, thought, editor[1], path=path, text=action)
-            waiting, has_begun = steps.call_id(message), True
+                    message = building.step_call(number, thought, editor[1], path=path, text=action)
+            waiting, has_begun = building.last_call_id(message), True
         elif answered := next(iter(entry.get("tool_call_ids") or ()), waiting):
-            message, waiting = steps.result(answered, entry["content"]), None
+            message, waiting = building.step_result(answered, entry["content"]), None
         elif has_begun:
             origin = MACHINE
         yield Said(run, message, origin=origin)
@@ -52,4 +51,4 @@ def _run(run: Run, record: Json) -> Items:
     last = (record.get("trajectory") or [{}])[-1]
     # While the agent runs, the output is yet to come in `history`, with other wording.
     if waiting and last.get("observation") and (record.get("info") or {}).get("exit_status"):
-        yield Said(run, steps.result(waiting, last["observation"]))
+        yield Said(run, building.step_result(waiting, last["observation"]))

@@ -7,8 +7,16 @@ from pathlib import Path
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.project import main_checkout
 from memstore.integrations.hooks.settings import read_json, read_settings, settings_file
-from memstore.integrations.setup.edits import Edit, json_edit, value_at, with_value
-from memstore.integrations.setup.wishes import SERVER, Finding, Wishes, may_change
+from memstore.integrations.setup.installation import (
+    SERVER,
+    Edit,
+    Finding,
+    Installation,
+    is_ours_to_change,
+    json_edit,
+    value_at,
+    with_value,
+)
 from memstore.model.messages import Json
 from memstore.storage.disk import OWNER_ONLY_FILE
 from memstore.tools.definitions import READING
@@ -18,28 +26,28 @@ NAME = "claude-code"
 _RULES = [f"mcp__{SERVER}__{tool}" for tool in READING]
 
 
-def edits(wishes: Wishes) -> Iterator[Edit]:
-    path = settings_file(NAME, wishes.project)
+def edits(installation: Installation) -> Iterator[Edit]:
+    path = settings_file(NAME, installation.project)
     before = read_settings(path)
-    hooked = wishes.applied_to(before, NAME)
-    yield json_edit(path, "the hooks", bool(wishes.hooks), before, hooked)
-    is_allowed = wishes.mcp and wishes.permissions
+    hooked = installation.applied_to(before, NAME)
+    yield json_edit(path, "the hooks", bool(installation.hooks), before, hooked)
+    is_allowed = installation.mcp and installation.permissions
     allowed = _with_rules(hooked, is_allowed, path)
     yield json_edit(path, "the permission for the reading tools", is_allowed, hooked, allowed)
 
-    path, keys = _own_file(), (*_scope(wishes.project), "mcpServers", SERVER)
+    path, keys = _own_file(), (*_scope(installation.project), "mcpServers", SERVER)
     before = read_json(path)
-    if may_change(server := value_at(before, *keys)):
+    if is_ours_to_change(server := value_at(before, *keys)):
         kept = server if isinstance(server, dict) else {"type": "stdio"}
-        after = with_value(before, keys, kept | wishes.server if wishes.mcp else None, path)
-        yield json_edit(path, "the MCP server", wishes.mcp, before, after, OWNER_ONLY_FILE)
+        after = with_value(before, keys, kept | installation.server if installation.mcp else None, path)
+        yield json_edit(path, "the MCP server", installation.mcp, before, after, OWNER_ONLY_FILE)
 
 
-def after_edits(wishes: Wishes) -> None:
+def after_edits(installation: Installation) -> None:
     pass
 
 
-def obstacles(wishes: Wishes, project: Path) -> Iterator[Finding]:
+def obstacles(installation: Installation, project: Path) -> Iterator[Finding]:
     local = settings_file(NAME, project)
     for path in (local, local.with_name("settings.json"), settings_file(NAME, None)):
         if (is_off := read_json(path).get("disableAllHooks")) is not None:
@@ -47,7 +55,7 @@ def obstacles(wishes: Wishes, project: Path) -> Iterator[Finding]:
                 yield Finding("Claude Code runs no hooks", f"take disableAllHooks out of {path}")
             break
     disabled = value_at(read_json(_own_file()), *_scope(project), "disabledMcpServers")
-    if wishes.mcp and isinstance(disabled, list) and SERVER in disabled:
+    if installation.mcp and isinstance(disabled, list) and SERVER in disabled:
         yield Finding("the MCP server is switched off", "type /mcp in Claude Code, and enable memstore")
 
 

@@ -13,8 +13,15 @@ from tomlkit.exceptions import TOMLKitError
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.project import worktrees
 from memstore.integrations.hooks.settings import our_handlers, read_settings, settings_file
-from memstore.integrations.setup.edits import Edit, json_edit, value_at
-from memstore.integrations.setup.wishes import SERVER, Finding, Wishes, may_change
+from memstore.integrations.setup.installation import (
+    SERVER,
+    Edit,
+    Finding,
+    Installation,
+    is_ours_to_change,
+    json_edit,
+    value_at,
+)
 from memstore.model.messages import Json
 from memstore.storage.disk import disk_errors
 from memstore.storage.text_files import read_text
@@ -37,39 +44,44 @@ exit 0
 """
 
 
-def edits(wishes: Wishes) -> Iterator[Edit]:
-    path = settings_file(NAME, wishes.project)
+def edits(installation: Installation) -> Iterator[Edit]:
+    path = settings_file(NAME, installation.project)
     before = read_settings(path)
-    after = wishes.applied_to(before, NAME)
-    yield json_edit(path, "the hooks", bool(wishes.hooks), before, after)
-    yield _server_edit(wishes)
-    if wishes.project and (wishes.project / ".git").is_dir():
-        path = wishes.project / ".git/hooks/post-checkout"
+    after = installation.applied_to(before, NAME)
+    yield json_edit(path, "the hooks", bool(installation.hooks), before, after)
+    yield _server_edit(installation)
+    if installation.project and (installation.project / ".git").is_dir():
+        path = installation.project / ".git/hooks/post-checkout"
         with disk_errors():
             script = path.read_bytes() if path.exists() else b""  # the user's own hook may be a binary
         if script in (b"", _FOR_WORKTREES.encode()):
-            wanted = _FOR_WORKTREES if wishes.hooks else ""
+            wanted = _FOR_WORKTREES if installation.hooks else ""
             yield Edit(path, "the git hook that prepares new worktrees", bool(wanted), script.decode(), wanted, 0o777)
 
 
-def after_edits(wishes: Wishes) -> None:
-    for worktree in _bare_worktrees(wishes.project) if wishes.hooks else ():
+def after_edits(installation: Installation) -> None:
+    for worktree in _bare_worktrees(installation.project) if installation.hooks else ():
         with disk_errors():
             subprocess.run(["sh", "-c", _FOR_WORKTREES], cwd=worktree, check=False)
 
 
-def obstacles(wishes: Wishes, project: Path) -> Iterator[Finding]:
-    own, path = _config_file(None), settings_file(NAME, wishes.project)
+def obstacles(installation: Installation, project: Path) -> Iterator[Finding]:
+    own, path = _config_file(None), settings_file(NAME, installation.project)
     config = _read(own).unwrap()
     if value_at(config, "features", "hooks") is False:
         yield Finding("Codex runs no hooks", f"take features.hooks = false out of {own}")
-    if wishes.project and value_at(config, "projects", str(project), "trust_level") != "trusted":
+    if installation.project and value_at(config, "projects", str(project), "trust_level") != "trusted":
         yield Finding("Codex does not trust this project yet", "start codex here, and trust the folder")
     if not all(_is_trusted(config, path, *found) for found in our_handlers(read_settings(path))):
         yield Finding("Codex does not trust the hooks yet", "type /hooks in Codex, and trust memstore's")
-    if wishes.mcp and value_at(_read(_config_file(wishes.project)), "mcp_servers", SERVER, "enabled") is False:
-        yield Finding("the MCP server is switched off", f"take enabled = false out of {_config_file(wishes.project)}")
-    for worktree in _bare_worktrees(wishes.project):
+    if (
+        installation.mcp
+        and value_at(_read(_config_file(installation.project)), "mcp_servers", SERVER, "enabled") is False
+    ):
+        yield Finding(
+            "the MCP server is switched off", f"take enabled = false out of {_config_file(installation.project)}"
+        )
+    for worktree in _bare_worktrees(installation.project):
         yield Finding(f"Codex runs no hooks in the worktree {worktree}", f"make the folder {worktree / '.codex'}")
 
 
@@ -88,20 +100,20 @@ def _read(path: Path) -> tomlkit.TOMLDocument:
         raise InvalidInput(f"{path} is not valid TOML, and was left as it is: {error}") from None
 
 
-def _server_edit(wishes: Wishes) -> Edit:
-    path = _config_file(wishes.project)
+def _server_edit(installation: Installation) -> Edit:
+    path = _config_file(installation.project)
     config = _read(path)
     before, servers = config.as_string(), config.unwrap().get("mcp_servers", {})
     if not isinstance(servers, dict):
         raise InvalidInput(f"{path} was left as it is: its mcp_servers must be a table")
     server, wanted = servers.get(SERVER), None
-    if may_change(server) and wishes.mcp:
+    if is_ours_to_change(server) and installation.mcp:
         # Codex starts a server with few variables. Unless told to ask, it goes by the tools' annotations.
         wanted = {key: value for key, value in (server or {}).items() if (key, value) != (_ASKING, "prompt")}
-        wanted |= {**wishes.server, "env_vars": ["MEMSTORE_PATH", "MEMSTORE_REDACT"]}
-        wanted |= {} if wishes.permissions else {_ASKING: "prompt"}
-    if not may_change(server) or wanted == server:
-        return Edit(path, "the MCP server", wishes.mcp, before, before)
+        wanted |= {**installation.server, "env_vars": ["MEMSTORE_PATH", "MEMSTORE_REDACT"]}
+        wanted |= {} if installation.permissions else {_ASKING: "prompt"}
+    if not is_ours_to_change(server) or wanted == server:
+        return Edit(path, "the MCP server", installation.mcp, before, before)
     if wanted and _PATIENCE not in config:
         config[_PATIENCE] = _MILLISECONDS
     elif not wanted and config.get(_PATIENCE) == _MILLISECONDS:
@@ -121,7 +133,7 @@ def _server_edit(wishes: Wishes) -> Edit:
     after = re.sub(r"(\r?\n)\s*\Z", r"\1", config.as_string()).lstrip("\n")
     if _without_server(after) != _without_server(before):
         raise InvalidInput(f"{path} was left as it is: write its mcp_servers as [tables], or install with --no-mcp")
-    return Edit(path, "the MCP server", wishes.mcp, before, after)
+    return Edit(path, "the MCP server", installation.mcp, before, after)
 
 
 def _without_server(text: str) -> Json:

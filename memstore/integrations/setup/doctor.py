@@ -14,9 +14,9 @@ from memstore.integrations.hooks.briefing import pins_fit
 from memstore.integrations.hooks.options import ENTRY, Options
 from memstore.integrations.hooks.project import STORE, project_store, worktrees
 from memstore.integrations.hooks.settings import installed_in, settings_file
-from memstore.integrations.setup.hosts import Host
-from memstore.integrations.setup.past import is_new_to, transcripts_of
-from memstore.integrations.setup.wishes import Finding, Wishes
+from memstore.integrations.setup.installation import Finding, Installation
+from memstore.integrations.setup.installers import Installer
+from memstore.integrations.setup.transcripts import is_new_to, transcripts_of
 from memstore.model.scopes import STORE_SCOPE
 from memstore.recording.notes import standing_pins
 from memstore.recording.pin_files import files_out_of_step
@@ -30,15 +30,15 @@ def has_mcp() -> bool:
     return importlib.util.find_spec("mcp") is not None
 
 
-def examine(project: Path, hosts: Iterable[Host], expected: Wishes, with_import: bool) -> Iterator[Finding]:
+def examine(project: Path, hosts: Iterable[Installer], expected: Installation, with_import: bool) -> Iterator[Finding]:
     stores, hosts = set[Path](), list(hosts)
     is_installed = is_broken = False
     for host in hosts:
         try:
             found = [*_installations(host, project, expected)]
-            for wishes in found:
-                stores.add((wishes.hooks or Options()).store or project_store(str(project)))
-                yield from _examine_host(host, wishes, project)
+            for installation in found:
+                stores.add((installation.hooks or Options()).store or project_store(str(project)))
+                yield from _examine_host(host, installation, project)
             if len(found) > 1:
                 twice = f"{host.NAME}: the hooks are in both the project's settings and yours"
                 yield Finding(twice, f"memstore uninstall {host.NAME}")
@@ -51,7 +51,8 @@ def examine(project: Path, hosts: Iterable[Host], expected: Wishes, with_import:
         yield Finding(f"there are no hooks for {project}", ", or ".join(mends))
     if is_installed:
         yield from interpreter_problems()
-        yield from [NO_MCP] if expected.mcp and not has_mcp() else []
+        if expected.mcp and not has_mcp():
+            yield NO_MCP
     for store in sorted(stores):
         yield from _examine_store(store, project, with_import)
     for worktree in worktrees(project) if is_installed else ():
@@ -65,7 +66,7 @@ def interpreter_problems() -> Iterator[Finding]:
         yield Finding(f"memstore is not installed for {sys.executable}", "pip install agent-memstore")
 
 
-def _installations(host: Host, project: Path, expected: Wishes) -> Iterator[Wishes]:
+def _installations(host: Installer, project: Path, expected: Installation) -> Iterator[Installation]:
     for place in (project, None):
         is_users = place and settings_file(host.NAME, place) == settings_file(host.NAME, None)
         if not is_users and (found := installed_in(host.NAME, place)):
@@ -75,17 +76,22 @@ def _installations(host: Host, project: Path, expected: Wishes) -> Iterator[Wish
             yield replace(expected, project=place, hooks=found.options, python=python)
 
 
-def _examine_host(host: Host, wishes: Wishes, project: Path) -> Iterator[Finding]:
-    options = wishes.hooks or Options()
-    unless = {"--user": wishes.project, "--no-carry": options.carry, "--no-mcp": wishes.mcp}
-    flags = [flag for flag, is_so in (unless | {"--no-permissions": wishes.permissions}).items() if not is_so]
+def _examine_host(host: Installer, installation: Installation, project: Path) -> Iterator[Finding]:
+    options = installation.hooks or Options()
+    was_given = {
+        "--user": not installation.project,
+        "--no-carry": not options.carry,
+        "--no-mcp": not installation.mcp,
+        "--no-permissions": not installation.permissions,
+    }
+    flags = [flag for flag in was_given if was_given[flag]]
     mend = shlex.join(["memstore", "install", host.NAME, *flags, *options._replace(carry=False).spelled()])
-    for edit in host.edits(wishes):
+    for edit in host.edits(installation):
         if edit.is_wanted and edit.before == edit.after:
             yield Finding(f"{host.NAME}: {edit.what}, in {edit.path}")
         elif edit.is_wanted:
             yield Finding(f"{host.NAME}: {edit.what}, missing or out of date in {edit.path}", mend)
-    yield from host.obstacles(wishes, project)
+    yield from host.obstacles(installation, project)
 
 
 def _examine_store(path: Path, project: Path, with_import: bool) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.settings import settings_file
-from memstore.integrations.setup.wishes import SERVER
+from memstore.integrations.setup.installation import SERVER
 from memstore.model.messages import ANTHROPIC, Json
 from memstore.proxy.running import Proxy
 from memstore.proxy.wrap.command import MCP_SERVER, Command, Launch

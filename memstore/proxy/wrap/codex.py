@@ -9,7 +9,7 @@ from typing import Any
 
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.settings import settings_file
-from memstore.integrations.setup.wishes import SERVER
+from memstore.integrations.setup.installation import SERVER
 from memstore.model.messages import OPENAI, Json
 from memstore.proxy.access import in_header
 from memstore.proxy.running import Proxy

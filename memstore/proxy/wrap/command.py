@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from memstore.integrations.setup.wishes import Wishes
+from memstore.integrations.setup.installation import Installation
 from memstore.proxy.running import Proxy
 from memstore.proxy.upstreams import VARIABLES, from_environment
 
 # It finds the store in the environment, since a store's URL may hold a password.
-MCP_SERVER = Wishes(None, None).server
+MCP_SERVER = Installation(None, None).server
 
 
 class Launch(NamedTuple):

@@ -1,16 +1,47 @@
-"""Dropping connections whose request does not arrive. Uvicorn times only the silence after an answer."""
+"""Opening a port, and dropping the connections whose request does not arrive. The proxy uses this too."""
 
 import asyncio
+import os
+import socket
+import sys
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from memstore.errors import Unavailable
+
+KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so they close it first
+_DESCRIPTORS = 10_240  # the most that macOS allows by default
 REQUEST_SECONDS = 10.0
 _BYTES_A_SECOND = 32 * 1024  # of a body, which earn it more time
 _MOST_HEADER_BYTES = 1024 * 1024
 
 
+def allow_more_connections() -> None:
+    """A process may start with as few as 256 descriptors, which idle connections would soon take."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _DESCRIPTORS if most == resource.RLIM_INFINITY else min(most, _DESCRIPTORS)
+        if 0 <= allowed < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+
+
+def listen(host: str, port: int, options: str = "--host or --port") -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise Unavailable(f"cannot listen on {host} port {port}: {cause}; choose another {options}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
 class TimedProtocol(HttpToolsProtocol):
+    """Gives each request a deadline. Uvicorn times only the silence after an answer."""
+
     _timer: asyncio.TimerHandle | None = None
     _unparsed = 0  # bytes since the last whole request or piece of a body
     _earned = 0.0

@@ -1,18 +1,57 @@
-"""Changes to other programs' files. All are worked out before any is made."""
+"""What an installation should hold, and the edits to other programs' files that make it so."""
 
 import difflib
 import json
 import os
 import shutil
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from memstore.errors import InvalidInput
+from memstore.integrations.hooks.options import ENTRY, Options
+from memstore.integrations.hooks.settings import with_hooks, without_hooks
 from memstore.model.messages import Json
 from memstore.storage.disk import disk_errors
 
+SERVER = "memstore"
+
+
+@dataclass(frozen=True)
+class Installation:
+    project: Path | None  # None for the user's own settings
+    hooks: Options | None  # None for no hooks
+    mcp: bool = True
+    permissions: bool = True
+    python: str = sys.executable
+
+    def applied_to(self, settings: Json, host: str) -> Json:
+        return with_hooks(settings, host, self.hooks.spelled(), self.python) if self.hooks else without_hooks(settings)
+
+    @property
+    def server(self) -> Json:
+        _, redact, store = self.hooks or Options()
+        arguments = [*ENTRY, "mcp", *Options(redact=redact, store=store).spelled()]
+        return {"command": self.python, "args": arguments}
+
+
+def is_ours_to_change(server: object) -> bool:
+    """A server that the user has set up under our name stays theirs."""
+    arguments = server.get("args") if isinstance(server, dict) else None
+    return server is None or (isinstance(arguments, list) and arguments[: len(ENTRY) + 1] == [*ENTRY, "mcp"])
+
+
+class Finding(NamedTuple):
+    """What a check of an installation found."""
+
+    text: str
+    mend: str | None = None  # None if all is well
+
 
 class Edit(NamedTuple):
+    """One change to a file. All are worked out before any is made."""
+
     path: Path
     what: str
     is_wanted: bool
