@@ -105,9 +105,9 @@ class _HistorySizes:
 
     def _retracted_after_each(self, changes: list[Change]) -> Iterator[int]:
         out, total = [0] * len(self.tokens), 0
-        for _, (first, last), is_out in changes:
-            start, end = self.events(first - 1), self.events(last)
-            now = self.tokens[start:end] if is_out else [0] * (end - start)
+        for change in changes:
+            start, end = self.events(change.events.first - 1), self.events(change.events.last)
+            now = self.tokens[start:end] if change.is_out else [0] * (end - start)
             total += sum(now) - sum(out[start:end])
             out[start:end] = now
             yield total

@@ -97,7 +97,7 @@ def path(reader: Reader, record: Record) -> Previews:
 
 
 def previews(reader: Reader, records: Sequence[Event | Summary]) -> list[Preview]:
-    retracted = Retractions(reader.retractions(records[0].session) if records else ())
+    retracted = Retractions.read(reader, records[0].session) if records else Retractions()
     return [_preview(record, retracted) for record in records]
 
 
@@ -105,7 +105,7 @@ def _preview(record: Event | Summary, retracted: Retractions) -> Preview:
     text = readable(record.text[: 8 * _PREVIEW_CHARS])
     if isinstance(record, Event):
         text, sizes = one_line(text, _PREVIEW_CHARS), (record.tokens, record.tokens, 1)
-        is_retracted = retracted.cover(record.position, record.position)
+        is_retracted = retracted.touch(record.position, record.position)
         return Preview(record.ref, record.role, record.ts, record.ts, text, *sizes, record.is_error, is_retracted)
     text = one_line(_MARKUP.sub("", text).replace(":\n", ": ").replace("\n", " · "), _PREVIEW_CHARS)
     sizes = record.tokens, decode(record.digest_json).tokens, record.events
