@@ -6,11 +6,13 @@ nothing else that is store-wide.
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
 
 from memstore.errors import InvalidInput, NotFound
+from memstore.model.answers import is_memory_answer
 from memstore.model.checks import check_name
 from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.retractions import Retractions
@@ -18,7 +20,6 @@ from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.model.times import read_time
 from memstore.storage.reader import END, Reader, SessionRow, Stretch
 
-ANSWER_MARK = "[memstore]"
 _READING_TOOLS = ("memory_search", "memory_read", "memory_expand")
 _HOST_META = {"folder", "proxied"}  # what hooks, importers and the proxy note of a coding agent's session
 
@@ -61,6 +62,7 @@ class Visibility:
     is_own: bool = False  # only what these sessions wrote themselves, or inherit
     fork: str | None = None  # the session that is asking, if it is a fork
     inherited: tuple[Stretch, ...] = ()  # what that sees of sessions other than `sessions`
+    home: tuple[Stretch, ...] = ()  # the asking session's own and inherited history, in which no secret is masked
 
     @staticmethod
     def of(
@@ -73,7 +75,9 @@ class Visibility:
             row = reader.session(check_name(session, "the session name"))
             if row and group not in (None, row.group_name):
                 return Visibility(frozenset(), upto=0)
-            return Visibility(frozenset([session]), row.group_name if row else group, confined).of_fork(reader, session)
+            return Visibility(frozenset([session]), row.group_name if row else group, confined).for_session(
+                reader, session
+            )
         if group is None:
             return Visibility()
         return Visibility(frozenset(reader.session_names(group)), group, confined)
@@ -87,12 +91,14 @@ class Visibility:
         others = set(reader.session_names(own.group)) - reader.family(session)
         return replace(own, sessions=frozenset([session, *others]))
 
-    def of_fork(self, reader: Reader, session: str) -> "Visibility":
-        """The same, with what the session inherits."""
-        if not (ancestors := reader.ancestors(session)):
-            return self
+    def for_session(self, reader: Reader, session: str) -> "Visibility":
+        """The same for a session that is asking, with what it inherits."""
+        ancestors = reader.ancestors(session)
+        home = (*ancestors, Stretch(session, END))
+        if not ancestors:
+            return replace(self, home=home)
         inherited = (one for one in ancestors if self.sessions is not None and one.session not in self.sessions)
-        return replace(self, fork=session, inherited=tuple(inherited))
+        return replace(self, fork=session, inherited=tuple(inherited), home=home)
 
     def between(self, since: object, until: object, zone: tzinfo) -> "Visibility":
         start = -END if since is None else read_time(since, zone)
@@ -147,6 +153,11 @@ class Visibility:
                 return True
         return record.session in self.sessions
 
+    def is_foreign(self, record: Record) -> bool:
+        """Whether it is another session's, whose secrets are masked."""
+        last = record.last_event if isinstance(record, Summary) else record.position
+        return not any(record.session == session and last <= upto for session, upto in self.home)
+
     def _is_inherited(self, record: Record) -> bool:
         if isinstance(record, Note):
             return record.position <= self.inherited_streams.get(f"n{record.scope}", 0)
@@ -181,10 +192,21 @@ class Unseen:
         return self._retracted[session].touch(first, last)
 
 
+def outdated_notes(reader: Reader, records: Iterable[Record], visible: Visibility) -> set[int]:
+    """The positions of the notes among the records that no longer stand, or never stated anything."""
+    notes = [record for record in records if isinstance(record, Note)]
+    # Another session may have noted something newer under the same key.
+    keyed = reader.notes_keyed([note.key for note in notes if note.key])
+    latest = {(note.type, note.key): note.position for note in keyed if visible.holds(note)}
+    closed = {note.position for note in notes if note.closed_by is not None and note.closed_by <= visible.upto}
+    replaced = {note.position for note in notes if latest.get((note.type, note.key), 0) > note.position}
+    return closed | replaced | {note.position for note in notes if note.type not in ("note", "pin", "artifact")}
+
+
 def _is_echo(record: Record) -> bool:
     """Whether an event is only a call of a memory tool or its answer, which would match every repeat of a search."""
     if not isinstance(record, Event) or record.parsed.content.strip():
         return False
     marks = [call.tool.endswith(_READING_TOOLS) for call in record.calls]
-    marks += [result.text.startswith(ANSWER_MARK) for result in record.parsed.results]
+    marks += [is_memory_answer(result.text) for result in record.parsed.results]
     return bool(marks) and all(marks)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from memstore import background
 from memstore.compactors.drafts import cut
+from memstore.compactors.masking import JobMasker
 from memstore.compactors.plan import period_of
 from memstore.compactors.summarizer import CapReached, Draft, Host, Summarizer, SummaryJob, Unreachable
 from memstore.compactors.tiers import commit
@@ -44,7 +45,7 @@ class Upgrader:
     """One open store's use of its summariser."""
 
     def __init__(self, log: Log, summarizer: Summarizer) -> None:
-        self._log, self._summarizer = log, summarizer
+        self._log, self._summarizer, self._masker = log, summarizer, JobMasker(log)
         self._held: set[Listing] = set()
         background.on_fork(self, in_child=lambda self: self._held.clear())
         self._failures = 0  # in a row
@@ -90,6 +91,7 @@ class Upgrader:
         job = SummaryJob(old.tier, old.session, events, summaries, old.text, old.source_tokens, host)
         new, error = None, None
         try:
+            job = self._masker.masked(job)
             with background.waiting():
                 draft = self._summarizer.summarize(job)
             new = None if draft is None else _as_summary(draft, old, self._summarizer.name, self._log.now())

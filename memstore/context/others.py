@@ -1,16 +1,20 @@
 """Reading the other sessions that a context draws on: a group's latest, or the store's."""
 
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.memory.earlier import Earlier, Other
+from memstore.context.memory.notes import describe_note
 from memstore.context.past import Past, PastReader, Piece
 from memstore.model.records import Note
 from memstore.model.scopes import Scope
+from memstore.model.secrets import Secrets, secrets_in
 from memstore.reading.digest.digest import merged
+from memstore.search.masking import Cited
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
 from memstore.visibility import Visibility
@@ -21,6 +25,7 @@ _TOKENS_A_SESSION = 100
 _IN_DETAIL = 3  # sessions whose finer tiers are read too
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of text
 _MOST_SCOPES = 40
+_REF = re.compile(r"\b[enp]\d+\b")
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,8 @@ class Others:
         if next(rows, None):
             known = self.reader.count_sessions(visible.group, visible.since, visible.until)
             left_out = max(1, known - len(sessions) - len(self.excluded))
-        return Earlier(sessions, self._notes(), left_out)
+        notes = self._notes()
+        return Earlier(sessions, notes, left_out, _Masking(self.reader, sessions, notes).masked)
 
     def _rows(self) -> Iterator[SessionRow]:
         """The latest first. Sub-agents are many, so they give way to the sessions that people ran."""
@@ -103,3 +109,28 @@ class Others:
             scopes = self.reader.scopes_noted(types, visible.group, visible.since, visible.until, visible.upto)
             found |= dict.fromkeys([scope for scope in scopes if scope not in excluded][:_MOST_SCOPES])
         return list(found)
+
+
+class _Masking:
+    """Masks the secrets of other sessions in what is written about them, however it is laid out."""
+
+    def __init__(self, reader: Reader, sessions: Sequence[Other], notes: Sequence[Note]) -> None:
+        self._secrets = Secrets()
+        covers = [(one.name, one.covers) for one in sessions]
+        self._cited = Cited(reader, [(name, min(c[1] for c in own), max(c[2] for c in own)) for name, own in covers])
+        self._learn([(note.ref, describe_note(note)) for note in notes])
+        for session in sessions:  # also what is not shown, since a password may be shown where it is repeated
+            self._learn([(f"e{one.position}", one.text) for kept in session.pool for one in kept.with_leads()])
+
+    def masked(self, text: str) -> str:
+        for event in self._cited.events(text):
+            self._secrets.add(secrets_in(event.text), event.ref)
+        for secret in secrets_in(text):
+            cited = _REF.findall(text, 0, text.index(secret))
+            self._secrets.add({secret}, cited[-1] if cited else None)
+        return self._secrets.hide_in_quotes(text)
+
+    def _learn(self, texts: Sequence[tuple[str, str]]) -> None:
+        """Each with its ref. One scan of them all is faster, and nearly always finds nothing."""
+        for secret in secrets_in("\n".join(text for _, text in texts)):
+            self._secrets.add({secret}, next((ref for ref, text in texts if secret in text), None))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from memstore.compactors.masking import JobMasker
 from memstore.compactors.summarizer import CapReached, Host
 from memstore.context.assemble import Assembler
 from memstore.context.receipt import Context
@@ -49,7 +50,9 @@ def probe(host: Host, model: Model, session: str, context: Context) -> list[Prob
     most = max(1, model.limits.max_output_tokens // 100)
     strings = {"type": "array", "items": {"type": "string", "maxLength": CLAIM_CHARS}, "maxItems": most}
     prompt = Prompt("probe", _INSTRUCTIONS, object_schema(**dict.fromkeys(TOPICS, strings)))
-    answer = model.ask(host, session, prompt, context.text, Counter())
+    answer = model.ask(
+        host, session, prompt, JobMasker(host.log).secrets_of(session).hide_in_quotes(context.text), Counter()
+    )
     if not all(isinstance(answer.get(topic), list) for topic in TOPICS):
         raise BadAnswer(f"the answer lacks one of the lists {', '.join(TOPICS)}")
     probes = []

@@ -6,11 +6,15 @@ from datetime import datetime
 from memstore.errors import InvalidInput
 from memstore.model.checks import check_count
 from memstore.model.records import Note, Record, Summary
+from memstore.search.documents import IndexEntry
 from memstore.search.engine import Search
-from memstore.search.matches import Matches, search_depth
+from memstore.search.lookup import Lookup
+from memstore.search.masking import masked, secrets_of
+from memstore.search.matches import Match, Matches, search_depth
 from memstore.search.ranking import rank_records, weigh
 from memstore.search.snippets import snippet
 from memstore.search.terms import Query, check_query
+from memstore.storage.reader import Reader
 from memstore.visibility import Visibility
 
 MAX_HITS = 1000
@@ -46,7 +50,7 @@ def search(
 
 
 def find(engine: Search, text: str, visible: Visibility, limit: int, for_agent: bool = False) -> list[Hit]:
-    """Retracted events are not found, and an agent is not shown its own searches."""
+    """Retracted events are not found, and an agent is shown neither its searches nor others' secrets."""
     query = Query.parse(check_query(text))
     if check_count(limit, "the limit") > MAX_HITS:
         raise InvalidInput(f"the limit is at most {MAX_HITS:,}")
@@ -58,11 +62,24 @@ def find(engine: Search, text: str, visible: Visibility, limit: int, for_agent: 
         matches = Matches(lookup, reader, query, for_agent, by_meaning=ranked.keys() - by_words.keys())
         exact = matches.exact(weights, limit)
         rest = matches.first([entry for entry in ranked if entry not in exact], limit - len(exact))
-    found = {entry: matches.found[entry] for entry in (*exact, *rest)}
+        found = {entry: matches.found[entry] for entry in (*exact, *rest)}
+        if for_agent:
+            found = _masked(found, lookup, reader)
     scores = {entry: max(ranked.get(entry, 0), 0.001) + _EXACT * match.is_exact for entry, match in found.items()}
     best = sorted(scores, key=lambda entry: (-scores[entry], -entry.position))
     snippets = {text: snippet(text, query, weights) for text in {match.text for match in found.values()}}
     return [_hit(found[entry].record, snippets[found[entry].text], scores[entry]) for entry in best]
+
+
+def _masked(found: dict[IndexEntry, Match], lookup: Lookup, reader: Reader) -> dict[IndexEntry, Match]:
+    """Whole texts are masked, since a snippet may start or end inside a secret."""
+    foreign = {entry: match for entry, match in found.items() if lookup.visible.is_foreign(match.record)}
+    if not foreign:
+        return found
+    secrets = secrets_of(reader, [*(match.record for match in foreign.values()), *lookup.telling_passwords(reader)])
+    return found | {
+        entry: match._replace(text=masked(match.record, match.text, secrets)) for entry, match in foreign.items()
+    }
 
 
 def _hit(record: Record, shown: str, score: float) -> Hit:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tantivy import DocAddress, FieldType, Occur, Order, Query, Searcher
 
 from memstore.model.records import Record
+from memstore.model.secrets import PASSWORD_WORDS
 from memstore.search.documents import SCHEMA, IndexEntry, Kind, hashed, speaker_id
+from memstore.search.terms import WORDS, spaced
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import EVENTS, NOTES, SUMMARIES
 from memstore.visibility import Visibility
@@ -15,6 +18,8 @@ from memstore.visibility import Visibility
 Term = tuple[str, str]  # a field and a value
 Scores = dict[IndexEntry, float]
 
+_PASSWORD_TERMS = WORDS.analyze(spaced(PASSWORD_WORDS, singles=False))
+_MOST_TELLING = 20
 _MOST_TERMS = 48
 _FEW = 32  # values. A query for a set lists every match first, while one for each value can skip ahead.
 
@@ -45,8 +50,17 @@ class Lookup:
         if visible.upto < END:
             self._filters.append(_between("position", 0, visible.upto))
 
-    def within(self, visible: Visibility) -> "Lookup":
-        return Lookup(self._searchers, self._streams, visible, self.kinds, self.generation)
+    def within(self, visible: Visibility, kinds: Collection[Kind] | None = None) -> "Lookup":
+        return Lookup(self._searchers, self._streams, visible, kinds or self.kinds, self.generation)
+
+    def telling_passwords(self, reader: Reader) -> list[Record]:
+        """Other sessions' messages and notes that may tell a password, which later ones repeat with no label."""
+        weights = self.rarity(("words", word) for word in _PASSWORD_TERMS) if self.visible.is_across else {}
+        if not weights:
+            return []
+        anytime = self.within(replace(self.visible, since=-END, until=END), (Kind.USER, Kind.ASSISTANT, Kind.NOTE))
+        records = anytime.fetch(reader, [*anytime.best(weights, _MOST_TELLING)]).values()
+        return [*filter(self.visible.is_foreign, records)]
 
     def rarity(self, terms: Iterable[Term]) -> dict[Term, float]:
         """The inverse document frequency of the rarest of these terms that occur at all."""

@@ -80,9 +80,9 @@ class Tools:
         with self._services.log.read() as reader:
             group = group_of(reader, name, self._target.group)
             if self._scope == "store":
-                return Visibility().of_fork(reader, name)
+                return Visibility().for_session(reader, name)
             if self._scope == "session":
-                return Visibility(frozenset([name]), group).of_fork(reader, name)
+                return Visibility(frozenset([name]), group).for_session(reader, name)
             if group is None:
                 raise InvalidInput(f"the session {name!r} has no group, so its tools cannot have that scope")
-            return Visibility(frozenset([name, *reader.session_names(group)]), group).of_fork(reader, name)
+            return Visibility(frozenset([name, *reader.session_names(group)]), group).for_session(reader, name)

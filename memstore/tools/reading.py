@@ -1,25 +1,28 @@
 """The tools that read. Each answer is quoted data within a cap, and says how to get more."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from memstore.errors import InvalidInput
+from memstore.model.answers import ANSWER_MARK, ANSWER_TOKENS
 from memstore.model.checks import check_count
 from memstore.model.parsed import Parsed, Result
 from memstore.model.public_fields import rows_of
 from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.refs import parse_range
+from memstore.model.secrets import Secrets, secrets_in
 from memstore.model.text import one_line, quoted, readable
 from memstore.model.times import span, stamp, to_micros
 from memstore.search.hits import MAX_HITS, find
+from memstore.search.masking import masked, secrets_of
 from memstore.search.paging import read_page
 from memstore.services import Services
-from memstore.visibility import ANSWER_MARK, Visibility
+from memstore.visibility import Visibility
 
-ANSWER_TOKENS = 2000
-
+_REF = re.compile(r"[echdspn]\d+")
 _FRAME_TOKENS = 150  # the first and the last line
 _HITS, _SOURCES, _ROWS, _IMAGES = 10, 30, 100, 4
 _PREVIEW_CHARS, _CELL_CHARS = 240, 300
@@ -88,10 +91,8 @@ class Reading:
                 raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
         if not (sources := sources[offset:end]):
             return f"{ANSWER_MARK} Nothing {'more ' * bool(offset)}is under {ref}."
-        lines = self._fitting(
-            f"{self._label(source)}: {one_line(readable(source.text[:4000]), _PREVIEW_CHARS)}"
-            for source in sources[:_SOURCES]
-        )
+        secrets = self._secrets_of(sources[:_SOURCES])
+        lines = self._fitting(f"{self._label(one)}: {self._preview(one, secrets)}" for one in sources[:_SOURCES])
         more = f" For more, expand again with offset={offset + len(lines)}." * (len(lines) < len(sources))
         return "\n".join(
             [f"{ANSWER_MARK} Under {ref}, as quoted data:", *lines, f"memory_read gives a whole record.{more}"]
@@ -100,8 +101,9 @@ class Reading:
     def sql(self, query: str) -> str:
         table = self.services.sql.query(query, None, _SQL_SECONDS, _SQL_MEGABYTES, _ROWS + 1)
         rows = rows_of(table)
+        secrets = self._secrets_in(rows[:_ROWS])
         lines = self._fitting(
-            json.dumps([_cell(value) for value in row], ensure_ascii=False)
+            json.dumps([_cell(value, secrets) for value in row], ensure_ascii=False)
             for row in [table.column_names, *rows[:_ROWS]]
         )
         if (shown := len(lines) - 1) < min(1, len(rows)):
@@ -114,6 +116,27 @@ class Reading:
         return "\n".join(
             [f"{ANSWER_MARK} The columns, then the rows, as quoted data. A value that ends in … is cut:", *lines, more]
         )
+
+    def _secrets_of(self, records: Iterable[Record]) -> Secrets:
+        """Those of other sessions."""
+        if not (foreign := [*filter(self.visible.is_foreign, records)]):
+            return Secrets()
+        lookup = self.services.search.lookup(self.visible)
+        with self.services.log.read() as reader:
+            return secrets_of(reader, [*foreign, *lookup.telling_passwords(reader)])
+
+    def _secrets_in(self, rows: Sequence[Sequence[object]]) -> Secrets:
+        """A row need not say which session it is from, so these are masked in all."""
+        lookup, texts = self.services.search.lookup(self.visible), [[*map(str, row)] for row in rows]
+        with self.services.log.read() as reader:
+            secrets = secrets_of(reader, lookup.telling_passwords(reader))
+        for row in texts:
+            secrets.add(secrets_in("\n".join(row)), next(filter(_REF.fullmatch, row), None))
+        return secrets
+
+    def _preview(self, record: Record, secrets: Secrets) -> str:
+        text = masked(record, record.text, secrets) if self.visible.is_foreign(record) else record.text
+        return one_line(readable(text[:4000]), _PREVIEW_CHARS)
 
     def _fitting(self, lines: Iterable[str]) -> list[str]:
         kept, left = [], ANSWER_TOKENS - _FRAME_TOKENS
@@ -145,8 +168,8 @@ def _images_in(record: Record) -> list[str]:
     return [url for url in urls if url and url.startswith("data:image/") and ";base64," in url][:_IMAGES]
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, secrets: Secrets) -> object:
     if value is None or isinstance(value, bool | int | float):
         return value
-    text = str(value)
+    text = secrets.hide_in_quotes(secrets.hide(str(value))[: 2 * _CELL_CHARS])
     return text[:_CELL_CHARS] + "…" * (len(text) > _CELL_CHARS)

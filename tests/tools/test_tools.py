@@ -9,9 +9,9 @@ from openai.types.responses import FunctionToolParam
 from pydantic import TypeAdapter
 
 import memstore
+from memstore.model.answers import ANSWER_TOKENS, is_memory_answer
 from memstore.model.tokens import count_tokens
 from memstore.recording import notes
-from memstore.tools.reading import ANSWER_TOKENS
 from tests.support.messages import calls, result, rows, user, work
 
 NAMES = ["search", "read", "expand", "sql", "note", "decide", "resolve", "propose_pin"]
@@ -205,3 +205,11 @@ def test_reading_an_event_gives_its_image_back(session):
     _, image = session.tools("responses").blocks("memory_read", asked)
     assert image == {"type": "input_image", "image_url": "data:image/png;base64,QUJD"}
     assert session.tools().blocks("memory_read", asked) == [text]
+
+
+def test_a_page_is_recognised_in_the_wrapping_that_a_host_gives_it(session):
+    page = session.tools().call("memory_read", {"ref": session.log("row of data\n" * 5000)})
+    blocks = [{"type": "text", "text": page}]
+    codex = f"Wall time: 0.02 seconds\nOutput:\n{json.dumps(blocks, separators=(',', ':'))}"
+    assert all(map(is_memory_answer, [page, json.dumps(blocks), json.dumps({"content": blocks}), codex]))
+    assert not any(map(is_memory_answer, [f"cat notes.txt\n{page}", page * 20]))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import NamedTuple
@@ -54,6 +54,7 @@ class Earlier(NamedTuple):
     sessions: list[Other]
     notes: list[Note]  # and pins, in log order
     left_out: int  # sessions
+    masked: Callable[[str], str]  # takes these sessions' secrets out of a text that cites them
 
     @property
     def tokens(self) -> int:
@@ -102,7 +103,7 @@ def write_earlier(earlier: Earlier, most: int, count: Tokenizer, zone: tzinfo) -
         lines, shown = _lay_out(sessions, _by_session(chosen, owners), tasks, states, noted, zone)
         left_out = earlier.left_out + len(sessions) - len(shown)
         start = [header, *[f"Sessions left out for lack of room: {left_out:,}."] * bool(left_out)]
-        text = "\n".join([*start, *lines, *unnamed])
+        text = earlier.masked("\n".join([*start, *lines, *unnamed]))
         if (over := count(text) - most) <= 0:
             return Written(text, shown, noted, len(earlier.notes) - len(noted))
         if chosen:

@@ -16,7 +16,7 @@ from memstore.search.ranking import Ranking
 from memstore.search.snippets import best_span
 from memstore.search.terms import searchable
 from memstore.storage.log import Log
-from memstore.visibility import Unseen
+from memstore.visibility import Unseen, outdated_notes
 
 _LOT = 32
 _MISSES = 12  # turns in a row that do not fit, after which the room counts as full
@@ -46,7 +46,12 @@ class Evidence:
 
     def __post_init__(self) -> None:
         self._items: dict[IndexEntry, Item | None] = {}
-        self.page = Page(self.heading, self.log.zone, self.with_sessions, self.ranking.nearest)
+        lookup = self.ranking.lookup
+        with self.log.read() as reader:
+            telling = [Quote(one) for one in lookup.telling_passwords(reader) if isinstance(one, Event | Note)]
+        telling = [quote for quote in telling if quote.secrets]
+        is_foreign = lookup.visible.is_foreign
+        self.page = Page(self.heading, self.log.zone, self.with_sessions, is_foreign, telling, self.ranking.nearest)
 
     def choose(
         self, room: int, present: Collection[str], least: float = 0, skip: Callable[[Item], bool] = lambda _: False
@@ -105,13 +110,11 @@ class Evidence:
         visible = self.ranking.lookup.visible
         with self.log.read() as reader:
             unseen, records = Unseen(reader, visible), self.ranking.lookup.fetch(reader, entries)
-            keys = [record.key for record in records.values() if isinstance(record, Note) and record.key]
-            # Another session may have noted something newer under the same key.
-            latest = {(note.type, note.key): note for note in reader.notes_keyed(keys) if visible.holds(note)}
+            outdated = outdated_notes(reader, records.values(), visible)
             return {
                 entry: self._item(entry, record)
                 for entry, record in records.items()
-                if record not in unseen and not _is_outdated(record, latest, visible.upto)
+                if record not in unseen and record.position not in outdated
             }
 
     def _item(self, entry: IndexEntry, record: Record) -> Item | None:
@@ -119,7 +122,7 @@ class Evidence:
         if isinstance(record, Event) and not entry.chars:
             return None
         # One long turn must not crowd out all the rest.
-        quote, most = Quote.of(record), max(_LEAST_EXTRACT, self.most // (4 if entry.kind == Kind.TOOL else 2))
+        quote, most = Quote(record), max(_LEAST_EXTRACT, self.most // (4 if entry.kind == Kind.TOOL else 2))
         most, part = (min(most, _WHOLE_STEP), _STEP_EXTRACT) if is_step(record) else (most, _MOST_EXTRACT)
         if not fits(quote.line, most, self.count):
             quote = self._extract(record, min(part, most))
@@ -128,18 +131,10 @@ class Evidence:
     def _extract(self, record: Event | Note, tokens: int) -> Quote:
         text, chars = searchable(record), tokens * 3
         while True:
-            quote = Quote.of(record, best_span(text, self.ranking.query, self.ranking.weights, chars))
+            quote = Quote(record, best_span(text, self.ranking.query, self.ranking.weights, chars))
             if (used := self.count(quote.line)) <= tokens or chars < 20:
                 return quote
             chars = min(chars - 10, chars * tokens // used)
-
-
-def _is_outdated(record: Record, latest: dict[tuple[str, str | None], Note], upto: int) -> bool:
-    if not isinstance(record, Note):
-        return False
-    is_closed = record.closed_by is not None and record.closed_by <= upto
-    is_replaced = record.type != "pin" and latest.get((record.type, record.key), record).position > record.position
-    return is_closed or is_replaced or record.type not in ("note", "pin", "artifact")
 
 
 def is_step(record: Record) -> TypeGuard[Event]:

@@ -1,13 +1,16 @@
 """Evidence as text: quoted records under their dates."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import tzinfo
+from functools import cached_property
 from typing import NamedTuple
 
 from memstore.context.memory.notes import describe_note
 from memstore.model.authorship import AGENT, MACHINE
-from memstore.model.records import Event, Note
+from memstore.model.records import Event, Note, Record
+from memstore.model.secrets import Secrets, Span, secrets_in
 from memstore.model.text import one_line, quoted, readable
 from memstore.model.times import hour_start, stamp
 from memstore.search.terms import searchable
@@ -18,32 +21,47 @@ FOR_MESSAGE = (
 )
 _NEAREST = "Nothing was logged at the time that the query names. The nearest day with work is {}."
 
-Span = tuple[int, int]  # characters of a record's searchable text
 
-
-class Quote(NamedTuple):
+@dataclass(frozen=True)
+class Quote:
     record: Event | Note
-    span: Span | None  # None for all of it
-    line: str
+    span: Span | None = None  # characters of the record's searchable text, or None for all of it
 
-    @staticmethod
-    def of(record: Event | Note, span: Span | None = None) -> "Quote":
+    @cached_property
+    def source(self) -> str:
+        return searchable(self.record)
+
+    @property
+    def words(self) -> str:
+        """What is quoted, without the label."""
+        return self.source[slice(*self.span)] if self.span else self.source
+
+    @cached_property
+    def line(self) -> str:
+        return self.masked(Secrets())
+
+    @cached_property
+    def secrets(self) -> set[str]:
+        return secrets_in(self.source if self.span else f"{self.source}\n{self.line}")
+
+    def masked(self, secrets: Secrets) -> str:
+        record = self.record
         label = _speaker(record) if isinstance(record, Event) else "note"
-        if span:
-            line = f"{record.ref} {label}, in part:{quoted(searchable(record)[slice(*span)].strip())}"
-        elif isinstance(record, Note):
-            line = describe_note(record)
-        else:
-            line = f"{record.ref} {label}:{quoted(readable(record.text))}"
-        return Quote(record, span, line)
+        if self.span:
+            return f"{record.ref} {label}, in part:{quoted(secrets.hide(self.source, self.span).strip())}"
+        if isinstance(record, Note):
+            return secrets.hide(describe_note(record))
+        return f"{record.ref} {label}:{quoted(secrets.hide(readable(record.text)))}"
 
 
 class Page(NamedTuple):
-    """How quotes are laid out."""
+    """How quotes are laid out for one reader."""
 
     heading: str
     zone: tzinfo
     with_sessions: bool
+    is_foreign: Callable[[Record], bool]  # whether a record's secrets are kept from the reader
+    telling: Sequence[Quote]  # records that are not shown, whose secrets the quotes may repeat
     nearest: int | None = None  # the time of the nearest work, if there was none when the query says
 
     def section_of(self, record: Event | Note) -> tuple[int, str]:
@@ -58,10 +76,18 @@ class Page(NamedTuple):
         if self.nearest is not None:
             lines.append(_NEAREST.format(stamp(self.nearest, self.zone)[:10]))
         ordered = sorted(quotes, key=lambda quote: (self.section_of(quote.record), quote.record.position))
+        secrets = self._secrets([quote for quote in ordered if self.is_foreign(quote.record)])
         for _, run in itertools.groupby(ordered, lambda quote: self.section_of(quote.record)):
             together = list(run)
-            lines += [self.title_of(together[0].record), *(quote.line for quote in together)]
+            lines.append(self.title_of(together[0].record))
+            lines += [one.masked(secrets) if secrets and self.is_foreign(one.record) else one.line for one in together]
         return "\n".join(lines)
+
+    def _secrets(self, foreign: Sequence[Quote]) -> Secrets:
+        secrets = Secrets()
+        for quote in sorted([*foreign, *self.telling], key=lambda quote: quote.record.position):
+            secrets.add(quote.secrets, quote.record.ref)
+        return secrets
 
 
 def _speaker(event: Event) -> str:

@@ -1,12 +1,13 @@
 """The evidence that followed the user's messages since the last fold.
 
-Only its refs are recorded, so what is forgotten or retracted leaves it without a rewrite.
+Only its refs are recorded, so what is forgotten, retracted, closed or replaced leaves it without a rewrite.
 """
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block, block_of
@@ -19,33 +20,45 @@ from memstore.reading.authors import is_request
 from memstore.storage.queries.recalls import RecallRow
 from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS, NOTES
-from memstore.visibility import Unseen, Visibility
+from memstore.visibility import Unseen, Visibility, outdated_notes
 
 _LOOKED_BACK = 16  # events
 
 
-def row_of(upto: int, message: int, quotes: Sequence[Quote], with_sessions: bool) -> RecallRow:
-    listed = [{"ref": quote.record.ref, "span": quote.span} for quote in quotes]
-    return RecallRow(upto, message, json.dumps({"quotes": listed, "with_sessions": with_sessions}))
+def row_of(upto: int, message: int, quotes: Sequence[Quote], page: Page | None) -> RecallRow:
+    stored = {
+        "quotes": [{"ref": quote.record.ref, "span": quote.span} for quote in quotes],
+        "with_sessions": bool(page and page.with_sessions),
+        "secrets_in": [quote.record.ref for quote in page.telling] if page and quotes else [],
+    }
+    return RecallRow(upto, message, json.dumps(stored))
+
+
+class _Shown(NamedTuple):
+    block: Block | None
+    notes: list[int]  # the positions of those that it quotes
 
 
 class Recorded:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._retraction = settings, 0
-        self._rows: dict[RecallRow, Block | None] = {}
+        self._rows: dict[RecallRow, _Shown] = {}
 
     @property
     def blocks(self) -> list[Block]:
-        return [*filter(None, self._rows.values())]
+        return [shown.block for shown in self._rows.values() if shown.block]
 
     def advance(self, reader: Reader, since: int, upto: int) -> None:
-        """Hold those that were served after the position `since`."""
-        if self._retraction != (retraction := reader.last_retraction(upto)):
-            self._retraction, self._rows = retraction, {}
-        self._rows = {row: block for row, block in self._rows.items() if row.upto > since}
+        """Hold those that were served after the position `since`, without what has ceased to stand."""
+        self._rows = {row: shown for row, shown in self._rows.items() if row.upto > since}
         after = max((row.upto for row in self._rows), default=since)
-        for row in reader.recalls(self._settings.session, self._settings.key, after, upto):
-            self._rows[row] = self._block(reader, row, upto)
+        if self._retraction != (retraction := reader.last_retraction(upto)):
+            self._retraction, self._rows, after = retraction, {}, since
+        notes = [position for shown in self._rows.values() for position in shown.notes]
+        outdated = self._outdated(reader, reader.records(NOTES, notes), upto)
+        changed = [row for row, shown in self._rows.items() if outdated.intersection(shown.notes)]
+        for row in [*changed, *reader.recalls(self._settings.session, self._settings.key, after, upto)]:
+            self._rows[row] = self._show(reader, row, upto)
 
     def unanswered(self, reader: Reader, active: ActiveNotes) -> tuple[list[Event], bool]:
         """The user's messages since the last reply, and whether they open the session."""
@@ -56,17 +69,32 @@ class Recorded:
     def is_looked_up(self, message: Event) -> bool:
         return any(row.message >= message.position for row in self._rows)
 
-    def _block(self, reader: Reader, row: RecallRow, upto: int) -> Block | None:
+    def _outdated(self, reader: Reader, records: Sequence[Event | Note], upto: int) -> set[int]:
+        if not any(isinstance(record, Note) for record in records):
+            return set()
+        settings = self._settings
+        visible = Visibility.for_recall(reader, settings.session, None, settings.confined, settings.recall)
+        # In a shared store, a session's newest position says nothing of how far the others have come.
+        is_past = upto < reader.watermark(settings.session, visible.group)
+        return outdated_notes(reader, records, replace(visible, upto=upto) if is_past else visible)
+
+    def _show(self, reader: Reader, row: RecallRow, upto: int) -> _Shown:
         stored, settings = json.loads(row.body_json), self._settings
-        spans = {parse_ref(quote["ref"]): quote["span"] for quote in stored["quotes"]}
-        records: list[Event | Note] = [
-            *reader.records(EVENTS, sorted(ref.position for ref in spans if ref.is_event)),
-            *reader.records(NOTES, sorted(ref.position for ref in spans if not ref.is_event)),
-        ]
-        unseen = Unseen(reader, Visibility(upto=upto, fork=settings.session))
-        quotes = [Quote.of(record, spans[parse_ref(record.ref)]) for record in records if record not in unseen]
-        if not quotes:
-            return None
-        text = Page(FOR_MESSAGE, settings.zone, stored["with_sessions"]).text(quotes)
-        refs = tuple(quote.record.ref for quote in quotes)
-        return replace(block_of(row.upto, [data_message(text)], settings), data=text, recalled=refs)
+        spans = {quote["ref"]: quote["span"] and tuple(quote["span"]) for quote in stored["quotes"]}
+        records, visible = _read(reader, spans), Visibility(upto=upto).for_session(reader, settings.session)
+        unseen, outdated = Unseen(reader, visible), self._outdated(reader, records, upto)
+        records = [record for record in records if record not in unseen and record.position not in outdated]
+        if not records:
+            return _Shown(None, [])
+        telling = [Quote(record) for record in _read(reader, stored.get("secrets_in", ()))]
+        page = Page(FOR_MESSAGE, settings.zone, stored["with_sessions"], visible.is_foreign, telling)
+        text, refs = page.text(Quote(one, spans[one.ref]) for one in records), tuple(one.ref for one in records)
+        block = replace(block_of(row.upto, [data_message(text)], settings), data=text, recalled=refs)
+        return _Shown(block, [record.position for record in records if isinstance(record, Note)])
+
+
+def _read(reader: Reader, refs: Iterable[str]) -> list[Event | Note]:
+    """Those that have not been forgotten."""
+    parsed = sorted(map(parse_ref, refs), key=lambda ref: ref.position)
+    events = reader.records(EVENTS, [ref.position for ref in parsed if ref.is_event])
+    return [*events, *reader.records(NOTES, [ref.position for ref in parsed if not ref.is_event])]

@@ -15,7 +15,7 @@ from memstore.reading.authors import GO_ON
 from memstore.search.engine import Search
 from memstore.search.periods import find_period
 from memstore.search.ranking import rank_turns
-from memstore.search.terms import WORDS, Query, camel_parts, is_vague, searchable, spaced
+from memstore.search.terms import WORDS, Query, camel_parts, is_vague, spaced
 from memstore.storage.queries.recalls import RecallRow
 from memstore.visibility import Visibility
 
@@ -48,12 +48,12 @@ def evidence_for(
 
 def _is_about(quote: Quote, words: set[str], names: Sequence[str]) -> bool:
     """One shared word is chance, unless the message has few or it is a name."""
-    text = searchable(quote.record).lower()
+    text = quote.source.lower()
     return len(shared_words(quote, words)) >= min(2, len(words) / 4) or any(name in text for name in names)
 
 
 def shared_words(quote: Quote, words: set[str]) -> set[str]:
-    text = searchable(quote.record)
+    text = quote.source
     return words.intersection(WORDS.analyze(f"{spaced(text)} {camel_parts(text)}"))
 
 
@@ -82,7 +82,7 @@ class Unasked:
 
     def row(self, context: Context, message: int) -> RecallRow:
         quotes = [item.quote for item in self._beside(context)]
-        return row_of(context.position, message, quotes, bool(self.evidence and self.evidence.with_sessions))
+        return row_of(context.position, message, quotes, self.evidence.page if self.evidence else None)
 
     def append_to(self, context: Context, format: str) -> Context:
         return self.evidence.append_to(context, self._beside(context), format) if self.evidence else context
@@ -103,9 +103,8 @@ class Unasked:
         in_view = " ".join(context.text.split()) if context else ""
 
         def is_needless(item: Item) -> bool:
-            record, span, _ = item.quote
-            text = " ".join(searchable(record)[slice(*span or (None,))].split())
-            return text in in_view or (item.score < _LEAST_STEP and is_step(record))
+            is_in_view = " ".join(item.quote.words.split()) in in_view
+            return is_in_view or (item.score < _LEAST_STEP and is_step(item.quote.record))
 
         present, evidence = present_in(context.receipt) if context else (), self.evidence
         if evidence is None:

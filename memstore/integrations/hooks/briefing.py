@@ -22,8 +22,10 @@ from memstore.model.messages import Json
 from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.session import parts_of
+from memstore.storage.reader import Reader
+from memstore.storage.tables import NOTES
 from memstore.store import Store
-from memstore.visibility import Visibility, named_groups
+from memstore.visibility import Visibility, named_groups, outdated_notes
 
 # Claude Code takes 10,000 characters and Codex about 10,000 bytes. Of more, the model sees only a preview.
 _MOST_BYTES = 9000
@@ -75,6 +77,8 @@ class _Briefing:
             scopes = [*scopes_of(session, group), Scope.session(root)]
             rows = reader.sessions() if carry else []
             pins = ActiveNotes(list(dict.fromkeys(scopes))).advance(reader, self._position).pins
+            outdated = self._outdated_notes(reader, carry)
+        self._outdated = f"Closed or replaced since you were told of them: {', '.join(outdated)}." if outdated else ""
         groups = named_groups(rows)
         kept_apart = groups - {group} if len(groups) > 1 else set()
         self._strangers = {row.name for row in rows if row.group_name in kept_apart}
@@ -83,6 +87,14 @@ class _Briefing:
         if rewinds:
             gone = [ref for ref in self.told.pins if ref not in {pin.ref for pin in self._pins}]
             self.told = replace(self.told, rewound=rewinds[-1].position, pins=gone, quoted=[], cited=[])
+
+    def _outdated_notes(self, reader: Reader, carry: bool) -> list[str]:
+        """Those that the session was told of. Nothing can be taken out of a host's history, so it is told so, once."""
+        notes = reader.records(NOTES, [int(ref[1:]) for ref in self.told.quoted if ref.startswith("n")])
+        outdated = outdated_notes(reader, notes, Visibility() if carry else Visibility.of(reader, self._session))
+        refs = [note.ref for note in notes if note.position in outdated]
+        self.told.quoted = [ref for ref in self.told.quoted if ref not in refs]
+        return refs
 
     def for_new(self) -> str:
         """For a session that has nothing of ours in view."""
@@ -106,12 +118,12 @@ class _Briefing:
         since = max(self.told.micros or 0, (self._row and self._row.end_ts) or 0)
         for budget in _BUDGETS:
             body, notes = self._others(budget, since)
-            if _fits(text := _opened(_joined(self._pin_changes(), body), self._store)):
+            if _fits(text := _opened(_joined(self._changes(), body), self._store)):
                 return self._tell(text, notes)
         return self.pins_alone()
 
     def for_prompt(self, prompt: str) -> str:
-        changes = self._pin_changes()
+        changes = self._changes()
         if not _fits(_opened(changes, self._store)):
             return self.pins_alone()
         opening, told = changes and f"[memstore] {changes}", self.told
@@ -139,12 +151,12 @@ class _Briefing:
         told.quoted, told.cited = sorted({*told.quoted, *notes}), sorted({*told.cited, *_REF.findall(text)})
         return text
 
-    def _pin_changes(self) -> str:
-        """A pin that has gone is named by its ref alone, so that its words do not come back."""
+    def _changes(self) -> str:
+        """A pin or note that has gone is named by its ref alone, so that its words do not come back."""
         standing = {pin.ref for pin in self._pins}
         gone = ", ".join(ref for ref in self.told.pins if ref not in standing)
         new = describe_pins([pin for pin in self._pins if pin.ref not in self.told.pins])
-        return _joined(gone and f"No longer pinned, and no longer in force: {gone}.", new)
+        return _joined(gone and f"No longer pinned, and no longer in force: {gone}.", self._outdated, new)
 
     def _own(self, budget: int) -> tuple[str, Sequence[str]]:
         context = self._handle.context(budget, format="text")

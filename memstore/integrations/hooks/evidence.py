@@ -9,7 +9,7 @@ from memstore.integrations.hooks.told import Told
 from memstore.model.authorship import MACHINE
 from memstore.model.records import Event
 from memstore.search.periods import find_period
-from memstore.search.terms import WORDS, Query, searchable
+from memstore.search.terms import WORDS, Query
 from memstore.services import Services
 from memstore.visibility import Visibility
 
@@ -39,7 +39,7 @@ def recall(
         names = {session, *carried}
         if not reader.events(session, 0, told.compacted, 1):
             names.discard(session)
-        visible = Visibility(frozenset(names), upto=reader.last_position())
+        visible = Visibility(frozenset(names), upto=reader.last_position()).for_session(reader, session)
     evidence = evidence_for(services.search, prompt, now, visible, services.assembler.count, _ROOMS[0])
     if evidence is None:
         return "", []
@@ -64,6 +64,6 @@ def recall(
 
 
 def _is_close(item: Item, subject: set[str], names: Collection[str]) -> bool:
-    text = searchable(item.quote.record).lower()
+    text = item.quote.source.lower()
     needed = max(1, min(2, math.ceil(len(subject) / 3)))
     return len(shared_words(item.quote, subject)) >= needed or any(name in text for name in names)

@@ -90,3 +90,29 @@ def test_a_fold_before_the_reply_keeps_the_evidence(session, fact):
     session.pin("Be brief.")
     context = recalled(session)
     assert OUTPUT in context.text and session.context(3000, as_of=context.position, recall="session") == context
+
+
+@pytest.mark.parametrize("change", ["replaced", "replaced by another session", "closed", "unpinned"])
+def test_a_note_that_no_longer_stands_leaves_recorded_evidence_at_once(store, open_store, change):
+    monday = store.session("monday", group="team")
+    text = "The staging database port is 5433."
+    old = monday.pin(text) if change == "unpinned" else monday.note("finding", text, key="port")
+    monday.note("finding", "The staging database is called heron.")
+    for number in range(45):  # so that only evidence reaches Monday
+        other = store.session(f"other-{number}", group="team")
+        other.note("finding", f"Remark {number} on pelicans.")
+        other.pin(f"Rule {number} on pelicans.")
+    tuesday = store.session("tuesday", group="team")
+    tuesday.log(user("Which port does the staging database use?"))
+    before = tuesday.context(4000, recall="group")
+    store.session("outsider", group="others").note("finding", "Ours is 1111.", key="port")
+    assert old in tuesday.context(4000, recall="group").receipt.recalled
+
+    if change.startswith("replaced"):
+        (monday if change == "replaced" else other).note("finding", "It is now 6543.", key="port")
+    else:
+        store.resolve(old) if change == "closed" else store.unpin(old)
+    for handle in (tuesday, open_store().session("tuesday")):
+        after = handle.context(4000, recall="group")
+        assert "5433" not in after.text and old not in after.receipt.recalled and "heron" in after.text
+    assert tuesday.context(4000, recall="group", as_of=before.position).text == before.text

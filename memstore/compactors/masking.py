@@ -1,0 +1,81 @@
+"""Masking a session's secrets in what a summariser is given."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from cachetools import LRUCache
+
+from memstore.background import paced
+from memstore.compactors.summarizer import SummaryJob
+from memstore.model.records import Event, Summary
+from memstore.model.secrets import Secrets, secrets_in
+from memstore.storage.log import Log
+from memstore.storage.reader import END
+
+_SESSIONS_KEPT = 256
+_PAGE = 200  # events
+_ATTACHMENT = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z\d+/=]{4000,}")
+
+
+class JobMasker:
+    """Reads each session once, so that a password is also masked where it is used long after it was told."""
+
+    def __init__(self, log: Log) -> None:
+        self._log, self._generation = log, 0
+        self._known = LRUCache[str, tuple[Secrets, int]](_SESSIONS_KEPT)  # each with the position that it has read to
+
+    def masked(self, job: SummaryJob) -> SummaryJob:
+        if not (secrets := self.secrets_of(job.session)):
+            return job
+        events = tuple(_masked_event(event, secrets) for event in job.events)
+        summaries = tuple(_masked_summary(summary, secrets) for summary in job.summaries)
+        return replace(job, events=events, summaries=summaries, extractive=secrets.hide_in_quotes(job.extractive))
+
+    def secrets_of(self, session: str) -> Secrets:
+        with self._log.read() as reader:
+            if (generation := reader.generation()) != self._generation:  # a forgotten secret must not linger here
+                self._known.clear()
+                self._generation = generation
+        secrets, after = self._known.get(session) or (Secrets(), 0)
+        while True:
+            with self._log.read(session) as reader:
+                events = reader.events(session, after, END, _PAGE)
+            if not events:
+                self._known[session] = secrets, after
+                return secrets
+            for event in paced(events):
+                strings: list[str] = []
+                _with_strings([event.message, event.meta], strings.append)
+                secrets.add(secrets_in("\n".join(dict.fromkeys([event.text, *strings]))), event.ref)
+            after = events[-1].position
+
+
+def _masked_event(event: Event, secrets: Secrets) -> Event:
+    meta = event.meta_json and _masked_json(event.meta_json, secrets.hide)
+    masked = replace(event, message_json=_masked_json(event.message_json, secrets.hide), meta_json=meta)
+    _ = masked.results, masked.tokens  # cached now, since caching takes a lock that a fork could inherit
+    return masked
+
+
+def _masked_summary(summary: Summary, secrets: Secrets) -> Summary:
+    hide = secrets.hide_in_quotes
+    claims, digest = _masked_json(summary.claims_json, hide), _masked_json(summary.digest_json, hide)
+    return replace(summary, text=hide(summary.text), claims_json=claims, digest_json=digest)
+
+
+def _masked_json(text: str, hide: Callable[[str], str]) -> str:
+    value = json.loads(text)
+    masked = _with_strings(value, hide)
+    return text if masked == value else json.dumps(masked)
+
+
+def _with_strings(value: Any, change: Callable[[str], object]) -> Any:
+    """JSON data with its texts changed, but not its attachments or the fields that give it its shape."""
+    if isinstance(value, dict):
+        return {key: item if key in ("role", "type") else _with_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) and not _ATTACHMENT.fullmatch(value) else value

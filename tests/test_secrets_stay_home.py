@@ -1,0 +1,119 @@
+"""A secret reaches no other session and no summariser, unless it is read by its ref."""
+
+import random
+import string
+
+import pytest
+
+from memstore.integrations.hooks.briefing import brief
+from tests.support.messages import assistant, rows, step, user, work
+
+_chance = random.Random(3)
+TOKEN = "npm_" + "".join(_chance.choices(string.ascii_letters + string.digits, k=36))
+KEY_LINES = ["".join(_chance.choices(string.ascii_letters + string.digits, k=64)) for _ in range(3)]
+PASSWORD, NOTED = "plum4tree", "quince9bush"
+QUESTION = "How did we publish the widgets to the registry?"
+
+
+def leaks(text):
+    """Any six characters in a row give a secret away."""
+    secrets = [TOKEN[4:], PASSWORD, NOTED, *KEY_LINES]
+    return [one for one in secrets if any(one[at : at + 6] in text for at in range(len(one) - 5))]
+
+
+def release(store):
+    session = store.session("release", group="shop")
+    key = "\n".join(["-----BEGIN EC PRIVATE KEY-----", *KEY_LINES, "-----END EC PRIVATE KEY-----"])
+    session.log_many([user(f"Publish the widgets with this token: {TOKEN}"), assistant("Which account?")])
+    session.log_many([user(f"The password is {PASSWORD}."), *work(20)])
+    session.log_many(step("cat signing.pem", key))
+    for pad in range(70, 130, 12):  # so that some quote of a command is cut inside the token
+        session.log_many(step(f"./publish/widgets/{'x' * pad}/{TOKEN}", "Exit code 1\nerror: registry refused"))
+    session.log(assistant(f"Published the widgets 1.2.0 to the registry, after logging in with {PASSWORD}."))
+    session.note("finding", f"The registry's mirror takes the widgets with the password {NOTED}")
+    return session
+
+
+@pytest.fixture(params=["compacted", "not compacted"])
+def later(request, store, clock):
+    release(store)
+    clock.advance(days=1)
+    if request.param == "compacted":
+        store.compact(force=True)
+    session = store.session("docs", group="shop")
+    session.log(user(QUESTION))
+    return session
+
+
+@pytest.mark.parametrize("budget", [500, 1200, 8000])
+def test_no_context_shows_another_sessions_secret(later, store, budget):
+    for context in (
+        later.context(budget, recall="group"),
+        later.context(budget, "publish widgets token signing key", recall="group"),
+        store.context(budget),
+        store.context(budget, QUESTION),
+    ):
+        assert not leaks(context.text) and context.tokens <= budget
+        assert "[secret in e" in context.text
+    assert later.context(budget, recall="group", as_of=later.context(budget, recall="group").position).text
+
+
+def test_a_password_is_masked_in_evidence_that_only_repeats_it(later, store, open_store):
+    for number in range(45):  # the group's notebook no longer reaches the release
+        store.session(f"chat-{number}", group="shop").log(user(f"Remark {number} on pelicans."))
+    asking = store.session("asking", group="shop")
+    asking.log(user("Did logging in work for 1.2.0?"))
+    context = asking.context(4000, recall="group")
+    assert "logging in with [secret in e3]" in context.text and "e3" not in context.receipt.recalled
+    assert open_store().session("asking").context(4000, recall="group").text == context.text
+
+
+def test_a_briefing_shows_none(later, store):
+    prompt = {"hook_event_name": "UserPromptSubmit", "prompt": QUESTION}
+    for told in (brief(store, "new", True), brief(store, "newer", True, prompt)):
+        text = told["hookSpecificOutput"]["additionalContext"]
+        assert "[secret in e" in text and not leaks(text)
+
+
+def test_the_tools_show_one_only_by_its_ref(later, store):
+    tools = later.tools(scope="store")
+    answers = [tools.call("memory_search", {"query": query}) for query in ("token", "logging", "registry", "PRIVATE")]
+    answers += [tools.call("memory_sql", {"query": "select ref, text from events where text like '%widgets%'"})]
+    answers += [tools.call("memory_expand", {"ref": ref}) for ref in ("e1-e30", "e40-e56")]
+    assert all("[secret in " in answer and not leaks(answer) for answer in answers)
+    for (ref,) in rows(store, "select ref from chunks union select ref from hourly"):
+        assert not leaks(tools.call("memory_expand", {"ref": ref}))
+    assert TOKEN in tools.call("memory_read", {"ref": "e1"})
+
+
+def test_a_sessions_own_and_inherited_history_is_exact(later, store):
+    own = store.session("release")
+    child = own.fork("child")
+    own.log(user("The new password is medlar5pip."))
+    for session in (own, child):
+        session.log_many([*work(150, start=100), user("Which token did we publish the widgets with?")])
+        context = session.context(1500, recall="group")
+        assert TOKEN in context.text and "[secret" not in context.text
+        assert TOKEN in session.tools(scope="group").call("memory_search", {"query": "this token"})
+    assert "password is [secret in" in child.tools(scope="group").call("memory_search", {"query": "new password"})
+    assert TOKEN in store.get("e1").text and TOKEN in store.search("this token")[0].snippet
+
+
+def test_a_summariser_is_given_none(open_store, clock):
+    class Watching:
+        name, given = "watching", {}
+
+        def summarize(self, job):
+            texts = [job.extractive, *(one.message_json for one in job.events)]
+            texts += [one.text + one.claims_json + one.digest_json for one in job.summaries]
+            self.given[job.tier] = self.given.get(job.tier, "") + "\n".join(texts)
+
+    store = open_store(summarizer=Watching())
+    session = release(store)
+    for hours in (1, 30):
+        clock.advance(hours=hours)
+        session.seam("again")
+        session.log_many([user(f"Log in with {PASSWORD} and publish again."), *work(20)])
+    store.compact(force=True)
+    assert {"chunk", "daily", "session"} <= Watching.given.keys()
+    assert all("[secret in e3]" in text and not leaks(text) for text in Watching.given.values())
