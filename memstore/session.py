@@ -74,17 +74,23 @@ class Session:
         `tools` are the request's tool definitions, which then count toward the budget. With `recall`, each new
         message from the user is followed by evidence from the "session", or from its whole "group".
         """
-        from memstore.context.request import Request, read_tools
+        from memstore.context.request import ContextRequest, read_tools
 
-        assembler, group, request = self._services.assembler, self._checked_group(), Request(read_tools(tools))
-        if query is None:
-            return assembler.context(self.name, group, budget, format, as_of, max_message_tokens, request, recall)
-        from memstore.context.recall.within import recall_context
-
-        search = self._services.search
-        return recall_context(
-            assembler, search, self.name, group, budget, query, format, as_of, max_message_tokens, request, recall
+        request = ContextRequest(
+            session=self.name,
+            group=self._target.group,
+            budget=budget,
+            format=format,
+            as_of=as_of,
+            max_message_tokens=max_message_tokens,
+            tools=read_tools(tools),
+            recall=recall,
         )
+        if query is None:
+            return self._services.assembler.serve(request)
+        from memstore.context.recall.within import context_for_query
+
+        return context_for_query(self._services.assembler, self._services.search, request, query)
 
     def fit(
         self,
@@ -102,7 +108,6 @@ class Session:
         """
         from memstore.fitting.fitter import Asked
 
-        self._checked_group()
         return self._services.fitter.fit(self._target, messages, Asked(budget, format, system, tools, recall=recall))
 
     def retract(self, refs: str | Iterable[str]) -> None:
@@ -218,7 +223,7 @@ class Session:
         """Report what a context of this budget holds verbatim, by ref, or not at all. Nothing is written."""
         from memstore.context.audit import audit
 
-        return audit(self._services.assembler, self.name, self._checked_group(), budget)
+        return audit(self._services.assembler, self.name, self._target.group, budget)
 
     def _checked_group(self) -> str | None:
         if self._target.group is None:

@@ -60,6 +60,7 @@ class Visibility:
     until: int = END  # not included
     upto: int = END  # a position
     is_own: bool = False  # only what these sessions wrote themselves, or inherit
+    unnamed: str | None = None  # the asking session if it holds conversations with no name, which get none of its notes
     fork: str | None = None  # the session that is asking, if it is a fork
     inherited: tuple[Stretch, ...] = ()  # what that sees of sessions other than `sessions`
     home: tuple[Stretch, ...] = ()  # the asking session's own and inherited history, in which no secret is masked
@@ -121,7 +122,7 @@ class Visibility:
         """Those whose notes may be seen, or None for all."""
         if self.sessions is None:
             return None
-        return frozenset([*scopes_of(None, self.group), *map(Scope.session, self.sessions)])
+        return frozenset([*scopes_of(None, self.group), *map(Scope.session, self.sessions - {self.unnamed})])
 
     @cached_property
     def streams(self) -> frozenset[str] | None:

@@ -51,6 +51,8 @@ def test_a_handle_is_refused_once_another_group_has_taken_its_name(store):
 
 @pytest.mark.parametrize("query", [None, "diagnosis"])
 def test_a_context_of_the_store_mixes_groups_only_when_asked_to(users, query):
+    with pytest.raises(memstore.InvalidInput, match=r"2 groups.*all_groups"):
+        users.context(2000, query)
     with pytest.raises(memstore.InvalidInput, match="not both"):
         users.context(2000, query, "ann", all_groups=True)
     ann, both = users.context(2000, query, "ann").text, users.context(2000, query, all_groups=True).text

@@ -77,7 +77,7 @@ class Others:
         pool = past_reader.passages(reader, active, past, tokens) if tokens else past.digest.pool()
         steps = past_reader.steps_before(reader, active, past.pieces[-1].last, tokens // 20)
         steps = itertools.takewhile(lambda step: step.group.first >= past.pieces[0].first, steps)
-        task = next(iter(reader.records(EVENTS, [past.digest.task], row.name)), None) if past.digest.task else None
+        task = next(active.keep(reader.records(EVENTS, [past.digest.task] if past.digest.task else [], row.name)), None)
         covers = [(piece.ref, piece.first, piece.last) for piece in past.pieces]
         end = max(piece.end for piece in past.pieces)
         return [Other(row.name, end, past.digest, pool, steps, task, covers)]

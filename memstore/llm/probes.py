@@ -8,6 +8,7 @@ from memstore.compactors.masking import JobMasker
 from memstore.compactors.summarizer import CapReached, Host
 from memstore.context.assemble import Assembler
 from memstore.context.receipt import Context
+from memstore.context.request import ContextRequest
 from memstore.context.state import State, whole_state
 from memstore.errors import MemstoreError
 from memstore.llm.client import BadAnswer, Model, Prompt, object_schema
@@ -80,12 +81,7 @@ def probe_new_folds(host: Host, model: Model) -> Iterator[str]:
             with host.log.write(fold.session) as writer:
                 if writer.register_key(_key(fold.position), fold.position) is not None:
                     continue
-            assembler, (_, format, most, *rest) = Assembler(host.log, None), fold.settings.split()
-            recall = next((word.removeprefix("recall=") for word in rest if word.startswith("recall=")), None)
-            settings = assembler.settings(
-                fold.session, fold.budget, format, int(most) if most.isdigit() else None, recall
-            )
-            probe(host, model, fold.session, assembler.replay(settings, None, fold.position))
+            probe(host, model, fold.session, Assembler(host.log, None).preview(_request_of(fold)))
         except CapReached:
             return
         except MemstoreError as error:
@@ -93,6 +89,19 @@ def probe_new_folds(host: Host, model: Model) -> Iterator[str]:
             with host.log.write(UPKEEP) as writer:
                 writer.append_measure(None, host.log.now(), "compaction", outcome)
             yield "failed"
+
+
+def _request_of(fold: Fold) -> ContextRequest:
+    _, format, most, *rest = fold.settings.split()
+    return ContextRequest(
+        session=fold.session,
+        budget=fold.budget,
+        format=format,
+        as_of=fold.position,
+        max_message_tokens=int(most) if most.isdigit() else None,
+        recall=next((word.removeprefix("recall=") for word in rest if word.startswith("recall=")), None),
+        is_named="unnamed" not in rest,
+    )
 
 
 def _key(position: int) -> bytes:

@@ -41,22 +41,8 @@ _TOLD = re.compile(
     (?: \\? ["'`“‘「] (?P<quoted> [^"'`”’」\\\n]{{4,128}} ) \\? ["'`”’」]
       | (?P<bare> [!#-&*-\[\]-_a-~]{{4,256}}+ (?!\() ) (?P<more> (?:\ [a-z]{{2,20}}\b){{0,7}} ) )"""
 )
-_HINTS = (
-    *_PASSWORDS,
-    "key",
-    "token",
-    "secret",
-    "bearer ",
-    "basic ",
-    "pin ",
-    "pin:",
-    "pin=",
-    "sk-",
-    "xox",
-    "akia",
-    "asia",
-)
-_HINTS += tuple(f"gh{kind}_" for kind in "pousr")
+_LABEL_WORDS = ("key", "token", "secret", "bearer ", "basic ", "pin ", "pin:", "pin=")
+_HINTS = (*_PASSWORDS, *_LABEL_WORDS, "sk-", "xox", "akia", "asia", *(f"gh{kind}_" for kind in "pousr"))
 _BEFORE_HINT, _AFTER_HINT = 100, 300  # characters within which a label and the start of its value stand
 # What is said about a password, rather than as one, and defaults that are everyday words.
 _NO_PASSWORD = frozenset(

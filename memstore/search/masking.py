@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from memstore.model.records import Event, Record, Summary
+from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, may_be_part_of_secret, secrets_in
 from memstore.storage.reader import Reader
 
@@ -39,6 +40,7 @@ class Cited:
     def __init__(self, reader: Reader, stretches: Sequence[Stretch]) -> None:
         self._reader, self._stretches = reader.inheriting(None), stretches
         self._read: set[tuple[int, int]] = set()
+        self._retracted: dict[str, Retractions] = {}
 
     def events(self, text: str) -> Iterator[Event]:
         """Those cited on or above a line that may hold part of a secret, each range only once."""
@@ -54,4 +56,7 @@ class Cited:
         # Quoted text may name any ref. Reading another group's event would tell whether it holds a guessed word.
         for session, start, end in self._stretches:
             if first <= end and start <= last:
-                yield from self._reader.scan(session, max(first, start) - 1, min(last, end))
+                if session not in self._retracted:  # an edit's text is cited by the ref of what it replaced
+                    self._retracted[session] = Retractions.read(self._reader, session)
+                events = self._reader.scan(session, max(first, start) - 1, min(last, end))
+                yield from self._retracted[session].keep(events)

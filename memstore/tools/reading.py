@@ -13,6 +13,7 @@ from memstore.model.parsed import Parsed, Result
 from memstore.model.public_fields import rows_of
 from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.refs import parse_range
+from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.model.text import one_line, quoted, readable
 from memstore.model.times import span, stamp, to_micros
@@ -20,6 +21,8 @@ from memstore.search.hits import MAX_HITS, find
 from memstore.search.masking import masked, secrets_of
 from memstore.search.paging import read_page
 from memstore.services import Services
+from memstore.storage.reader import Reader
+from memstore.storage.tables import EVENTS
 from memstore.visibility import Visibility
 
 _REF = re.compile(r"[echdspn]\d+")
@@ -62,8 +65,8 @@ class Reading:
             if grep:
                 raise InvalidInput("grep reads one record; memory_search looks through many")
             return Answer(self.expand(ref, offset))
-        with self.services.log.read() as reader:
-            record = self.visible.get(reader, ref)
+        with self.services.log.read(self.visible.fork) as reader:
+            (record,) = _as_cited(reader, [self.visible.get(reader, ref)])
         count, tokens = self.services.assembler.count, ANSWER_TOKENS - _FRAME_TOKENS
         while True:
             page = read_page(record, offset, tokens, grep, count)
@@ -89,7 +92,8 @@ class Reading:
                 sources = reader.sources(record)
             else:
                 raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
-        if not (sources := sources[offset:end]):
+            sources = _as_cited(reader, sources[offset:end])
+        if not sources:
             return f"{ANSWER_MARK} Nothing {'more ' * bool(offset)}is under {ref}."
         secrets = self._secrets_of(sources[:_SOURCES])
         lines = self._fitting(f"{self._label(one)}: {self._preview(one, secrets)}" for one in sources[:_SOURCES])
@@ -159,6 +163,16 @@ class Reading:
         assert isinstance(record, Note)
         kind = record.kind if record.type in ("note", record.kind) else f"{record.type} ({record.kind})"
         return f"{record.ref} {kind}{'' if record.active else ', no longer in force'}, {stamp(record.micros, zone)}"
+
+
+def _as_cited(reader: Reader, records: Sequence[Record]) -> list[Record]:
+    """One session's records, with the text of each edit in the place of what it replaced, as contexts cite them."""
+    if not (records and isinstance(first := records[0], Event)):
+        return [*records]
+    retracted = Retractions(reader.retractions(reader.heir(first.session, first.position)))
+    edits = {record.position: retracted.in_slot(record.position) for record in records}
+    read = {event.position: event for event in reader.records(EVENTS, [to for at, to in edits.items() if to != at])}
+    return [read.get(edits[record.position], record) for record in records]
 
 
 def _images_in(record: Record) -> list[str]:

@@ -124,9 +124,9 @@ def test_checking_a_batch_stops_at_its_first_fault(agent):
     ("role", "path", "fields", "service", "method", "share"),
     [
         ("reader", "sql", {"query": "select 1"}, "sql", "query", threads.query),
-        ("reader", "context", SLOW, "assembler", "context", threads.long_read),
-        ("agent", "context", SLOW | {"as_of": 0}, "assembler", "context", threads.long_read),
-        ("agent", "context", SLOW, "assembler", "context", threads.live_context),
+        ("reader", "context", SLOW, "assembler", "serve", threads.long_read),
+        ("agent", "context", SLOW | {"as_of": 0}, "assembler", "serve", threads.long_read),
+        ("agent", "context", SLOW, "assembler", "serve", threads.live_context),
     ],
 )
 def test_waiting_reads_do_not_hold_up_logging(server, agent, monkeypatch, role, path, fields, service, method, share):
@@ -135,7 +135,7 @@ def test_waiting_reads_do_not_hold_up_logging(server, agent, monkeypatch, role, 
     client, real = server.client(role), getattr(owner, method)
 
     def held(*arguments):
-        if arguments[0] != "work":
+        if getattr(arguments[0], "session", None) != "work":
             running.append(arguments)
             release.wait(120)
         return real(*arguments)

@@ -25,7 +25,7 @@ from memstore.search.periods import find_period
 from memstore.search.ranking import rank_turns
 from memstore.search.terms import check_query
 from memstore.storage.reader import END, Reader
-from memstore.visibility import Visibility
+from memstore.visibility import Visibility, check_one_group
 
 NOTHING = "[memstore] No events were logged."
 
@@ -48,6 +48,8 @@ def store_context(
     if all_groups and group is not None:
         raise InvalidInput("give a group or all_groups, not both")
     with log.read() as reader:
+        if group is None and not all_groups:
+            check_one_group(reader, "name one as the group, or ask for all_groups")
         visible = Visibility.of(reader, None, group, assembler.confined).between(since, until, log.zone)
         visible = replace(visible, upto=reader.last_position())
         active = ActiveNotes(scopes_of(None, group), visible.confined).advance(reader, visible.upto)

@@ -16,6 +16,7 @@ from memstore.context.recall.quotes import FOR_MESSAGE, Page, Quote
 from memstore.context.settings import Settings
 from memstore.model.records import Event, Note
 from memstore.model.refs import parse_ref
+from memstore.model.retractions import Retractions
 from memstore.reading.authors import is_request
 from memstore.storage.queries.recalls import RecallRow
 from memstore.storage.reader import Reader
@@ -37,6 +38,7 @@ def row_of(upto: int, message: int, quotes: Sequence[Quote], page: Page | None) 
 class _Shown(NamedTuple):
     block: Block | None
     notes: list[int]  # the positions of those that it quotes
+    is_wanted: bool = True  # False once the message that called for it has been retracted
 
 
 class Recorded:
@@ -64,10 +66,12 @@ class Recorded:
         """The user's messages since the last reply, and whether they open the session."""
         latest = reader.last_events(self._settings.session, 0, active.upto, _LOOKED_BACK)
         events = list(itertools.takewhile(lambda one: one.role != "assistant", active.keep(reversed(latest))))[::-1]
-        return [*filter(is_request, events)], len(events) == len(latest) < _LOOKED_BACK
+        # An edit has its own evidence, so it goes by the position at which it was logged.
+        asked = [replace(one, position=active.retracted.in_slot(one.position)) for one in events if is_request(one)]
+        return sorted(asked, key=lambda message: message.position), len(events) == len(latest) < _LOOKED_BACK
 
     def is_looked_up(self, message: Event) -> bool:
-        return any(row.message >= message.position for row in self._rows)
+        return any(row.message >= message.position for row, shown in self._rows.items() if shown.is_wanted)
 
     def _outdated(self, reader: Reader, records: Sequence[Event | Note], upto: int) -> set[int]:
         if not any(isinstance(record, Note) for record in records):
@@ -80,6 +84,8 @@ class Recorded:
 
     def _show(self, reader: Reader, row: RecallRow, upto: int) -> _Shown:
         stored, settings = json.loads(row.body_json), self._settings
+        if Retractions(reader.retractions(settings.session, 0, upto)).touch(row.message, row.message):
+            return _Shown(None, [], is_wanted=False)
         spans = {quote["ref"]: quote["span"] and tuple(quote["span"]) for quote in stored["quotes"]}
         records, visible = _read(reader, spans), Visibility(upto=upto).for_session(reader, settings.session)
         unseen, outdated = Unseen(reader, visible), self._outdated(reader, records, upto)

@@ -77,7 +77,8 @@ class Unasked:
         opening = min(max(room * 2 // 5, room - _LEFT_TO_NOTEBOOK), 2800 + room // 20)
         most = opening if is_opening else min(room // 4, 2000 + room // 50)
         text = "\n".join(message.parsed.own_words for message in messages)
-        visible = replace(visible, upto=messages[0].position - 1)
+        unnamed = None if settings.is_named else settings.session
+        visible = replace(visible, upto=messages[0].position - 1, unnamed=unnamed)
         return Unasked(evidence_for(search, text, messages[-1].micros, visible, settings.count, most))
 
     def row(self, context: Context, message: int) -> RecallRow:

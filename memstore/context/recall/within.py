@@ -5,11 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from memstore.context.assemble import Assembler
-from memstore.context.folding import AsOf
 from memstore.context.recall.evidence import Evidence
 from memstore.context.receipt import Context, lacks_some, present_in
-from memstore.context.request import NO_REQUEST, Request
-from memstore.context.settings import LEAST_ROOM, Settings
+from memstore.context.request import ContextRequest
+from memstore.context.settings import LEAST_ROOM
 from memstore.errors import BudgetTooSmall
 from memstore.model.records import Event
 from memstore.model.times import read_time
@@ -29,37 +28,17 @@ def most_evidence(room: int) -> int:
     return min(room * 9 // 10, room * 3 // 4 + _AMPLE // 6)
 
 
-def recall_context(
-    assembler: Assembler,
-    search: Search,
-    session: str,
-    group: str | None,
-    budget: int,
-    query: str,
-    format: str,
-    as_of: AsOf,
-    max_message_tokens: int | None,
-    request: Request = NO_REQUEST,
-    recall: str | None = None,
-) -> Context:
-    query, settings = check_query(query), assembler.settings(session, budget, format, max_message_tokens, recall)
-    add_evidence = functools.partial(_with_evidence, assembler, search, settings, group, query, as_of, request)
-    return assembler.context(session, group, budget, format, as_of, max_message_tokens, request, recall, add_evidence)
+def context_for_query(assembler: Assembler, search: Search, request: ContextRequest, query: str) -> Context:
+    add_evidence = functools.partial(_with_evidence, assembler, search, request, check_query(query))
+    return assembler.serve(request, add_evidence=add_evidence)
 
 
 def _with_evidence(
-    assembler: Assembler,
-    search: Search,
-    settings: Settings,
-    group: str | None,
-    query: str,
-    as_of: AsOf,
-    request: Request,
-    usual: Context,
+    assembler: Assembler, search: Search, request: ContextRequest, query: str, usual: Context
 ) -> Context:
-    log, session, format, receipt = assembler.log, settings.session, settings.format, usual.receipt
+    log, session, as_of, receipt = assembler.log, request.session, request.as_of, usual.receipt
     with log.read(session) as reader:
-        visible = Visibility.for_recall(reader, session, group, assembler.confined, settings.recall)
+        visible = Visibility.for_recall(reader, session, request.group, assembler.confined, request.recall)
         if not (visible.is_across or lacks_some(receipt)):
             return usual
         # In a shared store, a session's position says nothing of how far the others have come.
@@ -81,15 +60,16 @@ def _with_evidence(
     # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
     least = _STRONG if spare >= min(receipt.budget // 2, _AMPLE) else 0
     if all(item in beside for item in evidence.choose(most, present_in(usual.receipt)) if item.score >= least):
-        return evidence.append_to(usual, beside, format)
+        return evidence.append_to(usual, beside, request.format)
     reserved = evidence.tokens(evidence.choose(most, receipt.pins))
     try:
-        smaller = replace(settings, budget=settings.budget - reserved, reserved=reserved)
-        shrunk = assembler.replay(smaller, group, usual.position, request)
+        shrunk = assembler.preview(replace(request, as_of=usual.position, reserved=reserved))
     except BudgetTooSmall:
         shrunk = usual
     items = evidence.choose(receipt.budget - shrunk.tokens, present_in(shrunk.receipt))
-    return evidence.append_to(replace(shrunk, receipt=replace(shrunk.receipt, budget=receipt.budget)), items, format)
+    return evidence.append_to(
+        replace(shrunk, receipt=replace(shrunk.receipt, budget=receipt.budget)), items, request.format
+    )
 
 
 def _least_room(events: list[Event], usual: Context) -> int:

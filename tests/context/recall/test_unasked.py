@@ -116,3 +116,14 @@ def test_a_note_that_no_longer_stands_leaves_recorded_evidence_at_once(store, op
         after = handle.context(4000, recall="group")
         assert "5433" not in after.text and old not in after.receipt.recalled and "heron" in after.text
     assert tuesday.context(4000, recall="group", as_of=before.position).text == before.text
+
+
+def test_evidence_goes_with_the_message_that_called_for_it(store):
+    for name, fact in (("gate", "The allotment gate opens with 7741."), ("van", "The delivery van parks in bay 12.")):
+        store.session(name, group="team").log(user(fact))
+    for number in range(25):
+        store.session(f"other-{number}", group="team").log(user(f"Remark {number} on pelicans."))
+    session, opening = store.session("today", group="team"), [user("Hello."), assistant("Hello.")]
+    assert "7741" in session.fit([*opening, user("How does the allotment gate open?")], 4000, recall="group").text
+    edited = session.fit([*opening, user("Where does the delivery van park?")], 4000, recall="group").text
+    assert "bay 12" in edited and "7741" not in edited
