@@ -6,6 +6,7 @@ import string
 import pytest
 
 from memstore.integrations.hooks.briefing import brief
+from tests.support.groups import crowd_out
 from tests.support.messages import assistant, rows, step, user, work
 
 _chance = random.Random(3)
@@ -59,12 +60,11 @@ def test_no_context_shows_another_sessions_secret(later, store, budget):
 
 
 def test_a_password_is_masked_in_evidence_that_only_repeats_it(later, store, open_store):
-    for number in range(45):  # the group's notebook no longer reaches the release
-        store.session(f"chat-{number}", group="shop").log(user(f"Remark {number} on pelicans."))
+    crowd_out(store, "shop")
     asking = store.session("asking", group="shop")
     asking.log(user("Did logging in work for 1.2.0?"))
     context = asking.context(4000, recall="group")
-    assert "logging in with [secret in e3]" in context.text and "e3" not in context.receipt.recalled
+    assert "logging in with [secret in e3]" in context.text and "The password is" not in context.text
     assert open_store().session("asking").context(4000, recall="group").text == context.text
 
 

@@ -1,7 +1,6 @@
 """Reading the other sessions that a context draws on: a group's latest, or the store's."""
 
 import itertools
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -12,20 +11,20 @@ from memstore.context.memory.notes import describe_note
 from memstore.context.past import Past, PastReader, Piece
 from memstore.model.records import Note
 from memstore.model.scopes import Scope
-from memstore.model.secrets import Secrets, secrets_in
 from memstore.reading.digest.digest import merged
-from memstore.search.masking import Cited
+from memstore.reading.words import rough_tokens
+from memstore.search.masking import QuoteMasker
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
 from memstore.visibility import Visibility
 
 _LISTED = 400  # the latest sessions, of which some are read
-_MOST_READ = 20  # older ones are left to search
+_ALWAYS_READ = 20  # and older ones only while all that was read would fit, as with short chats
+_HEADINGS = 25  # tokens for a session's name and date
 _TOKENS_A_SESSION = 100
 _IN_DETAIL = 3  # sessions whose finer tiers are read too
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of text
 _MOST_SCOPES = 40
-_REF = re.compile(r"\b[enp]\d+\b")
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,28 @@ class Others:
 
     def read(self, tokens: int) -> Earlier:
         """Enough to write about `tokens` from."""
-        most = max(1, min(_MOST_READ, tokens // _TOKENS_A_SESSION))
-        sessions, rows = list[Other](), self._rows()
+        least = max(1, min(_ALWAYS_READ, tokens // _TOKENS_A_SESSION))
+        sessions, rows, gathered = list[Other](), self._rows(), 0
         for row in rows:
-            sessions += self._read(row, int(tokens * _CANDIDATES) if len(sessions) < _IN_DETAIL else 0)
-            if len(sessions) == most:
+            for session in self._read(row, int(tokens * _CANDIDATES) if len(sessions) < _IN_DETAIL else 0):
+                sessions.append(session)
+                gathered += _HEADINGS + sum(rough_tokens(one.text) for one in session.pool)
+            if len(sessions) >= least and gathered >= tokens:
                 break
         visible, left_out = self.visible, 0
         if next(rows, None):
             known = self.reader.count_sessions(visible.group, visible.since, visible.until)
             left_out = max(1, known - len(sessions) - len(self.excluded))
         notes = self._notes()
-        return Earlier(sessions, notes, left_out, _Masking(self.reader, sessions, notes).masked)
+        return Earlier(sessions, notes, left_out, self._masker(sessions, notes).masked)
+
+    def _masker(self, sessions: Sequence[Other], notes: Sequence[Note]) -> QuoteMasker:
+        covers = [(session.name, first, last) for session in sessions for _, first, last in session.covers]
+        masker = QuoteMasker(self.reader, covers)
+        masker.learn([(note.ref, describe_note(note)) for note in notes])
+        for session in sessions:  # also from what is not shown, since a password may be shown where it is repeated
+            masker.learn([(f"e{one.position}", one.text) for kept in session.pool for one in kept.with_leads()])
+        return masker
 
     def _rows(self) -> Iterator[SessionRow]:
         """The latest first. Sub-agents are many, so they give way to the sessions that people ran."""
@@ -62,7 +71,7 @@ class Others:
         rows = [row for row in rows if row.name not in self.excluded]
         names = {row.name for row in rows}.union(self.excluded)
         mains = [row for row in rows if row.name.rpartition("/")[0] not in names]
-        rows = list(dict.fromkeys(itertools.chain(mains[: _MOST_READ * 3 // 4], rows)))
+        rows = list(dict.fromkeys(itertools.chain(mains[: _ALWAYS_READ * 3 // 4], rows)))
         return (row for row in rows if row.last_event <= visible.upto or reader.events(row.name, 0, visible.upto, 1))
 
     def _read(self, row: SessionRow, tokens: int) -> list[Other]:
@@ -109,28 +118,3 @@ class Others:
             scopes = self.reader.scopes_noted(types, visible.group, visible.since, visible.until, visible.upto)
             found |= dict.fromkeys([scope for scope in scopes if scope not in excluded][:_MOST_SCOPES])
         return list(found)
-
-
-class _Masking:
-    """Masks the secrets of other sessions in what is written about them, however it is laid out."""
-
-    def __init__(self, reader: Reader, sessions: Sequence[Other], notes: Sequence[Note]) -> None:
-        self._secrets = Secrets()
-        covers = [(one.name, one.covers) for one in sessions]
-        self._cited = Cited(reader, [(name, min(c[1] for c in own), max(c[2] for c in own)) for name, own in covers])
-        self._learn([(note.ref, describe_note(note)) for note in notes])
-        for session in sessions:  # also what is not shown, since a password may be shown where it is repeated
-            self._learn([(f"e{one.position}", one.text) for kept in session.pool for one in kept.with_leads()])
-
-    def masked(self, text: str) -> str:
-        for event in self._cited.events(text):
-            self._secrets.add(secrets_in(event.text), event.ref)
-        for secret in secrets_in(text):
-            cited = _REF.findall(text, 0, text.index(secret))
-            self._secrets.add({secret}, cited[-1] if cited else None)
-        return self._secrets.hide_in_quotes(text)
-
-    def _learn(self, texts: Sequence[tuple[str, str]]) -> None:
-        """Each with its ref. One scan of them all is faster, and nearly always finds nothing."""
-        for secret in secrets_in("\n".join(text for _, text in texts)):
-            self._secrets.add({secret}, next((ref for ref, text in texts if secret in text), None))

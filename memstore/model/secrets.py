@@ -205,7 +205,7 @@ class Secrets:
 
     def add(self, secrets: Set[str], ref: str | None) -> None:
         """Take note of a record's secrets. The mask of each names the first record that was added with it."""
-        for secret in secrets - self._masks.keys():
+        for secret in sorted(secrets - self._masks.keys()):
             self._masks[secret] = mask = f"[secret in {ref}]" if ref else "[secret]"
             self._pieces |= {secret[at : at + _PIECE]: mask for at in range(len(secret) - _PIECE + 1)}
 

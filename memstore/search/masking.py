@@ -8,9 +8,10 @@ from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, may_be_part_of_secret, secrets_in
 from memstore.storage.reader import Reader
 
-Stretch = tuple[str, int, int]  # a session, and the positions of a first and a last event
+Cover = tuple[str, int, int]  # a session, and the positions of a first and a last event
 
 _CITATION = re.compile(r"\be([1-9]\d{0,17})(?:-e([1-9]\d{0,17}))?\b")
+_REF = re.compile(r"\b[enp]\d+\b")
 _UNCITED = 50  # events: a summary of so few may list them without refs
 
 
@@ -22,9 +23,8 @@ def secrets_of(reader: Reader, records: Iterable[Record]) -> Secrets:
     for record in sorted(records, key=lambda record: record.position):
         if isinstance(record, Summary):
             whole = f"e{record.first_event}-e{record.last_event}\n" if record.events <= _UNCITED else ""
-            stretch = record.session, record.first_event, record.last_event
-            for event in Cited(reader, [stretch]).events(whole + record.text):
-                secrets.add(secrets_in(event.text), event.ref)
+            cover = record.session, record.first_event, record.last_event
+            QuoteMasker(reader, [cover], secrets).learn_cited(whole + record.text)
         secrets.add(secrets_in(searchable(record)), record.ref)
     return secrets
 
@@ -34,27 +34,43 @@ def masked(record: Record, text: str, secrets: Secrets) -> str:
     return secrets.hide_in_quotes(text) if isinstance(record, Summary) else secrets.hide(text)
 
 
-class Cited:
-    """Reads the events behind quotes. A quote may have cut a secret in half, or parted it from its label."""
+class QuoteMasker:
+    """Masks the secrets in text that quotes the events under some covers, however it is laid out.
 
-    def __init__(self, reader: Reader, stretches: Sequence[Stretch]) -> None:
-        self._reader, self._stretches = reader.inheriting(None), stretches
+    A quote may have cut a secret in half or parted it from its label, so the events that it cites are read.
+    """
+
+    def __init__(self, reader: Reader, covers: Sequence[Cover], secrets: Secrets | None = None) -> None:
+        self._reader, self._covers = reader.inheriting(None), covers
+        self._secrets = Secrets() if secrets is None else secrets
         self._read: set[tuple[int, int]] = set()
         self._retracted: dict[str, Retractions] = {}
 
-    def events(self, text: str) -> Iterator[Event]:
-        """Those cited on or above a line that may hold part of a secret, each range only once."""
-        cited: list[tuple[int, int]] = []
+    def masked(self, text: str) -> str:
+        self.learn_cited(text)
+        for secret in sorted(secrets_in(text)):
+            cited = _REF.findall(text, 0, text.index(secret))
+            self._secrets.add({secret}, cited[-1] if cited else None)
+        return self._secrets.hide_in_quotes(text)
+
+    def learn(self, texts: Sequence[tuple[str, str]]) -> None:
+        """From texts that each follow their ref. One scan of them all is faster, and nearly always finds nothing."""
+        for secret in sorted(secrets_in("\n".join(text for _, text in texts))):
+            self._secrets.add({secret}, next((ref for ref, text in texts if secret in text), None))
+
+    def learn_cited(self, text: str) -> None:
+        """From the events that are cited on or above a line that may hold part of a secret."""
+        cited: set[tuple[int, int]] = set()
         for line in text.splitlines():
-            cited = [(int(first), int(last or first)) for first, last in _CITATION.findall(line)] or cited
-            if may_be_part_of_secret(line) and (unread := set(cited) - self._read):
+            cited = {(int(first), int(last or first)) for first, last in _CITATION.findall(line)} or cited
+            if (unread := cited - self._read) and may_be_part_of_secret(line):
                 self._read |= unread
-                for first, last in sorted(unread):
-                    yield from self._between(first, last)
+                for event in (event for first, last in sorted(unread) for event in self._between(first, last)):
+                    self._secrets.add(secrets_in(event.text), event.ref)
 
     def _between(self, first: int, last: int) -> Iterator[Event]:
         # Quoted text may name any ref. Reading another group's event would tell whether it holds a guessed word.
-        for session, start, end in self._stretches:
+        for session, start, end in self._covers:
             if first <= end and start <= last:
                 if session not in self._retracted:  # an edit's text is cited by the ref of what it replaced
                     self._retracted[session] = Retractions.read(self._reader, session)

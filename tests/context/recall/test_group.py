@@ -133,3 +133,13 @@ def test_an_old_sessions_pin_outlasts_many_sessions_notes(today, store):
     for n in range(45):
         store.session(f"later-{n}", group="shop").note("finding", f"Fact {n}.")
     assert "pool-fix" in store.context(8000, group="shop").text
+
+
+def test_short_chats_are_all_there_while_the_budget_has_room(store, clock):
+    for number, text in enumerate(["I am allergic to feathers.", *(f"How big is rug {n}?" for n in range(60))]):
+        store.session(f"chat-{number}", group="maya").log_many([user(text), assistant(f"Noted as {number}.")])
+        clock.advance(days=1)
+    today = store.session("today", group="maya")
+    today.log(user("Which pillows would you recommend?"))
+    assert "allergic to feathers" in recalled(today, 8000).text
+    assert "Sessions left out" in recalled(today, 1000).text

@@ -3,6 +3,7 @@
 import pytest
 
 import memstore
+from tests.support.groups import crowd_out
 from tests.support.messages import assistant, user, work
 from tests.support.promises import FORMATS, checked_context
 
@@ -121,8 +122,7 @@ def test_a_note_that_no_longer_stands_leaves_recorded_evidence_at_once(store, op
 def test_evidence_goes_with_the_message_that_called_for_it(store):
     for name, fact in (("gate", "The allotment gate opens with 7741."), ("van", "The delivery van parks in bay 12.")):
         store.session(name, group="team").log(user(fact))
-    for number in range(25):
-        store.session(f"other-{number}", group="team").log(user(f"Remark {number} on pelicans."))
+    crowd_out(store, "team")
     session, opening = store.session("today", group="team"), [user("Hello."), assistant("Hello.")]
     assert "7741" in session.fit([*opening, user("How does the allotment gate open?")], 4000, recall="group").text
     edited = session.fit([*opening, user("Where does the delivery van park?")], 4000, recall="group").text
