@@ -88,7 +88,7 @@ class Session:
         )
         if query is None:
             return self._services.assembler.serve(request)
-        from memstore.context.recall.within import context_for_query
+        from memstore.context.recall.for_query import context_for_query
 
         return context_for_query(self._services.assembler, self._services.search, request, query)
 

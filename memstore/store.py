@@ -159,7 +159,7 @@ class Store:
 
         A store with several groups needs `group`, or `all_groups=True` to mix them.
         """
-        from memstore.context.recall.across import store_context
+        from memstore.context.recall.store_context import store_context
 
         services = self._services
         return store_context(

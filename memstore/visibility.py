@@ -173,7 +173,7 @@ class Visibility:
         return record
 
 
-class Unseen:
+class HiddenRecords:
     """What no search finds: retracted events and, for an agent, its own use of the memory tools."""
 
     def __init__(self, reader: Reader, visible: Visibility, for_agent: bool = True) -> None:

@@ -27,7 +27,7 @@ from memstore.storage.log import Log
 from memstore.storage.reader import END, Reader
 
 if TYPE_CHECKING:
-    from memstore.context.recall.unasked import Unasked
+    from memstore.context.recall.for_messages import RecallForNewMessages
     from memstore.search.engine import Search
 
 AddEvidence = Callable[[Context], Context]  # gives what is served instead of the usual context, for a query
@@ -266,12 +266,12 @@ class _Build:
         """Record the evidence that the user's newest messages call for. Failing that, return the context with it."""
         if (search := self._assembler.search) is None:
             return None
-        from memstore.context.recall.unasked import Unasked  # it needs the search library
+        from memstore.context.recall.for_messages import RecallForNewMessages  # it needs the search library
 
         with self._view.read(self._log) as reader:
             renderer = self._renderer(reader)
             asked = renderer.unanswered(reader, self._request)
-        if not asked or not (found := Unasked.find(search(), self._settings, *asked)):
+        if not asked or not (found := RecallForNewMessages.find(search(), self._settings, *asked)):
             return None
         free, context = found.room_to_make(asked.context), asked.context
         if self._may_write and self._record_evidence(renderer.fold_position, asked, found, free):
@@ -281,7 +281,7 @@ class _Build:
                 context = self._fold_unrecorded(reader, self._renderer(reader), free).context
         return found.append_to(context, self._settings.format)
 
-    def _record_evidence(self, fold: int | None, asked: Unanswered, found: "Unasked", free: int) -> bool:
+    def _record_evidence(self, fold: int | None, asked: Unanswered, found: "RecallForNewMessages", free: int) -> bool:
         """False if the store takes no write."""
         session, context = self._view.session, asked.context
         if free or context is None:

@@ -31,7 +31,7 @@ from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS, FOLDS
 
 if TYPE_CHECKING:
-    from memstore.context.recall.recorded import Recorded
+    from memstore.context.recall.recorded import RecordedEvidence
 
 
 class Rendered(NamedTuple):
@@ -74,11 +74,11 @@ class Renderer:
         # The start of a context seldom changes, and may be most of it.
         self._pins, self._count = _Pins(0, "", ()), RoundCounter(settings.count)
         self._start_settings, self._tokens = replace(settings, count=self._count), 0
-        self.evidence: Recorded | None = None
+        self.evidence: RecordedEvidence | None = None
         if settings.recall:
             from memstore.context.recall import recorded  # it needs the search library
 
-            self.evidence = recorded.Recorded(settings)
+            self.evidence = recorded.RecordedEvidence(settings)
 
     def advance(self, reader: Reader, view: View, active: ActiveNotes) -> None:
         session, read_upto, upto = view.session, self._upto, view.position

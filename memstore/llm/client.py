@@ -1,4 +1,4 @@
-"""One metered call for a JSON answer, to any server that speaks OpenAI's API."""
+"""One call for a JSON answer, to any server that speaks OpenAI's API, within the store's daily cap."""
 
 import json
 import os
@@ -7,15 +7,18 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from memstore.compactors.summarizer import Host, Unreachable
+from memstore.compactors.summarizer import CapReached, Host, Unreachable
 from memstore.errors import InvalidInput, Unavailable
-from memstore.llm.spend import Meter
 from memstore.model.checks import check_choice, check_count, check_name
 from memstore.model.messages import Json
 from memstore.model.records import EXTRACTIVE
 from memstore.model.text import one_line, well_formed
+from memstore.model.times import day_start
 from memstore.model.tokens import count_tokens
 from memstore.model.usage import read_usage
+from memstore.storage.log import SPENDING, Log
+from memstore.storage.queries.measures import Spend
+from memstore.storage.reader import Reader
 
 _FRAMING = 24
 _LEAST_INPUT = 1000
@@ -63,6 +66,55 @@ class Limits:
         check_count(self.daily_tokens, "daily_tokens", least=0)
         check_count(self.max_output_tokens, "max_output_tokens")
         check_count(self.window, "the window, which includes max_output_tokens,", self.max_output_tokens + _LEAST_INPUT)
+
+
+@dataclass(frozen=True)
+class Reservation:
+    day: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Tokens are set aside in the store before each call, so the cap holds across processes and crashes."""
+
+    log: Log
+    session: str
+    cap: int
+
+    def require(self, tokens: int) -> None:
+        """Raise `CapReached` unless today has room for `tokens` more."""
+        with self.log.read() as reader:
+            self._require(reader, tokens)
+
+    def reserve(self, tokens: int) -> Reservation:
+        with self.log.write(SPENDING) as writer:
+            day = self._require(writer, tokens)
+            writer.add_spend(day, Spend(tokens, calls=1))
+        return Reservation(day, tokens)
+
+    def settle(self, reserved: Reservation, model: str, purpose: str, usage: dict[str, int]) -> None:
+        """Replace what was set aside with what was used."""
+        with self.log.write(SPENDING) as writer:
+            writer.add_spend(reserved.day, Spend(usage["input_tokens"] + usage["output_tokens"] - reserved.tokens))
+            session = self.session if writer.session(self.session) else None  # it may have been forgotten meanwhile
+            writer.append_measure(session, self.log.now(), "usage", {"model": model, "purpose": purpose, **usage})
+
+    def count_dropped(self, claims: int) -> None:
+        if claims:
+            with self.log.write(SPENDING) as writer:
+                writer.add_spend(day_start(self.log.now(), self.log.zone), Spend(dropped_claims=claims))
+
+    def _require(self, reader: Reader, tokens: int) -> int:
+        now, zone = self.log.now(), self.log.zone
+        day = day_start(now, zone)
+        if (spent := reader.spend_on(day).tokens) + tokens > self.cap:
+            raise CapReached(
+                f"the daily cap of {self.cap:,} tokens is reached: {spent:,} are used, and the next job may take "
+                f"{tokens:,}; wait a day or raise daily_tokens",
+                until=day_start(now, zone, days_later=1),
+            )
+        return day
 
 
 class Model:

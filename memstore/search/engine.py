@@ -16,18 +16,15 @@ from memstore.background import Worker, give_way, on_fork
 from memstore.errors import MemstoreError
 from memstore.model.text import describe_error
 from memstore.model.times import day_start
-from memstore.search.documents import Kind, hashed
+from memstore.search.documents import Cursors, Heads, Kind, behind, hashed
 from memstore.search.embedders import Embedder
-from memstore.search.folder import SearchFolder, remove
-from memstore.search.index import WordIndex
+from memstore.search.index import SearchFolder, Tail, WordIndex, remove
 from memstore.search.lookup import Lookup, Scores
-from memstore.search.streams import Cursors, Heads, behind
-from memstore.search.tail import Tail
 from memstore.storage.log import UPKEEP, Log
 from memstore.visibility import Visibility
 
 if TYPE_CHECKING:
-    from memstore.search.vector_index import VectorIndex
+    from memstore.search.vectors import VectorIndex
 
 _TAIL_RECORDS = 2000  # past this, a search writes them to the index
 _INDEX_EVERY_SECONDS = 30  # in the background, since each commit adds files to sync and to merge
@@ -207,6 +204,6 @@ class Search:
 
     @cached_property
     def _vectors(self) -> VectorIndex:
-        from memstore.search.vector_index import VectorIndex
+        from memstore.search.vectors import VectorIndex
 
         return VectorIndex(self.log, self._folder, self._heads)

@@ -10,9 +10,8 @@ from memstore.search.documents import IndexEntry
 from memstore.search.engine import Search
 from memstore.search.lookup import Lookup
 from memstore.search.masking import masked, secrets_of
-from memstore.search.matches import Match, Matches, search_depth
+from memstore.search.matches import Match, Matches, search_depth, snippet
 from memstore.search.ranking import rank_records, weigh
-from memstore.search.snippets import snippet
 from memstore.search.terms import Query, check_query
 from memstore.storage.reader import Reader
 from memstore.visibility import Visibility

@@ -1,11 +1,15 @@
-"""The word index on disk. Its cursors are one of its documents, so a commit is whole or absent."""
+"""The word index: one on disk, and one in memory for the records that it does not hold yet.
+
+The cursors of the one on disk are one of its documents, so a commit is whole or absent.
+"""
 
 import json
 import os
+import shutil
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +19,9 @@ from tantivy import Document, Index, IndexWriter, Query, Searcher
 from memstore.background import paced
 from memstore.errors import Corrupt, MemstoreError, Unavailable
 from memstore.search import documents
-from memstore.search.documents import SCHEMA, with_analyzers
-from memstore.search.folder import remove
-from memstore.search.streams import Cursors, behind, pages
+from memstore.search.documents import SCHEMA, Cursors, behind, pages, with_analyzers
 from memstore.storage import disk
+from memstore.storage.locks import file_lock
 from memstore.storage.log import Log
 
 _FORMAT = 4  # change it with the schema, the analyzers, `searchable` or `entry_of`, and every index is rebuilt
@@ -26,6 +29,38 @@ _STATE_SLOT = 0
 _HEAP_BYTES = 64_000_000
 _COMMIT_EVERY = 100_000  # records, so that a crash loses little work
 _TRIES = 3  # a merge in another process can delete files while they are being opened
+
+_TAIL_HEAP_BYTES = 15_000_000  # the least that tantivy takes; a commit takes longer with more
+
+
+@dataclass(frozen=True)
+class SearchFolder:
+    root: Path
+    check_in_place: Callable[[], None]
+
+    @property
+    def words(self) -> Path:
+        return self.root / "words"
+
+    @property
+    def vectors(self) -> Path:
+        return self.root / "vectors"
+
+    @contextmanager
+    def lock(self, wait: bool, name: str = "write") -> Iterator[bool]:
+        """Whether the lock is held. It is not the log's lease, since each machine has a folder of its own."""
+        self.check_in_place()
+        with disk.disk_errors():
+            disk.make_folder(self.root)
+        with file_lock(self.root / f".{name}.lock", wait) as held:
+            yield held
+
+
+def remove(folder: Path) -> None:
+    if folder.exists():
+        with disk.disk_errors():
+            shutil.rmtree(folder)
+            disk.sync_folder(folder.parent)
 
 
 @dataclass(frozen=True)
@@ -165,3 +200,32 @@ def _lockable(folder: Path) -> Iterator[Path]:
             if path.suffix != ".lock":
                 Path(links, path.name).symlink_to(path)
         yield Path(links)
+
+
+class Tail:
+    """The records after a snapshot, indexed in memory."""
+
+    def __init__(self, log: Log, base: Snapshot) -> None:
+        self._log, self.base = log, base
+        self.cursors = dict(base.cursors)
+        self.searcher: Searcher | None = None
+        self._index = with_analyzers(Index(SCHEMA))
+        self._size = 0
+
+    def extend(self, streams: list[str], heads: Cursors, most: float) -> bool:
+        """Read the streams up to their heads. If that would make more than `most` records, add none."""
+        writer, size = self._index.writer(_TAIL_HEAP_BYTES, 1), self._size
+        try:
+            for stream in streams:
+                for records, _ in pages(self._log, stream, self.cursors.get(stream, 0), heads[stream]):
+                    if (size := size + len(records)) > most:
+                        return False
+                    for record in records:
+                        documents.add(writer, record)
+            writer.commit()
+        finally:
+            writer.wait_merging_threads()
+        self._index.reload()
+        self.searcher, self._size = self._index.searcher(), size
+        self.cursors |= {stream: heads[stream] for stream in streams}
+        return True

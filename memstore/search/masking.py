@@ -8,7 +8,7 @@ from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, may_be_part_of_secret, secrets_in
 from memstore.storage.reader import Reader
 
-Cover = tuple[str, int, int]  # a session, and the positions of a first and a last event
+SessionRange = tuple[str, int, int]  # a session, and the positions of a first and a last event
 
 _CITATION = re.compile(r"\be([1-9]\d{0,17})(?:-e([1-9]\d{0,17}))?\b")
 _REF = re.compile(r"\b[enp]\d+\b")
@@ -40,7 +40,7 @@ class QuoteMasker:
     A quote may have cut a secret in half or parted it from its label, so the events that it cites are read.
     """
 
-    def __init__(self, reader: Reader, covers: Sequence[Cover], secrets: Secrets | None = None) -> None:
+    def __init__(self, reader: Reader, covers: Sequence[SessionRange], secrets: Secrets | None = None) -> None:
         self._reader, self._covers = reader.inheriting(None), covers
         self._secrets = Secrets() if secrets is None else secrets
         self._read: set[tuple[int, int]] = set()

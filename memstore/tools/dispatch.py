@@ -1,19 +1,21 @@
 """The definitions to send to a model, and running the calls that come back."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from memstore.context.formats.anthropic import image_block
 from memstore.errors import InvalidInput, MemstoreError
 from memstore.model.checks import check_choice
 from memstore.model.messages import ANTHROPIC, OPENAI, RESPONSES, Json
-from memstore.model.scopes import SCOPE_KINDS
+from memstore.model.records import Note
+from memstore.model.scopes import SCOPE_KINDS, Scope
 from memstore.model.text import one_line, well_formed
-from memstore.recording.recorder import Target
+from memstore.recording import notes
+from memstore.recording.recorder import Recorder, Target
 from memstore.services import Services
 from memstore.tools.definitions import PREFIX, tools_for
-from memstore.tools.reading import Answer, Reading
-from memstore.tools.writing import Writing
+from memstore.tools.reading import Answer, ReadingTools
 from memstore.visibility import Visibility, group_of
 
 AUTHOR = "agent"
@@ -60,7 +62,10 @@ class Tools:
                 )
             given, visible = tool.check(arguments), self._visible()
             recorder = replace(self._services.recorder, author=AUTHOR)
-            reading, writing = Reading(self._services, visible), Writing(recorder, self._target, visible, self._scope)
+            reading, writing = (
+                ReadingTools(self._services, visible),
+                WritingTools(recorder, self._target, visible, self._scope),
+            )
             answer = getattr(reading if hasattr(reading, tool.name) else writing, tool.name)(**given)
             return answer if isinstance(answer, Answer) else Answer(answer)
         except MemstoreError as error:
@@ -86,3 +91,53 @@ class Tools:
             if group is None:
                 raise InvalidInput(f"the session {name!r} has no group, so its tools cannot have that scope")
             return Visibility(frozenset([name, *reader.session_names(group)]), group).for_session(reader, name)
+
+
+@dataclass(frozen=True)
+class WritingTools:
+    """An agent records notes and proposals, and never touches a pin."""
+
+    recorder: Recorder
+    target: Target | None
+    visible: Visibility
+    scope: str
+
+    def note(
+        self,
+        kind: str,
+        text: str,
+        reason: str | None = None,
+        key: str | None = None,
+        refs: Sequence[str] = (),
+        shared: bool = False,
+    ) -> str:
+        with self.recorder.log.read() as reader:
+            for ref in refs:
+                self.visible.get(reader, ref)
+        return f"Noted as {notes.record(self.recorder, self.target, 'note', kind, text, reason, key, refs, shared)}."
+
+    def decide(
+        self, text: str, reason: str, key: str | None = None, refs: Sequence[str] = (), shared: bool = False
+    ) -> str:
+        return self.note("decision", text, reason, key, refs, shared)
+
+    def resolve(self, ref: str, outcome: str | None = None, reason: str | None = None) -> str:
+        with self.recorder.log.read(self.visible.fork) as reader:
+            record = self.visible.get(reader, ref)
+            holder = reader.heir(record.session or "", record.position)
+        applies_to = Scope(record.scope).kind if isinstance(record, Note) and record.type == "note" else "session"
+        heir = holder if applies_to == "session" and record.session not in (None, holder) else None
+        if SCOPE_KINDS.index(applies_to) > SCOPE_KINDS.index(self.scope):
+            raise InvalidInput(f"{ref} is shared with other sessions, so it cannot be closed from this one")
+        return f"Closed {ref}; the outcome is {notes.resolve(self.recorder, ref, outcome, reason, heir)}."
+
+    def propose_pin(
+        self,
+        text: str,
+        kind: str = "constraint",
+        reason: str | None = None,
+        key: str | None = None,
+        shared: bool = False,
+    ) -> str:
+        ref = notes.record(self.recorder, self.target, "proposal", kind, text, reason, key, (), shared)
+        return f"Proposed as {ref}. It has no effect until the operator accepts it."

@@ -38,7 +38,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingTools:
     services: Services
     visible: Visibility
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memstore.search import documents, engine
-from memstore.search.streams import Heads
+from memstore.search.documents import Heads
 from tests.support.messages import user, work
 
 

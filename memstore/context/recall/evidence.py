@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeGuard
 
 from memstore.context.formats.joining import MessageList
-from memstore.context.recall.quotes import FOR_QUERY, Page, Quote
+from memstore.context.recall.quotes import FOR_QUERY, Quote, QuoteLayout
 from memstore.context.receipt import Context
 from memstore.model.messages import MESSAGE_FRAMING
 from memstore.model.records import Event, Note, Record
 from memstore.model.text import fits
 from memstore.model.tokens import Tokenizer
 from memstore.search.documents import IndexEntry, Kind
+from memstore.search.matches import best_span
 from memstore.search.ranking import Ranking
-from memstore.search.snippets import best_span
 from memstore.search.terms import searchable
 from memstore.storage.log import Log
-from memstore.visibility import Unseen, outdated_notes
+from memstore.visibility import HiddenRecords, outdated_notes
 
 _LOT = 32
 _MISSES = 12  # turns in a row that do not fit, after which the room counts as full
@@ -51,7 +51,9 @@ class Evidence:
             telling = [Quote(one) for one in lookup.telling_passwords(reader) if isinstance(one, Event | Note)]
         telling = [quote for quote in telling if quote.secrets]
         is_foreign = lookup.visible.is_foreign
-        self.page = Page(self.heading, self.log.zone, self.with_sessions, is_foreign, telling, self.ranking.nearest)
+        self.layout = QuoteLayout(
+            self.heading, self.log.zone, self.with_sessions, is_foreign, telling, self.ranking.nearest
+        )
 
     def choose(
         self, room: int, present: Collection[str], least: float = 0, skip: Callable[[Item], bool] = lambda _: False
@@ -65,10 +67,10 @@ class Evidence:
             if item.ref in present or (body in texts and is_step(record)) or skip(item):
                 continue
             cost = self.count(f"{item.quote.line}\n")
-            cost += 0 if self.page.section_of(record) in sections else self.count(f"{self.page.title_of(record)}\n")
+            cost += 0 if self.layout.section_of(record) in sections else self.count(f"{self.layout.title_of(record)}\n")
             if cost <= left:
                 chosen.append(item)
-                sections.add(self.page.section_of(record))
+                sections.add(self.layout.section_of(record))
                 texts.add(body)
                 left, misses = left - cost, 0
             elif (misses := misses + 1) > _MISSES or left < 12:
@@ -78,7 +80,7 @@ class Evidence:
         return chosen
 
     def text(self, items: Sequence[Item]) -> str:
-        return self.page.text(item.quote for item in items)
+        return self.layout.text(item.quote for item in items)
 
     def tokens(self, items: Sequence[Item]) -> int:
         return self.count(self.text(items)) + MESSAGE_FRAMING if items or self.ranking.nearest is not None else 0
@@ -109,12 +111,12 @@ class Evidence:
     def _read(self, entries: list[IndexEntry]) -> dict[IndexEntry, Item | None]:
         visible = self.ranking.lookup.visible
         with self.log.read() as reader:
-            unseen, records = Unseen(reader, visible), self.ranking.lookup.fetch(reader, entries)
+            hidden, records = HiddenRecords(reader, visible), self.ranking.lookup.fetch(reader, entries)
             outdated = outdated_notes(reader, records.values(), visible)
             return {
                 entry: self._item(entry, record)
                 for entry, record in records.items()
-                if record not in unseen and record.position not in outdated
+                if record not in hidden and record.position not in outdated
             }
 
     def _item(self, entry: IndexEntry, record: Record) -> Item | None:

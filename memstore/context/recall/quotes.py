@@ -54,7 +54,7 @@ class Quote:
         return f"{record.ref} {label}:{quoted(secrets.hide(readable(record.text)))}"
 
 
-class Page(NamedTuple):
+class QuoteLayout(NamedTuple):
     """How quotes are laid out for one reader."""
 
     heading: str

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block, block_of
 from memstore.context.formats.turn import data_message
-from memstore.context.recall.quotes import FOR_MESSAGE, Page, Quote
+from memstore.context.recall.quotes import FOR_MESSAGE, Quote, QuoteLayout
 from memstore.context.settings import Settings
 from memstore.model.records import Event, Note
 from memstore.model.refs import parse_ref
@@ -21,16 +21,16 @@ from memstore.reading.authors import is_request
 from memstore.storage.queries.recalls import RecallRow
 from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS, NOTES
-from memstore.visibility import Unseen, Visibility, outdated_notes
+from memstore.visibility import HiddenRecords, Visibility, outdated_notes
 
 _LOOKED_BACK = 16  # events
 
 
-def row_of(upto: int, message: int, quotes: Sequence[Quote], page: Page | None) -> RecallRow:
+def row_of(upto: int, message: int, quotes: Sequence[Quote], layout: QuoteLayout | None) -> RecallRow:
     stored = {
         "quotes": [{"ref": quote.record.ref, "span": quote.span} for quote in quotes],
-        "with_sessions": bool(page and page.with_sessions),
-        "secrets_in": [quote.record.ref for quote in page.telling] if page and quotes else [],
+        "with_sessions": bool(layout and layout.with_sessions),
+        "secrets_in": [quote.record.ref for quote in layout.telling] if layout and quotes else [],
     }
     return RecallRow(upto, message, json.dumps(stored))
 
@@ -41,7 +41,7 @@ class _Shown(NamedTuple):
     is_wanted: bool = True  # False once the message that called for it has been retracted
 
 
-class Recorded:
+class RecordedEvidence:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._retraction = settings, 0
         self._rows: dict[RecallRow, _Shown] = {}
@@ -88,13 +88,13 @@ class Recorded:
             return _Shown(None, [], is_wanted=False)
         spans = {quote["ref"]: quote["span"] and tuple(quote["span"]) for quote in stored["quotes"]}
         records, visible = _read(reader, spans), Visibility(upto=upto).for_session(reader, settings.session)
-        unseen, outdated = Unseen(reader, visible), self._outdated(reader, records, upto)
-        records = [record for record in records if record not in unseen and record.position not in outdated]
+        hidden, outdated = HiddenRecords(reader, visible), self._outdated(reader, records, upto)
+        records = [record for record in records if record not in hidden and record.position not in outdated]
         if not records:
             return _Shown(None, [])
         telling = [Quote(record) for record in _read(reader, stored.get("secrets_in", ()))]
-        page = Page(FOR_MESSAGE, settings.zone, stored["with_sessions"], visible.is_foreign, telling)
-        text, refs = page.text(Quote(one, spans[one.ref]) for one in records), tuple(one.ref for one in records)
+        layout = QuoteLayout(FOR_MESSAGE, settings.zone, stored["with_sessions"], visible.is_foreign, telling)
+        text, refs = layout.text(Quote(one, spans[one.ref]) for one in records), tuple(one.ref for one in records)
         block = replace(block_of(row.upto, [data_message(text)], settings), data=text, recalled=refs)
         return _Shown(block, [record.position for record in records if isinstance(record, Note)])
 

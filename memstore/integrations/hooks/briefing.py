@@ -14,9 +14,8 @@ from memstore.context.others import Others
 from memstore.context.system import describe_pins
 from memstore.errors import BudgetTooSmall, MemstoreError
 from memstore.importers.proxied import is_proxied
-from memstore.integrations.hooks.evidence import recall
+from memstore.integrations.hooks.evidence import AlreadyTold, drop_old, evidence_for_prompt
 from memstore.integrations.hooks.options import ENTRY
-from memstore.integrations.hooks.told import Told, drop_old
 from memstore.model.authorship import is_machine_text, without_asides
 from memstore.model.messages import Json
 from memstore.model.records import Note
@@ -67,7 +66,7 @@ class _Briefing:
         self._handle = store.session(session)
         services, _ = parts_of(self._handle)
         self._services, self._store, self._session, self._carry = services, store.path, session, carry
-        self.told, self.warning = Told.load(store.path, session), ""
+        self.told, self.warning = AlreadyTold.load(store.path, session), ""
         with services.log.read() as reader:
             self._row, self._position = reader.session(session), reader.last_position()
             rewinds, parent = reader.retractions(session, self.told.rewound), reader.session(root)
@@ -98,7 +97,7 @@ class _Briefing:
 
     def for_new(self) -> str:
         """For a session that has nothing of ours in view."""
-        self.told = Told(compacted=self._position, rewound=self.told.rewound)
+        self.told = AlreadyTold(compacted=self._position, rewound=self.told.rewound)
         is_blank = not (self._row and self._row.events)
         for budget in _BUDGETS:
             try:
@@ -128,7 +127,7 @@ class _Briefing:
             return self.pins_alone()
         opening, told = changes and f"[memstore] {changes}", self.told
         typed = "" if is_machine_text(prompt) else without_asides(prompt)
-        evidence, refs = recall(
+        evidence, refs = evidence_for_prompt(
             self._services, self._session, typed, told, self._carried, lambda text: _fits(_joined(opening, text))
         )
         told.pins, told.quoted = [pin.ref for pin in self._pins], told.quoted + refs

@@ -1,17 +1,29 @@
-"""What a prompt calls for from the project's log. It stays in the host's history, so only close matches are sent."""
+"""What a prompt calls for from the project's log, and the record of what a session has been told already.
 
+All of it stays in the host's history, so only close matches are sent, and nothing twice.
+"""
+
+import hashlib
+import json
 import math
+import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from memstore.context.recall.evidence import Item
-from memstore.context.recall.unasked import evidence_for, shared_words
-from memstore.integrations.hooks.told import Told
+from memstore.context.recall.for_messages import evidence_for, shared_words
+from memstore.integrations.hooks.project import HOSTS_FOLDER
 from memstore.model.authorship import MACHINE
 from memstore.model.records import Event
 from memstore.search.periods import find_period
 from memstore.search.terms import WORDS, Query
 from memstore.services import Services
+from memstore.storage.disk import publish
 from memstore.visibility import Visibility
+
+_KEPT_SECONDS = 90 * 86_400
 
 _ROOMS = (700, 400, 200)  # tokens, until the text fits
 _LEAST_SCORE = 0.3  # of the best
@@ -26,8 +38,41 @@ _EVERYDAY = frozenset(
 )
 
 
-def recall(
-    services: Services, session: str, prompt: str, told: Told, carried: set[str], fits: Callable[[str], bool]
+@dataclass
+class AlreadyTold:
+    """Only refs and numbers, since `forget` does not reach this file."""
+
+    micros: int | None = None  # when it was last briefed
+    compacted: int = 0  # its own events up to this position have left its view
+    rewound: int = 0  # the position of its latest rewind, which may have dropped any of the rest
+    pins: list[str] = field(default_factory=list)
+    quoted: list[str] = field(default_factory=list)  # notes and evidence
+    cited: list[str] = field(default_factory=list)  # events of which a briefing had some part
+
+    @staticmethod
+    def load(store: Path, session: str) -> "AlreadyTold":
+        with suppress(OSError, ValueError, TypeError):
+            return AlreadyTold(**json.loads(_file(store, session).read_bytes()))
+        return AlreadyTold()
+
+    def save(self, store: Path, session: str) -> None:
+        with suppress(OSError):  # it is then told twice, which is better than not at all
+            publish(_file(store, session), json.dumps(asdict(self)).encode())
+
+
+def drop_old(store: Path) -> None:
+    for file in (store / HOSTS_FOLDER).glob("*.told"):
+        with suppress(OSError):
+            if time.time() - file.stat().st_mtime > _KEPT_SECONDS:
+                file.unlink()
+
+
+def _file(store: Path, session: str) -> Path:
+    return store / HOSTS_FOLDER / f"{hashlib.blake2b(session.encode(), digest_size=12).hexdigest()}.told"
+
+
+def evidence_for_prompt(
+    services: Services, session: str, prompt: str, told: AlreadyTold, carried: set[str], fits: Callable[[str], bool]
 ) -> tuple[str, list[str]]:
     """The text, and the refs that it quotes. It draws on the `carried` sessions, and on what this one has lost."""
     prompt, now = prompt[:_LONGEST], services.log.now()

@@ -9,6 +9,8 @@ from memstore.integrations.hooks.project import folder_of
 
 # What follows the interpreter. -P keeps the project's own modules from standing in for those that memstore imports.
 ENTRY = ("-P", "-m", "memstore")
+# The events that have something to log.
+CAPTURED = ("UserPromptSubmit", "Stop", "SubagentStop", "PostToolUse", "PostToolUseFailure")
 BACKGROUND = "--background"  # the host does not wait for this hook
 
 

@@ -3,16 +3,21 @@
 import json
 import os
 import sys
+import time
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from memstore.errors import InvalidInput
-from memstore.integrations.hooks.options import BACKGROUND, ENTRY, read_options
-from memstore.integrations.hooks.pacing import take_turn
-from memstore.integrations.hooks.project import hide_from_git, project_store
+from memstore.integrations.hooks.options import BACKGROUND, CAPTURED, ENTRY, read_options
+from memstore.integrations.hooks.project import HOSTS_FOLDER, hide_from_git, project_store
 
 _WAIT_SECONDS = 1.0
+
+_GATHER_SECONDS = 1.0
+_STALE_SECONDS = 5.0  # after which the hook that was to read has been killed
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -21,7 +26,7 @@ def run(arguments: Sequence[str]) -> int:
         payload = _read_payload()
         redact = redact or os.environ.get("MEMSTORE_REDACT") == "1"
         store = store or project_store(payload.get("cwd") or ".")
-        if BACKGROUND not in arguments or take_turn(store, payload):
+        if BACKGROUND not in arguments or _take_turn(store, payload):
             _handle(store, payload, carry, redact)
     except Exception as error:
         print(f"memstore: {' '.join(str(error).split()) or repr(error)}", file=sys.stderr)
@@ -40,8 +45,7 @@ def _read_payload() -> dict[str, Any]:
 
 
 def _handle(path: Path, payload: dict[str, Any], carry: bool, redact: bool) -> None:
-    from memstore.integrations.hooks.capture import capture
-    from memstore.integrations.hooks.payloads import CAPTURED, is_housekeeping, session_of
+    from memstore.integrations.hooks.capture import capture, is_housekeeping, session_of
     from memstore.storage import sqlite
     from memstore.storage.layout import Layout
 
@@ -72,3 +76,19 @@ def _compact_later(path: Path) -> None:
 
     command = [sys.executable, *ENTRY, "compact", "--store", str(path)]
     Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+
+
+def _take_turn(store: Path, payload: dict[str, Any]) -> bool:
+    """Wait for more of a burst of tool calls. False at once if another hook is doing so, and will log this one too."""
+    if not Path(str(payload.get("transcript_path"))).is_file():
+        return True
+    reader = f"{payload.get('session_id')} {payload.get('agent_id')}".encode(errors="replace")
+    mark = store / HOSTS_FOLDER / f"{zlib.crc32(reader):08x}.due"
+    with suppress(FileNotFoundError):
+        if abs(time.time() - mark.stat().st_mtime) < _STALE_SECONDS:
+            return False
+    with suppress(FileNotFoundError):
+        mark.touch()
+        time.sleep(_GATHER_SECONDS)
+        mark.unlink()
+    return True

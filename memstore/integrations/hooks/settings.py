@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memstore.errors import InvalidInput, MemstoreError
-from memstore.integrations.hooks.options import BACKGROUND, ENTRY, Options, read_options
-from memstore.integrations.hooks.payloads import CAPTURED
+from memstore.integrations.hooks.options import BACKGROUND, CAPTURED, ENTRY, Options, read_options
 from memstore.integrations.hooks.project import HOSTS_FOLDER, STORE, project_root
 from memstore.model.checks import check_choice
 from memstore.model.messages import Json

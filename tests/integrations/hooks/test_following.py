@@ -8,7 +8,7 @@ import pytest
 
 from memstore.importers import following
 from memstore.importers.following import Follower
-from memstore.integrations.hooks import capture, pacing
+from memstore.integrations.hooks import capture, run
 from memstore.session import parts_of
 from tests.support.data import DATA, needs_data
 from tests.support.messages import rows
@@ -57,7 +57,7 @@ def test_one_hook_reads_for_a_burst_of_calls(hook, store, path, monkeypatch):
         hook("PostToolUse", "--background", **fields)
         assert said(store) == ["One"]
 
-    monkeypatch.setattr(pacing, "time", SimpleNamespace(time=time.time, sleep=meanwhile))
+    monkeypatch.setattr(run, "time", SimpleNamespace(time=time.time, sleep=meanwhile))
     hook("PostToolUse", "--background", **fields)
     assert said(store) == ["One", "Two"] and not list(store.path.rglob("*.due"))
 

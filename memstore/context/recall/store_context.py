@@ -10,7 +10,7 @@ from memstore.context.formats.turn import data_message
 from memstore.context.memory.earlier import Written, latest_by_key, write_earlier
 from memstore.context.others import Others
 from memstore.context.recall.evidence import Evidence
-from memstore.context.recall.within import most_evidence
+from memstore.context.recall.for_query import most_evidence
 from memstore.context.receipt import Context, Cover, Receipt
 from memstore.context.request import NO_REQUEST
 from memstore.context.settings import LEAST_ROOM

@@ -1,4 +1,4 @@
-"""Finding evidence for a message from the user, who did not ask for any."""
+"""Finding evidence for the user's new messages, without being asked for any."""
 
 import itertools
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def shared_words(quote: Quote, words: set[str]) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Unasked:
+class RecallForNewMessages:
     """What a session's newest messages call for."""
 
     evidence: Evidence | None
@@ -66,7 +66,7 @@ class Unasked:
     @staticmethod
     def find(
         search: Search, settings: Settings, messages: Sequence[Event], context: Context | None, is_opening: bool
-    ) -> "Unasked | None":
+    ) -> "RecallForNewMessages | None":
         """None if the `context` has all that could be found."""
         with search.log.read(settings.session) as reader:
             visible = Visibility.for_recall(reader, settings.session, None, settings.confined, settings.recall)
@@ -79,11 +79,11 @@ class Unasked:
         text = "\n".join(message.parsed.own_words for message in messages)
         unnamed = None if settings.is_named else settings.session
         visible = replace(visible, upto=messages[0].position - 1, unnamed=unnamed)
-        return Unasked(evidence_for(search, text, messages[-1].micros, visible, settings.count, most))
+        return RecallForNewMessages(evidence_for(search, text, messages[-1].micros, visible, settings.count, most))
 
     def row(self, context: Context, message: int) -> RecallRow:
         quotes = [item.quote for item in self._beside(context)]
-        return row_of(context.position, message, quotes, self.evidence.page if self.evidence else None)
+        return row_of(context.position, message, quotes, self.evidence.layout if self.evidence else None)
 
     def append_to(self, context: Context, format: str) -> Context:
         return self.evidence.append_to(context, self._beside(context), format) if self.evidence else context
