@@ -69,6 +69,9 @@ class Upkeep:
                 (self.search.index if wait else self.search.tick)()
 
         runner = (self._runner or Runner)(self._log, force)
+        if wait and not self._runner:
+            with self.search.indexing() as add_to_index:
+                runner.build_tiers(add_to_index)
         run = functools.partial(runner.run, self.upgrader if wait else None, wait, index)
         if (done := run() if wait else self._idle.unless_idle(run)) is None:
             index()

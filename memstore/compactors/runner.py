@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from memstore.background import paced
-from memstore.compactors.tiers import Tiers
+from memstore.compactors.tiers import OnRead, Tiers
 from memstore.compactors.upgrade import Upgrader
 from memstore.errors import Corrupt
 from memstore.model.refs import TIERS
@@ -56,6 +56,7 @@ class Runner:
         self._log, self._force = log, force
         self.done: Counter[str] = Counter()
         self.damage: list[Corrupt] = []
+        self._on_read: OnRead | None = None
 
     def run(
         self, upgrader: Upgrader | None = None, wait: bool = True, index: Callable[[], None] = lambda: None
@@ -77,7 +78,8 @@ class Runner:
             raise self.damage[0]
         return Compaction(*(self.done[name] for name in (*TIERS, "ok", "failed", "sealed", "merged")))
 
-    def build_tiers(self) -> None:
+    def build_tiers(self, on_read: OnRead | None = None) -> None:
+        self._on_read = on_read
         self._redo_chunks()
         with self._log.read() as reader:
             sessions = {row.name for row in reader.sessions_to_chunk()}
@@ -106,7 +108,7 @@ class Runner:
     def advance(self, sessions: Sequence[str]) -> None:
         for session in sessions:
             with self._damage_deferred():
-                self.done += Tiers(self._log, session, self._force).advance()
+                self.done += Tiers(self._log, session, self._force, self._on_read).advance()
 
     def publish(self, batches: Sequence[tuple[Table, Batch]]) -> Iterator[Published]:
         return (publish_batch(self._log, table, batch) for table, batch in batches)

@@ -5,7 +5,7 @@ still current. So any number of processes can run it at once, and a summary is m
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from memstore.background import give_way, paced
@@ -25,11 +25,15 @@ _HOURS_IN_A_COMMIT = 100
 _CHILD = {parent: child for child, parent in PARENT.items()}
 
 
+OnRead = Callable[[Sequence[Event], int], None]  # is given parsed events, and the position that they follow
+
+
 @dataclass
 class Tiers:
     log: Log
     session: str
     force: bool = False
+    on_read: OnRead | None = None
 
     def advance(self) -> Counter[str]:
         """Build what is due, and count the new summaries by tier."""
@@ -55,6 +59,8 @@ class Tiers:
                 events += run
         if not drafts:
             return None
+        if self.on_read:
+            self.on_read(events, row.chunked)
         with self.log.write(self.session) as writer:
             current = writer.session(self.session)
             if current is None or current.chunked != row.chunked or writer.generation() != generation:

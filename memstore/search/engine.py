@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 
 from memstore.background import Worker, give_way, on_fork
 from memstore.errors import MemstoreError
+from memstore.model.records import Event
 from memstore.model.text import describe_error
 from memstore.model.times import day_start
 from memstore.search.documents import Cursors, Heads, Kind, behind, hashed
 from memstore.search.embedders import Embedder
-from memstore.search.index import SearchFolder, Tail, WordIndex, remove
+from memstore.search.index import IndexUpdate, SearchFolder, Tail, WordIndex, remove
 from memstore.search.lookup import Lookup, Scores
 from memstore.storage.log import UPKEEP, Log
 from memstore.visibility import Visibility
@@ -111,6 +112,33 @@ class Search:
         with self._failure_recorded("index"):
             self._write_index(wait=True)
 
+    @contextmanager
+    def indexing(self) -> Iterator[Callable[[Sequence[Event], int], None]]:
+        """Index what is new when a block ends. It hands over the events that it reads, with the position before them.
+
+        They are then parsed once, and the index's own thread works on them while the block goes on.
+        """
+        update: IndexUpdate | None = None
+
+        def add_events(events: Sequence[Event], after: int) -> None:
+            nonlocal update
+            try:
+                if update:
+                    update.add_events(events, after)
+            except MemstoreError:  # `index` starts again from the last commit, and reports what still fails
+                update = None
+
+        with ExitStack() as held:
+            with self._failure_recorded("index"):
+                heads, generation = self._heads.read()
+                if heads and not self.log.read_only and held.enter_context(self._folder.lock(wait=False)):
+                    update = held.enter_context(closing(self._index.update(generation)))
+            yield add_events
+            with self._failure_recorded("index"):
+                if update:
+                    update.finish(self._heads.read()[0])
+                held.close()
+
     def embed(self) -> None:
         if self._embedder and not self.log.read_only:
             self._recorded.clear()
@@ -140,7 +168,9 @@ class Search:
             return False
         with self._folder.lock(wait) as held:
             if held:
-                self._index.update(*self._heads.read())
+                heads, generation = self._heads.read()
+                with closing(self._index.update(generation)) as update:
+                    update.finish(heads)
             return held
 
     def _embed(self, wait: bool) -> None:

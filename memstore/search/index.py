@@ -9,7 +9,7 @@ import shutil
 import struct
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,8 +18,9 @@ from tantivy import Document, Index, IndexWriter, Query, Searcher
 
 from memstore.background import paced
 from memstore.errors import Corrupt, MemstoreError, Unavailable
+from memstore.model.records import Event, Record
 from memstore.search import documents
-from memstore.search.documents import SCHEMA, Cursors, behind, pages, with_analyzers
+from memstore.search.documents import SCHEMA, Cursors, behind, pages, stream_of, with_analyzers
 from memstore.storage import disk
 from memstore.storage.locks import file_lock
 from memstore.storage.log import Log
@@ -97,53 +98,12 @@ class WordIndex:
     def close(self) -> None:
         self._opened = None, Snapshot()
 
-    def update(self, heads: Cursors, generation: int) -> None:
-        """Add what is new. The caller holds the folder's lock. A damaged stream holds up no other."""
-        snapshot, damage = self.snapshot(generation), list[Corrupt]()
-        cursors, waiting = dict(snapshot.cursors), 0
+    def update(self, generation: int) -> "IndexUpdate":
+        """The caller holds the folder's lock until it has closed the update."""
+        snapshot = self.snapshot(generation)
         if snapshot.searcher is None:
             remove(self._folder)
-        if not (streams := behind(heads, cursors)):
-            return
-        with self._writer() as writer:
-            for stream in streams:
-                try:
-                    for records, cursor in pages(self._log, stream, cursors.get(stream, 0), heads[stream]):
-                        for record in paced(records):
-                            documents.add(writer, record)
-                        cursors[stream], waiting = cursor, waiting + len(records)
-                        if waiting >= _COMMIT_EVERY:
-                            self._commit(writer, cursors, generation)
-                            waiting = 0
-                except Corrupt as error:
-                    damage.append(error)
-            self._commit(writer, cursors, generation)
-        if damage:
-            raise damage[0]
-
-    @contextmanager
-    def _writer(self) -> Iterator[IndexWriter]:
-        try:
-            disk.make_folder(self._folder)
-            writer = with_analyzers(Index(SCHEMA, str(self._folder))).writer(_HEAP_BYTES, 1)
-            try:
-                yield writer
-            finally:
-                writer.wait_merging_threads()
-                for path in self._folder.iterdir():
-                    path.chmod(disk.OWNER_ONLY_FILE)
-        except MemstoreError:
-            raise
-        except (OSError, ValueError) as error:
-            raise Unavailable(f"cannot write the search index in {self._folder}: {error}") from error
-
-    def _commit(self, writer: IndexWriter, cursors: Cursors, generation: int) -> None:
-        state = Document()
-        state.add_integer("slot", _STATE_SLOT)
-        state.add_bytes("state", json.dumps([_FORMAT, self._store_id, generation, cursors]).encode())
-        writer.delete_documents_by_term("slot", _STATE_SLOT)
-        writer.add_document(state)
-        writer.commit()
+        return IndexUpdate(self._log, self._folder, dict(snapshot.cursors), [_FORMAT, self._store_id, generation])
 
     def _listing(self) -> list[tuple[str, int, int]]:
         """The name, size and time of each committed file. The first is tantivy's list of segments."""
@@ -173,6 +133,73 @@ class WordIndex:
             is_ahead = max(cursors.values(), default=0) > reader.last_position()
         is_sound = made_for == [_FORMAT, self._store_id, generation] and not is_ahead and index.schema == SCHEMA
         return Snapshot(searcher, cursors) if is_sound else Snapshot()
+
+
+class IndexUpdate:
+    """Additions to the index on disk. What `finish` has not committed is dropped by `close`."""
+
+    def __init__(self, log: Log, folder: Path, cursors: Cursors, made_for: list[object]) -> None:
+        self._log, self._folder, self._cursors, self._made_for = log, folder, cursors, made_for
+        self._writer: IndexWriter | None = None
+        self._uncommitted = 0
+
+    def add_events(self, events: Sequence[Event], after: int) -> None:
+        """A session's events that follow the position `after`, unless the index lacks some before them."""
+        stream = stream_of(events[0])
+        if after <= (cursor := self._cursors.get(stream, 0)) < events[-1].position:
+            self._add(stream, [event for event in events if event.position > cursor], events[-1].position)
+
+    def finish(self, heads: Cursors) -> None:
+        """Read and add all the rest, and commit. A damaged stream holds up no other."""
+        damage: list[Corrupt] = []
+        for stream in behind(heads, self._cursors):
+            try:
+                for records, cursor in pages(self._log, stream, self._cursors.get(stream, 0), heads[stream]):
+                    self._add(stream, records, cursor)
+            except Corrupt as error:
+                damage.append(error)
+        self._commit()
+        if damage:
+            raise damage[0]
+
+    def close(self) -> None:
+        if self._writer:
+            with self._write_errors():
+                self._writer.wait_merging_threads()
+                for path in self._folder.iterdir():
+                    path.chmod(disk.OWNER_ONLY_FILE)
+
+    def _add(self, stream: str, records: Sequence[Record], cursor: int) -> None:
+        with self._write_errors():
+            if self._writer is None:
+                disk.make_folder(self._folder)
+                self._writer = with_analyzers(Index(SCHEMA, str(self._folder))).writer(_HEAP_BYTES, 1)
+            for record in paced(records):
+                documents.add(self._writer, record)
+        self._cursors[stream] = cursor
+        self._uncommitted += len(records)
+        if self._uncommitted >= _COMMIT_EVERY:
+            self._commit()
+
+    def _commit(self) -> None:
+        if self._writer:
+            state = Document()
+            state.add_integer("slot", _STATE_SLOT)
+            state.add_bytes("state", json.dumps([*self._made_for, self._cursors]).encode())
+            with self._write_errors():
+                self._writer.delete_documents_by_term("slot", _STATE_SLOT)
+                self._writer.add_document(state)
+                self._writer.commit()
+            self._uncommitted = 0
+
+    @contextmanager
+    def _write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MemstoreError:
+            raise
+        except (OSError, ValueError) as error:
+            raise Unavailable(f"cannot write the search index in {self._folder}: {error}") from error
 
 
 def _check(path: Path) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memstore.search import documents, engine
+from memstore.search import documents, engine, index
 from memstore.search.documents import Heads
 from tests.support.messages import user, work
 
@@ -189,3 +189,14 @@ def test_a_write_that_adds_nothing_findable_leaves_the_heads_alone(store, sessio
     assert heads.read()[0] is before
     session.log("news")
     assert heads.read()[0] is not before
+
+
+def test_a_compaction_indexes_the_events_that_it_has_read_and_no_others_twice(store, session, added, monkeypatch):
+    early = session.log_many([user("The heron is early."), *work(40)])
+    store._services.search.index()
+    late, read = session.log_many([*work(40, start=40), user("The heron is late.")]), []
+    pages = index.pages
+    monkeypatch.setattr(index, "pages", lambda log, stream, *span: (read.append(stream), pages(log, stream, *span))[1])
+    store.compact(force=True)
+    assert [ref for ref in added if ref[0] == "e"] == early + late and f"e{session.name}" not in read
+    assert {early[0], late[-1]} <= {hit.ref for hit in store.search("heron")}
