@@ -1,11 +1,12 @@
 """The pins, notes and artifacts that apply to a session at some position."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from memstore.model.records import Event, Note
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
-from memstore.storage.reader import Reader
+from memstore.storage.reader import END, Reader
 from memstore.visibility import is_withheld
 
 
@@ -19,7 +20,7 @@ class ActiveNotes:
         self.proposals: dict[int, Note] = {}
         self._withheld: dict[int, Note] = {}  # closing one is a revision too, as a first reading has it
         self.seam: Note | None = None
-        self.revised = 0  # when a pin last changed, a note was replaced or closed, or events were retracted
+        self.restated = 0  # when a pin last changed, or a note was replaced or closed
         self.fold_asked = 0
         self.retracted = Retractions()
 
@@ -32,9 +33,9 @@ class ActiveNotes:
             self.proposals.pop(closed, None)
             self.seam = None if self.seam and self.seam.position == closed else self.seam
             if self.pins.pop(closed, None) or self.notes.pop(closed, None) or self._withheld.pop(closed, None):
-                self.revised = note.position
+                self.restated = note.position
             if note.type == "pin":
-                self.revised = note.position
+                self.restated = note.position
             if self._withholds(note):
                 if note.type in ("pin", "note", "artifact"):
                     self._withheld[note.position] = note
@@ -44,10 +45,9 @@ class ActiveNotes:
                 self.seam = note
                 self.fold_asked = note.position if note.kind == "fold" else self.fold_asked
             elif note.type == "retraction":
-                self.retracted.add(note)
-                self.revised = note.position
+                self.retracted.add(note, reader)
         if not self.upto:
-            self.revised = reader.last_revision(self.scopes, upto)
+            self.restated = reader.last_revision(self.scopes, upto)
             self.fold_asked = reader.last_fold_request(self.scopes, upto)
         self.upto = upto
         return self
@@ -63,8 +63,21 @@ class ActiveNotes:
         return 1000 * (1 + sum(map(len, held)))
 
     def keep(self, events: Iterable[Event]) -> Iterator[Event]:
-        """The events that have not been retracted."""
-        return (event for event in events if not self.retracted.touch(event.position, event.position))
+        """The events that stand, with each edit in the place of what it replaced."""
+        return self.retracted.keep(events)
+
+    @property
+    def revised(self) -> int:
+        """When anything was last restated, retracted or restored."""
+        return max([self.restated, *(change.position for change in self.retracted.changes[-1:])])
+
+    def first_changed(self, after: int) -> int:
+        """The first position that reads differently for the retractions and restorations after a position, or END."""
+        first, slots = END, self.retracted.slots
+        for change in itertools.takewhile(lambda one: one.position > after, reversed(self.retracted.changes)):
+            low, high = change.events
+            first = min(first, low, *(slot for stand_in, slot in slots.items() if low <= stand_in <= high))
+        return first
 
     def notes_after(self, position: int, most: int) -> list[Note]:
         """The newest `most` notes after a position, newest first."""

@@ -2,7 +2,8 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from memstore.context.state import States
 from memstore.context.view import SessionMoved, View, Views
 from memstore.errors import BudgetTooSmall, InvalidInput, Unavailable
 from memstore.model.checks import check_choice, check_count, check_recall
+from memstore.model.messages import Json
 from memstore.model.records import EXTRACTIVE, Fold
 from memstore.model.scopes import scopes_of
 from memstore.model.times import read_time
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 AddEvidence = Callable[[Context], Context]  # gives what is served instead of the usual context, for a query
 
+MOST_BACKLOG = 2000  # events
 _FOLD_TRIES = 3  # other writers can fill the budget again while a fold is being made
 _RECORD_TRIES = 8  # and other readers can be served first
 
@@ -53,7 +56,7 @@ class Assembler:
         self.recorder, self.views = Recorder(log, redact=redact), views or Views(log.zone)
         self.count = remembering(tokenizer) if tokenizer else count_again
         self._tokenizer = "o200k_base" if tokenizer is None else _fingerprint(tokenizer)
-        self.states = States(log, confined)
+        self.states = States(self.views, log, confined)
 
     def serve(
         self, request: ContextRequest, view: View | None = None, add_evidence: AddEvidence | None = None
@@ -67,6 +70,13 @@ class Assembler:
     def preview(self, request: ContextRequest, view: View | None = None) -> Context:
         """The same context, but nothing is written."""
         return self._answer(request, view, None, may_write=False)
+
+    def foresee(self, request: ContextRequest, pending: Sequence[Json], view: View) -> Context | None:
+        """What `serve` will give once some messages have been logged, if they only add to the last context.
+
+        They take the positions after `view.position`, in the receipt and in `request.marked`. Nothing is written.
+        """
+        return _Build(self, view, request, self.settings_for(request), False).foresee(pending)
 
     def settings_for(self, request: ContextRequest) -> Settings:
         """Raises `InvalidInput` for any mistake in the request."""
@@ -86,7 +96,6 @@ class Assembler:
             redacts=self.recorder.redact,
             recall=request.recall,
             reserved=request.reserved,
-            is_named=request.is_named,
         )
 
     def position(self, reader: Reader, session: str, group: str | None, as_of: AsOf) -> int:
@@ -180,10 +189,23 @@ class _Build:
                 break
         return context
 
+    def foresee(self, pending: Sequence[Json]) -> Context | None:
+        position, request = self._view.position, self._request
+        with self._view.read(self._log) as reader:
+            renderer = self._renderer(reader)
+            if request.recall and renderer.unanswered(reader, request):
+                return None
+        # Other sessions may have taken the positions that the caller went by.
+        moved = self._view.position - position
+        marked = [(at + moved if at > position else at, message) for at, message in request.marked]
+        return renderer.foresee(replace(request, marked=marked), pending, request.budget)
+
     def _renderer(self, reader: Reader, folds: bool = True) -> Renderer:
         """Up to date with the view's snapshot."""
         view, request, settings = self._view, self._request, self._settings
-        active = view.notes(reader, settings.confined, settings.is_named)
+        active = view.notes(reader, settings.confined)
+        if settings.is_named != view.is_named:
+            settings = self._settings = replace(settings, is_named=view.is_named)
         if request.unchanged_since is not None:
             last_change = max([view.last_event, *(change.position for change in active.retracted.changes[-1:])])
             if last_change > request.unchanged_since:
@@ -229,10 +251,7 @@ class _Build:
         """Record a fold that leaves `free` tokens, unless another process has made one since the `known` one."""
         view, settings = self._view, self._settings
         try:
-            with view.read(self._log) as reader:
-                stretches = reader.stretches(view.session)
-            for stretch in stretches:
-                Tiers(self._log, stretch.session).advance()
+            self._compact_backlog()
             with view.read(self._log) as reader:
                 renderer = self._renderer(reader)
                 if (not free or renderer.fold_position != known) and renderer.render(self._request) is not None:
@@ -245,6 +264,14 @@ class _Build:
         except Unavailable:  # as on a full disk, which must not stop reading
             view.drop(self._key())
             self._may_write = False
+
+    def _compact_backlog(self) -> None:
+        """A fold reads the events that no summary covers. If nothing compacts, each new process would read them all."""
+        with self._view.read(self._log) as reader:
+            names = [stretch.session for stretch in reader.stretches(self._view.session)]
+            behind = [name for name in names if _backlog(reader.inheriting(None), name) > MOST_BACKLOG]
+        for name in behind:
+            Tiers(self._log, name).advance()
 
     def _fold_record(self, old: Head, head: Head) -> Fold:
         settings, before = self._settings, old.tokens_after + head.history_tokens - old.history_tokens
@@ -296,6 +323,15 @@ class _Build:
         except Unavailable:
             self._may_write = False
         return self._may_write
+
+
+def _backlog(reader: Reader, session: str) -> int:
+    """About how many of the session's own events are in no chunk."""
+    row = reader.session(session)
+    if row is None or row.last_event - row.chunked <= MOST_BACKLOG:
+        return 0
+    first, last = reader.events(session, row.chunked, END, 1), reader.last_events(session, row.chunked, END, 1)
+    return last[0].number - first[0].number if first else 0
 
 
 def _fingerprint(tokenizer: Tokenizer) -> str:

@@ -1,6 +1,5 @@
 """A call group, a message or a note, as it stands in a context."""
 
-import json
 from dataclasses import dataclass
 
 from memstore.context.formats import TEXT
@@ -12,10 +11,10 @@ from memstore.model.messages import Json, parse
 @dataclass(frozen=True)
 class Block:
     position: int
-    messages: str  # as JSON, so that each caller gets a copy of its own
+    messages: list[Json]  # shared with the events and between contexts, so never changed
     text: str
     tokens: int  # without Claude's thinking
-    unsigned: str | None = None  # the messages without that thinking, if they have any
+    unsigned: list[Json] | None = None  # the messages without that thinking, if they have any
     thinking_tokens: int = 0
     shown: tuple[int, ...] = ()
     extracted: tuple[int, ...] = ()
@@ -38,6 +37,6 @@ def block_of(position: int, messages: list[Json], settings: Settings, is_signed:
     text = "\n\n".join(one.text if settings.format == TEXT else f"{one.role}: {one.text}" for one in parsed)
     tokens = sum(one.tokens(settings.count) for one in parsed)
     if unsigned == messages:
-        return Block(position, json.dumps(messages), text, tokens)
+        return Block(position, messages, text, tokens)
     thinking = sum(parse(message).tokens(settings.count) for message in messages) - tokens
-    return Block(position, json.dumps(messages), text, tokens, json.dumps(unsigned), thinking)
+    return Block(position, messages, text, tokens, unsigned, thinking)

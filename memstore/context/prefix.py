@@ -7,15 +7,16 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from memstore.context.block import Block
 from memstore.context.formats.joining import parts_of
 from memstore.context.head import Head
 from memstore.context.request import Request
 from memstore.context.system import SystemPart
+from memstore.model.cache_marks import without_marks
 from memstore.model.messages import ANTHROPIC, Json
 from memstore.model.records import Event
+from memstore.model.retractions import Retractions
 
 Mark = tuple[int, str]  # a position, and how the context just after it differs from the events as they were logged
 
@@ -49,9 +50,13 @@ class Prefix:
         return [m for m in then.marks if m[0] < position] == [m for m in self.marks if m[0] < position]
 
 
-def prefix_of(request: Request, start: SystemPart, head: Head, gaps: Iterable[Mark], blocks: Sequence[Block]) -> Prefix:
+def digest_of_start(request: Request, start: SystemPart, head: Head) -> str:
     early = [*start.messages, *(item for position, item in start.later if position <= head.cut)]
     parts = [digest(item) for item in (*request.tools, {"content": start.system}, *early)]
+    return _hashed(json.dumps([parts, head.cut]), *head.memory)
+
+
+def prefix_of(start_digest: str, start: SystemPart, head: Head, changes: Iterable[Mark], blocks: list[Block]) -> Prefix:
     marks = [(position, f"instruction {digest(item)}") for position, item in start.later if position > head.cut]
     for block in blocks:
         if block.late or block.is_unlinked:
@@ -63,12 +68,15 @@ def prefix_of(request: Request, start: SystemPart, head: Head, gaps: Iterable[Ma
     if first_cut := next((block for block in blocks if block.is_cut), None):
         marks.append((first_cut.position, f"cut to {head.caps.message} {head.caps.user} {head.caps.group}"))
     is_plain = not (start.has_pins or head.memory or head.cut or start.cut)
-    marks = sorted([*marks, *gaps], key=lambda mark: mark[0])
-    return Prefix(_hashed(json.dumps([parts, head.cut]), *head.memory), is_plain, tuple(marks))
+    marks = sorted([*marks, *changes], key=lambda mark: mark[0])
+    return Prefix(start_digest, is_plain, tuple(marks))
 
 
-def gaps_in(head: Head, standing: Sequence[Event], last: int) -> Iterator[Mark]:
-    """Where events are retracted or forgotten. `last` is the number of the newest that the log has."""
+def changes_in(head: Head, standing: Sequence[Event], last: int, retracted: Retractions) -> Iterator[Mark]:
+    """Where events are edited, retracted or forgotten. `last` is the number of the newest that the log has."""
+    for stand_in, slot in retracted.slots.items():
+        if slot > head.cut and not retracted.touch(stand_in, stand_in):
+            yield slot, f"edited by e{stand_in}"
     position, number = head.cut, head.folded
     if standing and standing[-1].number - number == len(standing):
         position, number = standing[-1].position, standing[-1].number
@@ -83,15 +91,10 @@ def gaps_in(head: Head, standing: Sequence[Event], last: int) -> Iterator[Mark]:
 
 def digest(item: Json) -> str:
     """The same wherever cache marks stand, and for a string as for its one text block."""
-    bare = _unmarked(item)
-    if "content" in item:
-        content = item["content"]
-        bare["content"] = [*map(_unmarked, parts_of(content, ANTHROPIC))] if isinstance(content, str | list) else []
+    bare = without_marks(item)
+    if "content" in bare:
+        bare["content"] = parts_of(content, ANTHROPIC) if isinstance(content := bare["content"], str | list) else []
     return _hashed(json.dumps(bare, sort_keys=True))
-
-
-def _unmarked(fields: Any) -> Any:
-    return {key: fields[key] for key in fields if key != "cache_control"} if isinstance(fields, dict) else fields
 
 
 def _hashed(*texts: str) -> str:

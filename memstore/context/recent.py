@@ -1,7 +1,7 @@
 """The recent events, as real messages. A group's rendering depends on no later event but those linked to it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from memstore.context.memory.notes import describe_note, name_note
 from memstore.context.quoting import quote_group
 from memstore.context.settings import LEAST_MESSAGE, Caps, Settings
 from memstore.context.shrink import bounded, shrink, water_level
-from memstore.model.calls import Group, group_calls
+from memstore.model.calls import Group, boundaries, group_calls
 from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, RESPONSES, Parsed, Result, parse
 from memstore.model.records import Event, Note
 from memstore.model.text import fits
@@ -26,6 +26,7 @@ _VALID_ID = {
     ANTHROPIC: re.compile(r"[A-Za-z0-9_-]+"),
     TEXT: re.compile(r".{1,64}", re.DOTALL),
 }
+_MADE_ID = re.compile(r"call_e\d+_\d+")
 
 
 class Ids(NamedTuple):
@@ -66,6 +67,10 @@ class Recent:
 
     def forget_before(self, cut: int) -> None:
         self._blocks = {key: block for key, block in self._blocks.items() if block.position > cut}
+
+    def forget_from(self, position: int) -> None:
+        """Once the events from a position on may read differently."""
+        self._blocks = {key: block for key, block in self._blocks.items() if _last_of(block) < position}
 
     def note(self, note: Note) -> Block:
         if note.position not in self._blocks:
@@ -111,7 +116,7 @@ class Recent:
     def _render(self, group: Group, ids: Ids) -> Block:
         event = group.events[0]
         if event.role == "system" and not (event.parsed.stays_in_place and self.settings.is_named):
-            return Block(event.position, "[]", "", 0)  # those that stand open the context
+            return Block(event.position, [], "", 0)  # those that stand open the context
         is_lone = event.role in ("system", "observation")
         when = stamp(event.micros, self.settings.zone) if self._format == TEXT else ""
         turn = turn_of(group, ids.calls, when)
@@ -199,3 +204,67 @@ class Recent:
         block = block_of(group.first, [data_message(content)], self.settings)
         block = replace(block, tokens=block.tokens + self._reply_tokens, data=content, is_cut=is_cut, is_changed=True)
         return replace(block, extracted=positions) if is_partial else replace(block, shown=positions)
+
+
+def _last_of(block: Block) -> int:
+    return max((block.position, *block.shown, *block.extracted))
+
+
+class Tail:
+    """The events after a fold's cut that stand. Groups that are complete are settled, and are not looked at again."""
+
+    def __init__(self, recent: Recent) -> None:
+        self._recent, self._format = recent, recent.settings.format
+        self.events: list[Event] = []
+        self.instructions: list[Event] = []  # those of the events that have the system role
+        self._unsettle()
+
+    def _unsettle(self) -> None:
+        self._settled: list[Block] = []
+        self._settled_events = self._settled_tokens = 0
+        self._settled_ids: set[str] = set()  # a later group with one of these is rendered differently
+
+    def extend(self, events: Iterable[Event]) -> None:
+        new = list(events)
+        self.events += new
+        self.instructions += [event for event in new if event.role == "system"]
+
+    def blocks(self, room: int, may_cut: bool, pending: Sequence[Event] = ()) -> list[Block] | None:
+        """One for each group, in order. None if they do not fit, or if `pending` events would not go as they are."""
+        groups = group_calls([*self.events[self._settled_events :], *pending])
+        if self._settled_events and any(map(self._reaches_back, groups)):
+            self._unsettle()
+            groups = group_calls([*self.events, *pending])
+        # The positions of pending events are made up, so nothing may remember or cite them.
+        recent = Recent(self._recent.settings, self._recent.caps) if pending else self._recent
+        blocks, room = [], room - self._settled_tokens
+        for block in recent.blocks(groups):
+            if (room := room - block.tokens) < 0 or (block.is_cut and not may_cut):
+                return None
+            if pending and _last_of(block) >= pending[0].position and (block.is_cut or block.is_changed):
+                return None
+            blocks.append(block)
+        blocks.reverse()
+        found = self._settled + blocks
+        if len(groups) > 1 and not pending and (complete := boundaries(groups)[-1]):
+            self._settle(groups[:complete], blocks[:complete], groups[complete].first)
+        return found if room >= 0 else None
+
+    def _settle(self, groups: list[Group], blocks: list[Block], before: int) -> None:
+        self._settled += blocks
+        self._settled_tokens += sum(block.tokens for block in blocks)
+        while self.events[self._settled_events].position < before:
+            self._settled_events += 1
+        for group in groups:
+            self._settled_ids.update(result.id for result in group.orphans)
+            if self._format != OPENAI:  # where an id may be used again in a later turn
+                self._settled_ids.update(pair.call.id for pair in group.pairs)
+            if self._format == RESPONSES:
+                self._settled_ids.update(responses.item_ids(group))
+
+    def _reaches_back(self, group: Group) -> bool:
+        """Whether it may belong with a settled group, or clash with one."""
+        if group.orphans or any(event.parsed.needs for event in group.events):
+            return True
+        ids = [pair.call.id for pair in group.pairs] + (responses.item_ids(group) if self._format == RESPONSES else [])
+        return not self._settled_ids.isdisjoint(ids) or any(_MADE_ID.fullmatch(given) for given in ids)

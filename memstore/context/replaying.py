@@ -1,5 +1,6 @@
 """Making a context that was served again, from the record of its settings and of the caller's own parts."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from memstore.context.renderer import Rendered, Renderer
@@ -8,7 +9,7 @@ from memstore.context.served import Served, request_of
 from memstore.context.settings import Settings, round_budget
 from memstore.context.view import View
 from memstore.model.messages import Json, is_instruction
-from memstore.model.retractions import Retractions
+from memstore.model.records import Event
 from memstore.storage.reader import Reader
 
 
@@ -16,13 +17,14 @@ def replay_served(reader: Reader, settings: Settings, group: str | None, served:
     """The context at a position under what was served, or None if the caller's parts of that are forgotten."""
     if (request := request_of(reader, settings.session, served)) is None:
         return None
-    view, settings = View(settings.session, group, settings.zone), replace(settings, is_named=served.is_named)
+    view = View(settings.session, group, settings.zone)
     view.stop_at(upto)
-    active = view.notes(reader := view.refresh(reader), settings.confined, settings.is_named)
+    active = view.notes(reader := view.refresh(reader), settings.confined)
+    settings = replace(settings, is_named=view.is_named)
     if served.is_whole:
         renderer = Renderer(settings, group, folds=not reader.fold_position(settings.session, settings.key, upto))
         renderer.advance(reader, view, active)
-        whole = replace(request, whole=_callers_list(reader, settings.session, request, upto))
+        whole = replace(request, whole=_callers_list(active.keep(view.scan(reader, 0)), request))
         # The list may have taken any budget that rounds down to this one.
         if rendered := renderer.render(whole, round_budget(settings.budget + 1, up=True) - 1):
             return rendered
@@ -31,13 +33,10 @@ def replay_served(reader: Reader, settings: Settings, group: str | None, served:
     return renderer.render(request) or renderer.render_unrecorded(reader, view, request)
 
 
-def _callers_list(reader: Reader, session: str, request: Request, upto: int) -> list[Json]:
-    retracted = Retractions(reader.retractions(session, 0, upto))
+def _callers_list(events: Iterable[Event], request: Request) -> list[Json]:
     listed = [
         (event.position, message)
-        for event in reader.scan(session, 0, upto)
-        if not retracted.cover(event.position, event.position)
-        and isinstance(message := event.message, dict)
-        and not is_instruction(message)
+        for event in events
+        if isinstance(message := event.message, dict) and not is_instruction(message)
     ]
     return [message for _, message in sorted([*listed, *(request.instructions or ())], key=lambda one: one[0])]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memstore.errors import InvalidInput
+from memstore.model.cache_marks import marks_in
 from memstore.model.checks import to_json
 from memstore.model.messages import OPENAI, Json
 from memstore.model.records import portable_json
@@ -25,7 +26,13 @@ class Request:
     adds_logged: bool = False  # whether the session's logged instructions follow the caller's, as the pins do
     # The caller's list, if it holds the whole session. It is the answer whenever nothing has to be added or cut.
     whole: list[Json] | None = None
-    cache_mark: Json | None = None  # the newest `cache_control` in the list, which moves to the last message sent
+    marked: Sequence[tuple[int, Json]] = ()  # the list's other messages that have cache marks, after their positions
+    cache_control: Json | None = None  # the request's own, which counts as its last mark
+    cache_mark: Json | None = None  # a mark whose place is not known, which goes on the last message sent
+
+    @property
+    def newest_mark(self) -> Json | None:
+        return next(reversed(marks_in([message for _, message in self.marked])), self.cache_mark)
 
     @property
     def sends_logged(self) -> bool:
@@ -44,8 +51,6 @@ class ContextRequest(Request):
     max_message_tokens: int | None = None
     recall: str | None = None
     reserved: int = 0  # taken from the budget for a query's evidence
-    # False for a conversation with no name, which gets none of its session's own pins, notes or logged instructions.
-    is_named: bool = True
     # `SessionMoved` is raised if the session has an event or a retraction after this position.
     unchanged_since: int | None = None
 

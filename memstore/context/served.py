@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from memstore.context.block import Block
 from memstore.context.prefix import Prefix, digest
+from memstore.context.receipt import Context
 from memstore.context.request import Request
 from memstore.context.settings import Settings
 from memstore.model.messages import Json
@@ -36,20 +37,14 @@ class Served:
     tokens: int = field(compare=False)  # of the first context
     number: int = field(default=0, compare=False)
     is_whole: bool = False  # the caller's own list went back as it was
-    is_named: bool = True
 
     @staticmethod
-    def of(settings: Settings, request: Request, prefix: Prefix, fold: int | None, upto: int, tokens: int) -> "Served":
-        given = request.instructions
-        digests = {
-            "tools": digest({"tools": [*map(digest, request.tools)]}) if request.tools else None,
-            "system": None if request.system is None else digest({"content": request.system}),
-            "instructions": None if given is None else [[position, digest(item)] for position, item in given],
-            "adds_logged": request.adds_logged,
-            "cache_mark": request.cache_mark,
-        }
+    def of(
+        settings: Settings, digests: Json, prefix: Prefix, fold: int | None, context: Context, is_whole: bool
+    ) -> "Served":
         chosen = settings.format, settings.budget, settings.max_message_tokens, settings.tokenizer, settings.confined
-        return Served(*chosen, settings.recall, fold, False, prefix, digests, upto, tokens, is_named=settings.is_named)
+        made = context.position, context.tokens
+        return Served(*chosen, settings.recall, fold, False, prefix, digests, *made, is_whole=is_whole)
 
     def with_evidence(self, tokens: int) -> "Served":
         """The next context will not have it, so no thinking that follows it can be sent again."""
@@ -74,7 +69,6 @@ class Served:
             "request": self.request,
             "tokens": self.tokens,
         }
-        stored |= {} if self.is_named else {"is_named": False}
         return json.dumps(stored, separators=(",", ":"))
 
     @staticmethod
@@ -83,8 +77,19 @@ class Served:
         given = stored["prefix"]
         prefix = Prefix(given["start"], given["is_plain"], tuple(map(tuple, given["marks"])))
         keys = "budget", "max_message_tokens", "tokenizer", "confined", "recall", "fold", "has_evidence", "is_whole"
-        fields = {key: stored[key] for key in (*keys, "request", "tokens")} | {"is_named": stored.get("is_named", True)}
+        fields = {key: stored[key] for key in (*keys, "request", "tokens")}
         return Served(format=row.format, prefix=prefix, upto=row.upto, number=row.number, **fields)
+
+
+def digests_of(request: Request) -> Json:
+    given, mark = request.instructions, request.newest_mark
+    return {
+        "tools": digest({"tools": [*map(digest, request.tools)]}) if request.tools else None,
+        "system": None if request.system is None else digest({"content": request.system}),
+        "instructions": None if given is None else [[position, digest(item)] for position, item in given],
+        "adds_logged": request.adds_logged,
+        "cache_mark": mark and dict(mark),
+    }
 
 
 class ServedSince:

@@ -47,13 +47,12 @@ class Settings:
     redacts: bool = False  # so that what is logged may differ from what the caller holds
     recall: str | None = None
     reserved: int = 0  # taken from the budget for a query's evidence, but not from the system message
-    is_named: bool = True
+    is_named: bool = True  # else it gets none of the session's own pins, notes or logged instructions
 
     @functools.cached_property
     def key(self) -> str:
         key = f"{self.budget} {self.format} {self.max_message_tokens or 'auto'} {self.tokenizer}"
         key = f"{key} confined" if self.confined else key
-        key = key if self.is_named else f"{key} unnamed"
         key = f"{key} recall={self.recall}" if self.recall else key
         return f"{key} {self.reserved}" if self.reserved else key
 

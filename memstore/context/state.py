@@ -1,14 +1,12 @@
 """A session's working state, as data."""
 
-import threading
 from dataclasses import dataclass
 from datetime import datetime
 
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.past import PastReader
+from memstore.context.view import View, Views
 from memstore.model.calls import group_calls
 from memstore.model.records import Event, Note
-from memstore.model.scopes import scopes_of
 from memstore.model.times import from_micros
 from memstore.reading.digest.digest import Digest
 from memstore.storage.log import Log
@@ -16,7 +14,6 @@ from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS
 
 _CALLS_WITHIN = 500  # events; a call that is older will never be answered
-_SESSIONS_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -68,35 +65,22 @@ class State:
 
 
 class States:
-    """Keeps what it has read of the latest few sessions, since events that were never compacted are slow to read."""
-
-    def __init__(self, log: Log, confined: bool) -> None:
-        self._log, self._confined, self._lock = log, confined, threading.Lock()
-        self._kept: dict[str, tuple[int, PastReader]] = {}  # with the count of forgets; least recently used first
+    def __init__(self, views: Views, log: Log, confined: bool) -> None:
+        self._views, self._log, self._confined = views, log, confined
 
     def read(self, session: str, group: str | None) -> State:
-        with self._lock:  # before the snapshot, which must be no older than what was read
-            forgets, past = self._kept.pop(session, (0, None))
-        with self._log.read(session) as reader:
-            if past is None or forgets != reader.generation():
-                forgets, past = reader.generation(), PastReader(session, self._log.zone)
-            active = _active(reader, session, group, reader.last_position(), self._confined)
-            state = _state(reader, session, active, past.read(reader, active).digest)
-        with self._lock:
-            self._kept = dict([*self._kept.items(), (session, (forgets, past))][-_SESSIONS_KEPT:])
-        return state
+        with self._views.hold(session, group) as view, view.read(self._log) as reader:
+            active = view.notes(reader, self._confined)
+            return _state(reader, session, active, view.past.read(reader, active).digest)
 
 
 def whole_state(log: Log, session: str, group: str | None, upto: int, confined: bool = False) -> State:
     """Read from every chunk, so that nothing is trimmed away."""
-    with log.read(session) as reader:
-        active = _active(reader, session, group, upto, confined)
-        return _state(reader, session, active, PastReader(session, log.zone).untrimmed(reader, active))
-
-
-def _active(reader: Reader, session: str, group: str | None, upto: int, confined: bool) -> ActiveNotes:
-    row = reader.session(session)
-    return ActiveNotes(scopes_of(session, row.group_name if row else group), confined).advance(reader, upto)
+    view = View(session, group, log.zone)
+    view.stop_at(upto)
+    with view.read(log) as reader:
+        active = view.notes(reader, confined)
+        return _state(reader, session, active, view.past.untrimmed(reader, active))
 
 
 def _state(reader: Reader, session: str, active: ActiveNotes, digest: Digest) -> State:

@@ -5,6 +5,7 @@ All of it can be read again from the log, so anything may be evicted between two
 
 import bisect
 import heapq
+import json
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
@@ -62,6 +63,7 @@ class View:
         self.session, self._zone, self._cache = session, zone, cache
         self.group = self.named_group = group  # the caller's word for it holds until the session exists
         self.row: SessionRow | None = None
+        self.is_named = True  # else it may hold several people's conversations, and gets nothing of its own but events
         self.position = 0  # all that the session's contexts draw on has committed up to here
         self._end = END
         self.generation = -1
@@ -97,7 +99,8 @@ class View:
         if self.named_group not in (None, self.group):
             group_of(reader, self.session, self.named_group)  # raises
         forked_at = self.row.forked_at if self.row else None
-        if self._basis != (basis := (generation, self.group, forked_at)):
+        self.is_named = not (self.row and self.row.meta and _says_unnamed(self.row.meta))
+        if self._basis != (basis := (generation, self.group, forked_at, self.is_named)):
             self._basis, self.generation = basis, generation
             self._start_afresh()
             if self._cache:
@@ -121,10 +124,10 @@ class View:
         """Discard a part that is in use."""
         self._parts.pop(key, None)
 
-    def notes(self, reader: Reader, confined: bool = False, is_named: bool = True) -> ActiveNotes:
+    def notes(self, reader: Reader, confined: bool = False) -> ActiveNotes:
         """The pins, notes and retractions that stand."""
         scopes = scopes_of(self.session, self.group)
-        active = self.part((ActiveNotes, confined, is_named), lambda: ActiveNotes(scopes, confined, is_named))
+        active = self.part((ActiveNotes, confined), lambda: ActiveNotes(scopes, confined, self.is_named))
         return active if active.upto == self.position else active.advance(reader, self.position)
 
     @property
@@ -176,6 +179,10 @@ class View:
 
     def estimate_bytes(self) -> int:
         return 2000 + sum(map(event_bytes, self._latest))
+
+
+def _says_unnamed(meta: str) -> bool:
+    return '"unnamed"' in meta and json.loads(meta).get("unnamed") is True
 
 
 def event_bytes(event: Event) -> int:

@@ -100,7 +100,6 @@ def _request_of(fold: Fold) -> ContextRequest:
         as_of=fold.position,
         max_message_tokens=int(most) if most.isdigit() else None,
         recall=next((word.removeprefix("recall=") for word in rest if word.startswith("recall=")), None),
-        is_named="unnamed" not in rest,
     )
 
 

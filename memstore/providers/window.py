@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.formats.turn import data_message, own_form
 from memstore.context.instructions import read_standing, standing
+from memstore.context.layout import copied
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import render_notes
 from memstore.context.past import PastReader
@@ -115,7 +116,7 @@ class Window:
         groups, recent = self._groups(), Recent(self.settings, _UNCUT)
         blocks = []
         for group, block in zip(reversed(groups), recent.blocks(groups), strict=True):
-            first, messages = group.events[0], json.loads(block.messages)
+            first, messages = group.events[0], copied(block.messages)
             if first.position < 0:  # the calls are in the base already
                 messages = [message for message in messages if parse(message).results]
             elif first.parsed.stays_in_place:
@@ -160,7 +161,7 @@ class Window:
             yield 0, [data_message("\n".join([_NOTES_HEADER, *lines]))]
         for note in notes:
             if note.position > self.base.upto:
-                yield note.position, json.loads(recent.note(note).messages)
+                yield note.position, copied(recent.note(note).messages)
 
 
 def endpoint_of(event: Event) -> object:

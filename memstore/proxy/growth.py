@@ -8,6 +8,7 @@ import json
 from memstore.context.block import Block
 from memstore.context.formats.caching import marked
 from memstore.context.formats.joining import MessageList
+from memstore.context.layout import copied
 from memstore.context.prefix import digest
 from memstore.context.recent import Recent
 from memstore.context.request import Request
@@ -43,7 +44,7 @@ def foresee(reader: Reader, last: Source, turn: Turn, settings: Settings) -> Fit
     *older, end = context.messages
     listed = MessageList(settings.format, [*older, unmarked(end)])
     for block in blocks:
-        listed.add(json.loads(block.messages), block.continues)
+        listed.add(copied(block.messages), block.continues)
     request = Request(turn.fixed, (), context.system, cache_mark=turn.cache_mark)
     return Fitted(marked(settings.format, listed.messages, 0, request), context.system, tokens)
 

@@ -87,6 +87,7 @@ def test_the_named_summaries_are_coarse_for_the_old_and_fine_for_the_recent(stor
     for hour in range(0, 52, 2):
         session.log_many([user(f"Task of hour {hour}."), *work(12, hour * 12), assistant(f"I fixed part {hour}.")])
         clock.advance(hours=2)
+    store.compact()
     context = checked_context(session, 8000)
     tiers = "".join(cover.ref[0] for cover in context.receipt.covered)
     assert tiers[0] in "sd" and tiers[-1] in "hce" and list(tiers) == sorted(tiers, key="sdhce".index)

@@ -1,7 +1,6 @@
 """What a process keeps between contexts, counted in work and not in time."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 
@@ -31,7 +30,7 @@ def test_a_context_reads_nothing_again_among_many_live_sessions(store, monkeypat
 def test_the_sessions_that_were_used_last_are_kept_within_the_memory_allowed(store, monkeypatch):
     monkeypatch.setattr(view, "MOST_BYTES", 125_000)
     for name in "abc":
-        store.session(name).log(user("word " * 1000))
+        store.session(name).log(user("word " * 1500))
     for name in "abac":  # each takes about 50,000 bytes
         store.session(name).context(8000)
     assert kept(store) == ["a", "c"]
@@ -86,7 +85,7 @@ def test_a_context_repeats_though_another_reader_was_served_while_it_was_made(op
 
 
 def test_a_conversation_with_no_name_gets_nothing_of_its_sessions_own(store):
-    session, assembler = store.session("chat", group="team"), store._services.assembler
+    session = store.session("chat", group="team")
     store.pin("STORE pin")
     session.pin("GROUP pin", shared=True)
     session.note("finding", "GROUP note", shared=True)
@@ -96,11 +95,11 @@ def test_a_conversation_with_no_name_gets_nothing_of_its_sessions_own(store):
     session.note("finding", "OWN note")
     session.attach("OWN artifact", "text")
     session.retract(session.log(user("OWN retracted")))
+    assert "OWN pin" in session.context(1500).text
+    session = store.session("chat", meta={"unnamed": True})
     for steps, format in itertools.product((1, 40), ("openai", "anthropic")):
         session.log_many([user("Go on."), *work(steps, steps)])
-        request = ContextRequest(session="chat", budget=1500, format=format, instructions=[], adds_logged=True)
-        assert "OWN pin" in assembler.serve(request).text
-        context = assembler.serve(replace(request, is_named=False))
+        context = session.context(1500, format=format)
         assert "OWN" not in f"{context.text} {context.messages} {context.system}"
         assert all(text in context.text for text in ("STORE pin", "GROUP pin", "GROUP note"))
     assert context.receipt.fold

@@ -13,7 +13,7 @@ from memstore.storage.queries.records import RecordReads, RecordWrites, select_f
 from memstore.storage.rows import from_hot_row, to_record
 from memstore.storage.tables import NOTES
 
-_REVISES = """type in ('pin', 'retraction')
+_REVISES = """type = 'pin'
     or (select old.type from notes old where old.position = r.closes) in ('pin', 'note', 'artifact')"""
 
 
@@ -139,7 +139,7 @@ class NoteReads(RecordReads):
         return bool(self._value(query, Scope.session(session), since))
 
     def last_revision(self, scopes: Sequence[str], upto: int) -> int:
-        """When a pin last changed, a note was replaced or closed, or events were retracted. 0 for never."""
+        """When a pin last changed, or a note was replaced or closed. 0 for never."""
         return self._last_note(scopes, upto, _REVISES)
 
     def last_fold_request(self, scopes: Sequence[str], upto: int) -> int:
