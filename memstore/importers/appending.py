@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from memstore.importers.checking import Afterword, CheckedEvent
-from memstore.importers.items import Described, Json, Marked, Reverted, Rewound, Run
+from memstore.importers.items import Described, Json, Marked, Reverted, Rewound, Run, Stands
 from memstore.importers.keys import adopt, position_of
 from memstore.importers.proxied import describe, proxied_until
 from memstore.model.refs import EventRange
-from memstore.model.retractions import RESTORATION, RETRACTION
+from memstore.model.retractions import BY_OPERATOR, RESTORATION, RETRACTION, Retractions
 from memstore.recording.recorder import Recorder, Target
 from memstore.recording.retractions import append_change
 from memstore.storage.writer import Writer, fingerprint
@@ -61,6 +61,8 @@ def append_afterwords(recorder: Recorder, targets: Mapping[Run, Target], items: 
                         writer.register_key(fingerprint(session, "mark", item.mark), position)
                 elif isinstance(item, Reverted):
                     _revert(recorder, writer, session, item)
+                elif isinstance(item, Stands):
+                    _keep_only(recorder, writer, session, item)
                 elif item.ts > since:
                     hashed = fingerprint("imported", item.kind, item.key, session if item.kind == "score" else None)
                     writer.append_measure(session, item.ts, item.kind, item.data, hashed)
@@ -87,3 +89,31 @@ def _rewind(recorder: Recorder, writer: Writer, session: str, rewound: Rewound) 
     if changes and not writer.register_key(fingerprint(session, "rewound", rewound.key), changes[0][0].first):
         for events, kind in changes:
             append_change(recorder, writer, session, events, kind)
+
+
+def _keep_only(recorder: Recorder, writer: Writer, session: str, stands: Stands) -> None:
+    """Retract what was undone, and restore what was redone. Events of other files in the session are left alone."""
+
+    def mark(position: int) -> bytes:
+        return fingerprint(session, "of", stands.run.name, position)
+
+    standing = {position_of(writer, session, key) for key in stands.keys}
+    in_file = standing | {position_of(writer, session, key) for key in stands.undone}
+    for position in filter(None, in_file):
+        writer.register_key(mark(position), position)
+    times = {
+        event.position: event.micros
+        for event in writer.scan(session, 0)
+        if writer.key_position(mark(event.position)) == event.position
+    }
+    is_older_file = not times or max(times, key=lambda position: (times[position], position)) not in in_file
+    if is_older_file:
+        return
+    notes = writer.retractions(session)
+    out, for_good = Retractions(notes), Retractions(note for note in notes if note.key == BY_OPERATOR)
+    for position in times:
+        is_out = out.touch(position, position)
+        if position not in standing and not is_out:
+            append_change(recorder, writer, session, EventRange(position, position), RETRACTION)
+        elif position in standing and is_out and not for_good.touch(position, position):
+            append_change(recorder, writer, session, EventRange(position, position), RESTORATION)

@@ -7,7 +7,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from memstore.errors import InvalidInput
-from memstore.importers.items import Billed, Described, Items, Marked, Reverted, Rewound, Run, Said, Scored, Skipped
+from memstore.importers.items import (
+    Billed,
+    Described,
+    Items,
+    Marked,
+    Reverted,
+    Rewound,
+    Run,
+    Said,
+    Scored,
+    Skipped,
+    Stands,
+)
 from memstore.model.checks import check_name
 from memstore.model.records import Entry
 from memstore.model.times import MINUTE, read_time
@@ -35,7 +47,8 @@ class CheckedMeasure(NamedTuple):
     data: dict[str, Any]
 
 
-Afterword = CheckedMeasure | Described | Rewound | Marked | Reverted  # recorded once the events are in the log
+# What is recorded once the events are in the log.
+Afterword = CheckedMeasure | Described | Rewound | Marked | Reverted | Stands
 Checked = CheckedEvent | Afterword | Skipped
 
 

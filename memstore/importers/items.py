@@ -83,9 +83,17 @@ class Reverted(NamedTuple):
     ts: Any
 
 
+class Stands(NamedTuple):
+    """The file holds all of a run as it now is. What an earlier file of it had, and this one lacks, was undone."""
+
+    run: Run
+    keys: list[str]
+    undone: list[str]  # the keys of the events that are still in the file, and no longer stand
+
+
 class Skipped(NamedTuple):
     what: str
 
 
-Item = Said | Billed | Scored | Described | Rewound | Marked | Reverted | Skipped
+Item = Said | Billed | Scored | Described | Rewound | Marked | Reverted | Stands | Skipped
 Items = Iterator[Item]

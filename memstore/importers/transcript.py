@@ -12,6 +12,7 @@ from memstore.importers.formats import (
     api,
     claude_code,
     cline,
+    cline_task,
     codex,
     gemini_cli,
     messages,
@@ -50,8 +51,8 @@ class GrowingFormat(Protocol):
 
 
 _GROWING: tuple[GrowingFormat, ...] = (claude_code, codex)
-_NAMING: tuple[Format, ...] = (gemini_cli, opencode)  # those that name their own sessions, as the hosts do
-_FORMATS: tuple[Format, ...] = (*_NAMING, mini_swe_agent, swe_agent, api, cline, messages)
+_NAMING: tuple[Format, ...] = (gemini_cli, opencode, cline)  # those that name their own sessions, as the hosts do
+_FORMATS: tuple[Format, ...] = (*_NAMING, mini_swe_agent, swe_agent, api, cline_task, messages)
 
 
 class Transcript:

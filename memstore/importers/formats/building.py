@@ -2,7 +2,9 @@
 
 import json
 
-from memstore.importers.items import Json
+from memstore.importers.items import Items, Json, Said, Skipped
+
+_NOT_IMPORTED = "[An attachment was not imported: "
 
 
 def says(role: str, text: str) -> Json:
@@ -20,9 +22,31 @@ def answers(call_id: str, output: object) -> Json:
     return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": output}]}
 
 
-def shows(media_type: str, data: str) -> Json:
-    source = {"type": "base64", "media_type": media_type, "data": data}
-    return {"role": "user", "content": [{"type": "image", "source": source}]}
+def answers_with(call_id: str, blocks: list[Json]) -> Json:
+    """A result, as one text unless it has attachments."""
+    blocks = [block for block in blocks if block.get("text") != ""]
+    is_text = all(block["type"] == "text" for block in blocks)
+    return answers(call_id, "\n".join(block["text"] for block in blocks) if is_text else blocks)
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def media_block(media_type: str, data: str) -> Json:
+    """An image or a PDF, from base64. No provider but its own takes any other kind, so that is only named."""
+    kind = "image" if media_type.startswith("image/") else "document" if media_type == "application/pdf" else None
+    if kind is None:
+        return {"type": "text", "text": f"{_NOT_IMPORTED}{media_type}]"}
+    return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def with_omissions(items: Items) -> Items:
+    """The items, and a report of each attachment that `media_block` only named."""
+    for item in items:
+        yield item
+        if isinstance(item, Said) and _NOT_IMPORTED in str(item.message):
+            yield Skipped("attachments that are neither an image nor a PDF")
 
 
 def step_call(number: int, thought: str, tool: str = "bash", **arguments: str) -> Json:

@@ -1,100 +1,120 @@
-"""Cline's `api_conversation_history.json`. Calls may be XML in the reply, and their results text in the user role."""
+"""Cline's `ID.messages.json`, which holds a whole session. A compaction is kept beside it, in another file."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from memstore.importers.formats import building
 from memstore.importers.formats.messages import time_of
-from memstore.importers.items import Items, Json, Run, Said, Skipped
-from memstore.model.authorship import MACHINE
+from memstore.importers.items import Billed, Items, Json, Run, Said, Skipped
+from memstore.model.authorship import AGENT, MACHINE
 
 NAME = "Cline"
 
-_DETAILS = "<environment_details>"
-_CALL = re.compile(r"^<(?!thinking>)([a-z]+(?:_[a-z]+)+)>\s*(<\w+>.*?</\w+>)\s*</\1>", re.DOTALL | re.MULTILINE)
-_ARGUMENT = re.compile(r"<(\w+)>(.*?)</\1>", re.DOTALL)
-_HEADER = re.compile(r"\[(\w+)[^\n]*\] Result:\s*")
-_NOTICES = ("[TASK RESUMPTION]", "[ERROR]", "<task>", "<user_message>", "<feedback>", "# task_progress", "# TODO LIST")
-_TYPED = re.compile(r"<(task|feedback|answer|user_message)>\s*(.+?)\s*</\1>", re.DOTALL)
-_SPEAKING = {"attempt_completion": "result", "ask_followup_question": "question", "plan_mode_respond": "response"}
-_VERDICTS = ("The user denied this operation", "The user provided the following feedback")
+_TYPED = re.compile(r"(.*?)<(user_input|user_command)\b[^>]*>(.*)</\2>(.*)", re.DOTALL)
+_MODE_NOTICE = re.compile(r"<mode_notice>[^<]*</mode_notice>")
+_NOTICES = ("[TASK RESUMPTION]", "The user approved switching to act mode.")
+_NOTICE_KINDS = re.compile(r"compaction|_notice$|_reminder$")
 
 
 def recognises(record: Any) -> bool:
-    if not isinstance(record, dict) or record.get("role") != "user" or not isinstance(record.get("content"), list):
-        return False
-    texts = [str(block.get("text")) for block in record["content"] if isinstance(block, dict)]
-    return any(text.startswith(("<task>", "<user_message>")) for text in texts) and _DETAILS in "".join(texts)
+    return isinstance(record, dict) and (_is_session(record) or _is_beside_session(record))
+
+
+def _is_session(record: Json) -> bool:
+    return {"version", "sessionId"} <= record.keys() and isinstance(record.get("messages"), list)
+
+
+def _is_beside_session(record: Json) -> bool:
+    """A session's manifest, or its compacted copy."""
+    return {"session_id", "workspace_root", "enable_tools"} <= record.keys() or "source_message_count" in record
 
 
 def read(records: Iterator[Any]) -> Items:
-    tools: dict[str, str] = {}  # the calls that wait for their results, by id
-    for number, record in enumerate(records):
-        content = record["content"]
-        content = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        items = _reply(content, number, tools) if record["role"] == "assistant" else _turn(content, tools)
-        for item in items:
-            yield item._replace(ts=time_of(record)) if isinstance(item, Said) else item
+    for record in records:
+        if _is_beside_session(record):
+            continue
+        parent = (record.get("origin") or {}).get("parentThreadId")
+        run = Run(record["sessionId"], root=parent)
+        sender = None if record.get("agent", "lead") == "lead" else AGENT
+        for message in record["messages"]:
+            yield from building.with_omissions(_message(run, message, sender))
 
 
-def _reply(content: list[Json], number: int, tools: dict[str, str]) -> Items:
-    tools.clear()
-    for block in content:
-        if block["type"] == "tool_use":
-            yield _call(block.get("id") or f"step_{number}", block["name"], block["input"], tools)
-        elif block["type"] != "text":
-            yield Skipped(f"{block['type']} blocks")
-        else:
-            found = _CALL.search(block["text"])  # Cline runs the first call, and no other
-            if said := (block["text"][: found.start()] if found else block["text"]).strip():
-                yield Said(Run(), building.says("assistant", said))
-            if found:
-                arguments = {name: value.strip() for name, value in _ARGUMENT.findall(found[2])}
-                yield _call(f"step_{number}", found[1], arguments, tools)
+def _message(run: Run, message: Json, sender: str | None) -> Items:
+    id, ts, about = message.get("id"), time_of(message), message.get("metadata") or {}
+    if about.get("displayOnly"):
+        yield Skipped("what Cline only displays")
+        return
+    is_clines = about.get("userRunSpan") == 0 or _NOTICE_KINDS.search(str(about.get("kind")))
+    content = message["content"]
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    items = (item for block in blocks for item in _block(run, message["role"], block, MACHINE if is_clines else sender))
+    for number, item in enumerate(items):
+        yield item._replace(ts=ts, key=id and f"{id}:{number}") if isinstance(item, Said) else item
+    if counts := message.get("metrics"):
+        usage = {
+            "prompt_tokens": counts.get("inputTokens"),  # with the cache
+            "output_tokens": counts.get("outputTokens"),
+            "cached_tokens": counts.get("cacheReadTokens"),
+            "cache_write_tokens": counts.get("cacheWriteTokens"),
+        }
+        yield Billed(run, f"{id}:{ts}", (message.get("modelInfo") or {}).get("id") or "unknown", usage, ts)
 
 
-def _call(call_id: str, tool: str, arguments: Json, tools: dict[str, str]) -> Said:
-    if tool in _SPEAKING and isinstance(text := arguments.get(_SPEAKING[tool]), str):
-        return Said(Run(), building.says("assistant", text))
-    tools[call_id] = tool
-    return Said(Run(), building.calls(call_id, tool, arguments))
+def _block(run: Run, role: str, block: Json, sender: str | None) -> Items:
+    kind = block["type"]
+    if kind == "tool_use":
+        yield Said(run, building.calls(block["id"], block["name"], block["input"]))
+    elif kind == "tool_result":
+        output = block["content"]
+        steps = [step for step in output if isinstance(step, dict)] if isinstance(output, list) else []
+        verdicts = [bool(step["success"]) for step in steps if "success" in step]
+        is_error = True if block.get("is_error") else not all(verdicts) if verdicts else None
+        yield Said(run, building.answers_with(block["tool_use_id"], list(_output(output))), is_error=is_error)
+    elif kind == "text" and role == "user":
+        yield from _prompt(run, block["text"], sender)
+    elif kind == "text":
+        if block["text"].strip():
+            yield Said(run, building.says(role, block["text"]))
+    elif kind in ("file", "image") and role == "user":
+        yield Said(run, {"role": "user", "content": list(_output(block))}, origin=MACHINE)
+    else:
+        yield Skipped(f"Cline's {kind} blocks")
 
 
-def _turn(content: list[Json], tools: dict[str, str]) -> Items:
-    """A result in text runs from its header to the next header or notice."""
-    outputs: list[tuple[str | None, list[str]]] = []  # with the call that each answers, if any
-    for block in content:
-        if block["type"] == "tool_result":
-            inner = block.get("content") or ""
-            text = inner if isinstance(inner, str) else "\n".join(part.get("text", "") for part in inner)
-            outputs.append((block["tool_use_id"] if tools.pop(block["tool_use_id"], None) else None, [text]))
-        elif block["type"] != "text":
-            if block["type"] != "image":
-                yield Skipped(f"the unknown block type {block['type']!r:.40}, which is logged as the host's text")
-            yield Said(Run(), {"role": "user", "content": [block]}, origin=MACHINE)
-        elif (text := block["text"]).lstrip().startswith(_DETAILS):
-            yield Skipped("Cline's environment details")
-        elif header := _HEADER.match(text):
-            call_id = next((id for id, tool in tools.items() if tool == header[1]), None)
-            tools.pop(call_id or "", None)
-            outputs.append((call_id, [text[header.end() :]]))
-        elif outputs and (outputs[-1][1] == [""] or not text.lstrip().startswith(_NOTICES)):
-            outputs[-1][1].append(text)
-        else:
-            outputs.append((None, [text]))
-    for call_id, texts in outputs:
-        yield from _output(call_id, texts)
+def _prompt(run: Run, text: str, sender: str | None) -> Items:
+    """What Cline put around a prompt, and then the prompt without its tags."""
+    around, typed = "", text
+    if wrapped := _TYPED.fullmatch(text):
+        around, typed = wrapped[1] + wrapped[4], wrapped[3]
+    if around := _MODE_NOTICE.sub("", around).strip():
+        yield Said(run, building.says("user", around), origin=MACHINE)
+    if typed := _MODE_NOTICE.sub("", typed).strip():
+        yield Said(run, building.says("user", typed), origin=MACHINE if typed.startswith(_NOTICES) else sender)
 
 
-def _output(call_id: str | None, texts: list[str]) -> Items:
-    whole = "\n".join(texts).strip()
-    # A file may hold the same tags, so in a tool's output they count only where Cline says whose words they are.
-    typed = _TYPED.search(whole) if call_id is None or whole.startswith(_VERDICTS) else None
-    rest = (whole[: typed.start()] + whole[typed.end() :]).strip() if typed else whole
-    if call_id:
-        yield Said(Run(), building.answers(call_id, rest))
-    elif rest:
-        yield Said(Run(), building.says("user", rest), origin=MACHINE)
-    if typed:
-        yield Said(Run(), building.says("user", typed[2]))
+def _output(value: Any, is_one_of_several: bool = False) -> Iterator[Json]:
+    """A tool's output as blocks. Most tools take several requests, and give a query and a result for each."""
+    match value:
+        case list():
+            for item in value:
+                yield from _output(item, len(value) > 1)
+        case {"query": query, "result": result}:
+            blocks = [*_output(result)]
+            error = str(value.get("error") or "")
+            if is_one_of_several:
+                yield building.text_block(f"{query}:")
+            yield from blocks
+            if error and not any(error in block.get("text", "") for block in blocks):
+                yield building.text_block(error)
+        case {"type": "text", "text": str(text)} | str(text):
+            if text:
+                yield building.text_block(text)
+        case {"type": "file", "path": path, "content": text}:
+            yield building.text_block(f"{path}:\n{text}")
+        case {"type": "image", "mediaType": media_type, "data": data}:
+            yield building.media_block(media_type, data)
+        case _:
+            yield building.text_block(json.dumps(value, ensure_ascii=False))

@@ -24,6 +24,8 @@ def _writer_of(record: dict[str, Any]) -> str | None:
     if "role" not in record:
         if kind in _HEADERS and record.keys() & {"cwd", "data"}:
             return _HEADERS[kind]
+        if "source" in record and record.keys() & {"action", "observation"}:
+            return "OpenHands"
         if kind in ("say", "ask") and kind in record:
             return "Cline's display (its api_conversation_history.json has the conversation)"
         if isinstance(inner, dict) and "type" in record and inner.keys() & {"role", "content", "parts"}:

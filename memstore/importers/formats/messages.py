@@ -34,6 +34,8 @@ def read(records: Iterator[Any]) -> Items:
             ts = time_of(message)
         yield Said(Run(), message, ts, get("key"), is_error=get("is_error"), meta=get("meta"))
         yield from if_unknown(message)
+        for name in sorted(fields.keys() - _WRAPPER):
+            yield Skipped(f"the unknown field {name!r:.40} beside a message")
 
 
 def if_unknown(message: Any) -> Iterator[Skipped]:

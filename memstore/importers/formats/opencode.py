@@ -1,10 +1,10 @@
-"""Sessions as `opencode export` prints them."""
+"""Sessions as `opencode export` prints them. What the user undid is marked until the next prompt, and then deleted."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from memstore.importers.formats import building
-from memstore.importers.items import Billed, Described, Items, Json, Run, Said, Skipped
+from memstore.importers.items import Billed, Described, Items, Json, Run, Said, Skipped, Stands
 from memstore.model.authorship import AGENT, MACHINE
 
 NAME = "opencode"
@@ -17,33 +17,42 @@ def recognises(record: Any) -> bool:
 
 def read(records: Iterator[Any]) -> Items:
     for record in records:
-        session = record["info"]
-        run = Run(session["id"], root=session.get("parentID"))
-        place = meta = {"folder": session["directory"]} if session.get("directory") else None
-        for message in record["messages"]:
-            for part in message["parts"]:
-                for item in _part(run, message["info"], part):
-                    if isinstance(item, Said):
-                        item, meta = item._replace(meta=meta), None
-                    yield item
-        yield Described(run, (place or {}) | ({"title": session["title"]} if session.get("title") else {}))
+        yield from building.with_omissions(_session(record["info"], record["messages"]))
+
+
+def _session(session: Json, messages: list[Json]) -> Items:
+    run = Run(session["id"], root=session.get("parentID"))
+    place = meta = {"folder": session["directory"]} if session.get("directory") else None
+    revert = session.get("revert") or {}
+    first_undone = revert.get("partID") or revert.get("messageID")
+    standing, undone = list[str](), list[str]()
+    keys = standing
+    for message in messages:
+        for part in message["parts"]:
+            if first_undone and first_undone in (message["info"].get("id"), part["id"]):
+                keys = undone
+            for item in _part(run, message["info"], part):
+                if isinstance(item, Said):
+                    item, meta = item._replace(meta=meta), None
+                    keys.append(str(item.key))
+                yield item
+    yield Stands(run, standing, undone)
+    yield Described(run, (place or {}) | ({"title": session["title"]} if session.get("title") else {}))
 
 
 def _part(run: Run, message: Json, part: Json) -> Items:
     kind, role, ts = part["type"], message["role"], message["time"]["created"]
-    if kind == "text" and part["text"].strip():
+    if kind in ("text", "subtask"):
+        text = part["prompt" if kind == "subtask" else "text"]
         is_summary = message.get("summary") is True  # a compaction's
         origin = MACHINE if is_summary or part.get("synthetic") or part.get("ignored") else AGENT if run.root else None
         role = "user" if is_summary else role
-        yield Said(run, building.says(role, part["text"]), ts, part["id"], origin if role == "user" else None)
-    elif kind == "file" and part["mime"].startswith("image/") and part["url"].startswith("data:"):
-        yield Said(run, building.shows(part["mime"], part["url"].partition(",")[2]), ts, part["id"], MACHINE)
-    elif kind == "tool" and (state := part["state"])["status"] in ("completed", "error"):
-        failed = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
-        call = building.calls(part["callID"], part["tool"], state["input"])
-        result = building.answers(part["callID"], state["error" if state["status"] == "error" else "output"])
-        yield Said(run, call, state["time"]["start"], f"{part['id']}:call")
-        yield Said(run, result, state["time"]["end"], f"{part['id']}:result", is_error=failed)
+        if text.strip():
+            yield Said(run, building.says(role, text), ts, part["id"], origin if role == "user" else None)
+    elif kind == "file":
+        yield Said(run, {"role": "user", "content": [_attachment(part)]}, ts, part["id"], MACHINE)
+    elif kind == "tool":
+        yield from _call(run, part)
     elif kind == "step-finish":
         tokens, cache = part["tokens"], part["tokens"]["cache"]
         usage = {"cache_read_input_tokens": cache["read"], "cache_creation_input_tokens": cache["write"]}
@@ -51,5 +60,31 @@ def _part(run: Run, message: Json, part: Json) -> Items:
         # Only some versions count reasoning as output.
         usage["output_tokens"] = max(tokens["output"], tokens.get("total", 0) - sum(usage.values()))
         yield Billed(run, part["id"], message.get("modelID") or "unknown", usage, ts)
-    else:
-        yield Skipped("calls that are still running" if kind == "tool" else f"opencode's own {kind} parts")
+    elif kind != "step-start":
+        yield Skipped(f"opencode's own {kind} parts")
+
+
+def _call(run: Run, part: Json) -> Items:
+    state = part["state"]
+    if state["status"] not in ("completed", "error"):
+        yield Skipped("calls that are still running")
+        return
+    about, has_failed = state.get("metadata") or {}, state["status"] == "error"
+    # A command that was interrupted has its output so far beside the error.
+    texts = [about.get("output"), state["error"]] if has_failed else [state["output"]]
+    blocks = [*map(building.text_block, filter(None, texts)), *map(_attachment, state.get("attachments") or ())]
+    call, result = (
+        building.calls(part["callID"], part["tool"], state["input"]),
+        building.answers_with(part["callID"], blocks),
+    )
+    yield Said(run, call, state["time"]["start"], f"{part['id']}:call")
+    yield Said(
+        run, result, state["time"]["end"], f"{part['id']}:result", is_error=has_failed or bool(about.get("exit"))
+    )
+
+
+def _attachment(file: Json) -> Json:
+    """The text of a file that the user named is in a part of its own."""
+    if file["url"].startswith("data:"):
+        return building.media_block(file["mime"], file["url"].partition(",")[2])
+    return building.text_block(f"[Attached: {file.get('filename') or file['url']}]")
