@@ -5,7 +5,8 @@
 
 import bisect
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from memstore.context.block import Block
@@ -17,6 +18,13 @@ from memstore.model.messages import Json
 from memstore.model.records import Serving
 from memstore.storage.reader import END, Reader
 from memstore.storage.writer import Writer
+
+_EDITS = "edits"  # among a row's parts, the key of those that are stored as edits
+_LEAST_EDITED = 400  # characters
+_ROWS_SEARCHED = 8  # for a part to edit
+_PHRASE = re.compile(r"(?s).{1,400}?(?:\\n|[.,;] |\\u3002|\Z)|.{400}")  # of JSON text
+
+Edit = list[str | list[int]]  # new text, and the ranges of an older one that are kept
 
 
 @dataclass(frozen=True)
@@ -150,10 +158,9 @@ def record(
     if last != served and writer.session(session):
         values = [request.tools, request.system, *(item for _, item in request.instructions or ())]
         known = {None, *(last.digests if last else ())}
-        parts = {key: value for key, value in zip(served.digests, values, strict=True) if key not in known}
-        writer.append_serving(
-            Serving(session, 0, served.upto, now, served.format, served.to_json(), mask(json.dumps(parts)))
-        )
+        new = {key: value for key, value in zip(served.digests, values, strict=True) if key not in known}
+        parts = _Parts(writer, session).shortened(json.loads(mask(json.dumps(new))), last.number if last else 0)
+        writer.append_serving(Serving(session, 0, served.upto, now, served.format, served.to_json(), json.dumps(parts)))
     return True
 
 
@@ -163,12 +170,7 @@ def read_served(reader: Reader, session: str) -> list[Served]:
 
 def request_of(reader: Reader, session: str, served: Served) -> Request | None:
     """The caller's own parts, or None if some were in a row that has been forgotten."""
-    wanted, parts = {*filter(None, served.digests)}, Json()
-    for text in reader.serving_parts(session, served.number) if wanted else ():
-        parts = json.loads(text) | parts
-        if wanted <= parts.keys():
-            break
-    if not wanted <= parts.keys():
+    if (parts := _Parts(reader, session).find({*filter(None, served.digests)}, served.number)) is None:
         return None
     given, listed = served.request, served.request["instructions"]
     return Request(
@@ -178,3 +180,73 @@ def request_of(reader: Reader, session: str, served: Served) -> Request | None:
         adds_logged=given["adds_logged"],
         cache_mark=given["cache_mark"],
     )
+
+
+class _Parts:
+    """The caller's parts in a session's rows, by their digests.
+
+    A part that is much like a recent one, such as a prompt that holds the time, is stored as an edit of its JSON:
+    the number of the row that has that one whole, its digest, and an `Edit`.
+    """
+
+    def __init__(self, reader: Reader, session: str) -> None:
+        self._reader, self._session = reader, session
+
+    def find(self, digests: set[str], number: int) -> Json | None:
+        """From the rows up to a number. None if one of them has been forgotten."""
+        found, rows = Json(), self._reader.serving_parts(self._session, number)
+        while missing := digests - found.keys():
+            if (text := next(rows, None)) is None:
+                return None
+            stored = json.loads(text)
+            found |= {key: stored[key] for key in missing & stored.keys()}
+            for key, (row, of, edit) in stored.get(_EDITS, {}).items():
+                if key in missing and (old := self._whole(row, of)):
+                    found[key] = json.loads("".join(one if isinstance(one, str) else old[slice(*one)] for one in edit))
+        return found
+
+    def shortened(self, parts: Json, number: int) -> Json:
+        """The parts as a new row stores them, given the number of a recent row."""
+        edits = {}
+        for key, value in parts.items():
+            text = json.dumps(value)
+            for row, of, old in self._recent(number) if len(text) >= _LEAST_EDITED else ():
+                if len(json.dumps(edit := _edit(old, text))) < len(text) // 4:
+                    edits[key] = [row, of, edit]
+                    break
+        return {key: value for key, value in parts.items() if key not in edits} | ({_EDITS: edits} if edits else {})
+
+    def _recent(self, number: int) -> Iterator[tuple[int, str, str]]:
+        """The whole parts that the latest rows hold or edit, each as its row, its digest and its JSON."""
+        seen = set()
+        for row in range(number, max(0, number - _ROWS_SEARCHED), -1):
+            stored = self._row(row)
+            edited = [(other, of) for other, of, _ in stored.pop(_EDITS, {}).values()]
+            for other, of in [*edited, *((row, key) for key in stored)]:
+                if of not in seen and (text := self._whole(other, of)):
+                    seen.add(of)
+                    yield other, of, text
+
+    def _whole(self, row: int, digest: str) -> str | None:
+        stored = self._row(row)
+        return json.dumps(stored[digest]) if digest in stored else None
+
+    def _row(self, number: int) -> Json:
+        stored: Json = json.loads(next(self._reader.serving_parts(self._session, number), "{}"))
+        return stored
+
+
+def _edit(old: str, new: str) -> Edit:
+    starts = {phrase[0]: phrase.start() for phrase in reversed([*_PHRASE.finditer(old)])}
+    edit: Edit = []
+    for phrase in _PHRASE.findall(new):
+        last = edit[-1] if edit else None
+        if isinstance(last, list) and old.startswith(phrase, last[1]):
+            last[1] += len(phrase)
+        elif phrase in starts:
+            edit.append([starts[phrase], starts[phrase] + len(phrase)])
+        elif isinstance(last, str):
+            edit[-1] = last + phrase
+        else:
+            edit.append(phrase)
+    return edit
