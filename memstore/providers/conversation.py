@@ -5,11 +5,16 @@ import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
+from memstore.context.recent import Recent
+from memstore.context.request import ContextRequest
+from memstore.context.view import View
 from memstore.errors import InvalidInput, Unavailable
+from memstore.model.cache_marks import without_marks
 from memstore.model.checks import check_count, check_name, to_json
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json, parse
@@ -83,7 +88,8 @@ class Conversation(ABC):
             check_count(threshold, "the threshold", self._LEAST_THRESHOLD)
         self._threshold, self._can_compact = threshold, threshold is not None
         budget = min(_MOST_BUDGET, (threshold or END) // 2) if budget is None else budget
-        self._settings = services.assembler.settings(target.name, budget, self._FORMAT)
+        self._own_context = ContextRequest(session=target.name, group=target.group, budget=budget, format=self._FORMAT)
+        self._settings = services.assembler.settings_for(self._own_context)
         if threshold and budget > threshold:
             raise InvalidInput(f"the budget must not be over the threshold of {threshold:,}")
         self._endpoint = f"window {self._FORMAT} {fingerprint(str(client.base_url)).hex()[:16]}"
@@ -145,9 +151,8 @@ class Conversation(ABC):
         new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in listed]
         if not new:
             return END
-        with self._log.read(self._target.name) as reader:
-            last = reader.last_events(self._target.name, 0, END, len(new))
-            last = list(Window.read(reader, self._settings, self._endpoint, Base()).active.keep(last))
+        with self._view() as view, view.read(self._log) as reader:
+            last = list(view.notes(reader).keep(reader.last_events(view.session, 0, END, len(new))))
         # Input that starts with the end of the log is a retry after a failure, or has the last response sent back.
         logged = [digest_of(event.message) if endpoint_of(event) == self._endpoint else None for event in last]
         sent = [digest_of(json.loads(event.message)) for event in new]
@@ -156,11 +161,14 @@ class Conversation(ABC):
         refs = events.append(recorder, self._target, rest, now)[0] if rest else []
         return known[0].position if known else parse_ref(refs[0]).position
 
+    def _view(self) -> AbstractContextManager[View]:
+        return self._services.views.hold(self._target.name, self._target.group)
+
     def _prepare(self, newest: int = END) -> Sending:
-        with self._log.read(self._target.name) as reader:
-            window = Window.read(reader, self._settings, self._endpoint)
-            is_whole = window.load(reader, (self._threshold or _MOST_THRESHOLD) * _CHARS_PER_THRESHOLD, newest)
-        if not is_whole:
+        most_chars = (self._threshold or _MOST_THRESHOLD) * _CHARS_PER_THRESHOLD
+        with self._view() as view, view.read(self._log) as reader:
+            window = Window.read(reader, view, self._settings, self._endpoint, None, most_chars, newest)
+        if not window.is_whole:
             return self._fall_back(window, "more was logged since the last compaction than the provider can be sent")
         if any(endpoint_of(event) == self._endpoint and _UNCOMPACTED in (event.meta or {}) for event in window.events):
             return self._fall_back(window, "the server did not compact at the threshold")
@@ -183,22 +191,17 @@ class Conversation(ABC):
 
     def _fall_back(self, old: Window, why: str, keep_opaque: bool = True) -> Sending:
         _warn(f"{why}; the store's own context serves instead")
-        name, budget = self._target.name, self._settings.budget
-        context = self._services.assembler.context(name, self._target.group, budget, self._FORMAT, None, None)
-        items = [
-            _without_cache_marks(item) for item in context.messages if item.get("role") not in ("system", "developer")
-        ]
-        with self._log.read(self._target.name) as reader:
+        context = self._services.assembler.serve(self._own_context)
+        # The caller may need all four of Anthropic's cache marks.
+        items = without_marks([item for item in context.messages if item.get("role") not in ("system", "developer")])
+        with self._view() as view, view.read(self._log) as reader:
             shown = [parse_ref(ref).position for ref in (*context.receipt.shown, *context.receipt.extracted)]
-            if not keep_opaque or any(map(old.is_foreign, reader.records(EVENTS, shown, name))):
+            if not keep_opaque or any(map(old.is_foreign, reader.records(EVENTS, shown, view.session))):
                 items = without_opaque(items)
-            standing = standing_instructions(reader, self._settings, old.active)
-            retractions = len(old.active.retracted.changes)
-            base = Base(items, context.position, instructions=standing, has_notes=True, retractions=retractions)
-            window = Window.read(reader, self._settings, self._endpoint, base)
-            window.load(reader)
-        window.forgets = old.forgets
-        return Sending(window, max(1, self._tokens(old, old.items())))
+            standing = standing_instructions(reader, view)
+            base = Base(items, context.position, instructions=standing, has_notes=True, retractions=old.retractions)
+            window = Window.read(reader, view, self._settings, self._endpoint, base)
+        return Sending(replace(window, generation=old.generation), max(1, self._tokens(old, old.items())))
 
     def _record(self, sending: Sending, model: str, body: Json, reply: Reply, sent_tokens: int) -> None:
         window, recorder, now = sending.window, self._services.recorder, self._log.now()
@@ -211,7 +214,7 @@ class Conversation(ABC):
         new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in reply.output]
         with recorder.write(self._target) as (writer, _):
             self._record_fallback(writer, sending)
-            if writer.generation() != window.forgets:  # the provider's summary may hold what was just forgotten
+            if writer.generation() != window.generation:  # the provider's summary may hold what was just forgotten
                 kept = filter(None, map(_without_compaction, reply.output))
                 new = [events.check_entry(recorder, Entry(item, meta=meta), now) for item in kept]
             positions = writer.append_events(self._target.name, new, now)[0]
@@ -225,8 +228,9 @@ class Conversation(ABC):
             self._fold(writer, sending.window, sending.window.base, FALLBACK, sending.replaced_tokens)
 
     def _fold(self, writer: Writer, window: Window, base: Base, method: str, tokens_before: int) -> None:
-        if writer.generation() == window.forgets:  # or else it may hold what was just forgotten
+        if writer.generation() == window.generation:  # or else it may hold what was just forgotten
             after = replace(window, base=base, events=[], earlier_instructions=window.instructions)
+            after = replace(after, recent=Recent(self._settings, window.recent.caps))  # its open calls are others
             budget = self._settings.budget if method == FALLBACK else self._threshold or 0
             body = self._services.recorder.masked(base.to_json(), is_json=True)
             sizes = (budget, tokens_before, self._tokens(after, after.items()))
@@ -276,13 +280,6 @@ def _without_compaction(item: Json) -> Json | None:
         return item
     blocks = [block for block in item.get("content") or () if block["type"] != "compaction"]
     return item | {"content": blocks} if blocks else None
-
-
-def _without_cache_marks(item: Json) -> Json:
-    """The caller may need all four of Anthropic's breakpoints."""
-    if not isinstance(item.get("content"), list):
-        return item
-    return item | {"content": [{k: v for k, v in part.items() if k != "cache_control"} for part in item["content"]]}
 
 
 def _warn(message: str) -> None:

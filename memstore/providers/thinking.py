@@ -7,9 +7,9 @@ import hashlib
 import json
 from collections.abc import Container
 
+from memstore.model.cache_marks import without_marks
+from memstore.model.content import THINKING_BLOCKS
 from memstore.model.messages import Json
-
-_THINKING = ("thinking", "redacted_thinking")
 
 
 def bindings_of(options: Json, sent: list[Json], reply: list[Json]) -> list[str]:
@@ -39,7 +39,7 @@ class _Prefix:
 
     def add(self, role: str, block: Json) -> str | None:
         """Move past a block, and return its binding if it is thinking."""
-        if block.get("type") in _THINKING:
+        if block.get("type") in THINKING_BLOCKS:
             binding = self._running.copy()
             binding.update(_encoded(block.get("signature") or block.get("data")))
             return binding.hexdigest()
@@ -58,7 +58,7 @@ def _blocks(message: Json) -> list[Json]:
 def _unmarked(part: object) -> object:
     if not isinstance(part, dict):
         return part
-    return {key: value for key, value in part.items() if key != "cache_control" and value is not None}
+    return {key: value for key, value in without_marks(part).items() if value is not None}
 
 
 def _encoded(value: object) -> bytes:

@@ -4,20 +4,18 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memstore.context.active_notes import ActiveNotes
 from memstore.context.formats.turn import data_message, own_form
 from memstore.context.instructions import read_standing, standing
 from memstore.context.layout import copied
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import render_notes
-from memstore.context.past import PastReader
 from memstore.context.recent import Recent
 from memstore.context.settings import Caps, Settings
 from memstore.context.system import describe_pins
+from memstore.context.view import View
 from memstore.model.calls import Group, group_calls
 from memstore.model.messages import Json, parse
-from memstore.model.records import Event, portable_json
-from memstore.model.scopes import scopes_of
+from memstore.model.records import Event, Note, portable_json
 from memstore.model.tokens import Tokenizer
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import EVENTS, FOLDS
@@ -56,46 +54,89 @@ class Base:
         return portable_json(json.dumps(stored))
 
 
-@dataclass
+class _Since:
+    """The view's part for one endpoint: the events that stand after a base, each read and rendered once."""
+
+    def __init__(self, reader: Reader, settings: Settings, base: Base, fold: int | None) -> None:
+        self.base, self.fold, self.upto, self.recent = base, fold, base.upto, Recent(settings, _UNCUT)
+        self.events: list[Event] = []
+        self.bindings: set[str] = set()
+        self.seen_upto = self._chars = 0
+        self.instructions = reader.records(EVENTS, base.instructions, settings.session)
+        if base.system:
+            message = json.dumps({"role": "system", "content": base.system})
+            self.instructions.insert(0, Event(0, settings.session, 0, -1, message))
+
+    def estimate_bytes(self) -> int:
+        return 10_000 + 2500 * (len(self.events) + len(self.base.items)) + 4 * self._chars
+
+    def advance(self, reader: Reader, view: View, most_chars: int, newest: int) -> bool:
+        """False if it stopped, because the events before the position `newest` have more than `most_chars`."""
+        self.seen_upto = view.position
+        before = self._chars - sum(len(event.text) for event in self.events if event.position >= newest)
+        for logged in view.scan(reader, self.upto):
+            if before > most_chars:
+                break
+            self.upto = logged.position
+            for event in view.notes(reader).keep([logged]):
+                self.bindings.update((event.meta or {}).get(BINDINGS, ()))
+                if event.position not in self.base.own:
+                    self.events.append(event)
+                    self._chars += len(event.text)
+                    before += len(event.text) if event.position < newest else 0
+        return before <= most_chars
+
+
+@dataclass(frozen=True)
 class Window:
+    """It stays as it was read, while its request is out and the view moves on."""
+
     settings: Settings
     endpoint: str
-    active: ActiveNotes
-    forgets: int
+    generation: int
+    position: int
     base: Base
     events: list[Event]
-    earlier_instructions: list[Event] = field(default_factory=list)  # those of the base
-    bindings: set[str] = field(default_factory=set)
+    is_whole: bool  # else too much was logged since the base, and not all of it was read
+    holds_retracted: bool
+    retractions: int
+    pins: list[Note]
+    notes: list[Note]
+    earlier_instructions: list[Event]  # those of the base
+    bindings: set[str]
+    recent: Recent
 
     @staticmethod
-    def read(reader: Reader, settings: Settings, endpoint: str, base: Base | None = None) -> "Window":
-        """The window after `base`, or after the endpoint's last fold. Its events are still to be loaded."""
-        session = settings.session
-        group = row.group_name if (row := reader.session(session)) else None
-        upto = reader.watermark(session, group)
-        active = ActiveNotes(scopes_of(session, group)).advance(reader, upto)
-        if base is None:
-            position = reader.fold_position(session, endpoint, upto)
-            base = Base(**json.loads(reader.records(FOLDS, [position], session)[0].body_json)) if position else Base()
-        earlier = reader.records(EVENTS, base.instructions, session)
-        if base.system:
-            earlier = [Event(0, session, 0, -1, json.dumps({"role": "system", "content": base.system})), *earlier]
-        return Window(settings, endpoint, active, reader.generation(), base, [], earlier)
-
-    def load(self, reader: Reader, most_chars: int = END, newest: int = END) -> bool:
-        """Load the events, unless those before the position `newest` have more than `most_chars`."""
-        for event in self.active.keep(reader.scan(self.settings.session, self.base.upto)):
-            self.bindings.update((event.meta or {}).get(BINDINGS, ()))
-            if event.position not in self.base.own:
-                self.events.append(event)
-                if event.position < newest and (most_chars := most_chars - len(event.text)) < 0:
-                    return False
-        return True
-
-    @property
-    def holds_retracted(self) -> bool:
-        last = max([self.base.upto, *self.base.own])
-        return any(change.events.first <= last for change in self.active.retracted.changes[self.base.retractions :])
+    def read(
+        reader: Reader,
+        view: View,
+        settings: Settings,
+        endpoint: str,
+        base: Base | None = None,
+        most_chars: int = END,
+        newest: int = END,
+    ) -> "Window":
+        """The window after `base`, or after the endpoint's last fold."""
+        active = view.notes(reader)
+        since = _Since(reader, settings, base, None) if base else _since_last_fold(reader, view, settings, endpoint)
+        is_whole, base, changes = since.advance(reader, view, most_chars, newest), since.base, active.retracted.changes
+        last_known = changes[base.retractions - 1].position if 0 < base.retractions <= len(changes) else 0
+        return Window(
+            settings=settings,
+            endpoint=endpoint,
+            generation=view.generation,
+            position=view.position,
+            base=base,
+            events=list(since.events),
+            is_whole=is_whole,
+            holds_retracted=active.first_changed(after=last_known) <= max([base.upto, *base.own]),
+            retractions=len(changes),
+            pins=list(active.pins.values()),
+            notes=list(active.notes.values()),
+            earlier_instructions=since.instructions,
+            bindings=set(since.bindings),
+            recent=since.recent,
+        )
 
     @property
     def instructions(self) -> list[Event]:
@@ -105,7 +146,7 @@ class Window:
     def trusted(self) -> str:
         """What goes in the request's own system field, where no compaction reaches it."""
         texts = dict.fromkeys(event.parsed.content for event in self.instructions)
-        return "\n\n".join(filter(None, [*texts, describe_pins(self.active.pins.values())]))
+        return "\n\n".join(filter(None, [*texts, describe_pins(self.pins)]))
 
     @property
     def awaits_results(self) -> bool:
@@ -113,7 +154,7 @@ class Window:
         return any(pair.answer is None for group in last for pair in group.pairs)
 
     def items(self, with_notes: bool = True) -> list[Json]:
-        groups, recent = self._groups(), Recent(self.settings, _UNCUT)
+        groups, recent = self._groups(), self.recent
         blocks = []
         for group, block in zip(reversed(groups), recent.blocks(groups), strict=True):
             first, messages = group.events[0], copied(block.messages)
@@ -136,8 +177,8 @@ class Window:
 
     def rebased(self, items: list[Json], own: list[int]) -> Base:
         positions = [event.position for event in self.instructions]
-        system, retractions = self.base.system if 0 in positions else "", len(self.active.retracted.changes)
-        return Base(items, self.active.upto, own, [*filter(None, positions)], system, retractions=retractions)
+        system = self.base.system if 0 in positions else ""
+        return Base(items, self.position, own, [*filter(None, positions)], system, retractions=self.retractions)
 
     def _groups(self) -> list[Group]:
         """Calls that the base leaves open come first, as events with no place in the log."""
@@ -155,13 +196,27 @@ class Window:
 
     def _notes(self, recent: Recent) -> Iterator[tuple[int, list[Json]]]:
         """Notes from before the compaction follow it in one message. Later ones stay where they were logged."""
-        notes = self.active.notes.values()
+        notes = self.notes
         earlier = [note for note in notes if note.position <= self.base.upto and not self.base.has_notes]
         if lines := render_notes(earlier, Allowance(self.settings.budget // 2, self.settings.count))[0]:
             yield 0, [data_message("\n".join([_NOTES_HEADER, *lines]))]
         for note in notes:
             if note.position > self.base.upto:
                 yield note.position, copied(recent.note(note).messages)
+
+
+def _since_last_fold(reader: Reader, view: View, settings: Settings, endpoint: str) -> _Since:
+    fold = reader.fold_position(view.session, endpoint, view.position)
+
+    def start() -> _Since:
+        body = reader.records(FOLDS, [fold], view.session)[0].body_json if fold else "{}"
+        return _Since(reader, settings, Base(**json.loads(body)), fold)
+
+    since = view.part((_Since, endpoint), start)
+    if since.fold == fold and view.notes(reader).first_changed(after=since.seen_upto) > since.upto:
+        return since
+    view.drop((_Since, endpoint))
+    return view.part((_Since, endpoint), start)
 
 
 def endpoint_of(event: Event) -> object:
@@ -180,9 +235,10 @@ def without_opaque(items: list[Json]) -> list[Json]:
     return plain
 
 
-def standing_instructions(reader: Reader, settings: Settings, active: ActiveNotes) -> list[int]:
-    latest = PastReader(settings.session, settings.zone).read(reader, active).digest.instructions.values()
-    return [event.position for event in read_standing(reader, settings.session, active, latest)]
+def standing_instructions(reader: Reader, view: View) -> list[int]:
+    active = view.notes(reader)
+    latest = view.past.read(reader, active).digest.instructions.values()
+    return [event.position for event in read_standing(reader, view.session, active, latest)]
 
 
 def tokens_in(items: list[Json], count: Tokenizer) -> int:
