@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from memstore.errors import InvalidInput, MemstoreError, NotFound
+from memstore.errors import InvalidInput, MemstoreError
 from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE
 from memstore.recording.notes import close, new_pin, standing_pins
 from memstore.recording.recorder import Recorder
-from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 
 _KEY = re.compile(r"file:(.*):[0-9a-f]{16}", re.DOTALL)
 _FRONT_MATTER = re.compile(r"\A---\n\w+:.*?\n---\n", re.DOTALL)
@@ -38,14 +38,7 @@ class Synced(NamedTuple):
 
 
 def read_rules(path: Path) -> list[Rule]:
-    if not path.exists():
-        raise NotFound(f"there is no file {path}")
-    with disk_errors():
-        content = path.read_bytes()
-    try:
-        text = "".join(f"{line.rstrip()}\n" for line in content.decode(json.detect_encoding(content)).splitlines())
-    except UnicodeError as error:
-        raise InvalidInput(f"{path} is not UTF-8 text: {error}") from None
+    text = "".join(f"{line.rstrip()}\n" for line in read_text(path).splitlines())
     text = _HARD_SPACE.sub(r"\1 ", text)
     if _CONFLICT.search(text):
         raise InvalidInput(f"{path} holds a merge conflict; resolve it first")
