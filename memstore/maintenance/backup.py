@@ -25,7 +25,7 @@ def backup(log: Log, source: Layout, path: Path) -> None:
             raise InvalidInput(f"{path} already exists; back up to a new or empty folder")
         disk.make_folder(path)
     try:
-        with log.read(is_long=True) as reader:
+        with log.read() as reader:
             _copy_segments(log, reader, LocalFiles(target.segments))
             with disk.disk_errors():
                 if source.settings.exists():

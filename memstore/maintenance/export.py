@@ -28,7 +28,7 @@ def export(log: Log, path: Path, session: str | None = None, group: str | None =
     with disk.disk_errors():
         if path.exists():
             raise InvalidInput(f"{path} already exists; export to a new file")
-    with _damage_named(), log.read(is_long=True) as reader:
+    with _damage_named(), log.read() as reader:
         rows = reader.sessions(group) if session is None else list(filter(None, [reader.session(session)]))
         if not rows and (session is not None or group is not None):
             raise NotFound(f"there is no {'group' if session is None else 'session'} {session or group!r}")

@@ -35,7 +35,7 @@ def migrate(source: str, target: str, segments: str | None = None) -> Migration:
         stack.callback(new.database.close)
         with new.database.lease(wait=True):
             _mark(old, new, new.url or str(new_layout.root))
-            with old.read(is_long=True) as reader:
+            with old.read() as reader:
                 done = _copy(old, reader, new)
             _copy_settings(old_layout, new_layout)
             sweep(new, erasing=True)  # what an earlier try copied, and the source has since replaced

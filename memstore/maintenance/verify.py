@@ -33,7 +33,7 @@ def verify(log: Log) -> list[str]:
 def find_problems(log: Log) -> list[Problem]:
     if faults := log.database.check():
         return [Problem(f"the database is damaged: {fault}") for fault in faults]
-    with log.read(is_long=True) as reader:
+    with log.read() as reader:
         problems = [*_check_segments(log, reader), *_check_rows(reader)]
         unreadable = {session for problem in problems for session in problem.sessions}
         for row in reader.sessions():

@@ -40,7 +40,7 @@ class Mirror:
 
     def follow(self, tables: Iterable[Table]) -> None:
         """Bring these tables to one snapshot of the log, reading only what is new."""
-        with self._log.read(is_long=True) as reader:
+        with self._log.read() as reader:
             manifest, position = reader.manifest_version(), reader.last_position()
             for table in tables:
                 segments = reader.segments(table)

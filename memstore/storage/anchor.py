@@ -1,9 +1,9 @@
 """Copies of SQLite's shared locks that a program cannot drop by accident.
 
-SQLite tells other processes that it has a database open with POSIX locks. A process loses all of those when it closes
-any descriptor of the file, as a file search or a copy of the folder does. The others then take themselves to be alone,
-and delete the write-ahead log. So the same bytes are also locked through an open file description, which only its own
-closing ends. Windows has no such fault.
+SQLite tells other processes with POSIX locks that it has a database open, and which snapshot it reads. A process loses
+all of those when it closes any descriptor of the file, as a file search or a copy of the folder does. The others then
+take themselves to be alone, and overwrite the snapshot or delete the write-ahead log. So the same bytes are also locked
+through an open file description, which only its own closing ends. Windows has no such fault.
 """
 
 import os
@@ -11,17 +11,52 @@ import struct
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, ClassVar
 
 from memstore.background import on_fork
+from memstore.storage.stamp import Stamp
+
+if sys.platform == "win32":
+    _TRY = _WAIT = _SHARED = _FREE = 0
+else:
+    import fcntl
+
+    _TRY, _WAIT = getattr(fcntl, "F_OFD_SETLK", 0), getattr(fcntl, "F_OFD_SETLKW", 0)
+    _SHARED, _FREE = fcntl.F_RDLCK, fcntl.F_UNLCK
+
+
+def _request(kind: int, start: int, length: int) -> bytes:
+    if sys.platform == "darwin":
+        return struct.pack("qqihh", start, length, 0, kind, os.SEEK_SET)
+    return struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0)
+
 
 # The start and length of SQLite's locks: https://www.sqlite.org/walformat.html
 _DATABASE_IN_USE = 0x40000002, 510
 _INDEX_IN_USE = 128, 1
-_READERS = 123, 2  # a checkpoint needs the first, and a restart of the write-ahead log the second
+# A checkpoint holds byte 121 while it runs. It needs 123 to write to the database, and 124 to restart the log.
+_ENTER_SNAPSHOT = _request(_SHARED, 121, 4)
+_LET_CHECKPOINTS_QUEUE = _request(_FREE, 121, 2)
+_LEAVE_SNAPSHOT = _request(_FREE, 121, 4)
+
+
+class ReadLock:
+    """Held for every snapshot, which no checkpoint can then overwrite.
+
+    A checkpoint that waits for readers keeps new ones out, or readers that overlap would hold it up for good.
+    """
+
+    def __init__(self, index: BinaryIO | None = None) -> None:
+        self.index = index
+
+    def take(self) -> bool:
+        """False while a checkpoint runs."""
+        return _lock(self.index, _TRY, _ENTER_SNAPSHOT) and _lock(self.index, _TRY, _LET_CHECKPOINTS_QUEUE)
+
+    def release(self) -> None:
+        _lock(self.index, _TRY, _LEAVE_SNAPSHOT)
 
 
 class Anchor:
@@ -38,9 +73,10 @@ class Anchor:
         self.lock = threading.RLock()  # to join or leave
         self.users = weakref.WeakSet[object]()
         self.has_no_index = False  # SQLite shares that state among a process's connections
-        self._long_readers = set[object]()
+        self.stamp: Stamp | None = None
         self._database: BinaryIO | None = None
         self._index: BinaryIO | None = None
+        self._spare_indexes: list[BinaryIO] = []
 
     @classmethod
     def of(cls, identity: tuple[int, int] | None) -> "Anchor":
@@ -52,51 +88,50 @@ class Anchor:
             self.close_files()
         self.users.add(user)
         self._database = self._database or database.open("rb", buffering=0)
-        _lock(self._database, _DATABASE_IN_USE)
+        _lock(self._database, _WAIT, _request(_SHARED, *_DATABASE_IN_USE))
 
     def hold_index(self, index: Path) -> None:
         """After the first read, since the first process to come must find the index unused, and build it again."""
         with suppress(OSError):  # one that cannot write to the index has not built it
             self._index = self._index or index.open("r+b", buffering=0)
-            _lock(self._index, _INDEX_IN_USE)
+            _lock(self._index, _WAIT, _request(_SHARED, *_INDEX_IN_USE))
+            if self._database and _TRY:
+                self.stamp = self.stamp or Stamp(self._database, self._index)
 
-    @contextmanager
-    def no_checkpoints(self) -> Iterator[None]:
-        """Keeps a snapshot whole even if the lock with which SQLite marks it is dropped."""
-        reader = object()
+    def lend_read_lock(self, index: Path) -> ReadLock:
+        """Each connection has its own. Give it back, since its file must stay open."""
+        if self._spare_indexes:
+            return ReadLock(self._spare_indexes.pop())
         try:
-            with self.lock:
-                self._long_readers.add(reader)
-                _lock(self._index, _READERS)
-            yield
-        finally:
-            with self.lock:
-                self._long_readers.discard(reader)
-                _lock(self._index, _READERS, hold=bool(self._long_readers))
+            return ReadLock(index.open("rb", buffering=0) if _TRY else None)
+        except FileNotFoundError:  # so no process can checkpoint either
+            return ReadLock()
+
+    def give_back(self, lock: ReadLock) -> None:
+        index, lock.index = lock.index, None
+        if index:
+            self._spare_indexes.append(index)
 
     def let_go(self) -> None:
         """So that the last connection of all can move the write-ahead log into the database as it closes."""
-        _lock(self._database, _DATABASE_IN_USE, hold=False)
-        _lock(self._index, _INDEX_IN_USE, hold=False)
+        _lock(self._database, _TRY, _request(_FREE, *_DATABASE_IN_USE))
+        _lock(self._index, _TRY, _request(_FREE, *_INDEX_IN_USE))
 
     def close_files(self) -> None:
-        files, self._database, self._index = (self._database, self._index), None, None
-        self.has_no_index = False
+        files = [self._database, self._index, *self._spare_indexes]
+        self._database, self._index, self._spare_indexes = None, None, []
+        self.has_no_index, self.stamp = False, None
         for file in filter(None, files):
             file.close()
 
 
-def _lock(file: BinaryIO | None, where: tuple[int, int], hold: bool = True) -> None:
-    """A system or a file system without such locks is left with SQLite's own."""
-    if file is None or os.name == "nt":
-        return
-    import fcntl
-
-    kind = fcntl.F_RDLCK if hold else fcntl.F_UNLCK
-    if sys.platform == "darwin":
-        request = struct.pack("qqihh", *where, 0, kind, os.SEEK_SET)
-    else:
-        request = struct.pack("hhqqi0q", kind, os.SEEK_SET, *where, 0)
-    if command := getattr(fcntl, "F_OFD_SETLKW", None):
-        with suppress(OSError):
+def _lock(file: BinaryIO | None, command: int, request: bytes) -> bool:
+    """False if another holds those bytes. A system or a file system without such locks is left with SQLite's own."""
+    if sys.platform != "win32" and file and command:
+        try:
             fcntl.fcntl(file, command, request)
+        except (BlockingIOError, PermissionError):
+            return False
+        except (OSError, ValueError):  # the latter if the garbage collector has closed the file first
+            pass
+    return True

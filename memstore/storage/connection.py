@@ -5,10 +5,12 @@ import sqlite3
 import time
 from contextlib import suppress
 
+from memstore.errors import Unavailable
 from memstore.storage import disk
-from memstore.storage.anchor import Anchor
+from memstore.storage.anchor import Anchor, ReadLock
 from memstore.storage.layout import Layout
 from memstore.storage.locks import WriteLock
+from memstore.storage.stamp import is_wal_orphaned
 
 APPLICATION_ID = 0x6D656D73  # "mems"
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
@@ -27,7 +29,7 @@ def identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
 class Connection:
     def __init__(self, layout: Layout, anchor: Anchor, read_only: bool) -> None:
         self._layout, self._anchor, self._read_only = layout, anchor, read_only
-        self.write_lock = WriteLock(layout.write_lock)
+        self.write_lock, self.read_lock = WriteLock(layout.write_lock), ReadLock()
         self.is_closed = False
         self.is_makeshift = False  # it can only read, and must not be kept
         self._files: dict[str, tuple[int, int] | None] = {}
@@ -36,13 +38,34 @@ class Connection:
     def open(self, sync: bool, busy_seconds: float, to_write: bool) -> None:
         database, anchor = self._layout.database, self._anchor
         with anchor.lock, disk.disk_errors():
+            if not anchor.users:
+                self._drop_orphaned_wal(busy_seconds)
             anchor.join(self, database)
             self._connect_as_able(sync, busy_seconds, to_write)
             self.is_makeshift = anchor.has_no_index
             if not self.is_makeshift:
                 anchor.hold_index(self._layout.wal_index)
+            if anchor.stamp and anchor.stamp.is_unlisted and self.write_lock.take():
+                anchor.stamp.list_stamps(self.sql)  # a reader too, since it leaves the log behind when it closes
+                self.write_lock.release()
+            self.read_lock = anchor.lend_read_lock(self._layout.wal_index)
             self._files = {str(path): identity(path) for path in (self._layout.wal, self._layout.wal_index)}
             self._files[str(database)] = anchor.identity
+
+    def _drop_orphaned_wal(self, busy_seconds: float) -> None:
+        """Delete a write-ahead log whose database was overwritten, before SQLite applies it to the new one."""
+        deadline = time.monotonic() + busy_seconds
+        while is_wal_orphaned(self._layout):
+            if self.write_lock.take():
+                if is_wal_orphaned(self._layout):  # without the lock, the files may be from different moments
+                    self._layout.wal.unlink()
+                    disk.sync_folder(self._layout.root)
+                    self._layout.wal_index.unlink()
+                self.write_lock.release()
+            elif time.monotonic() > deadline:
+                raise Unavailable(f"cannot use {self._layout.database}: database is locked")
+            else:
+                time.sleep(0.01)
 
     def _connect_as_able(self, sync: bool, busy_seconds: float, to_write: bool) -> None:
         mode = "ro" if self._read_only else "rw"
@@ -90,29 +113,47 @@ class Connection:
                 self._sound_folder = folder
         return None
 
-    def end_transaction(self) -> None:
+    def end_transaction(self, was_writing: bool) -> None:
         try:  # noqa: SIM105 (faster, and on the path of every transaction)
             self.sql.rollback()
         except (sqlite3.ProgrammingError, AttributeError):
             pass  # it is closed, or never opened
-        self.write_lock.release()
+        (self.write_lock if was_writing else self.read_lock).release()
+
+    def abandon(self) -> None:
+        """Roll back, and fail every later statement. It is left for its user to close.
+
+        A finalizer can run in the middle of a statement, and closing the connection there would crash the process.
+        """
+        self.is_closed = True
+        with suppress(sqlite3.Error):
+            self.sql.rollback()
+            self.sql.set_authorizer(lambda *action: sqlite3.SQLITE_DENY)
+        self.read_lock.release()
+        self.write_lock.close()
 
     def close(self) -> None:
         self.is_closed = True
         with suppress(sqlite3.Error):
-            self.end_transaction()
+            self.end_transaction(was_writing=False)
         anchor = self._anchor
         with anchor.lock:
             is_last = set(anchor.users) == {self}
-            with suppress(OSError):
-                if is_last and self._may_checkpoint():
+            is_overwritten = False
+            with suppress(OSError, ValueError):  # the latter if the garbage collector has closed the files first
+                is_overwritten = bool(anchor.stamp and not anchor.stamp.is_intact())
+                if is_last and not is_overwritten and self._may_checkpoint():
                     anchor.let_go()
             if hasattr(self, "sql"):
                 self.sql.close()
-            self.write_lock.close()
+            anchor.give_back(self.read_lock)
             anchor.users.discard(self)
             if is_last:
                 anchor.close_files()
+                if is_overwritten:
+                    with suppress(OSError, Unavailable):  # else the next to open the store does it
+                        self._drop_orphaned_wal(0)
+            self.write_lock.close()
 
     def _may_checkpoint(self) -> bool:
         """If the write lock is taken, this is not the last connection of all anyway."""

@@ -24,8 +24,8 @@ class Transaction(Protocol):
 
 
 class Database(Protocol):
-    def read(self, is_long: bool = False) -> AbstractContextManager[Transaction]:
-        """One snapshot, which blocks no writer. One that reads a whole table `is_long`."""
+    def read(self) -> AbstractContextManager[Transaction]:
+        """One snapshot, which blocks no writer."""
 
     def write(self, session: str | None) -> AbstractContextManager[Transaction]:
         """An atomic, durable transaction that excludes other writers of `session`, or all of them for None."""

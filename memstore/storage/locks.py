@@ -42,7 +42,7 @@ class WriteLock:
             _try_lock(self._file, True)
         except (BlockingIOError, PermissionError):
             return False
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):
             pass  # the file system has no such locks, or a signal handler has closed the connection
         return True
 
@@ -50,13 +50,15 @@ class WriteLock:
         try:
             if self._file:
                 _try_lock(self._file, False)
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):
             pass
 
     def close(self) -> None:
+        """It can be taken again."""
         self.release()
-        if self._file:
-            self._file.close()
+        file, self._file = self._file, None
+        if file:
+            file.close()
 
 
 def _owner_only(path: str, flags: int) -> int:

@@ -41,9 +41,9 @@ class Log:
         return to_micros(moment)
 
     @contextmanager
-    def read(self, session: str | None = None, is_long: bool = False) -> Iterator[Reader]:
+    def read(self, session: str | None = None) -> Iterator[Reader]:
         """One snapshot. In it, `session` has what it inherits, and any other only its own records."""
-        with self.database.read(is_long) as transaction:
+        with self.database.read() as transaction:
             # Another process may upgrade the store at any time.
             is_old = self._is_format_1 and self.database.format_version(transaction) == 1
             reader = self._reader(AsUpgraded(transaction) if is_old else transaction, self.segments)

@@ -4,12 +4,11 @@ No thread ever holds a mutex here while it works, because a signal handler can r
 neither take that mutex nor wait for it. A write that the handler needs out of the way is rolled back instead.
 """
 
-import queue
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from memstore.background import on_fork
@@ -24,8 +23,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.01
 
 
 class _Loan:
-    def __init__(self, pool: "Pool", to_write: bool) -> None:
-        self.pool, self.thread, self.to_write = pool, threading.get_ident(), to_write
+    def __init__(self, pool: "Pool", to_write: bool, atomic: bool) -> None:
+        self.pool, self.thread, self.to_write, self.atomic = pool, threading.get_ident(), to_write, atomic
         self.connection: Connection | None = None
         self.was_overtaken = False
 
@@ -43,12 +42,13 @@ class Pool:
         self._layout, self._sync, self._read_only, self._busy_seconds = layout, sync, read_only, busy_seconds
         self._path = str(layout.database)
         with disk.disk_errors():
-            self.anchor = Anchor.of(identity(self._path))
+            self._anchor = Anchor.of(identity(self._path))
         self._idle: list[Connection] = []
-        self._loans = _LOANS.setdefault(self.anchor, set())
+        self._loans = _LOANS.setdefault(self._anchor, set())
         self._forking: set[int] = set()  # threads
-        self._write_ended = queue.SimpleQueue[None]()
-        self._is_closed = False
+        # Released to wake one waiting thread. With several, `SimpleQueue.get` can outstay its timeout for good.
+        self._write_ended = threading.Lock()
+        self._is_closed = self._is_overwritten = False
         weakref.finalize(self, _close_all, self._idle)
         on_fork(self, Pool._before_fork, Pool._after_fork, Pool._in_child)
 
@@ -58,43 +58,52 @@ class Pool:
 
         If `atomic`, all is one transaction, which commits unless there is an exception.
         """
-        loan = _Loan(self, to_write)
+        loan = _Loan(self, to_write, atomic)
         try:
             try:
-                connection = self._begin(loan)
-                if atomic:
-                    connection.execute("begin immediate" if to_write else "begin")
-                yield connection
-                if atomic and to_write:
-                    connection.execute("commit")
+                sql = self._begin(loan)
+                yield sql
+                self._commit(loan, sql)
             finally:
                 self._end(loan)
         except BaseException as error:
             self._end(loan)  # an interrupt may have cut the first try short
-            if not isinstance(error, sqlite3.DatabaseError):
-                raise
-            if loan.was_overtaken:
-                self._check_open()
-                raise Overtaken("a signal handler's write interrupted this one, which wrote nothing") from None
-            raise explain(error, self._layout) from error
+            if isinstance(error, sqlite3.DatabaseError):
+                raise self._explain(error, loan) from error
+            raise
 
     def check_in_place(self) -> None:
         try:
-            is_there = identity(self._path) == self.anchor.identity
+            is_there = identity(self._path) == self._anchor.identity
         except OSError as error:
             raise disk.unavailable(error) from error
         if not is_there:
             raise Unavailable(f"the store {self._layout.root} was moved, replaced or deleted while open; open it again")
+        self._check_not_overwritten()
 
-    def abandon(self, reads_too: bool = False) -> None:
-        """Roll back what this thread was doing when it was interrupted."""
-        thread = threading.get_ident()
+    def _check_not_overwritten(self) -> None:
+        if self._is_overwritten or ((stamp := self._anchor.stamp) and not stamp.is_intact()):
+            self._is_overwritten = True
+            raise Unavailable(f"another database was copied over {self._path} while open; close it and open it again")
+
+    def _explain(self, error: sqlite3.DatabaseError, loan: _Loan) -> MemstoreError:
+        if loan.was_overtaken:
+            self._check_open()
+            return Overtaken("a signal handler's write interrupted this one, which wrote nothing")
+        self._check_not_overwritten()
+        return explain(error, self._layout)
+
+    def abandon(self, reads_too: bool = False) -> list[Connection]:
+        """Roll back what this thread was doing when it was interrupted, and return those connections."""
+        thread, abandoned = threading.get_ident(), []
         for loan in self._loans.copy():
             is_in_the_way = loan.to_write or (reads_too and loan.pool is self)
             if loan.thread == thread and is_in_the_way and (connection := loan.connection):
                 loan.was_overtaken = True
-                connection.close()
+                connection.abandon()
                 self._loans.discard(loan)
+                abandoned.append(connection)
+        return abandoned
 
     def close(self) -> None:
         self._is_closed = True
@@ -111,43 +120,65 @@ class Pool:
             loan.connection = connection = self._idle.pop()
         except IndexError:
             self.check_in_place()
-            connection = Connection(self._layout, self.anchor, self._read_only)
+            connection = Connection(self._layout, self._anchor, self._read_only)
             try:
                 connection.open(self._sync, self._busy_seconds, loan.to_write)
             except BaseException:
                 connection.close()
                 raise
             loan.connection = connection
-        if loan.to_write:
-            self._take_turn(connection)
-        else:
+        sql = connection.sql
+        if not loan.to_write:
+            if not connection.read_lock.take():
+                self._wait_for(connection.read_lock.take)
             self.check_in_place()
-        return connection.sql
+            sql.execute("begin")
+            return sql
+        if not self._take_turn(connection):
+            self._wait_for(lambda: self._take_turn(connection))
+        self._check_not_overwritten()
+        if loan.atomic:
+            sql.execute("begin immediate")
+        if (stamp := self._anchor.stamp) and not stamp.is_applied:
+            stamp.apply(sql)
+        return sql
 
-    def _take_turn(self, connection: Connection) -> None:
-        pause, deadline = _FIRST_PAUSE, time.monotonic() + self._busy_seconds
+    def _commit(self, loan: _Loan, sql: sqlite3.Connection) -> None:
+        self._check_not_overwritten()
+        if loan.to_write:
+            if loan.atomic:
+                sql.execute("commit")
+            if (stamp := self._anchor.stamp) and not loan.was_overtaken:
+                stamp.settle()
+
+    def _take_turn(self, connection: Connection) -> bool:
+        """False if another has the write lock."""
         try:
-            while not (lost := connection.lost_file()):
-                if connection.write_lock.take():
-                    return
-                if time.monotonic() > deadline:
-                    raise Unavailable(f"cannot use {self._path}: database is locked")
-                with suppress(queue.Empty):  # only another thread can end the wait early
-                    self._write_ended.get(timeout=pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-                self._check_open()
+            if not (lost := connection.lost_file()):
+                return connection.write_lock.take()
         except OSError as error:
             self.check_in_place()
             raise disk.unavailable(error) from error
         self.check_in_place()
-        if not connection.is_closed:  # by a signal handler, in which case the first statement fails
-            raise Unavailable(f"{lost} was replaced or deleted while the store was open; close it and open it again")
+        if connection.is_closed:  # by a signal handler, in which case the first statement fails
+            return True
+        raise Unavailable(f"{lost} was replaced or deleted while the store was open; close it and open it again")
+
+    def _wait_for(self, take: Callable[[], bool]) -> None:
+        pause, deadline = _FIRST_PAUSE, time.monotonic() + self._busy_seconds
+        while not take():
+            if time.monotonic() > deadline:
+                raise Unavailable(f"cannot use {self._path}: database is locked")
+            self._write_ended.acquire(timeout=pause)  # only another thread can end the wait early
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._check_open()
 
     def _end(self, loan: _Loan) -> None:
         if connection := loan.connection:
-            connection.end_transaction()
-            if loan.to_write and self._write_ended.empty():
-                self._write_ended.put(None)
+            connection.end_transaction(loan.to_write)
+            if loan.to_write and self._write_ended.locked():
+                with suppress(RuntimeError):  # another thread has just released it
+                    self._write_ended.release()
             loan.connection = None
             if connection.is_closed or connection.is_makeshift or self._is_closed:
                 connection.close()
@@ -179,6 +210,7 @@ class Pool:
     def _before_fork(self) -> None:
         """SQLite's locks do not pass to a child, ours would be shared with it, and either can lose writes."""
         self._forking.add(threading.get_ident())
+        _close_all(self.abandon(reads_too=True))
         self._disconnect()
 
     def _after_fork(self) -> None:
@@ -187,7 +219,7 @@ class Pool:
     def _in_child(self) -> None:
         self._forking.clear()
         self._loans.clear()
-        self._write_ended = queue.SimpleQueue()
+        self._write_ended = threading.Lock()
 
 
 def _close_all(idle: list[Connection]) -> None:

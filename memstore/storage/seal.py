@@ -35,7 +35,7 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
     `publish` runs `publish_batch` on each batch, here or elsewhere, and gives the results in order.
     """
     before = END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
-    with log.read(is_long=True) as reader:
+    with log.read() as reader:
         due = [
             (table, batch)
             for table in SEALED_TABLES
@@ -65,7 +65,7 @@ def _size(row: tuple[int, int]) -> int:
 def _hot_records(log: Log, table: Table, batch: Batch) -> Iterator[Any]:
     for page in batches(batch, _size, _PAGE_BYTES):
         give_way()
-        with log.read(is_long=True) as reader:
+        with log.read() as reader:
             records = reader.records(table, [position for position, _ in page])
         for record in records:
             give_way()

@@ -13,6 +13,7 @@ from memstore.storage.format1 import upgrade_script
 from memstore.storage.layout import Layout
 from memstore.storage.locks import file_lock
 from memstore.storage.pool import Pool, explain
+from memstore.storage.stamp import random_stamp
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
 
 BUSY_SECONDS = 60.0
@@ -47,6 +48,7 @@ class SqliteDatabase:
                             f"pragma fullfsync = on; pragma auto_vacuum = incremental; begin;"
                             f" pragma application_id = {APPLICATION_ID};"
                             f"pragma user_version = {FORMAT_VERSION}; {sqlite_schema()}"
+                            f"pragma schema_version = {random_stamp()};"
                         )
                         fill(connection)
                         connection.commit()
@@ -56,13 +58,8 @@ class SqliteDatabase:
                 layout.new_database.replace(layout.database)
                 disk.sync_folder(layout.root)
 
-    def read(self, is_long: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return self._long_read() if is_long else self._pool.lend()
-
-    @contextmanager
-    def _long_read(self) -> Iterator[sqlite3.Connection]:
-        with self._pool.lend() as connection, self._pool.anchor.no_checkpoints():
-            yield connection
+    def read(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self._pool.lend()
 
     def write(self, session: str | None) -> AbstractContextManager[sqlite3.Connection]:
         self._check_writable()
@@ -104,7 +101,7 @@ class SqliteDatabase:
 
     def check(self) -> list[str]:
         try:
-            with self.read(is_long=True) as connection:
+            with self.read() as connection:
                 return [fault for (fault,) in connection.execute("pragma integrity_check(10)") if fault != "ok"]
         except Corrupt as error:
             return [str(error)]

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -226,3 +227,121 @@ def test_a_database_with_a_rollback_journal_is_read_and_written(open_store, stor
     read_every_file(store.path)
     assert [elsewhere(store), writer.session("work").log("fourth")] == ["e3", "e4"]
     assert reader.get("e4").text == "fourth" and writer.verify() == []
+
+
+def test_any_read_stays_one_snapshot_while_the_folder_is_read(store, session):
+    session.log_many(f"{number} " * 20_000 for number in range(100))  # more than SQLite caches
+    store._log.database.reclaim()
+    with store._log.read() as reader:
+        reader.last_position()  # the snapshot has begun
+        read_every_file(store.path)
+        assert "sealed" in elsewhere(store, "store.compact(force=True)")
+        assert len(list(reader.scan("work"))) == 100
+
+
+def test_readers_that_always_overlap_do_not_hold_up_a_forget(store, session):
+    ref, done = session.log("to go"), threading.Event()
+
+    def read():
+        while not done.is_set():
+            with store._log.read() as reader:
+                reader.last_position()
+                time.sleep(0.02)
+
+    readers = [threading.Thread(target=read) for _ in range(8)]
+    for thread in readers:
+        thread.start()
+        time.sleep(0.003)
+    try:
+        assert store.forget([ref]).events == 1
+    finally:
+        done.set()
+        for thread in readers:
+            thread.join()
+
+
+def copy_in_place(source, target):
+    shutil.copytree(source, target, dirs_exist_ok=True)
+
+
+def copy_and_rename(source, target):
+    """As rsync does."""
+
+    def replace(old, new):
+        os.replace(shutil.copy2(old, f"{new}.part"), new)  # noqa: PTH105
+
+    shutil.copytree(source, target, dirs_exist_ok=True, copy_function=replace)
+
+
+def store_with_a_backup(folder, kind):
+    """An open store that has gone on since the copy in `folder / "backup"` was made."""
+    store = memstore.open(folder / "store", schedule=False, sync=False)
+    store.session("work").log_many(f"old {n} " * 50 for n in range(200))
+    if kind == "closed folder":
+        store.close()
+        shutil.copytree(folder / "store", folder / "backup")
+        store = memstore.open(folder / "store", schedule=False, sync=False)
+    else:
+        store.backup(folder / "backup")
+    store.session("work").log_many(f"later {n} " * 50 for n in range(400))
+    store._log.database.reclaim()
+    if kind == "used backup":
+        with memstore.open(folder / "backup", schedule=False) as backup:
+            backup.session("work").pin("It was written to.")
+    store.session("work").log("only in the write-ahead log")
+    return store
+
+
+def assert_is_the_backup(folder, added=0):
+    with memstore.open(folder / "store", read_only=True) as store:
+        assert store.verify() == [] and store.sessions()[0].events == 200 + added
+
+
+@pytest.mark.parametrize("copy", [copy_in_place, copy_and_rename])
+@pytest.mark.parametrize("kind", ["backup", "used backup", "closed folder"])
+class TestRestoring:
+    def test_a_backup_that_is_copied_over_an_open_store_stays_whole(self, tmp_path, kind, copy):
+        store = store_with_a_backup(tmp_path, kind)
+        copy(tmp_path / "backup", store.path)
+        session = store.session("work")
+        for call in (lambda: session.log("late"), lambda: session.context(500), store.compact):
+            with pytest.raises(memstore.Unavailable, match="open it again"):
+                call()
+        store.close()
+        assert_is_the_backup(tmp_path)
+
+    def test_another_process_goes_on_from_it(self, tmp_path, kind, copy):
+        with store_with_a_backup(tmp_path, kind) as store:
+            copy(tmp_path / "backup", store.path)
+            assert elsewhere(store, "store.session('work').log('new')").startswith("e")
+            with pytest.raises(memstore.Unavailable, match="open it again"):
+                store.session("work").log("late")
+        assert_is_the_backup(tmp_path, added=1)
+
+    @pytest.mark.parametrize("was_read", [False, True])
+    def test_a_backup_that_is_copied_over_a_crashed_store_stays_whole(self, tmp_path, kind, copy, was_read):
+        with store_with_a_backup(tmp_path / "live", kind) as store:
+            shutil.copytree(store.path, tmp_path / "store")  # as a crash would leave it
+        if was_read:
+            memstore.open(tmp_path / "store", read_only=True).close()
+        copy(tmp_path / "live" / "backup", tmp_path / "store")
+        assert_is_the_backup(tmp_path)
+
+
+def test_a_write_that_a_restore_interrupts_is_refused(tmp_path):
+    with store_with_a_backup(tmp_path, "backup") as store, pytest.raises(memstore.Unavailable, match="copied over"):  # noqa: SIM117
+        with store._log.write("work") as writer:
+            writer.append_to("work", None, None, [NewEvent(None, 0, f'"{"x" * 5_000_000}"')], 0)  # forces a checkpoint
+            copy_in_place(tmp_path / "backup", store.path)
+    assert_is_the_backup(tmp_path)
+
+
+def test_no_write_is_dropped_from_a_crashed_store_that_was_only_moved(tmp_path):
+    with store_with_a_backup(tmp_path, "backup") as store:
+        store.forget(["e1"])  # the vacuum moves the stamp
+        store.session("work").log("after the vacuum")
+        (store.path / "log.sqlite").touch()
+        store.session("work").log("after a touch")
+        shutil.copytree(store.path, tmp_path / "moved")
+    with memstore.open(tmp_path / "moved", read_only=True) as moved:
+        assert moved.verify() == [] and moved.sessions()[0].events == 602

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -127,3 +128,56 @@ def test_a_handler_can_close_during_a_search(store, session, monkeypatch):
     monkeypatch.setattr("memstore.search.engine.behind", lambda *_: store.close() or ["ework"])
     with pytest.raises(memstore.InvalidInput, match="closed"):
         store.search("hello")
+
+
+IN_FINALIZERS = """
+import contextlib, gc, itertools, sys, memstore
+
+class Garbage:
+    def __init__(self):
+        self.itself = self
+
+    def __del__(self):
+        if next(collections) == chosen:
+            store.close() if sys.argv[2] == "close" else acknowledged.append(session.log("from a finalizer"))
+        elif is_working:
+            Garbage()
+
+acknowledged = []
+for chosen in itertools.count():
+    store = memstore.open(sys.argv[1], schedule=False, sync=False)
+    session, collections, is_working = store.session("work"), itertools.count(), True
+    acknowledged.append(session.log("to connect"))
+    Garbage()
+    gc.set_threshold(1, 10**6)  # so that finalizers run inside the driver's calls, on Python 3.11
+    with contextlib.suppress(memstore.InvalidInput):
+        acknowledged += session.log_many([memstore.Entry("a", key=f"{chosen}"), "b"])
+        store.get("e1")
+    gc.set_threshold(700)
+    reached, is_working, chosen = next(collections) > chosen, False, -1
+    gc.collect(1)
+    store.close()
+    if not reached:
+        break
+with memstore.open(sys.argv[1], read_only=True) as store:
+    assert store.verify() == [] and store.sessions()[0].events == len(set(acknowledged)) == len(acknowledged)
+"""
+
+
+@pytest.mark.parametrize("action", ["log", "close"])
+def test_a_finalizer_can_use_the_store_in_the_middle_of_a_statement(tmp_path, action):
+    done = subprocess.run([sys.executable, "-c", IN_FINALIZERS, tmp_path, action], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_pin_that_a_handlers_write_interrupts_is_refused_or_kept(store, session):
+    refused = 0
+    for line in itertools.count():
+        pin = f"pin {line}"
+        if not (outcome := interrupted(lambda: session.pin(pin, key="k"), line, lambda: session.log("handler"))):  # noqa: B023
+            break
+        is_refused = isinstance(outcome[0], memstore.Unavailable)
+        with store._log.read() as reader:
+            assert bool(reader.notes_saying("session:work", pin)) != is_refused
+        refused += is_refused
+    assert 0 < refused < line == len(texts(store))

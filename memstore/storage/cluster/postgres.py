@@ -59,7 +59,7 @@ class PostgresDatabase:
         return bool(tables)
 
     @contextmanager
-    def read(self, is_long: bool = False) -> Iterator[Statements]:
+    def read(self) -> Iterator[Statements]:
         with self._connections.pooled() as connection:
             connection.execute("begin isolation level repeatable read, read only")
             yield Statements(connection)

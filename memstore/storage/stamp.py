@@ -1,0 +1,114 @@
+"""Noticing that another database was copied over `log.sqlite`, as when a backup is restored over an open store.
+
+SQLite applies a write-ahead log to whatever file has the database's name, which destroys a file that it was not written
+for. So whoever begins a write-ahead log gives the database a random schema cookie, its stamp, which no earlier copy has.
+The log's index lists the stamps that the file may have: the old and the new one, and only the new once that is on disk.
+
+The list is in eight bytes that SQLite locks and never reads or writes: https://www.sqlite.org/walformat.html
+"""
+
+import os
+import sqlite3
+import struct
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
+
+from memstore.storage.layout import Layout
+
+_COOKIE_AT, _WAL_SALT_AT, _STAMPS_AT = 40, 16, 120
+_INDEX_HEADER = struct.Struct("=16xI12x8s56xI20xII")
+_DRIFT = 4096  # a vacuum, or a change of the schema, adds one to the cookie
+
+
+class _Index(NamedTuple):
+    frames: int
+    salt: bytes  # that of the write-ahead log which it describes
+    checkpointed: int  # frames
+    old: int
+    new: int  # 0 until the first write
+
+    def allows(self, cookie: int) -> bool:
+        return not self.new or cookie == self.old or self.is_new(cookie)
+
+    def is_new(self, cookie: int) -> bool:
+        return self.new <= cookie < self.new + _DRIFT
+
+
+def random_stamp() -> int:
+    return _DRIFT + int.from_bytes(os.urandom(4)) % (2**31 - 3 * _DRIFT)
+
+
+class Stamp:
+    def __init__(self, database: BinaryIO, index: BinaryIO) -> None:
+        self._database, self._index = database, index
+        self._first_seen = _read_cookie(database)
+        self._settled: int | None = None  # the cookie, once the index allows no other
+        self.is_applied = self.is_broken = False
+
+    def is_intact(self) -> bool:
+        """Whether the file is still the one that the write-ahead log belongs to. Once false, it stays false."""
+        if (cookie := _read_cookie(self._database)) != self._settled:
+            index = _read_index(self._index)
+            # Read again, since a checkpoint may have come between the two.
+            cookies = cookie, _read_cookie(self._database)
+            if not (any(map(index.allows, cookies)) if index.new else cookie == self._first_seen):
+                self.is_broken = True
+            self._settled = cookie if index.old == index.new == cookie else None
+        return not self.is_broken
+
+    @property
+    def is_unlisted(self) -> bool:
+        """Whether a crash left the write-ahead log, and SQLite has since made a new index for it."""
+        index = _read_index(self._index)
+        return bool(index.frames and not index.new)
+
+    def list_stamps(self, sql: sqlite3.Connection) -> _Index:
+        """A log that has begun keeps the stamp that it has. Call it with the write lock held."""
+        if (index := _read_index(self._index)).new:
+            return index
+        return self._list(_read_cookie(self._database), _committed_cookie(sql) if index.frames else random_stamp())
+
+    def apply(self, sql: sqlite3.Connection) -> None:
+        """Call it before each write until `is_applied`, with the write lock held."""
+        index = self.list_stamps(sql)
+        if index.is_new(_committed_cookie(sql)):
+            self.is_applied = True
+        else:
+            sql.execute(f"pragma schema_version = {index.new}")
+
+    def settle(self) -> None:
+        """Stop allowing the old stamp if a checkpoint has synced the new one. Call it with the write lock held."""
+        if self._settled is None:
+            cookie, index = _read_cookie(self._database), _read_index(self._index)
+            if index.new and index.is_new(cookie) and index.checkpointed == index.frames:
+                self._list(cookie, cookie)
+
+    def _list(self, old: int, new: int) -> _Index:
+        os.pwrite(self._index.fileno(), struct.pack("=II", old, new), _STAMPS_AT)
+        return _read_index(self._index)
+
+
+def is_wal_orphaned(layout: Layout) -> bool:
+    """Whether the folder's write-ahead log was written for another file. This drops the process's locks on both."""
+    if os.name == "nt":
+        return False
+    with suppress(FileNotFoundError), layout.wal_index.open("rb") as file, layout.database.open("rb") as database:
+        index = _read_index(file)
+        if not index.allows(_read_cookie(database)):
+            with layout.wal.open("rb") as wal:
+                # After a power loss, the index may be left from an earlier log.
+                return os.pread(wal.fileno(), len(index.salt), _WAL_SALT_AT) in (index.salt, b"")
+    return False
+
+
+def _committed_cookie(sql: sqlite3.Connection) -> int:
+    return int(sql.execute("pragma schema_version").fetchall()[0][0])
+
+
+def _read_cookie(database: BinaryIO) -> int:
+    return int.from_bytes(os.pread(database.fileno(), 4, _COOKIE_AT))
+
+
+def _read_index(index: BinaryIO) -> _Index:
+    header = os.pread(index.fileno(), _INDEX_HEADER.size, 0)
+    return _Index(*_INDEX_HEADER.unpack(header.ljust(_INDEX_HEADER.size, b"\0")))
