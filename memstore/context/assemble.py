@@ -267,6 +267,9 @@ class _Build:
 
     def _compact_backlog(self) -> None:
         """A fold reads the events that no summary covers. If nothing compacts, each new process would read them all."""
+        row = self._view.row
+        if row and row.parent is None and row.last_event - row.chunked <= MOST_BACKLOG:
+            return
         with self._view.read(self._log) as reader:
             names = [stretch.session for stretch in reader.stretches(self._view.session)]
             behind = [name for name in names if _backlog(reader.inheriting(None), name) > MOST_BACKLOG]
@@ -328,7 +331,7 @@ class _Build:
 def _backlog(reader: Reader, session: str) -> int:
     """About how many of the session's own events are in no chunk."""
     row = reader.session(session)
-    if row is None or row.last_event - row.chunked <= MOST_BACKLOG:
+    if row is None:
         return 0
     first, last = reader.events(session, row.chunked, END, 1), reader.last_events(session, row.chunked, END, 1)
     return last[0].number - first[0].number if first else 0

@@ -1,15 +1,15 @@
 """A call group, a message or a note, as it stands in a context."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 from memstore.context.formats import TEXT
 from memstore.context.formats.thinking import without_thinking
 from memstore.context.settings import Settings
-from memstore.model.messages import Json, parse
+from memstore.model.messages import Json, Parsed, parse
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     position: int
     messages: list[Json]  # shared with the events and between contexts, so never changed
     text: str
@@ -31,12 +31,18 @@ class Block:
     is_unlinked: bool = False  # it is data only because a group that it is linked to is
 
 
-def block_of(position: int, messages: list[Json], settings: Settings, is_signed: bool = False) -> Block:
+def block_of(
+    position: int,
+    messages: list[Json],
+    settings: Settings,
+    is_signed: bool = False,
+    read: Callable[[Json], Parsed] = parse,
+) -> Block:
     unsigned = [without_thinking(message) for message in messages] if is_signed else messages
-    parsed = [parse(message) for message in unsigned]
+    parsed = [read(message) for message in unsigned]
     text = "\n\n".join(one.text if settings.format == TEXT else f"{one.role}: {one.text}" for one in parsed)
     tokens = sum(one.tokens(settings.count) for one in parsed)
-    if unsigned == messages:
+    if not is_signed or unsigned == messages:
         return Block(position, messages, text, tokens)
     thinking = sum(parse(message).tokens(settings.count) for message in messages) - tokens
     return Block(position, messages, text, tokens, unsigned, thinking)

@@ -1,8 +1,7 @@
 """The recent events, as real messages. A group's rendering depends on no later event but those linked to it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memstore.context.block import Block, block_of
@@ -15,7 +14,7 @@ from memstore.context.quoting import quote_group
 from memstore.context.settings import LEAST_MESSAGE, Caps, Settings
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.model.calls import Group, boundaries, group_calls
-from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, RESPONSES, Parsed, Result, parse
+from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, RESPONSES, Json, Parsed, Result, parse
 from memstore.model.records import Event, Note
 from memstore.model.text import fits
 from memstore.model.times import stamp
@@ -62,7 +61,7 @@ class Recent:
                 if any(other.lost_link or its.data is not None for other, its in linked):
                     is_cut = any(its.is_cut for _, its in linked)
                     block = self._group_as_data(group)
-                    block = replace(block, is_cut=block.is_cut or is_cut, is_unlinked=True)
+                    block = block._replace(is_cut=block.is_cut or is_cut, is_unlinked=True)
             yield block
 
     def forget_before(self, cut: int) -> None:
@@ -78,7 +77,7 @@ class Recent:
             is_whole = fits(text, self.caps.group, self._count)
             text = text if is_whole else f"[memstore] Noted, and too long to show: {name_note(note)}"
             block = block_of(note.position, [data_message(text)], self.settings)
-            self._blocks[note.position] = replace(block, is_cut=not is_whole, data=text, note=note.position)
+            self._blocks[note.position] = block._replace(is_cut=not is_whole, data=text, note=note.position)
         return self._blocks[note.position]
 
     def _ids(self, groups: Sequence[Group]) -> Iterator[tuple[int, Ids]]:
@@ -104,9 +103,9 @@ class Recent:
             block = self._render(group, ids)
             if block.is_changed and not block.is_cut:
                 logged = sum(event.parsed.tokens(self._count) for event in group.every_event if event.role != "system")
-                block = replace(block, lost_tokens=max(0, logged - block.tokens - block.thinking_tokens))
+                block = block._replace(lost_tokens=max(0, logged - block.tokens - block.thinking_tokens))
             late = tuple(filter(None, answers)) if group.is_late else ()
-            block = self._blocks[key] = replace(block, late=late)
+            block = self._blocks[key] = block._replace(late=late)
         return block
 
     def _is_own(self, group: Group) -> bool:
@@ -131,9 +130,9 @@ class Recent:
         if pieces and ids.repeats_an_item:
             pieces = responses.without_ids(pieces)
         if pieces is None:
-            return replace(self._group_as_data(group), is_repaired=bool(group.pairs or group.orphans))
+            return self._group_as_data(group)._replace(is_repaired=bool(group.pairs or group.orphans))
         block = self._as_messages(group, turn, pieces)
-        return block or replace(self._group_as_data(group), is_cut=True)
+        return block or self._group_as_data(group)._replace(is_cut=True)
 
     def _as_messages(self, group: Group, turn: Turn, pieces: list[Piece]) -> Block | None:
         """Cut the largest pieces until the group fits. None if they cannot be, or would be too short to read."""
@@ -142,7 +141,8 @@ class Recent:
         has_placeholder = sum(piece.is_changed for piece in pieces) and any(a.is_missing for a in turn.answers)
         ends_in_data = bool(has_placeholder or (group.is_late and self._format != RESPONSES))
         most -= self._reply_tokens if ends_in_data else 0
-        parsed = [parse(without_thinking(piece.message) if is_signed else piece.message) for piece in pieces]
+        read = _parser_knowing(group)
+        parsed = [read(without_thinking(piece.message) if is_signed else piece.message) for piece in pieces]
         sizes, own_caps, room = [one.tokens(size) for one in parsed], [*map(self._cap, parsed)], most
         while True:
             level = water_level(list(map(min, sizes, own_caps)), room)
@@ -155,7 +155,7 @@ class Recent:
                 position, message, is_changed = pieces[index]
                 shorter = shrink(message, limits[index], f"e{position}", self._count, self._format)
                 shown[index] = Piece(position, shorter, is_changed)
-            block = block_of(group.first, FORMATTERS[self._format].join(shown, turn), self.settings, is_signed)
+            block = block_of(group.first, FORMATTERS[self._format].join(shown, turn), self.settings, is_signed, read)
             if block.tokens <= most:
                 break
             room = min(room * 9 // 10, room * most // block.tokens)
@@ -163,8 +163,7 @@ class Recent:
         extracted = cut | {*self._lossy(turn, pieces)}
         is_renamed = {pair.call.id for pair in group.pairs} != {answer.call.id for answer in turn.answers}
         is_all_there = len(pieces) == len(turn.messages) + len(turn.answers)
-        return replace(
-            block,
+        return block._replace(
             tokens=block.tokens + (self._reply_tokens if ends_in_data else 0),
             shown=tuple({event.position for event in group.every_event} - extracted),
             extracted=tuple(extracted),
@@ -202,8 +201,17 @@ class Recent:
         is_partial = is_cut or any(one.parsed.unread or one.parsed.every_attachment for one in events)
         positions = tuple(event.position for event in events)
         block = block_of(group.first, [data_message(content)], self.settings)
-        block = replace(block, tokens=block.tokens + self._reply_tokens, data=content, is_cut=is_cut, is_changed=True)
-        return replace(block, extracted=positions) if is_partial else replace(block, shown=positions)
+        block = block._replace(tokens=block.tokens + self._reply_tokens, data=content, is_cut=is_cut, is_changed=True)
+        return block._replace(extracted=positions) if is_partial else block._replace(shown=positions)
+
+
+def _parser_knowing(group: Group) -> Callable[[Json], Parsed]:
+    """Most messages are sent as the very objects that their events were parsed into."""
+    known = {id(event.parsed.original): event.parsed for event in group.events if not event.results}
+    for pair in group.pairs:
+        if pair.answer and pair.result and pair.answer.parsed.original is None:  # the result is all of its message
+            known[id(pair.result.original)] = pair.answer.parsed
+    return lambda message: known.get(id(message)) or parse(message)
 
 
 def _last_of(block: Block) -> int:

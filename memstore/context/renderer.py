@@ -302,7 +302,7 @@ class Renderer:
             block = self._recent.note(note)
             if (room := room - block.tokens) < 0 or (block.is_cut and not may_cut):
                 return None
-            blocks.append(replace(block, position=self.served.first_shown(note.position, self._upto)))
+            blocks.append(block._replace(position=self.served.first_shown(note.position, self._upto)))
         return sorted([*blocks, *recalled], key=lambda block: (block.position, block.note)) if room >= 0 else None
 
     def _rendered(

@@ -133,7 +133,7 @@ class ServedSince:
         for block in blocks:
             at = block.position
             if block.unsigned is not None and not now.matches(self._written_under(at, now, instructed), at):
-                block = replace(block, messages=block.unsigned, unsigned=None, thinking_tokens=0)
+                block = block._replace(messages=block.unsigned, unsigned=None, thinking_tokens=0)
             kept.append(block)
         return kept
 

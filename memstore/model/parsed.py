@@ -53,9 +53,9 @@ class Result:
         return ANTHROPIC in self.valid_for and (self.original or {}).get("status") == "running"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Parsed:
-    """A message of any provider."""
+    """A message of any provider. It is never changed, but a frozen one would take four times as long to make."""
 
     role: str  # system, user, assistant, tool or observation
     content: str = ""

@@ -52,7 +52,10 @@ def turn_of(group: Group, ids: tuple[str, ...], when: str) -> Turn:
         if result.id != new_id:
             key = next((key for key in ("tool_call_id", "tool_use_id") if key in (result.original or {})), "call_id")
             result = replace(result, id=new_id, original=result.original and result.original | {key: new_id})
-        caller, call = said[pair.caller.position], replace(pair.call, id=new_id)
+        caller, call = (
+            said[pair.caller.position],
+            pair.call if pair.call.id == new_id else replace(pair.call, id=new_id),
+        )
         answer = Answer(event.position, caller, call, result, pair.answer is None, event.parsed.original or {})
         placed.append(((answer.is_missing, event.position, index), answer))
     return Turn(tuple(said.values()), tuple(answer for _, answer in sorted(placed, key=lambda one: one[0])), when)

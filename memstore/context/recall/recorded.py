@@ -95,7 +95,7 @@ class RecordedEvidence:
         telling = [Quote(record) for record in _read(reader, stored.get("secrets_in", ()))]
         layout = QuoteLayout(FOR_MESSAGE, settings.zone, stored["with_sessions"], visible.is_foreign, telling)
         text, refs = layout.text(Quote(one, spans[one.ref]) for one in records), tuple(one.ref for one in records)
-        block = replace(block_of(row.upto, [data_message(text)], settings), data=text, recalled=refs)
+        block = block_of(row.upto, [data_message(text)], settings)._replace(data=text, recalled=refs)
         return _Shown(block, [record.position for record in records if isinstance(record, Note)])
 
 
