@@ -7,7 +7,7 @@ from typing import Any
 from memstore.sql.views import VIEWS
 from memstore.storage.cluster.schema import postgres_schema
 from memstore.storage.parquet import arrow_schema
-from memstore.storage.tables import CHECKSUM, FORMAT_VERSION, LOG_TABLES, SEALED_TABLES, Column, sqlite_schema
+from memstore.storage.tables import FORMAT_VERSION, LOG_TABLES, SEALED_TABLES, Column, sqlite_schema
 
 _JSON_TYPES: dict[str, dict[str, Any]] = {
     "int": {"type": "integer"},
@@ -29,8 +29,8 @@ def files() -> dict[str, str]:
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": f"A row of {table.name} in log.sqlite, format version {FORMAT_VERSION}",
             "type": "object",
-            "properties": {column.name: _property(column) for column in (*table.columns, CHECKSUM)},
-            "required": [column.name for column in (*table.columns, CHECKSUM)],
+            "properties": {column.name: _property(column) for column in table.hot_columns},
+            "required": [column.name for column in table.hot_columns],
             "additionalProperties": False,
         }
         for table in LOG_TABLES

@@ -49,7 +49,8 @@ create table notes (
   author text collate "C" not null,
   refs text collate "C" not null,
   closes bigint,
-  checksum bigint
+  checksum bigint,
+  outline_checksum bigint
 );
 
 create table folds (
@@ -86,6 +87,7 @@ create table sessions (
   logged bigint not null default 0, parent text collate "C", forked_at bigint
 );
 create index sessions_by_group on sessions (group_name) where group_name is not null;
+create index sessions_by_parent on sessions (parent) where parent is not null;
 
 create index events_by_session on events (session, position);
 
@@ -117,6 +119,7 @@ create index stale_by_due on stale (due);
 create table standing (identity bytea primary key, position bigint not null unique);
 create index notes_by_scope on notes (scope, position);
 create index notes_by_closed on notes (closes) where closes is not null;
+create index notes_retracting on notes (position) where type = 'retraction';
 
 create table fold_index (
   session text collate "C" not null, settings text collate "C" not null, position bigint not null,
@@ -140,8 +143,6 @@ create table spans (
 );
 create index spans_by_segment on spans (segment);
 
-create index sessions_by_parent on sessions (parent) where parent is not null;
-
 create table servings (
   session text collate "C" not null, number bigint not null, upto bigint not null, ts bigint not null, format text collate "C" not null,
   body text collate "C" not null, parts text collate "C" not null, primary key (session, number)
@@ -152,12 +153,11 @@ create table recalls (
   session text collate "C" not null, settings text collate "C" not null, upto bigint not null, message bigint not null, body text collate "C" not null,
   primary key (session, settings, upto)
 );
-create index notes_retracting on notes (position) where type = 'retraction';
 
 create table outdated (position bigint primary key, session text collate "C" not null);
 
 create table format (version bigint not null);
-insert into format values (2);
+insert into format values (3);
 
 -- The last position given out is here. The `position` counter is only where the log ended when it was migrated.
 create sequence positions;

@@ -46,7 +46,8 @@ create table notes (
   author text not null,
   refs text not null,
   closes integer,
-  checksum integer
+  checksum integer,
+  outline_checksum integer
 );
 
 create table folds (
@@ -88,6 +89,7 @@ create table sessions (
   logged integer not null default 0, parent text, forked_at integer
 ) without rowid;
 create index sessions_by_group on sessions (group_name) where group_name is not null;
+create index sessions_by_parent on sessions (parent) where parent is not null;
 
 create index events_by_session on events (session, position);
 
@@ -127,6 +129,7 @@ create index stale_by_due on stale (due);
 create table standing (identity blob primary key, position integer not null unique) without rowid;
 create index notes_by_scope on notes (scope, position);
 create index notes_by_closed on notes (closes) where closes is not null;
+create index notes_retracting on notes (position) where type = 'retraction';
 
 -- Every fold, hot or sealed.
 create table fold_index (
@@ -140,7 +143,7 @@ create table tokens (
 ) without rowid;
 
 -- The manifest. A segment that is `retired` has been replaced, and stays a while for its readers.
--- `digests` has the first 16 hex digits of the SHA-256 of its footer, then of each row group.
+-- `digests` has the first 16 hex digits of the SHA-256 of its footer, then of each row group. Format 1 wrote none.
 create table segments (
   name text primary key, table_name text not null, rank integer not null, first integer not null,
   last integer not null, row_count integer not null, raw_bytes integer not null, sha256 text not null, retired integer,
@@ -155,8 +158,6 @@ create table spans (
 ) without rowid;
 create index spans_by_segment on spans (segment);
 
-create index sessions_by_parent on sessions (parent) where parent is not null;
-
 -- Each change of what a session was served. `upto` is the position that the context was made at, and `parts` has
 -- the instructions and tools that no earlier row has.
 create table servings (
@@ -170,7 +171,6 @@ create table recalls (
   session text not null, settings text not null, upto integer not null, message integer not null, body text not null,
   primary key (session, settings, upto)
 ) without rowid;
-create index notes_retracting on notes (position) where type = 'retraction';
 
--- The current chunks that were made in format 1, for compaction to make again.
+-- The current chunks that an older format made, or that hold a retracted event, for compaction to make again.
 create table outdated (position integer primary key, session text not null);

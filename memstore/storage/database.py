@@ -1,6 +1,7 @@
 """What the log needs from a database. The SQL that runs through it is in `queries/`."""
 
-from collections.abc import Callable, Iterable, Sequence
+import sqlite3
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -38,8 +39,11 @@ class Database(Protocol):
 
     def format_version(self, snapshot: Transaction) -> int: ...
 
-    def upgrade(self, finish: Callable[[Transaction], None]) -> None:
-        """Bring a store of format 1 to the current one, unless another process has. `finish` is part of that."""
+    def upgrade(self) -> None:
+        """Migrate the store in one transaction, unless another process has."""
+
+    def copy_to(self, snapshot: Transaction, copy: sqlite3.Connection) -> None:
+        """Fill an empty SQLite database with the snapshot's rows, whatever their format."""
 
     def lease(self, wait: bool) -> AbstractContextManager[bool]:
         """The sole right to seal, merge and delete, if it can be had. It ends when its holder dies."""

@@ -8,10 +8,11 @@ from zoneinfo import ZoneInfo
 
 from memstore.errors import InvalidInput
 from memstore.model.times import Clock, to_micros
-from memstore.storage.database import Database, Overtaken
-from memstore.storage.format1 import AsUpgraded
+from memstore.storage.database import Database, Overtaken, Transaction
+from memstore.storage.migration import TemporaryCopy, upgrade_sqlite
 from memstore.storage.reader import Reader
 from memstore.storage.segments import Segments
+from memstore.storage.tables import FORMAT_VERSION
 from memstore.storage.writer import NewEvent, Writer
 
 # Names to write under, for work that belongs to no session and need not hold up any. No session can have them.
@@ -24,15 +25,17 @@ class Log:
     url: str | None = None  # with no password
     commits_in_order = True
     _reader: type[Reader] = Reader
+    _reader_of_copy: type[Reader] = Reader
     _writer: type[Writer] = Writer
 
     def __init__(self, database: Database, segments: Segments, clock: Clock, read_only: bool) -> None:
         self.database, self.segments, self.read_only = database, segments, read_only
         self._clock = clock
+        self._copy: tuple[object, TemporaryCopy] | None = None  # and the state of the store that it was made from
         with database.read() as transaction:
-            self._is_format_1 = database.format_version(transaction) == 1
-        with self.read() as reader:
-            self.zone = ZoneInfo(reader.settings()["timezone"])
+            self._is_old = database.format_version(transaction) < FORMAT_VERSION
+            self.settings_when_opened = self._reader(transaction, segments).settings()
+        self.zone = ZoneInfo(self.settings_when_opened["timezone"])
 
     def now(self) -> int:
         moment = self._clock()
@@ -44,10 +47,23 @@ class Log:
     def read(self, session: str | None = None) -> Iterator[Reader]:
         """One snapshot. In it, `session` has what it inherits, and any other only its own records."""
         with self.database.read() as transaction:
-            # Another process may upgrade the store at any time.
-            is_old = self._is_format_1 and self.database.format_version(transaction) == 1
-            reader = self._reader(AsUpgraded(transaction) if is_old else transaction, self.segments)
+            reader = self._read_old(transaction) if self._is_old else self._reader(transaction, self.segments)
             yield reader if session is None else reader.inheriting(session)
+
+    def _read_old(self, snapshot: Transaction) -> Reader:
+        """Read a migrated copy, which is made again whenever the store has changed, until a writer migrates it."""
+        reader, made = self._reader(snapshot, self.segments), self._copy
+        if self.database.format_version(snapshot) == FORMAT_VERSION:
+            self._copy = None
+            return reader
+        state = reader.last_position(), reader.manifest_version(), reader.sum_of_heads(), reader.note_heads()
+        if made is None or made[0] != (state, reader.tokens()):
+            self.database.copy_to(snapshot, copy := TemporaryCopy())
+            copy.execute("begin")
+            upgrade_sqlite(copy)
+            copy.commit()
+            self._copy = made = (state, reader.tokens()), copy
+        return self._reader_of_copy(made[1], self.segments)
 
     @property
     def format_version(self) -> int:
@@ -55,9 +71,9 @@ class Log:
             return self.database.format_version(transaction)
 
     def upgrade(self) -> None:
-        if self._is_format_1:
-            self.database.upgrade(lambda transaction: self._writer(transaction, self.segments).give_pins_checksums())
-            self._is_format_1 = False
+        if self._is_old:
+            self.database.upgrade()
+            self._is_old = False
 
     @contextmanager
     def write(self, session: str | None = None, shared: bool = False) -> Iterator[Writer]:

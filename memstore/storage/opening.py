@@ -54,9 +54,8 @@ def open_log(
             raise InvalidInput(
                 f"the store's time zone is fixed as {log.zone.key}, so it cannot be opened as {timezone}"
             )
-        with log.read() as reader:
-            if MIGRATING in reader.settings() and not allow_migrating:
-                raise InvalidInput(f"the migration to {log.url or layout.root} is not finished; run it again")
+        if MIGRATING in log.settings_when_opened and not allow_migrating:
+            raise InvalidInput(f"the migration to {log.url or layout.root} is not finished; run it again")
         if not read_only:
             log.upgrade()
     except BaseException:

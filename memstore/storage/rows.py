@@ -1,16 +1,21 @@
 """Records as rows, and back."""
 
 import json
+import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
 from memstore.errors import Corrupt
 from memstore.model.records import Event, Fold, Measure, Note, Summary, portable_json
+from memstore.storage.database import Transaction
 from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
 
 Row = Sequence[Any]
+
+_READ_AT_ONCE = 64
+_NOTE_TYPE, _NOTE_TEXT = (NOTES.names.split(", ").index(name) for name in ("type", "text"))
 
 _CLASSES: dict[str, type[Any]] = {
     EVENTS.name: Event,
@@ -49,10 +54,38 @@ def checksum(table: Table, row: Row) -> int:
     return zlib.crc32("\0".join(texts).encode("utf-8", "surrogatepass")) + int(apart)
 
 
+def outline_checksum(note: Row) -> int | None:
+    """A context lists an artifact's name without reading its content, so that has a checksum of its own."""
+    if note[_NOTE_TYPE] != "artifact":
+        return None
+    return checksum(NOTES, (*note[:_NOTE_TEXT], "", *note[_NOTE_TEXT + 1 :]))
+
+
+def with_checksums(table: Table, row: Row) -> Row:
+    """A row of the table's `hot_columns`."""
+    row = row[: len(table.columns)]
+    return (*row, checksum(table, row), outline_checksum(row)) if table is NOTES else (*row, checksum(table, row))
+
+
+def readable_rows(transaction: Transaction, table: Table, positions: Sequence[int]) -> Iterator[Row]:
+    """The `hot_columns` at these positions, unchecked. A row whose text is not UTF-8 is left out."""
+    names = ", ".join(column.name for column in table.hot_columns)
+    for start in range(0, len(positions), _READ_AT_ONCE):
+        page = positions[start : start + _READ_AT_ONCE]
+        query = f"select {names} from {table.name} where position in ({', '.join('?' * len(page))})"
+        try:
+            yield from transaction.execute(query, page).fetchall()
+        except sqlite3.OperationalError as error:
+            if hasattr(error, "sqlite_errorcode"):  # Python's driver gives none for such text
+                raise
+            for position in page if len(page) > 1 else ():
+                yield from readable_rows(transaction, table, [position])
+
+
 def from_hot_row(table: Table, row: Row) -> Any:
     """The record in a row that ends with its checksum."""
     try:
-        if row[-1] is None or row[-1] == checksum(table, row):
+        if row[-1] == checksum(table, row):
             return to_record(table, row[:-1])
     except (ValueError, TypeError):
         pass

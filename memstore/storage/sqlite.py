@@ -4,14 +4,15 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from typing import cast
 
 from memstore.errors import Corrupt, Incompatible, InvalidInput, Unavailable
 from memstore.storage import disk
 from memstore.storage.connection import APPLICATION_ID, set_sync
 from memstore.storage.database import Transaction
-from memstore.storage.format1 import upgrade_script
 from memstore.storage.layout import Layout
 from memstore.storage.locks import file_lock
+from memstore.storage.migration import upgrade_sqlite
 from memstore.storage.pool import Pool, explain
 from memstore.storage.stamp import random_stamp
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
@@ -72,16 +73,17 @@ class SqliteDatabase:
         self._pool.check_in_place()
 
     def format_version(self, snapshot: Transaction) -> int:
-        # A process of the first release that still has the store open sets `user_version` back when it compacts.
-        return 2 if snapshot.execute("select 1 from sqlite_schema where name = 'outdated'").fetchall() else 1
+        return _pragma(snapshot, "user_version")
 
-    def upgrade(self, finish: Callable[[Transaction], None]) -> None:
+    def upgrade(self) -> None:
         with self.write(None) as connection:
-            if self.format_version(connection) == 1:
-                for statement in upgrade_script().split(";\n"):  # `executescript` would commit first
-                    connection.execute(statement)
+            if self.format_version(connection) < FORMAT_VERSION:
+                upgrade_sqlite(connection)
                 connection.execute(f"pragma user_version = {FORMAT_VERSION}")
-                finish(connection)
+        self._checkpoint()  # until then the file has the stamp of every old backup
+
+    def copy_to(self, snapshot: Transaction, copy: sqlite3.Connection) -> None:
+        cast(sqlite3.Connection, snapshot).backup(copy)
 
     @contextmanager
     def lease(self, wait: bool) -> Iterator[bool]:
@@ -116,10 +118,14 @@ class SqliteDatabase:
             return self._scrub()
         with self.read() as connection:
             free = _pragma(connection, "freelist_count")
-        vacuums = [f"incremental_vacuum({_VACUUM_PAGES})" for _ in range(0, free, _VACUUM_PAGES)]
-        for step in [*vacuums, "wal_checkpoint(passive)"]:
+        for _ in range(0, free, _VACUUM_PAGES):
             with self._pool.lend(to_write=True, atomic=False) as connection:
-                connection.executescript(f"pragma {step}")
+                connection.executescript(f"pragma incremental_vacuum({_VACUUM_PAGES})")
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        with self._pool.lend(to_write=True, atomic=False) as connection:
+            _pragma(connection, "wal_checkpoint(passive)")
 
     def _scrub(self) -> None:
         with self._pool.lend(to_write=True, atomic=False) as connection:
@@ -160,5 +166,5 @@ class SqliteDatabase:
             )
 
 
-def _pragma(connection: sqlite3.Connection, name: str) -> int:
+def _pragma(connection: Transaction, name: str) -> int:
     return int(connection.execute(f"pragma {name}").fetchall()[0][0])

@@ -1,7 +1,7 @@
 """Noticing that another database was copied over `log.sqlite`, as when a backup is restored over an open store.
 
 SQLite applies a write-ahead log to whatever file has the database's name, which destroys a file that it was not written
-for. So whoever begins a write-ahead log gives the database a random schema cookie, its stamp, which no earlier copy has.
+for. So whoever begins a write-ahead log gives the database a random schema cookie, its stamp, which no copy has yet.
 The log's index lists the stamps that the file may have: the old and the new one, and only the new once that is on disk.
 
 The list is in eight bytes that SQLite locks and never reads or writes: https://www.sqlite.org/walformat.html

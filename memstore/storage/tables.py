@@ -1,12 +1,13 @@
 """The stored format: the source of the SQLite schema, the Parquet columns and `schemas/`."""
 
 import functools
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # `migration.py` says how to extend the format
 
 
 class Column(NamedTuple):
@@ -32,6 +33,11 @@ class Table:
     derived: tuple[Column, ...] = ()  # added when rows are sealed
 
     @property
+    def hot_columns(self) -> tuple[Column, ...]:
+        """Those that the database has."""
+        return *self.columns, _CHECKSUM, *([_OUTLINE_CHECKSUM] if self is NOTES else [])
+
+    @property
     def names(self) -> str:
         return ", ".join(column.name for column in self.columns)
 
@@ -43,7 +49,8 @@ class Table:
 _POSITION = Column("position", "int", "Place in the store's one log. It grows, has gaps and is never reused.")
 _SESSION = Column("session", "text", "The session's name.")
 _ANY_SESSION = Column("session", "text?", "The session's name, or null for the whole store.")
-CHECKSUM = Column("checksum", "int?", "In the database only: see `rows.checksum`. Null for a row of format 1.")
+_CHECKSUM = Column("checksum", "int?", "In the database only: see `rows.checksum`. A row without one is damaged.")
+_OUTLINE_CHECKSUM = Column("outline_checksum", "int?", "Of an artifact: its checksum as if `text` were empty.")
 _WRITTEN = Column("ts", "time", "When the record was written, by the store's clock.")
 
 EVENTS = Table(
@@ -171,6 +178,7 @@ create table sessions (
   logged integer not null default 0, parent text, forked_at integer
 ) without rowid;
 create index sessions_by_group on sessions (group_name) where group_name is not null;
+create index sessions_by_parent on sessions (parent) where parent is not null;
 
 create index events_by_session on events (session, position);
 
@@ -210,6 +218,7 @@ create index stale_by_due on stale (due);
 create table standing (identity blob primary key, position integer not null unique) without rowid;
 create index notes_by_scope on notes (scope, position);
 create index notes_by_closed on notes (closes) where closes is not null;
+create index notes_retracting on notes (position) where type = 'retraction';
 
 -- Every fold, hot or sealed.
 create table fold_index (
@@ -223,7 +232,7 @@ create table tokens (
 ) without rowid;
 
 -- The manifest. A segment that is `retired` has been replaced, and stays a while for its readers.
--- `digests` has the first 16 hex digits of the SHA-256 of its footer, then of each row group.
+-- `digests` has the first 16 hex digits of the SHA-256 of its footer, then of each row group. Format 1 wrote none.
 create table segments (
   name text primary key, table_name text not null, rank integer not null, first integer not null,
   last integer not null, row_count integer not null, raw_bytes integer not null, sha256 text not null, retired integer,
@@ -237,17 +246,6 @@ create table spans (
   primary key (table_name, session, first)
 ) without rowid;
 create index spans_by_segment on spans (segment);
-"""
-
-# What format 2 added. `format1.py` finds these by name in a query, so no column of format 1 may have the same name.
-ADDED_COLUMNS = (
-    *((table.name, CHECKSUM.name, "integer") for table in LOG_TABLES),
-    ("sessions", "parent", "text"),
-    ("sessions", "forked_at", "integer"),
-    ("segments", "digests", "text"),
-)
-ADDED_TABLES = """
-create index sessions_by_parent on sessions (parent) where parent is not null;
 
 -- Each change of what a session was served. `upto` is the position that the context was made at, and `parts` has
 -- the instructions and tools that no earlier row has.
@@ -262,9 +260,8 @@ create table recalls (
   session text not null, settings text not null, upto integer not null, message integer not null, body text not null,
   primary key (session, settings, upto)
 ) without rowid;
-create index notes_retracting on notes (position) where type = 'retraction';
 
--- The current chunks that were made in format 1, for compaction to make again.
+-- The current chunks that an older format made, or that hold a retracted event, for compaction to make again.
 create table outdated (position integer primary key, session text not null);
 """
 
@@ -274,11 +271,16 @@ def sqlite_schema() -> str:
     statements = []
     for table in LOG_TABLES:
         columns = ["position integer primary key"]
-        for column in (*table.columns[1:], CHECKSUM):
+        for column in table.hot_columns[1:]:
             affinity = "integer" if column.kind in ("int", "time", "bool") else "text"
             columns.append(f"{column.name} {affinity}{'' if column.nullable else ' not null'}")
         statements.append(f"create table {table.name} (\n  " + ",\n  ".join(columns) + "\n);\n\n")
-    return "".join(statements) + _WORKING_SET + ADDED_TABLES
+    return "".join(statements) + _WORKING_SET
+
+
+def schema_statements() -> list[str]:
+    """Those that create a table or an index."""
+    return re.findall(r"^create .*?;$", sqlite_schema(), re.MULTILINE | re.DOTALL)
 
 
 @functools.cache

@@ -5,7 +5,8 @@ import psycopg
 import pytest
 
 from memstore.storage.cluster.dialect import ADAPTERS, Statements
-from tests.storage.released import written_by_the_release
+from memstore.storage.tables import FORMAT_VERSION
+from tests.storage.released import RELEASES, written_by_the_release
 from tests.storage.sample import SAMPLES
 from tests.storage.test_format import (
     assert_holds_the_sample,
@@ -55,10 +56,13 @@ def test_a_store_of_format_1_is_read_as_it_is_and_then_upgraded(old, open_store,
     assert postgres.run(SCHEMA, place().url) == postgres.run(SCHEMA, place("new").url)
     assert chunks and outdated(store) == chunks
     assert_work_goes_on(store, assert_holds_the_sample(reader, 1))
-    assert reader.verify() == [] and reader.status()["format_version"] == 2
+    assert reader.verify() == [] and reader.status()["format_version"] == FORMAT_VERSION
 
 
-def test_a_store_that_the_last_release_was_killed_in_opens_whole(open_store, place, clock, tmp_path):
-    expected = written_by_the_release(tmp_path, place().url, place().segments)
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_store_that_a_release_was_killed_in_opens_whole(open_store, postgres, place, clock, tmp_path, version):
+    expected = written_by_the_release(version, tmp_path, place().url, place().segments)
     clock.advance(days=30)
     assert_takes_over_from_the_release(open_store, expected)
+    open_store("new")
+    assert postgres.run(SCHEMA, place().url) == postgres.run(SCHEMA, place("new").url)

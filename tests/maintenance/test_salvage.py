@@ -140,3 +140,14 @@ def test_a_damaged_row_is_named(tmp_path, cli, sound, damaged, named):
         assert [named in problem for problem in store.verify()] == [True]
     assert "restore a backup" in cli("repair", fails=True)
     assert cli("export", tmp_path / "all.jsonl", fails=True)
+
+
+def test_a_damaged_artifact_name_is_never_listed(tmp_path):
+    with memstore.open(tmp_path, schedule=False) as store:
+        store.session("work").log("Write the parser.")
+        store.session("work").attach("parser.c", "int parse(void);")
+        assert "parser.c" in store.session("work").context(600).text
+    database = tmp_path / "log.sqlite"
+    database.write_bytes(database.read_bytes().replace(b"parser.c", b"parser.b"))
+    with memstore.open(tmp_path, read_only=True) as store, pytest.raises(memstore.Corrupt, match="in notes"):
+        store.session("work").context(600)

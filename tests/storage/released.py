@@ -1,4 +1,4 @@
-"""Having the last release's own code, taken from git, write a store."""
+"""Having a release's own code, taken from git, write a store."""
 
 import io
 import json
@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.data import ROOT
 
-RELEASE = "1aca14f"
+RELEASES = {1: "1aca14f", 2: "de8094a"}  # by the format that each wrote
 
 # The sample, and then enough days for merged and retired segments, folds and an index. It dies with the store open.
 SCRIPT = """
@@ -37,11 +37,11 @@ os._exit(0)
 """
 
 
-def written_by_the_release(scratch, location, segments=""):
+def written_by_the_release(version, scratch, location, segments=""):
     """What the store holds, by the release's own account."""
-    archive = subprocess.run(["git", "archive", "--format=zip", RELEASE], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", "--format=zip", RELEASES[version]], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this copy of the project lacks the commit {RELEASE}")
+        pytest.skip(f"this copy of the project lacks the commit {RELEASES[version]}")
     zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(source := scratch.resolve() / "release")
     command = [sys.executable, "-c", SCRIPT, location, segments]
     return json.loads(subprocess.run(command, cwd=source, stdout=subprocess.PIPE, check=True).stdout)

@@ -6,8 +6,7 @@ from contextlib import closing
 import pytest
 
 import memstore
-from memstore.storage.tables import FORMAT_VERSION
-from tests.storage.released import written_by_the_release
+from tests.storage.released import RELEASES, written_by_the_release
 from tests.storage.sample import SAMPLES, views
 from tests.support.messages import rows
 from tests.support.promises import checked_context
@@ -63,13 +62,18 @@ def outdated(store):
         return {listing.ref for listing in reader.outdated_chunks(100)}
 
 
+@pytest.fixture(params=RELEASES)
+def old_version(request):
+    return request.param
+
+
 @pytest.fixture
-def old(tmp_path, clock):
+def old(tmp_path, clock, old_version):
     clock.advance(days=5)
-    return shutil.copytree(SAMPLES / "v1" / "store", tmp_path / "old")
+    return shutil.copytree(SAMPLES / f"v{old_version}" / "store", tmp_path / "old")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", RELEASES)
 def test_a_store_of_every_format_opens_whole(open_store, clock, tmp_path, version):
     shutil.copytree(SAMPLES / f"v{version}" / "store", tmp_path / "old")
     clock.advance(days=5)
@@ -79,28 +83,31 @@ def test_a_store_of_every_format_opens_whole(open_store, clock, tmp_path, versio
 
 
 @pytest.mark.slow
-def test_a_store_that_the_last_release_was_killed_in_opens_whole(open_store, clock, tmp_path):
-    expected = written_by_the_release(tmp_path, tmp_path / "store")
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_store_that_a_release_was_killed_in_opens_whole(open_store, clock, tmp_path, version):
+    expected = written_by_the_release(version, tmp_path, tmp_path / "store")
     assert (tmp_path / "store" / "log.sqlite-wal").stat().st_size and (tmp_path / "store" / "search").exists()
     clock.advance(days=30)
     assert_takes_over_from_the_release(open_store, expected)
 
 
-def test_reading_an_old_store_leaves_it_as_it_is(open_store, old, tmp_path):
+def test_reading_an_old_store_leaves_it_as_it_is(open_store, old, old_version, tmp_path):
     before = (old / "log.sqlite").read_bytes()
     with open_store("old", timezone=None, read_only=True) as store:
-        assert_holds_the_sample(store, 1)
-        assert store.session("lead").context(700).tokens and store.status()["format_version"] == 1
+        assert_holds_the_sample(store, old_version)
+        assert store.session("lead").context(700).tokens and store.status()["format_version"] == old_version
         store.backup(tmp_path / "copy")
         chunks = outdated(store)
     assert (old / "log.sqlite").read_bytes() == before
     copy = open_store("copy", timezone=None)
-    assert_holds_the_sample(copy, 1)
+    assert_holds_the_sample(copy, old_version)
     assert chunks and outdated(copy) == chunks
 
 
 def test_a_reader_follows_an_upgrade(open_store, old):
-    reader, writer = open_store("old", timezone=None, read_only=True), open_store("old", timezone=None)
+    reader = open_store("old", timezone=None, read_only=True)
+    assert len(reader.sessions()) == 2
+    writer = open_store("old", timezone=None)
     with writer._log.write() as writing:
         writing.set_parent("helper", "lead", 1)
     with reader._log.read() as reading:
@@ -114,15 +121,33 @@ def test_an_upgrade_lists_the_old_chunks_until_they_are_replaced(open_store, old
     assert outdated(store) == set()
 
 
-def test_an_upgrade_gives_old_pins_a_checksum(old):
+def test_a_reader_of_an_old_store_sees_what_its_release_goes_on_writing(open_store, old):
+    reader = open_store("old", timezone=None, read_only=True)
+    assert len(reader.sessions()) == 2
+    with closing(sqlite3.connect(old / "log.sqlite")) as connection, connection:
+        connection.execute("insert into sessions (name) values ('later')")
+        connection.execute("update counters set value = value + 1 where name = 'position'")
+    assert len(reader.sessions()) == 3
+
+
+def flip(folder, was, now):
+    content = (folder / "log.sqlite").read_bytes()
+    assert was in content
+    (folder / "log.sqlite").write_bytes(content.replace(was, now))
+
+
+@pytest.mark.parametrize("text", [b"Be brief", b"This one is not", b"parser.c"], ids=["pin", "event", "artifact"])
+def test_an_upgrade_gives_every_old_row_a_checksum(old, text):
     memstore.open(old, schedule=False).close()
-    (old / "log.sqlite").write_bytes((old / "log.sqlite").read_bytes().replace(b"Be brief", b"Be grief"))
-    with memstore.open(old, read_only=True) as store, pytest.raises(memstore.Corrupt, match="in notes"):
+    flip(old, text, text.upper())
+    with memstore.open(old, read_only=True) as store, pytest.raises(memstore.Corrupt, match="is damaged"):
         store.session("lead").context(600)
 
 
-def test_a_version_that_an_old_process_set_back_upgrades_nothing_twice(open_store, old):
-    open_store("old", timezone=None).close()
-    with closing(sqlite3.connect(old / "log.sqlite")) as connection:
-        connection.execute("pragma user_version = 1")
-    assert_holds_the_sample(open_store("old", timezone=None), 1)
+@pytest.mark.parametrize("read_only", [True, False])
+@pytest.mark.parametrize("damage", [b'This one is no"', b"This one is no\xff"])
+def test_an_upgrade_does_not_vouch_for_a_damaged_row(old, read_only, damage):
+    flip(old, b"This one is not", damage)
+    with memstore.open(old, schedule=False, read_only=read_only) as store:
+        (problem,) = store.verify()
+        assert "is damaged in the database" in problem and store.session("helper").context(600).tokens

@@ -31,17 +31,24 @@ _WATERMARK = """
       (select max(position) from notes where scope = 'group:' || ?2))"""
 
 
-class ClusterReader(Reader):
-    _transaction: Statements
-
-    def _stream(self, sql: str, *parameters: object) -> Iterator[Any]:
-        return self._transaction.stream(sql, parameters)
+class UnorderedReader(Reader):
+    """For a log whose positions come from a sequence, whether it is read in PostgreSQL or from a temporary copy."""
 
     def last_position(self) -> int:
         return int(self._value("select case when is_called then last_value else 0 end from positions"))
 
     def watermark(self, session: str, group: str | None) -> int:
         return int(self._value(_WATERMARK, session, group))
+
+    def version(self) -> object:
+        return self.last_position(), self.sum_of_heads()
+
+
+class ClusterReader(UnorderedReader):
+    _transaction: Statements
+
+    def _stream(self, sql: str, *parameters: object) -> Iterator[Any]:
+        return self._transaction.stream(sql, parameters)
 
     def version(self) -> object:
         return self._value("select pg_current_snapshot()::text")
@@ -93,7 +100,7 @@ class CachedSegments(Segments):
 class ClusterLog(Log):
     commits_in_order = False
     database: PostgresDatabase
-    _reader, _writer = ClusterReader, ClusterWriter
+    _reader, _reader_of_copy, _writer = ClusterReader, UnorderedReader, ClusterWriter
 
     def __init__(
         self, database: PostgresDatabase, files: BucketFiles, layout: Layout, clock: Clock, read_only: bool

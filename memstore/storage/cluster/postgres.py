@@ -1,11 +1,12 @@
 """The hot log in PostgreSQL, shared by machines."""
 
 import socket
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 
@@ -15,13 +16,16 @@ from memstore.storage.cluster.connections import APPLICATION, BUSY_SECONDS, Conn
 from memstore.storage.cluster.dialect import Connection, Statements
 from memstore.storage.cluster.schema import postgres_schema, postgres_upgrade
 from memstore.storage.database import Transaction
-from memstore.storage.tables import FORMAT_VERSION
+from memstore.storage.migration import columns_in, convert_rows
+from memstore.storage.queries.base import marks
+from memstore.storage.tables import FORMAT_VERSION, columns_by_table, sqlite_schema
 
 SILENCE_SECONDS = 30.0  # after this long, the server takes a paused process's lease and locks from it
 
 _LEASE, _CREATING = 1, 2  # advisory locks; the store's own is 0
 _POLL_SECONDS = 0.05
 _TABLES = "select format('%I', tablename) from pg_tables where schemaname = 'memstore'"
+_COLUMNS = "select table_name::text, column_name::text from information_schema.columns where table_schema = 'memstore'"
 
 
 class PostgresDatabase:
@@ -89,14 +93,26 @@ class PostgresDatabase:
     def format_version(self, snapshot: Transaction) -> int:
         return int(snapshot.execute("select version from format").fetchall()[0][0])
 
-    def upgrade(self, finish: Callable[[Transaction], None]) -> None:
+    def upgrade(self) -> None:
         with self._writing() as connection, connection.transaction():
             connection.execute("select pg_advisory_xact_lock(0)")
-            # Every read of format 1 begins here, so none holds one table while it waits for another.
+            # Every read of an old format begins here, so none holds one table while it waits for another.
             connection.execute("lock table format")
-            if self.format_version(statements := Statements(connection)) == 1:
-                connection.execute(postgres_upgrade())
-                finish(statements)
+            if self.format_version(statements := Statements(connection)) < FORMAT_VERSION:
+                connection.execute(postgres_upgrade(columns_in(statements, _COLUMNS)))
+                convert_rows(statements)
+
+    def copy_to(self, snapshot: Transaction, copy: sqlite3.Connection) -> None:
+        """The copy also gets what `UnorderedReader` needs of PostgreSQL."""
+        copy.create_function("greatest", -1, lambda *values: max(value or 0 for value in values))
+        copy.executescript(f"begin; {sqlite_schema()} delete from counters")
+        copy.execute("create table positions (last_value, is_called)")
+        present = columns_in(snapshot, _COLUMNS) | {"positions": ["last_value", "is_called"]}
+        for table in present.keys() & {*columns_by_table(), "positions"}:
+            names = ", ".join(present[table])
+            rows = cast(Statements, snapshot).stream(f"select {names} from {table}", ())
+            copy.executemany(f"insert into {table} ({names}) values {marks(present[table])}", rows)
+        copy.commit()
 
     def call(self, sql: str, *parameters: object) -> Any:
         """The value of one statement that is its own transaction."""

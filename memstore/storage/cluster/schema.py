@@ -1,8 +1,9 @@
 """The stored format in PostgreSQL: the embedded store's tables, a sequence for positions, and the locks."""
 
 import re
+from collections.abc import Collection, Mapping
 
-from memstore.storage.format1 import upgrade_script
+from memstore.storage.migration import schema_changes
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
 
 _TYPES = {
@@ -27,8 +28,12 @@ alter table sessions set (fillfactor = 50);
 create index counts_by_session on counts (session, position);
 """
 
-# Those of format 1 had other names or arguments, so a process of the first release cannot write after an upgrade.
-_OLD_FUNCTIONS = "drop function lock_store, lock_group, lock_session, append_event;"
+_DROP_FUNCTIONS = """
+do $$ begin execute (
+  select 'drop function ' || string_agg(oid::regprocedure::text, ', ') from pg_proc
+  where pronamespace = 'memstore'::regnamespace
+); end $$;
+"""
 _FUNCTIONS = """
 create function lock_whole_store() returns void language sql as 'select pg_advisory_xact_lock(0)';
 
@@ -93,8 +98,10 @@ def postgres_schema() -> str:
     return f"create schema if not exists memstore;\nset search_path = memstore;\n\n{tables}{_ADDITIONS}{_FUNCTIONS}"
 
 
-def postgres_upgrade() -> str:
-    return f"{_translated(upgrade_script())}{_OLD_FUNCTIONS}{_FUNCTIONS}update format set version = {FORMAT_VERSION}"
+def postgres_upgrade(columns: Mapping[str, Collection[str]]) -> str:
+    """The statements that complete a store whose tables have these columns."""
+    changes = _translated("\n".join(schema_changes(columns)))
+    return f"{changes}{_DROP_FUNCTIONS}{_FUNCTIONS}update format set version = {FORMAT_VERSION}"
 
 
 def _translated(sql: str) -> str:

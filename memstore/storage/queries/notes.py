@@ -1,10 +1,8 @@
 """Pins, notes, proposals, artifacts, seams and retractions. None is ever sealed."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from memstore.errors import Corrupt
 from memstore.model.records import Note
 from memstore.model.scopes import Scope
 from memstore.storage.queries.base import END, marks
@@ -62,7 +60,7 @@ class NoteReads(RecordReads):
 
     def _notes(self, where: str, *parameters: object) -> list[Note]:
         query = select_from(NOTES).replace("r.text", "case type when 'artifact' then '' else text end")
-        query = query.replace("r.checksum", "case when type <> 'artifact' then r.checksum end")
+        query = query.replace("r.checksum", "case type when 'artifact' then outline_checksum else checksum end")
         return [from_hot_row(NOTES, row) for row in self._rows(f"{query} where {where} order by position", *parameters)]
 
     def whole_notes(self, scope: str, after: int, upto: int, limit: int) -> list[Note]:
@@ -214,12 +212,6 @@ class NoteWrites(NoteReads, RecordWrites):
     def drop_scopes(self, sessions: Iterable[str]) -> None:
         """What is left of a fork that goes: the closings of notes that it inherited."""
         self._run_each("delete from notes where scope = ?", [(Scope.session(name),) for name in sessions])
-
-    def give_pins_checksums(self) -> None:
-        """Those of format 1, which would otherwise never have one."""
-        for position in self._column("select position from notes where type = 'pin' and checksum is null"):
-            with suppress(Corrupt):
-                self._rewrite(NOTES, self.records(NOTES, [position])[0])
 
     def list_standing(self) -> None:
         """Make the list of what stands again from the log."""

@@ -14,12 +14,12 @@ from memstore.storage.entries import Segment, Span
 from memstore.storage.queries.base import END, PAGE, Writes, marks
 from memstore.storage.queries.lineage import LineageReads
 from memstore.storage.queries.manifest import ManifestReads
-from memstore.storage.rows import Row, checksum, from_hot_row, to_hot_row
-from memstore.storage.tables import CHECKSUM, EVENTS, FOLDS, LOG_TABLES, MEASURES, NOTES, SUMMARIES, Table
+from memstore.storage.rows import Row, from_hot_row, to_hot_row, with_checksums
+from memstore.storage.tables import EVENTS, FOLDS, LOG_TABLES, MEASURES, NOTES, SUMMARIES, Table
 
 R = TypeVar("R", Note, Fold, Measure)
 
-_INSERTS = {t.name: f"insert into {t.name} values {marks((*t.columns, CHECKSUM))}" for t in LOG_TABLES}
+_INSERTS = {t.name: f"insert into {t.name} values {marks(t.hot_columns)}" for t in LOG_TABLES}
 
 # Each query gives the position and size of the rows that can be sealed, given the start of today.
 _SEALABLE = {
@@ -154,7 +154,7 @@ class RecordReads(ManifestReads, LineageReads):
 
 class RecordWrites(RecordReads, Writes):
     def _insert(self, table: Table, rows: Sequence[Row]) -> None:
-        self._run_each(_INSERTS[table.name], [(*row, checksum(table, row)) for row in rows])
+        self._run_each(_INSERTS[table.name], [with_checksums(table, row) for row in rows])
 
     def _rewrite(self, table: Table, record: Any) -> None:
         self._delete_at(table.name, [record.position])

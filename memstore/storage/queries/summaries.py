@@ -83,7 +83,7 @@ class SummaryReads(RecordReads):
         )
 
     def outdated_chunks(self, limit: int) -> list[Listing]:
-        """The newest of the current chunks that are marked, or were made in format 1. Replacing one unmarks it."""
+        """The newest of the current chunks that are marked as outdated. Replacing one unmarks it."""
         return self._listings("position in (select position from outdated order by position desc limit ?)", limit)
 
     def is_current(self, position: int) -> bool:

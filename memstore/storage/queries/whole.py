@@ -1,22 +1,19 @@
 """Whole tables, for copying a store and for checking it."""
 
 import itertools
-import json
 import re
-import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 
-from memstore.errors import Corrupt
 from memstore.storage.queries.base import Writes, marks
 from memstore.storage.queries.keys import fingerprint
 from memstore.storage.queries.records import RecordReads
-from memstore.storage.rows import Row, from_hot_row
+from memstore.storage.rows import Row, readable_rows, with_checksums
 from memstore.storage.tables import LOG_TABLES, Table, columns_by_table, sqlite_schema
 
 # A copy has its own settings, and each back end has its own way to count positions.
 _COPIED = [name for name in re.findall(r"^create table (\w+)", sqlite_schema(), re.MULTILINE) if name != "settings"]
 _FILTERS = {"segments": "where retired is null", "counters": "where name <> 'position'"}
-_CHECKED_AT_ONCE = 64
 
 
 def _hash(row: Row) -> int:
@@ -38,26 +35,13 @@ class WholeReads(RecordReads):
 
     def damaged_rows(self, table: Table) -> Iterator[tuple[int, str | None]]:
         """The position and, if it is known, the session of each damaged hot row."""
-        positions = self.hot_positions(table)
+        positions, sound = self.hot_positions(table), set()
+        for row in readable_rows(self._transaction, table, positions):
+            with suppress(ValueError, TypeError):
+                if tuple(row) == with_checksums(table, row):
+                    sound.add(row[0])
         owner = f"select name from sessions join {table.name} r on r.session = name where position = ?"
-        for start in range(0, len(positions), _CHECKED_AT_ONCE):
-            page = positions[start : start + _CHECKED_AT_ONCE]
-            if not self._are_sound(table, page):
-                yield from ((at, self._value(owner, at)) for at in page if not self._are_sound(table, [at]))
-
-    def _are_sound(self, table: Table, positions: list[int]) -> bool:
-        as_json = [index for index, column in enumerate(table.columns) if column.kind in ("json", "ints", "texts")]
-        query = f"select {table.names}, checksum from {table.name} where position between ? and ?"
-        try:
-            for row in self._rows(query, positions[0], positions[-1]):
-                from_hot_row(table, row)
-                for index in as_json:  # all that can be checked in a row of format 1
-                    json.loads(row[index] or "null")
-        except (ValueError, Corrupt, sqlite3.OperationalError) as error:
-            if hasattr(error, "sqlite_errorcode"):
-                raise  # text that is not UTF-8 is refused by Python's driver, and has no code
-            return False
-        return True
+        return ((at, self._value(owner, at)) for at in positions if at not in sound)
 
 
 class WholeWrites(WholeReads, Writes):
