@@ -19,6 +19,7 @@ def test_stored_rows_match_the_schemas(store, session):
     session.pin("x")
     session.log("x", is_error=True)
     session.log_many(work(120))
+    store.compact()
     session.context(500)
     with closing(sqlite3.connect(store.path / "log.sqlite")) as connection:
         connection.row_factory = sqlite3.Row
@@ -31,6 +32,7 @@ def test_digests_and_folds_match_their_schemas(store, session):
     todos = calls("t", tool="TodoWrite", todos=[{"content": "Ship it", "status": "pending"}])
     session.log_many([assistant("Shall I go on?"), user("Never push to main."), todos, result("t", "ok")])
     session.log_many([*step("git status", "On branch fix"), *step("pytest test_a.py", "Exit code 1"), *work(120)])
+    store.compact()
     session.context(1500)
     with closing(sqlite3.connect(store.path / "log.sqlite")) as connection:
         for name, query in (("digest", "select digest from summaries"), ("fold", "select body from folds")):

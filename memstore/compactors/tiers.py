@@ -51,7 +51,7 @@ class Tiers:
                 row, generation = reader.session(self.session), reader.generation()
                 if row is None or row.chunked >= row.last_event:
                     return None
-                retracted = Retractions(reader.retractions(self.session))
+                retracted = Retractions.read(reader, self.session)
                 for run in self._due_runs(reader, row, now):
                     counting.add(run)
             for run in counting.runs():
@@ -73,7 +73,7 @@ class Tiers:
     def redo(self, chunks: Sequence[Listing]) -> int:
         """Replace chunks that an earlier format wrote, or whose events were retracted or restored. Count them."""
         with self.log.read() as reader:
-            version, retracted = reader.tiers_version(self.session), Retractions(reader.retractions(self.session))
+            version, retracted = reader.tiers_version(self.session), Retractions.read(reader, self.session)
             olds = reader.records(SUMMARIES, [chunk.position for chunk in chunks], self.session)
             drafts = [
                 redraft_chunk(-index, old, reader.sources(old), retracted, self.log.now(), self.log.zone)

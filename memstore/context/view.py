@@ -5,7 +5,6 @@ All of it can be read again from the log, so anything may be evicted between two
 
 import bisect
 import heapq
-import json
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
@@ -99,7 +98,7 @@ class View:
         if self.named_group not in (None, self.group):
             group_of(reader, self.session, self.named_group)  # raises
         forked_at = self.row.forked_at if self.row else None
-        self.is_named = not (self.row and self.row.meta and _says_unnamed(self.row.meta))
+        self.is_named = not (self.row and self.row.is_unnamed)
         if self._basis != (basis := (generation, self.group, forked_at, self.is_named)):
             self._basis, self.generation = basis, generation
             self._start_afresh()
@@ -179,10 +178,6 @@ class View:
 
     def estimate_bytes(self) -> int:
         return 2000 + sum(map(event_bytes, self._latest))
-
-
-def _says_unnamed(meta: str) -> bool:
-    return '"unnamed"' in meta and json.loads(meta).get("unnamed") is True
 
 
 def event_bytes(event: Event) -> int:

@@ -131,7 +131,7 @@ class _Restorer:
         cited = [(letter, self._moved.get(position)) for letter, position in map(parse_ref, record.refs)]
         note = replace(record, refs=tuple(f"{letter}{at}" for letter, at in cited if at), closes=None)
         if note.type == "retraction":
-            if len(note.refs) != 2:
+            if len(cited) < 2 or not all(at for _, at in cited[:2]):  # its range; a third ref is a stand-in
                 return None
             writer.mark_outdated(str(note.session), *retracted_by(note))
             return writer.append_closing(note).position

@@ -114,7 +114,7 @@ def _portable(reader: Reader, note: Note) -> Note | None:
         bounds = str(note.session), events.first - 1, events.last
         reader = reader.inheriting(note.session)
         ends = [*reader.events(*bounds, 1), *reader.last_events(*bounds, 1)]
-        return replace(note, refs=tuple(event.ref for event in ends)) if ends else None
+        return replace(note, refs=(*(event.ref for event in ends), *note.refs[2:])) if ends else None
     refs = []
     for ref in note.refs:
         if (cited := parse_ref(ref)).is_summary:

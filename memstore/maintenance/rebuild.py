@@ -12,14 +12,15 @@ from memstore.storage.writer import Writer
 
 def rebuild(log: Log, writer: Writer, session: str, gone: list[Listing], births: dict[int, int]) -> None:
     """Replace the summaries that went with ones made from what is left under them."""
-    now = log.now()
+    now, retracted = log.now(), Retractions.read(writer, session)
     for first, last in sorted({(old.first_event, old.last_event) for old in gone if old.tier == "chunk"}):
         if events := list(writer.scan(session, first - 1, last)):
-            (chunk,) = commit(
-                writer, log, [draft_chunk(-1, events, Retractions(writer.retractions(session)), now, log.zone)]
-            )
+            (chunk,) = commit(writer, log, [draft_chunk(-1, events, retracted, now, log.zone)])
             # It stands in for the old chunk in the past too, or `as_of` would find a hole there.
             writer.backdate(chunk.position, births[first])
+    # A stand-in whose slot was forgotten is now read at the next event, which may be in another chunk.
+    for carrier in set(retracted.carriers(0, END)).difference(retracted.slots.values()):
+        writer.mark_outdated(session, carrier, carrier)
     periods = {old.period for old in gone if old.tier == "chunk"}
     for child, tier in PARENT.items():
         periods = {period_of(tier, period, log.zone)[0] for period in periods}

@@ -1,15 +1,18 @@
 """Finding the records that a `forget` asks for, and those that were made from them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from memstore.errors import InvalidInput, NotFound
 from memstore.maintenance.forks import reached, spared
 from memstore.model.checks import check_name
+from memstore.model.identity import digest_of
 from memstore.model.records import Event, Note, Summary
 from memstore.model.refs import parse_ref, range_ref
+from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.model.times import read_time
 from memstore.storage.reader import END, Reader
@@ -58,6 +61,7 @@ class Selection:
     sessions: set[str] = field(default_factory=set)  # those whose names go, if nothing of theirs is left
     measured: set[str | None] = field(default_factory=set)  # the sessions that keep usage or scores
     _read: dict[str, int] = field(default_factory=dict)  # each session's last event at the last `advance`
+    _digests: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))  # of the named events, by session
 
     def advance(self, reader: Reader) -> "Selection":
         if self.selector.refs:
@@ -77,17 +81,22 @@ class Selection:
     def _by_refs(self, reader: Reader) -> None:
         for ref in self.selector.refs:
             if self._read and parse_ref(ref).is_event:
-                continue  # only a note can have gained a copy
+                continue
             record = reader.get(ref)
             if isinstance(record, Summary):
                 events = range_ref(record.first_event, record.last_event)
                 raise InvalidInput(f"{ref} is a summary, which would be built again; forget its events, in {events}")
             if isinstance(record, Event):
                 self.events[record.session].add(record.position)
+                self._digests[record.session].update(_digest(record))
             elif record.type == "forgetting":
                 raise InvalidInput(f"{ref} only records that something was forgotten")
             else:
                 self.notes |= {note.position: note for note in _copies(reader, record)}
+        for session, digests in self._digests.items():
+            for copy in _retracted_in_family(reader, session):
+                if digests.intersection(_digest(copy)):
+                    self.events[copy.session].add(copy.position)
 
     def _by_owner(self, reader: Reader) -> None:
         selector = self.selector
@@ -144,6 +153,19 @@ _PARTIAL = ("refs", "before")
 def _expires(note: Note) -> bool:
     """Whether retention removes it. A closing goes with what it closes."""
     return note.type not in ("pin", "claim", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
+
+
+def _digest(event: Event) -> list[bytes]:
+    with suppress(ValueError):  # a damaged event can be forgotten too
+        return [digest_of(event.message)]
+    return []
+
+
+def _retracted_in_family(reader: Reader, session: str) -> Iterator[Event]:
+    """An edit of a history may have logged a message again, and retracted the first copy."""
+    for name in reader.family(session):
+        for first, last in Retractions(reader.retractions(name)):
+            yield from reader.scan(name, first - 1, last)
 
 
 def _copies(reader: Reader, note: Note) -> list[Note]:

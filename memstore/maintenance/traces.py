@@ -8,6 +8,7 @@ from memstore.compactors.plan import PARENT, period_of
 from memstore.maintenance.forks import reached
 from memstore.maintenance.selection import Selection, sessions_in
 from memstore.model.records import Note
+from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Listing, Reader
@@ -39,7 +40,10 @@ def trace(log: Log, reader: Reader, selection: Selection) -> Traces:
     since: dict[str, int] = defaultdict(lambda: END)  # each session's first record that goes
     for session, positions in selection.events.items():
         traces.events |= positions
-        traces.summaries[session] = above = _summaries_above(log, reader, session, sorted(positions))
+        retracted = Retractions.read(reader, session)
+        stand_ins = positions & retracted.slots.keys()
+        quoted_at = [at for stand_in in stand_ins for at in retracted.carriers(stand_in, stand_in)]
+        traces.summaries[session] = above = _summaries_above(log, reader, session, sorted([*positions, *quoted_at]))
         since[session] = min([*positions, *(listing.position for listing in above)])
     first = min(since.values(), default=END)
     _add_closings(reader, traces)

@@ -137,6 +137,11 @@ def _append(recorder: Recorder, target: Target | None, note: Note, shared: bool 
     with recorder.write(target, shared) as (writer, group):
         if shared and group is None:
             raise InvalidInput(f"the session {target.name!r} has no group to share with")
+        if note.type in ("pin", "proposal") and not shared and (row := writer.session(target.name)) and row.is_unnamed:
+            raise InvalidInput(
+                f"the session {target.name!r} may hold several people's conversations, so it takes no {note.type}; "
+                "name a session with the header X-Memstore-Session, or pin to its group or to the store"
+            )
         for ref in note.refs:
             writer.get(ref)
         scope = Scope.group(group) if group and shared else Scope.session(target.name)

@@ -111,3 +111,11 @@ def test_bad_notes_are_refused(store, session):
     with pytest.raises(NotFound, match="e99"):
         session.note("finding", "x", refs=["e99"])
     assert store.sessions() == []
+
+
+def test_a_session_of_unnamed_conversations_takes_pins_only_for_its_group(store):
+    session = store.session("filed", "team", {"unnamed": True})
+    for call in (session.pin, session.propose_pin):
+        with pytest.raises(InvalidInput, match="several people's conversations"):
+            call("Never push")
+    assert store.get(session.pin("Never push", shared=True)).scope == "group:team"

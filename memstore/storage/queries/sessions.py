@@ -23,6 +23,11 @@ class SessionRow(NamedTuple):
     parent: str | None  # the session that it is a fork of
     forked_at: int | None
 
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether it holds conversations with no name, which may be several people's."""
+        return bool(self.meta and '"unnamed"' in self.meta and json.loads(self.meta).get("unnamed") is True)
+
     def info(self) -> SessionInfo:
         start, end = (None if ts is None else from_micros(ts) for ts in (self.start_ts, self.end_ts))
         meta = json.loads(self.meta or "null")
