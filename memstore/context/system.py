@@ -121,8 +121,18 @@ def _cut(message_json: str, most: int, ref: str, count: Tokenizer, format: str) 
 
 def _tokens(settings: Settings, tools: Sequence[Json], system: str | list[Json] | None, items: list[Json]) -> int:
     count = settings.count
-    tokens = sum(count(json.dumps(tool, ensure_ascii=False)) + 2 for tool in tools)
+    tokens = sum(count(json.dumps(tool, ensure_ascii=False)) + 2 for tool in _in_the_prompt(tools))
     return tokens + sum(parse(item).tokens(count) for item in [*_as_messages(system), *items])
+
+
+def _in_the_prompt(tools: Sequence[Json]) -> list[Json]:
+    """A deferred tool is outside it until the model finds it. A namespace holds tools of its own."""
+    shown = [tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading") is True)]
+    return [tool | {"tools": _in_the_prompt(tool["tools"])} if _is_namespace(tool) else tool for tool in shown]
+
+
+def _is_namespace(tool: object) -> bool:
+    return isinstance(tool, dict) and tool.get("type") == "namespace" and isinstance(tool.get("tools"), list)
 
 
 def _as_messages(system: str | list[Json] | None) -> list[Json]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Set
 from typing import Any
 
+from memstore.model.attachments import LOW_DETAIL_IMAGE_TOKENS, file_tokens, image_tokens
 from memstore.model.parsed import (
     ANTHROPIC,
     COMPACTION,
@@ -17,12 +18,9 @@ from memstore.model.parsed import (
     as_text,
 )
 
-IMAGE_TOKENS = 1600  # about the most that a provider bills for one image
-LOW_DETAIL_IMAGE_TOKENS = 85
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 _OPAQUE_CHARS_PER_TOKEN = 5
-_FILE_CHARS_PER_TOKEN = 20  # pages and seconds are unknown here, so size stands in for them
 _LONGEST_FREE_ID = 64  # providers leave ids out of the prompt, but some frameworks carry a signature in one
 
 _NONE: frozenset[str] = frozenset()
@@ -87,7 +85,7 @@ class Unread:
         found = _BASE64.fullmatch(value) if len(value) > 500 else None
         if found and (found[1] or key in ("data", "result")):
             is_image = key == "result" or value.startswith("data:image")
-            attachment = Media(None, IMAGE_TOKENS if is_image else _file_tokens(value))
+            attachment = Media(None, image_tokens(value, is_full_size=False) if is_image else file_tokens(value))
             if media is None:
                 self.hidden_tokens += attachment.tokens
             else:
@@ -220,8 +218,10 @@ def caller_of(call: Json) -> list[str]:
     return []
 
 
-def _file_tokens(data: str) -> int:
-    return max(IMAGE_TOKENS, len(data) // _FILE_CHARS_PER_TOKEN)
+def _longest_text(value: object) -> str:
+    if isinstance(value, dict):
+        return max(map(_longest_text, value.values()), key=len, default="")
+    return value if isinstance(value, str) else as_text(value)
 
 
 def _media(kind: str, block: Json, unread: Unread) -> Media:
@@ -233,7 +233,9 @@ def _media(kind: str, block: Json, unread: Unread) -> Media:
         unread.add(fields, ("type", "media_type"))
         return Media(None, 0)
     if "image" not in kind and kind != "computer_screenshot":
-        return Media(None, _file_tokens(as_text(block)))
+        return Media(None, file_tokens(_longest_text(block), is_sound="audio" in kind))
     url = f"data:{fields.get('media_type')};base64,{fields['data']}" if "data" in fields else fields.get("url")
-    tokens = LOW_DETAIL_IMAGE_TOKENS if fields.get("detail") == "low" else IMAGE_TOKENS
-    return Media(url if isinstance(url, str) else None, tokens)
+    url, detail = url if isinstance(url, str) else None, fields.get("detail")
+    if detail == "low":
+        return Media(url, LOW_DETAIL_IMAGE_TOKENS)
+    return Media(url, image_tokens(url, is_full_size=kind == "image" or detail == "original"))
