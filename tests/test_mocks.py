@@ -9,6 +9,7 @@ from tests.support.hosted import AnthropicApi, OpenAIApi
 from tests.support.messages import assistant, calls, result, system, user
 
 MARK = {"cache_control": {"type": "ephemeral"}}
+HOUR = {"type": "ephemeral", "ttl": "1h"}
 
 
 def without(message, key):
@@ -85,6 +86,7 @@ def test_responses(broken):
         lambda ask, blocks, answer: {"messages": [ask, assistant([blocks[1], blocks[2] | {"content": "cut"}]), ask]},
         lambda ask, blocks, answer: {"messages": [ask, assistant([blocks[3] | {"tools": ["cut"]}]), ask]},
         lambda *_: {"messages": [user([{"type": "text", "text": "Go."} | MARK] * 5)]},
+        lambda *_: {"messages": [user([{"type": "text", "text": "Go."} | MARK])], "cache_control": HOUR},
     ],
 )
 def test_anthropic(broken):

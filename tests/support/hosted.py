@@ -287,7 +287,7 @@ class AnthropicApi(Api):
     def _checked(self, request, body):
         """The messages from the last compaction on."""
         messages, start = body["messages"], 0
-        check_anthropic(messages, *_start(body))
+        check_anthropic(messages, *_start(body), body.get("cache_control"))
         for index, message in enumerate(messages):
             for block in blocks_of(message.get("content")):
                 start = index if block["type"] == "compaction" and block["content"] else start

@@ -14,7 +14,7 @@ FORMATS = ("openai", "responses", "anthropic", "text")
 def checked_context(session, budget, pins=(), **options):
     context = session.context(budget, **options)
     assert_keeps_promises(context, budget, options.get("format", "openai"), pins)
-    assert options.get("format") != "anthropic" or cache_marks(context.messages) >= 1
+    assert options.get("format") != "anthropic" or cache_marks(context.messages)
     return context
 
 

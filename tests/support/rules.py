@@ -96,7 +96,7 @@ def check_responses(items):
     need(may_wait, "No tool output found for function call")
 
 
-def check_anthropic(messages, system=None, tools=()):
+def check_anthropic(messages, system=None, tools=(), cache_control=None):
     waiting, used, running, still_open = [], set(), set(), set()
     for index, message in enumerate(messages):
         role, blocks = message["role"], blocks_of(message.get("content"))
@@ -131,13 +131,20 @@ def check_anthropic(messages, system=None, tools=()):
             elif block["type"].endswith("_tool_result"):
                 need(block["tool_use_id"] in running, "a server tool's result needs its use before it")
     need(not waiting, "tool_use ids need tool_result blocks immediately after")
-    need(cache_marks(messages, system, tools) <= 4, "A maximum of 4 blocks with cache_control may be provided")
+    marks = [*cache_marks(messages, system, tools), *filter(None, [cache_control])]
+    need(len(marks) <= 4, "A maximum of 4 blocks with cache_control may be provided")
+    lives = [mark.get("ttl", "5m") for mark in marks]
+    need(lives == sorted(lives), "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block")
+    need(not cache_marks([one for one in messages if "clear_at" in one]), "cache_control cannot be set with clear_at")
 
 
 def cache_marks(messages, system=None, tools=()):
-    blocks = [*tools, *blocks_of(system), *(block for one in messages for block in blocks_of(one.get("content")))]
-    blocks += [inner for one in blocks if one.get("type") == "tool_result" for inner in blocks_of(one.get("content"))]
-    return sum(bool(block.get("cache_control")) for block in blocks)
+    """In order."""
+    marks = []
+    for block in [*tools, *blocks_of(system), *(block for one in messages for block in blocks_of(one.get("content")))]:
+        inner = blocks_of(block.get("content")) if block.get("type") == "tool_result" else []
+        marks += [one["cache_control"] for one in [*inner, block] if one.get("cache_control")]
+    return marks
 
 
 def bindings(messages, system=None, tools=()):
