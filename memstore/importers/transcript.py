@@ -82,7 +82,11 @@ class Transcript:
         except InvalidInput as error:
             raise (error if self._is_reading else self.source.error(self._line, error)) from None
         except (LookupError, TypeError, AttributeError) as error:
-            cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
+            cause = (
+                f"the field {error} is missing"
+                if isinstance(error, KeyError)
+                else f"a field has the wrong type ({error})"
+            )
             raise self.source.error(self._line, f"it is not as {name} writes it: {cause}") from None
 
     def _lines(self) -> Iterator[Line]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memstore.importers.formats import building
-from memstore.importers.formats.messages import time_of
+from memstore.importers.formats.messages import if_unknown, time_of, with_plain_role
 from memstore.importers.items import Billed, Items, Json, Run, Said, Skipped
 from memstore.model.authorship import AGENT, MACHINE
 
@@ -39,7 +39,7 @@ def read(records: Iterator[Any]) -> Items:
         run = Run(record["sessionId"], root=parent)
         sender = None if record.get("agent", "lead") == "lead" else AGENT
         for message in record["messages"]:
-            yield from building.with_omissions(_message(run, message, sender))
+            yield from building.with_omissions(_message(run, with_plain_role(message), sender))
 
 
 def _message(run: Run, message: Json, sender: str | None) -> Items:
@@ -53,6 +53,7 @@ def _message(run: Run, message: Json, sender: str | None) -> Items:
     items = (item for block in blocks for item in _block(run, message["role"], block, MACHINE if is_clines else sender))
     for number, item in enumerate(items):
         yield item._replace(ts=ts, key=id and f"{id}:{number}") if isinstance(item, Said) else item
+    yield from if_unknown(message)
     if counts := message.get("metrics"):
         usage = {
             "prompt_tokens": counts.get("inputTokens"),  # with the cache

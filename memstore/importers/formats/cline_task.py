@@ -9,7 +9,7 @@ from memstore.importers.formats.messages import time_of
 from memstore.importers.items import Items, Json, Run, Said, Skipped
 from memstore.model.authorship import MACHINE
 
-NAME = "Cline's older tasks"
+NAME = "Cline (older tasks)"
 
 _DETAILS = "<environment_details>"
 _CALL = re.compile(r"^<(?!thinking>)([a-z]+(?:_[a-z]+)+)>\s*(<\w+>.*?</\w+>)\s*</\1>", re.DOTALL | re.MULTILINE)
