@@ -2,7 +2,9 @@ import graphlib
 import json
 import re
 
+import pydantic
 import pytest
+from packaging.version import Version
 from prometheus_client.parser import text_string_to_metric_families
 
 from memstore import Entry
@@ -11,6 +13,7 @@ from tests.support.golden import assert_matches
 from tests.support.messages import events_under, rows, user, work
 
 
+@pytest.mark.skipif(Version(pydantic.VERSION) < Version("2.14"), reason="it leaves out the dataclasses' docstrings")
 def test_the_openapi_document_is_the_servers(server):
     document = server.client().get("/openapi.json").json()
     assert_matches(ROOT / "schemas" / "openapi.json", json.dumps(document, indent=2) + "\n")
