@@ -8,9 +8,11 @@ LOCOMO ?=
 LONGMEMEVAL ?=
 # The events in the largest stores. A small number makes a quick run.
 LARGE ?= 1000000
+# For `make test-python`: a version such as 3.11. Empty means the newest.
+VERSION ?=
 ON_RUNS := $(if $(RUNS),--runs $(RUNS))
 
-.PHONY: demo test test-all test-lowest lint bench
+.PHONY: demo test test-all test-lowest test-python lint bench
 
 demo: .venv/installed
 	$(BIN)/memstore demo
@@ -27,6 +29,13 @@ test-lowest:
 	uv pip compile -q --python .cache/lowest --resolution lowest-direct --extra all pyproject.toml >.cache/lowest/pins.txt
 	uv pip install -q --python .cache/lowest -c .cache/lowest/pins.txt -e ".[dev]"
 	.cache/lowest/bin/pytest -q -n auto -m "not slow"
+
+test-python:
+	rm -rf .cache/python
+	micromamba create -q -y --override-channels -c conda-forge -p $(CURDIR)/.cache/python python$(addprefix =,$(VERSION)) pip
+	.cache/python/bin/python -m pip install -q -e ".[test]"
+	.cache/python/bin/python --version
+	.cache/python/bin/python -m pytest -q -n auto -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
