@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 import memstore
 from memstore.model.checks import check_text
 from memstore.model.choices import Format, MessageFormat, NoteKind, PinKind, Recall, ScopeKind
-from memstore.model.records import Entry
 from memstore.recording import events, forks, measures, notes, retractions
 from memstore.recording.recorder import Target
 from memstore.services import Services
@@ -52,7 +51,7 @@ class Session:
         is_error: bool | None = None,
     ) -> str:
         """Append one event and return its ref once it is durable. A repeated `key` returns the first ref."""
-        return events.log_one(self._recorder, self._target, Entry(message, ts, key, meta, is_error))
+        return events.log_one(self._recorder, self._target, message, ts, key, meta, is_error)
 
     def log_many(self, items: Iterable[Any]) -> list[str]:
         """Append messages or `Entry` items, all or none, and return their refs."""

@@ -257,7 +257,7 @@ class _Build:
                 if (not free or renderer.fold_position != known) and renderer.render(self._request) is not None:
                     return
                 head = renderer.fold(reader, view, self._request, free)
-            with self._log.write(view.session) as writer:
+            with self._log.write(view.session, is_durable=False) as writer:  # the serving that follows syncs both
                 latest = writer.inheriting(view.session).fold_position(view.session, settings.key, END)
                 if latest == renderer.fold_position and not view.is_void(writer):
                     writer.append_fold(self._fold_record(renderer.head, head))

@@ -14,22 +14,38 @@ from memstore.storage.writer import NewEvent, Writer
 
 
 def check_entry(recorder: Recorder, entry: Entry, now: int, origin: str | None = None) -> NewEvent:
-    message = entry.message
+    return _check(recorder, now, origin, entry.message, entry.ts, entry.key, entry.meta, entry.is_error)
+
+
+def _check(
+    recorder: Recorder,
+    now: int,
+    origin: str | None,
+    message: object,
+    ts: object = None,
+    key: str | None = None,
+    meta: object = None,
+    is_error: bool | None = None,
+) -> NewEvent:
+    """Each option costs nothing unless it is given, since every append pays for this."""
     if not (is_message(message) or isinstance(getattr(message, "role", getattr(message, "type", None)), str)):
         raise InvalidInput(f"a message is a string, or a dict with a role or a type, not {message!r:.60}")
-    if not isinstance(entry.is_error, bool | None):
-        raise InvalidInput(f"is_error must be True, False or None, not {entry.is_error!r:.40}")
-    key = None if entry.key is None else check_text(entry.key, "the key", MAX_KEY)
-    ts = now if entry.ts is None else read_time(entry.ts, recorder.log.zone)
-    text = recorder.masked(to_json(message, "the message"), is_json=True)
-    return NewEvent(key, ts, text, recorder.masked(meta_json(entry.meta), is_json=True), entry.is_error, origin)
+    if is_error is not None and not isinstance(is_error, bool):
+        raise InvalidInput(f"is_error must be True, False or None, not {is_error!r:.40}")
+    if key is not None:
+        check_text(key, "the key", MAX_KEY)
+    micros = now if ts is None else read_time(ts, recorder.log.zone)
+    text, meta_text = to_json(message, "the message"), None if meta is None else meta_json(meta)
+    if recorder.redact:
+        text, meta_text = recorder.masked(text, is_json=True), recorder.masked(meta_text, is_json=True)
+    return NewEvent(key, micros, text, meta_text, is_error, origin)
 
 
 def append(
     recorder: Recorder, target: Target, events: Sequence[NewEvent], now: int, within: Writer | None = None
 ) -> tuple[list[str], int]:
     """Append all or none, in a commit of their own or `within` one. Return each one's ref, and how many were new."""
-    batch = target.name, target.group, recorder.masked(target.meta, is_json=True), events, now
+    batch = target.name, target.group, target.meta and recorder.masked(target.meta, is_json=True), events, now
     if within:
         positions, added = within.append_to(*batch)
     else:
@@ -38,9 +54,17 @@ def append(
     return [f"e{position}" for position in positions], added
 
 
-def log_one(recorder: Recorder, target: Target, entry: Entry, origin: str | None = None) -> str:
+def log_one(
+    recorder: Recorder,
+    target: Target,
+    message: object,
+    ts: object,
+    key: str | None,
+    meta: object,
+    is_error: bool | None,
+) -> str:
     now = recorder.log.now()
-    return append(recorder, target, [check_entry(recorder, entry, now, origin)], now)[0][0]
+    return append(recorder, target, [_check(recorder, now, None, message, ts, key, meta, is_error)], now)[0][0]
 
 
 def log_many(recorder: Recorder, target: Target, items: Iterable[object], origin: str | None = None) -> list[str]:
@@ -52,7 +76,10 @@ def log_many(recorder: Recorder, target: Target, items: Iterable[object], origin
     now, events = recorder.log.now(), list[NewEvent]()
     for item in listed:
         try:
-            events.append(check_entry(recorder, item if isinstance(item, Entry) else Entry(item), now, origin))
+            if isinstance(item, Entry):
+                events.append(check_entry(recorder, item, now, origin))
+            else:
+                events.append(_check(recorder, now, origin, item))
         except InvalidInput as error:
             raise InvalidInput(f"item {len(events)} of the batch: {error}") from None
     return append(recorder, target, events, now)[0] if events else []

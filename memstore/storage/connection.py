@@ -88,6 +88,7 @@ class Connection:
             "pragma fullfsync = on; pragma secure_delete = fast; pragma journal_size_limit = 8000000"
         )
         set_sync(self.sql, sync)
+        self.syncs: bool | None = sync
         self.sql.execute("pragma user_version").fetchall()
         # A copy that SQLite's own tools made has a rollback journal, and the anchor would block each of its commits.
         if self.sql.execute("pragma journal_mode").fetchall() != [("wal",)]:
@@ -96,6 +97,11 @@ class Connection:
                 self.sql.execute("pragma journal_mode = wal").fetchall()
                 self._anchor.join(self, self._layout.database)
                 self.sql.execute("pragma user_version").fetchall()
+
+    def set_syncs(self, each_commit: bool) -> None:
+        self.syncs = None  # unknown, should an interrupt come here
+        set_sync(self.sql, each_commit)
+        self.syncs = each_commit
 
     def lost_file(self) -> str | None:
         """A path that no longer leads to the file that this connection uses.

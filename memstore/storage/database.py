@@ -1,11 +1,13 @@
 """What the log needs from a database. The SQL that runs through it is in `queries/`."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from memstore.errors import Unavailable
+
+T = TypeVar("T")
 
 
 class Overtaken(Unavailable):
@@ -28,8 +30,14 @@ class Database(Protocol):
     def read(self) -> AbstractContextManager[Transaction]:
         """One snapshot, which blocks no writer."""
 
-    def write(self, session: str | None) -> AbstractContextManager[Transaction]:
-        """An atomic, durable transaction that excludes other writers of `session`, or all of them for None."""
+    def write(self, session: str | None, is_durable: bool = True) -> AbstractContextManager[Transaction]:
+        """An atomic transaction that excludes other writers of `session`, or all of them for None.
+
+        Unless it `is_durable`, it survives a power loss only once a later one has committed.
+        """
+
+    def transact(self, session: str, work: Callable[[Transaction], T]) -> T:
+        """`write` around a function, which is faster."""
 
     def abandon(self) -> None:
         """Roll back the write that this thread was in when a signal or an exception interrupted it, if any."""

@@ -76,19 +76,22 @@ class Log:
             self._is_old = False
 
     @contextmanager
-    def write(self, session: str | None = None, shared: bool = False) -> Iterator[Writer]:
+    def write(self, session: str | None = None, shared: bool = False, is_durable: bool = True) -> Iterator[Writer]:
         """Excludes other writers of the session, of its whole group if `shared`, or of the store for None."""
-        with self.database.write(session) as transaction:
+        with self.database.write(session, is_durable) as transaction:
             yield Writer(transaction, self.segments)
 
     def append(
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:
         """Append all or none. Return each event's position, and how many were new."""
+
+        def append(transaction: Transaction) -> tuple[list[int], int]:
+            return self._writer(transaction, self.segments).append_to(session, group, meta, events, now)
+
         while True:
             try:
-                with self.database.write(session) as transaction:
-                    return self._writer(transaction, self.segments).append_to(session, group, meta, events, now)
+                return self.database.transact(session, append)
             except Overtaken:
                 continue
             except BaseException:

@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from memstore.background import on_fork
 from memstore.errors import Corrupt, InvalidInput, MemstoreError, Unavailable
@@ -19,14 +20,18 @@ from memstore.storage.connection import Connection, identity
 from memstore.storage.database import Overtaken
 from memstore.storage.layout import Layout
 
+T = TypeVar("T")
+
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.01
 
 
 class _Loan:
-    def __init__(self, pool: "Pool", to_write: bool, atomic: bool) -> None:
-        self.pool, self.thread, self.to_write, self.atomic = pool, threading.get_ident(), to_write, atomic
-        self.connection: Connection | None = None
-        self.was_overtaken = False
+    connection: Connection | None = None
+    was_overtaken = False
+
+    def __init__(self, pool: "Pool", to_write: bool, atomic: bool, sync: bool) -> None:
+        self.pool, self.thread = pool, threading.get_ident()
+        self.to_write, self.atomic, self.sync = to_write, atomic, sync
 
     @property
     def is_live(self) -> bool:
@@ -53,24 +58,35 @@ class Pool:
         on_fork(self, Pool._before_fork, Pool._after_fork, Pool._in_child)
 
     @contextmanager
-    def lend(self, to_write: bool = False, atomic: bool = True) -> Iterator[sqlite3.Connection]:
+    def lend(
+        self, to_write: bool = False, atomic: bool = True, sync: bool | None = None
+    ) -> Iterator[sqlite3.Connection]:
         """With `to_write`, no other connection of any process commits or checkpoints meanwhile.
 
-        If `atomic`, all is one transaction, which commits unless there is an exception.
+        If `atomic`, all is one transaction, which commits unless there is an exception. `sync` overrides the pool's.
         """
-        loan = _Loan(self, to_write, atomic)
+        loan = _Loan(self, to_write, atomic, self._sync if sync is None else sync)
         try:
-            try:
-                sql = self._begin(loan)
-                yield sql
-                self._commit(loan, sql)
-            finally:
-                self._end(loan)
+            sql = self._begin(loan)
+            yield sql
+            self._commit(loan, sql)
+            self._end(loan)
         except BaseException as error:
-            self._end(loan)  # an interrupt may have cut the first try short
-            if isinstance(error, sqlite3.DatabaseError):
-                raise self._explain(error, loan) from error
+            self._fail(loan, error)
             raise
+
+    def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """`lend` for one write, without the cost of a generator."""
+        loan = _Loan(self, True, True, self._sync)
+        try:
+            sql = self._begin(loan)
+            result = work(sql)
+            self._commit(loan, sql)
+            self._end(loan)
+        except BaseException as error:
+            self._fail(loan, error)
+            raise
+        return result
 
     def check_in_place(self) -> None:
         try:
@@ -86,12 +102,16 @@ class Pool:
             self._is_overwritten = True
             raise Unavailable(f"another database was copied over {self._path} while open; close it and open it again")
 
-    def _explain(self, error: sqlite3.DatabaseError, loan: _Loan) -> MemstoreError:
-        if loan.was_overtaken:
+    def _fail(self, loan: _Loan, error: BaseException) -> None:
+        """End the loan, again if an interrupt cut that short, and raise what one of SQLite's errors means."""
+        self._end(loan)
+        if loan.was_overtaken and isinstance(error, sqlite3.DatabaseError):
             self._check_open()
-            return Overtaken("a signal handler's write interrupted this one, which wrote nothing")
-        self._check_not_overwritten()
-        return explain(error, self._layout)
+            raise Overtaken("a signal handler's write interrupted this one, which wrote nothing") from None
+        if isinstance(error, Exception):
+            self._check_not_overwritten()  # which can cause an error of any kind
+        if isinstance(error, sqlite3.DatabaseError):
+            raise explain(error, self._layout) from error
 
     def abandon(self, reads_too: bool = False) -> list[Connection]:
         """Roll back what this thread was doing when it was interrupted, and return those connections."""
@@ -136,10 +156,15 @@ class Pool:
             return sql
         if not self._take_turn(connection):
             self._wait_for(lambda: self._take_turn(connection))
-        self._check_not_overwritten()
+        if connection.syncs != loan.sync:
+            connection.set_syncs(loan.sync)
+        stamp = self._anchor.stamp
+        is_unstamped = stamp and not stamp.is_applied
+        if is_unstamped or not loan.atomic:  # any other write is checked as it commits
+            self._check_not_overwritten()
         if loan.atomic:
             sql.execute("begin immediate")
-        if (stamp := self._anchor.stamp) and not stamp.is_applied:
+        if stamp and is_unstamped:
             stamp.apply(sql)
         return sql
 

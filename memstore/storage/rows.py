@@ -43,15 +43,27 @@ def checksum(table: Table, row: Row) -> int:
 
     Those two stand apart so that PostgreSQL can add them when it has chosen them.
     """
+    if table is EVENTS:
+        return event_checksum(*row[:8])
     # Values are as the database gives them back: a flag as a number, and an enum of strings as its value.
-    if table is EVENTS:  # spelled out, since every append and context pays for it
-        position, session, ts, number, message, meta, flag, origin = row[:8]
-        texts = [session, str(ts), message, meta or "", "" if flag is None else str(int(flag)), origin or ""]
-        apart = position + number
-    else:
-        apart, *values = row[: len(table.columns)]
-        texts = [value if isinstance(value, str) else "" if value is None else str(int(value)) for value in values]
-    return zlib.crc32("\0".join(texts).encode("utf-8", "surrogatepass")) + int(apart)
+    position, *values = row[: len(table.columns)]
+    texts = [value if isinstance(value, str) else "" if value is None else str(int(value)) for value in values]
+    return zlib.crc32("\0".join(texts).encode("utf-8", "surrogatepass")) + int(position)
+
+
+def event_checksum(
+    position: int,
+    session: str,
+    ts: int,
+    number: int,
+    message: str,
+    meta: str | None,
+    flag: int | None,
+    origin: str | None,
+) -> int:
+    """`checksum`, spelled out, since every append and context pays for it."""
+    texts = (session, str(ts), message, meta or "", "" if flag is None else str(int(flag)), origin or "")
+    return zlib.crc32("\0".join(texts).encode("utf-8", "surrogatepass")) + position + number
 
 
 def outline_checksum(note: Row) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _OPEN_BYTES = 8 * 2**30  # of records; only their files' footers and positions are in memory
 
 
+class _Slot:
+    file: SegmentFile | None = None
+
+
 class Segments:
     """Opens each segment once, so that its checksum and index are read once."""
 
@@ -24,15 +28,15 @@ class Segments:
 
     def __init__(self, files: SegmentFiles) -> None:
         self.files = files
-        self._opened: OrderedDict[str, SegmentFile] = OrderedDict()
+        # Threads, forks and signal handlers share this cache, which needs no lock.
+        self._slot_of = functools.lru_cache(_OPEN_BYTES // self.full_bytes)(lambda name: _Slot())
 
     def open(self, segment: Segment, recheck: bool = False) -> SegmentFile:
-        file = self._opened.pop(segment.name, None)
+        slot = self._slot_of(segment.name)
+        file, slot.file = slot.file, None  # so that one which turns out to be damaged is not kept
         if file is None or recheck or not file.is_unchanged():
             file = self._checked(segment, recheck)
-        self._opened[segment.name] = file
-        if len(self._opened) > _OPEN_BYTES // self.full_bytes:
-            self._opened.popitem(last=False)
+        slot.file = file
         return file
 
     def open_partly(self, segment: Segment) -> SegmentFile:

@@ -4,11 +4,11 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import cast
+from typing import TypeVar, cast
 
 from memstore.errors import Corrupt, Incompatible, InvalidInput, Unavailable
 from memstore.storage import disk
-from memstore.storage.connection import APPLICATION_ID, set_sync
+from memstore.storage.connection import APPLICATION_ID
 from memstore.storage.database import Transaction
 from memstore.storage.layout import Layout
 from memstore.storage.locks import file_lock
@@ -16,6 +16,8 @@ from memstore.storage.migration import upgrade_sqlite
 from memstore.storage.pool import Pool, explain
 from memstore.storage.stamp import random_stamp
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
+
+T = TypeVar("T")
 
 BUSY_SECONDS = 60.0
 _CHECKPOINT_MS = 250
@@ -62,9 +64,13 @@ class SqliteDatabase:
     def read(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._pool.lend()
 
-    def write(self, session: str | None) -> AbstractContextManager[sqlite3.Connection]:
+    def write(self, session: str | None, is_durable: bool = True) -> AbstractContextManager[sqlite3.Connection]:
         self._check_writable()
-        return self._pool.lend(to_write=True)
+        return self._pool.lend(to_write=True, sync=self._sync and is_durable)
+
+    def transact(self, session: str, work: Callable[[Transaction], T]) -> T:
+        self._check_writable()
+        return self._pool.transact(work)
 
     def abandon(self) -> None:
         self._pool.abandon()
@@ -94,12 +100,8 @@ class SqliteDatabase:
 
     def flush(self) -> None:
         # One synced commit syncs the whole write-ahead log.
-        with self._pool.lend(to_write=True, atomic=False) as connection:
-            set_sync(connection, True)
-            try:
-                connection.execute(f"pragma user_version = {FORMAT_VERSION}")
-            finally:
-                set_sync(connection, self._sync)
+        with self._pool.lend(to_write=True, atomic=False, sync=True) as connection:
+            connection.execute(f"pragma user_version = {FORMAT_VERSION}")
 
     def check(self) -> list[str]:
         try:

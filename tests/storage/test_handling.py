@@ -328,6 +328,16 @@ class TestRestoring:
         assert_is_the_backup(tmp_path)
 
 
+def test_a_handle_that_has_only_read_notices_a_restore(tmp_path):
+    store_with_a_backup(tmp_path, "backup").close()
+    with memstore.open(tmp_path / "store", schedule=False) as store:
+        assert store.sessions()[0].events == 601
+        copy_in_place(tmp_path / "backup", store.path)
+        with pytest.raises(memstore.Unavailable, match="copied over"):
+            store.session("work").log("late")
+    assert_is_the_backup(tmp_path)
+
+
 def test_a_write_that_a_restore_interrupts_is_refused(tmp_path):
     with store_with_a_backup(tmp_path, "backup") as store, pytest.raises(memstore.Unavailable, match="copied over"):  # noqa: SIM117
         with store._log.write("work") as writer:
@@ -345,3 +355,14 @@ def test_no_write_is_dropped_from_a_crashed_store_that_was_only_moved(tmp_path):
         shutil.copytree(store.path, tmp_path / "moved")
     with memstore.open(tmp_path / "moved", read_only=True) as moved:
         assert moved.verify() == [] and moved.sessions()[0].events == 602
+
+
+def test_only_the_write_that_asks_for_it_goes_unsynced(open_store):
+    log, levels = open_store(sync=True)._log, []
+    for is_durable in (True, False, True):
+        with log.write("work", is_durable=is_durable) as writer:
+            levels.append(writer._value("pragma synchronous"))
+    with log.write("work", is_durable=False):
+        pass
+    levels.append(log.database.transact("work", lambda sql: sql.execute("pragma synchronous").fetchone()[0]))
+    assert levels == [2, 1, 2, 2]

@@ -13,9 +13,9 @@ from memstore.storage.entries import Segment
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
-from memstore.storage.rows import Row, checksum
+from memstore.storage.rows import Row, event_checksum
 from memstore.storage.segments import Segments
-from memstore.storage.tables import EVENTS, SEALED_TABLES
+from memstore.storage.tables import SEALED_TABLES
 from memstore.storage.writer import NewEvent, Writer, fingerprint
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class ClusterReader(UnorderedReader):
 class ClusterWriter(ClusterReader, Writer):
     is_shared = False
 
-    def _take_positions(self, count: int) -> Sequence[int]:
+    def _take_positions(self, count: int, last: int | None = None) -> Sequence[int]:
         return sorted(at for (at,) in self._rows("select nextval('positions') from generate_series(1, ?)", count))
 
     def open_session(self, name: str, group: str | None, meta: str | None) -> str | None:
@@ -110,8 +110,8 @@ class ClusterLog(Log):
         self.url = database.address.shown
 
     @contextmanager
-    def write(self, session: str | None = None, shared: bool = False) -> Iterator[Writer]:
-        with self.database.write(session, shared) as statements:
+    def write(self, session: str | None = None, shared: bool = False, is_durable: bool = True) -> Iterator[Writer]:
+        with self.database.write(session, is_durable, shared) as statements:
             writer = ClusterWriter(statements, self.segments)
             writer.is_shared = shared
             yield writer
@@ -120,10 +120,10 @@ class ClusterLog(Log):
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:
         if len(events) == 1:
-            key, *columns = events[0]
+            key, *columns = event = events[0]
             hashed = None if key is None else fingerprint(session, key)
             query = "select append_event(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            partial = checksum(EVENTS, (0, session, columns[0], 0, *columns[1:]))
+            partial = event_checksum(0, session, event.ts, 0, event.message, event.meta, event.error_flag, event.origin)
             if position := self.database.call(query, session, group, meta, now, hashed, *columns, partial):
                 return [abs(position)], int(position > 0)
         return super().append(session, group, meta, events, now)

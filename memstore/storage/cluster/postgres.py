@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import psycopg
 
@@ -19,6 +19,8 @@ from memstore.storage.database import Transaction
 from memstore.storage.migration import columns_in, convert_rows
 from memstore.storage.queries.base import marks
 from memstore.storage.tables import FORMAT_VERSION, columns_by_table, sqlite_schema
+
+T = TypeVar("T")
 
 SILENCE_SECONDS = 30.0  # after this long, the server takes a paused process's lease and locks from it
 
@@ -70,9 +72,11 @@ class PostgresDatabase:
             connection.commit()  # a rollback would make psycopg drop its prepared statements
 
     @contextmanager
-    def write(self, session: str | None, shared: bool = False) -> Iterator[Statements]:
+    def write(self, session: str | None, is_durable: bool = True, shared: bool = False) -> Iterator[Statements]:
         with self._writing() as connection:
             connection.execute(f"begin; set local idle_in_transaction_session_timeout = {_silence_ms()}")
+            if not is_durable:
+                connection.execute("set local synchronous_commit = off")
             statements = Statements(connection)
             if session is None:
                 statements.execute("select lock_whole_store()")
@@ -80,6 +84,10 @@ class PostgresDatabase:
                 statements.execute("select lock_one_session(?, ? = 1)", (session, shared))
             yield statements
             connection.commit()
+
+    def transact(self, session: str, work: Callable[[Transaction], T]) -> T:
+        with self.write(session) as statements:
+            return work(statements)
 
     def abandon(self) -> None:
         if connection := self._in_write.pop(threading.get_ident(), None):

@@ -65,14 +65,14 @@ class Writes(Reads):
     def _delete_at(self, table_name: str, positions: Collection[int]) -> None:
         self._run_each(f"delete from {table_name} where position = ?", [(position,) for position in positions])
 
-    def _bump(self, counter: str, by: int = 1) -> int:
-        self._run("update counters set value = value + ? where name = ?", by, counter)
-        return self._counter(counter)
+    def _bump(self, counter: str) -> None:
+        self._run("update counters set value = value + 1 where name = ?", counter)
 
-    def _take_positions(self, count: int) -> Sequence[int]:
-        """New positions, in ascending order. In a shared store they need not be consecutive."""
-        last = self._bump("position", count)
-        return range(last - count + 1, last + 1)
+    def _take_positions(self, count: int, last: int | None = None) -> Sequence[int]:
+        """New positions, in ascending order, given the `last` one if it is known. In a shared store they have gaps."""
+        last = self._counter("position") if last is None else last
+        self._transaction.execute("update counters set value = ? where name = 'position'", (last + count,))
+        return range(last + 1, last + count + 1)
 
     def end_generation(self) -> None:
         """Tell every process that records have left the log."""

@@ -1,6 +1,7 @@
 """A session's events in order. Its sealed ones all come before its hot ones."""
 
 import bisect
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,15 +11,18 @@ from memstore.storage.queries.base import END, PAGE
 from memstore.storage.queries.keys import KeyWrites, fingerprint
 from memstore.storage.queries.records import RecordReads, RecordWrites
 from memstore.storage.queries.sessions import SessionReads, SessionWrites
-from memstore.storage.rows import Row
+from memstore.storage.rows import Row, event_checksum
 from memstore.storage.tables import EVENTS
 
 if TYPE_CHECKING:
     from memstore.storage.parquet import SegmentFile
 
-_TALLY = "select logged, start_ts, end_ts, group_name, meta from sessions where name = ?"
+_TALLY = """select logged, start_ts, end_ts, group_name, meta, (select value from counters where name = 'position')
+    from sessions where name = ?"""
+_INSERT = "insert into events values (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _COUNT = """update sessions set events = events + ?1, logged = logged + ?1, last_event = ?2, written = ?3,
     start_ts = ?4, end_ts = ?5 where name = ?6"""
+_key_of = operator.attrgetter("key")
 
 
 class NewEvent(NamedTuple):
@@ -112,20 +116,20 @@ class EventWrites(EventReads, RecordWrites, SessionWrites, KeyWrites):
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:
         """`open_session` and `append_events`, except that a late retry does not bring back a forgotten name."""
-        found = self._rows(_TALLY, session)
-        if found and group in (None, found[0][3]) and meta in (None, found[0][4]):
-            return self._append(session, events, now, found[0])
+        tally = self._transaction.execute(_TALLY, (session,)).fetchone()
+        if tally and group in (None, tally[3]) and meta in (None, tally[4]):
+            return self._append(session, events, now, tally)
         keys = (event.key is not None and self.key_position(fingerprint(session, event.key)) for event in events)
-        if found or not all(keys):
+        if tally or not all(keys):
             self.open_session(session, group, meta)
         return self.append_events(session, events, now)
 
     def append_events(self, session: str, events: Sequence[NewEvent], now: int) -> tuple[list[int], int]:
         """Return each event's position, and how many were new. A key seen before gives its first position."""
-        return self._append(session, events, now, None)
+        return self._append(session, events, now, self._transaction.execute(_TALLY, (session,)).fetchone())
 
-    def _append(self, session: str, events: Sequence[NewEvent], now: int, tally: Row | None) -> tuple[list[int], int]:
-        if events and all(event.key is None for event in events):
+    def _append(self, session: str, events: Sequence[NewEvent], now: int, tally: Row) -> tuple[list[int], int]:
+        if events and not any(map(_key_of, events)):
             return list(self._insert_events(session, events, now, tally)), len(events)
         # An event with no key goes by its index, so it repeats no other.
         names = [index if event.key is None else fingerprint(session, event.key) for index, event in enumerate(events)]
@@ -139,15 +143,19 @@ class EventWrites(EventReads, RecordWrites, SessionWrites, KeyWrites):
             self._run_each("insert into keys values (?, ?)", [(n, placed[n]) for n in new if isinstance(n, bytes)])
         return [placed[name] for name in names], len(new)
 
-    def _insert_events(self, session: str, events: Collection[NewEvent], now: int, tally: Row | None) -> Sequence[int]:
-        number, start, end, *_ = tally or self._rows(_TALLY, session)[0]
-        positions, rows = self._take_positions(len(events)), []
+    def _insert_events(self, session: str, events: Collection[NewEvent], now: int, tally: Row) -> Sequence[int]:
+        number, start, end, _, _, last_position = tally
+        positions, rows = self._take_positions(len(events), last_position), []
         for position, (_, ts, message, meta, error_flag, origin) in zip(positions, events, strict=True):
             number += 1
-            rows.append((position, session, ts, number, message, meta, error_flag, origin))
-            start, end = (ts, ts) if start is None else (min(start, ts), max(end, ts))
-        self._insert(EVENTS, rows)
-        self._run(_COUNT, len(rows), positions[-1], now, start, end, session)
+            row = position, session, ts, number, message, meta, error_flag, origin
+            rows.append((*row, event_checksum(*row)))
+            if start is None or ts < start:
+                start = ts
+            if end is None or ts > end:
+                end = ts
+        self._transaction.executemany(_INSERT, rows)
+        self._transaction.execute(_COUNT, (len(rows), positions[-1], now, start, end, session))
         return positions
 
     def start_fork(self, session: str, parent: str, forked_at: int, now: int) -> None:
