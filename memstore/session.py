@@ -13,7 +13,6 @@ from memstore.model.choices import Format, MessageFormat, NoteKind, PinKind, Rec
 from memstore.recording import events, forks, measures, notes, retractions
 from memstore.recording.recorder import Target
 from memstore.services import Services
-from memstore.visibility import group_of
 
 if TYPE_CHECKING:
     from anthropic import Anthropic, AsyncAnthropic
@@ -216,19 +215,13 @@ class Session:
 
     def state(self) -> memstore.State:
         """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
-        return self._services.assembler.states.read(self.name, self._checked_group())
+        return self._services.assembler.states.read(self.name, self._target.group)
 
     def audit(self, budget: int) -> memstore.Audit:
         """Report what a context of this budget holds verbatim, by ref, or not at all. Nothing is written."""
         from memstore.context.audit import audit
 
         return audit(self._services.assembler, self.name, self._target.group, budget)
-
-    def _checked_group(self) -> str | None:
-        if self._target.group is None:
-            return None
-        with self._services.log.read() as reader:
-            return group_of(reader, self.name, self._target.group)
 
 
 def parts_of(session: Session) -> tuple[Services, Target]:

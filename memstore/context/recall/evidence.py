@@ -15,6 +15,7 @@ from memstore.search.documents import IndexEntry, Kind
 from memstore.search.matches import best_span
 from memstore.search.ranking import Ranking
 from memstore.search.terms import searchable
+from memstore.search.updates import find_updates
 from memstore.storage.log import Log
 from memstore.visibility import HiddenRecords, outdated_notes
 
@@ -27,6 +28,7 @@ _WHOLE_STEP, _STEP_EXTRACT = 400, 200  # tokens: of a longer call or output, onl
 class Item(NamedTuple):
     quote: Quote
     score: float
+    is_update: bool = False  # it is there because it may overturn another
 
     @property
     def ref(self) -> str:
@@ -49,6 +51,8 @@ class Evidence:
         lookup = self.ranking.lookup
         with self.log.read() as reader:
             telling = [Quote(one) for one in lookup.telling_passwords(reader) if isinstance(one, Event | Note)]
+            updates = find_updates(reader, self.ranking)
+        self._updates, self._scores = {*updates.likely}, updates.among(self.ranking.scores, self.most)
         telling = [quote for quote in telling if quote.secrets]
         is_foreign = lookup.visible.is_foreign
         self.layout = QuoteLayout(
@@ -101,7 +105,7 @@ class Evidence:
         )
 
     def candidates(self, least: float = 0) -> Iterator[Item]:
-        entries = [entry for entry, score in self.ranking.scores.items() if score >= least]
+        entries = [entry for entry, score in self._scores.items() if score >= least]
         for start in range(0, len(entries), _LOT):
             lot = entries[start : start + _LOT]
             if unread := [entry for entry in lot if entry not in self._items]:
@@ -128,7 +132,7 @@ class Evidence:
         most, part = (min(most, _WHOLE_STEP), _STEP_EXTRACT) if is_step(record) else (most, _MOST_EXTRACT)
         if not fits(quote.line, most, self.count):
             quote = self._extract(record, min(part, most))
-        return Item(quote, self.ranking.scores[entry])
+        return Item(quote, self._scores[entry], entry in self._updates)
 
     def _extract(self, record: Event | Note, tokens: int) -> Quote:
         text, chars = searchable(record), tokens * 3

@@ -12,7 +12,9 @@ from memstore.context.settings import Settings
 from memstore.model.records import Event
 from memstore.model.tokens import Tokenizer
 from memstore.reading.authors import GO_ON
+from memstore.search.documents import Kind
 from memstore.search.engine import Search
+from memstore.search.envelopes import without_envelope
 from memstore.search.periods import find_period
 from memstore.search.ranking import rank_turns
 from memstore.search.terms import WORDS, Query, camel_parts, is_vague, spaced
@@ -20,6 +22,8 @@ from memstore.storage.queries.recalls import RecallRow
 from memstore.visibility import Visibility
 
 _LONGEST = 4000  # characters of a message that are searched for
+_WITH_ENVELOPE = 12_000  # and of those that are read to find them
+_COMPARED = 8  # earlier messages, which show what the envelope is
 _LEAST, _STRONG = 0.1, 0.5  # of the best score
 _LEAST_STEP = 0.35  # calls and their output are long, and full of chance matches
 _LEFT_TO_NOTEBOOK = 1200  # tokens
@@ -34,7 +38,7 @@ def evidence_for(
     search: Search, text: str, now: int, visible: Visibility, count: Tokenizer, most: int
 ) -> Evidence | None:
     """None unless some turn is about what the text is about."""
-    text = text[:_LONGEST]
+    text = _without_envelope(search, text, visible)[:_LONGEST]
     words = {word for word in Query.parse(text).words if word not in _STEERING}
     if not words or is_vague(text):
         return None
@@ -44,6 +48,14 @@ def evidence_for(
     evidence = Evidence(ranking, search.log, count, most, visible.is_across, FOR_MESSAGE)
     best = itertools.islice(evidence.candidates(), _JUDGED)
     return evidence if any(period or _is_about(item.quote, words, ranking.query.names) for item in best) else None
+
+
+def _without_envelope(search: Search, text: str, visible: Visibility) -> str:
+    said = search.lookup(visible, [Kind.USER])
+    with search.log.read() as reader:
+        earlier = said.fetch(reader, said.newest(_COMPARED)).values()
+    texts = (one.parsed.own_words[:_WITH_ENVELOPE] for one in earlier if isinstance(one, Event))
+    return without_envelope(text[:_WITH_ENVELOPE], texts)
 
 
 def _is_about(quote: Quote, words: set[str], names: Sequence[str]) -> bool:

@@ -99,6 +99,7 @@ def evidence_for_prompt(
         is_in_view = record.session == session and record.position > told.compacted
         is_in_view = is_in_view or (record.ref in told.cited and len(record.text) < _SHORT)
         is_called_for = record in close or (record.session, record.number) in following
+        is_called_for = is_called_for or (item.is_update and bool(following))
         return is_in_view or record.origin == MACHINE or not is_called_for
 
     for room in _ROOMS:

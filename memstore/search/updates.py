@@ -1,0 +1,147 @@
+"""Finding what the user said later that may overturn what a ranking found.
+
+An update often shares no word with the question: "my address is …" is overturned by "we have moved". Code cannot tell
+which change is about what, so it offers them all, the likeliest first, and their dates let the reader judge.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from memstore.model.records import Event
+from memstore.search.documents import IndexEntry, Kind
+from memstore.search.lookup import Lookup, Scores, Term
+from memstore.search.ranking import Ranking
+from memstore.search.terms import Query, folded
+from memstore.storage.reader import Reader
+from memstore.visibility import HiddenRecords
+
+# Words with which people announce a change, and weaker ones that go with news of any kind.
+_CHANGE = """
+    moved, relocated, switched, switching, changed, replaced, swapped, renamed, rescheduled, postponed, cancelled,
+    canceled, quit, stopped, gave up, no longer, anymore, any more, instead, from now on, nowadays, these days,
+    correction, scratch that, i meant, my new, our new, i'm now, i am now, we're now, we are now, is now, i now, we now,
+    mudé, mudado, mudamos, cambié, cambiado, cambió, ya no, dejé, ahora, mi nuevo, mi nueva, mudei, mudou, agora,
+    déménagé, changé, désormais, maintenant, mon nouveau, ma nouvelle, umgezogen, geändert, gewechselt, nicht mehr,
+    ab sofort, jetzt, meine neue, mein neuer, trasferito, trasferita, cambiato, non più, adesso, verhuisd, veranderd,
+    переехал, переехала, переехали, теперь, больше не, сменил, сменила, 搬家, 搬到, 换了, 换成, 改成, 改为, 不再, 现在,
+    引っ越, 引越, 変更, 変わ, 変え, やめ, 今は, 이사, 바꿨, 바뀌, 이제"""
+_NEWS = """
+    now, new, actually, update, updated, left, started, since, finally, recently,
+    turns out, turned out, became, sold"""
+_SELF = """
+    i, me, my, we, our, mi, yo, je, mon, ma, ich, mein, meine, eu, meu, minha, mio, mia, ik, mijn, я, мой, моя, 我, 私"""
+
+_LOOKED_AT, _STATEMENTS = 12, 4  # of the best turns, how many are read, and how many of those are followed up
+_LEAST_SCORE = 0.1  # of the best, for a statement to be followed up and for a turn to be shown unasked
+# Each update takes the place of a match. Twice this share cost LoCoMo a point and a half of its evidence.
+_SHARE, _BEYOND_SHARE = 0.1, 0.15  # of the room; and of the statement's score, for those that exceed that
+_QUOTE_FRAMING = 20  # tokens for a ref, a date and a session
+_HOPS = 3  # from Lisbon to Porto, and from there on
+_BY_WORDS, _BY_CUES = 8, 150  # turns that are read for each
+_MOST_LINKED, _MOST_POSSIBLE = 2, 20
+_LONGEST = 1200  # characters
+_RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
+_SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
+
+
+class _Cues:
+    def __init__(self, listed: str) -> None:
+        cues = [folded(cue.strip()) for cue in listed.split(",")]
+        self._pattern = re.compile(rf"(?<![a-zа-я])(?:{'|'.join(map(re.escape, cues))})(?![a-zа-я])")
+        self.words = {word for cue in cues for word in Query.parse(cue).words}
+
+    def are_in(self, text: str) -> bool:
+        return bool(self._pattern.search(text))
+
+
+_CHANGES, _NEWS_CUES, _SELF_CUES = _Cues(_CHANGE), _Cues(_NEWS), _Cues(_SELF)
+
+
+class Updates(NamedTuple):
+    likely: list[IndexEntry]  # they announce a change, or add news to a rare word of the statement
+    possible: list[IndexEntry]  # whatever else the user has said of themselves since, the most particular first
+    score: float = 0  # of the best statement that they follow
+
+    def among(self, ranked: Scores, room: int) -> Scores:
+        """A ranking with these in it. The likeliest follow the statement, within their share of `room` tokens."""
+        scores = dict.fromkeys(self.possible, _LEAST_SCORE)
+        left = room * _SHARE
+        for place, entry in enumerate(self.likely):
+            left -= entry.chars // 4 + _QUOTE_FRAMING
+            scores[entry] = self.score if left >= 0 or not place else max(_LEAST_SCORE, self.score * _BEYOND_SHARE)
+        merged = ranked | {entry: max(score, ranked.get(entry, 0)) for entry, score in scores.items()}
+        return dict(sorted(merged.items(), key=lambda item: -item[1]))
+
+
+def find_updates(reader: Reader, ranking: Ranking) -> Updates:
+    said = ranking.lookup.within(ranking.lookup.visible, [Kind.USER])
+    best = [entry for entry in list(ranking.scores)[:_LOOKED_AT] if ranking.scores[entry] >= _LEAST_SCORE]
+    statements = dict(list(_statements(reader, said, best))[:_STATEMENTS])
+    if not statements:
+        return Updates([], [])
+    linked = _linked(reader, said, statements)
+    later = _after(said, min(entry.micros for entry in statements))
+    cued = {entry for cues in (_CHANGES, _SELF_CUES) for entry in later.best(_weights(later, cues.words), _BY_CUES)}
+    found = dict(_statements(reader, later, sorted(cued, key=_time, reverse=True)))
+    likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if _CHANGES.are_in(text))])
+    possible = []
+    if any(map(_SELF_CUES.are_in, statements.values())):
+        possible = [entry for entry, text in found.items() if entry not in likely and _SELF_CUES.are_in(text)]
+        possible = _most_particular({entry: found[entry] for entry in possible})
+    return Updates([*likely], possible, max(ranking.scores[entry] for entry in statements))
+
+
+def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
+    """Those whose words the others have least, since small talk repeats itself."""
+    words = {entry: [word for word in Query.parse(text).words if not word.isdecimal()] for entry, text in texts.items()}
+    uses = Counter(word for own in words.values() for word in own)
+    novelty = {entry: sum(1 / uses[word] for word in own) / (len(own) + 1) for entry, own in words.items()}
+    return sorted(texts, key=lambda entry: -novelty[entry])[:_MOST_POSSIBLE]
+
+
+def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) -> list[IndexEntry]:
+    """Later news that has a rare word of a statement, and then the same for that news."""
+    linked: list[IndexEntry] = []
+    for _ in range(_HOPS):
+        following: dict[IndexEntry, str] = {}
+        for entry, text in statements.items():
+            later = _after(said, entry.micros)
+            words = set(Query.parse(text).words) - _CHANGES.words - _NEWS_CUES.words
+            rare = {term: weight for term, weight in _weights(later, words).items() if weight >= _RARE}
+            matches = (one for one in later.best(rare, _BY_WORDS) if _time(one) > _time(entry) and one not in linked)
+            news = (one for one in _statements(reader, later, matches) if _is_news(one[1]))
+            following |= itertools.islice(news, _MOST_LINKED)
+        linked += following
+        statements = dict(itertools.islice(following.items(), _STATEMENTS))
+    return linked
+
+
+def _is_news(text: str) -> bool:
+    return _CHANGES.are_in(text) or _NEWS_CUES.are_in(text)
+
+
+def _statements(reader: Reader, lookup: Lookup, entries: Iterable[IndexEntry]) -> Iterator[tuple[IndexEntry, str]]:
+    """The user's short messages among the entries, each as its folded text without the questions, if any is left."""
+    hidden = HiddenRecords(reader, lookup.visible)
+    short = [entry for entry in entries if entry.kind == Kind.USER and entry.chars <= _LONGEST]
+    for entry, record in lookup.fetch(reader, short).items():
+        if isinstance(record, Event) and not record.origin and record not in hidden:
+            sentences = _SENTENCE.findall(folded(record.parsed.own_words).replace("’", "'"))
+            if stated := " ".join(one for one in sentences if not one.endswith("?")).strip():
+                yield entry, stated
+
+
+def _after(lookup: Lookup, micros: int) -> Lookup:
+    return lookup.within(replace(lookup.visible, since=max(micros, lookup.visible.since)))
+
+
+def _weights(lookup: Lookup, words: Iterable[str]) -> dict[Term, float]:
+    return lookup.rarity(("words", word) for word in sorted(words))
+
+
+def _time(entry: IndexEntry) -> tuple[int, int]:
+    return entry.micros, entry.position

@@ -1,0 +1,118 @@
+"""Evidence brings what was said later, and an envelope recalls nothing."""
+
+import json
+
+import pytest
+
+from memstore.integrations.hooks.briefing import brief
+from memstore.search.envelopes import without_envelope
+from tests.support.groups import crowd_out
+from tests.support.messages import assistant, user
+
+# A question, what it finds, and what was said later.
+CHANGED = {
+    "announced": ("Post it to my address.", "My address is 3 Mill Lane.", "We have moved to 9 Quay Side."),
+    "by a rare word": (
+        "Which broker runs the queue?",
+        "The broker is Kestrel.",
+        "Kestrel is gone since May; ask Osprey.",
+    ),
+    "twice": (
+        "Which city is home?",
+        "Home is the city of Ghent.",
+        "Left Ghent for Turin.",
+        "After Turin, Oslo is new.",
+    ),
+    "in another language": ("Who is my dentist?", "My dentist is Dr Vale.", "Ahora me atiende la doctora Ruiz."),
+    "with no spaces": ("我的快递地址是什么？", "我的快递地址是朝阳路5号。", "上周搬到南京路9号了。"),
+    "with no sign": ("What is my surname?", "My surname is Hale.", "I got married and go by Lindqvist."),
+}
+
+
+def chats(store, clock, texts):
+    refs = []
+    for text in texts:
+        name = f"chat-{len(store.sessions())}"
+        refs.append(store.session(name, group="maya").log_many([user(text), assistant("Noted.")])[0])
+        clock.advance(days=1)
+    return refs
+
+
+@pytest.mark.parametrize("how", CHANGED)
+def test_a_statement_brings_its_update(store, clock, how):
+    question, *said = CHANGED[how]
+    small_talk = [f"How wide is rug {number}?" for number in range(30)]
+    chats(store, clock, [said[0], *small_talk, *said[1:]])
+    crowd_out(store, "maya")
+    today = store.session("today", group="maya")
+    asked = today.context(4000, question, recall="group")
+    today.log(user(question))
+    for context in (asked, today.context(4000, recall="group"), store.context(1000, question)):
+        places = [context.text.index(text) for text in said]
+        assert places == sorted(places)
+
+
+def test_an_update_comes_before_weaker_matches(store, clock):
+    question, old, new = CHANGED["announced"]
+    chats(store, clock, [old, new, *(f"Can you post rug {number} to an address abroad?" for number in range(80))])
+    text = store.context(700, f"{question} It is Mill Lane.").text
+    assert old in text and new in text and "post rug" in text
+
+
+def test_no_earlier_statement_no_question_and_nothing_retracted_is_an_update(store, clock):
+    question, old, new = CHANGED["announced"]
+    refs = chats(store, clock, ["We moved the sofa.", old, "Has the shop moved?", "We moved to 1 Wrong Way.", new])
+    store.session("chat-3").retract(refs[3])
+    recalled = store.context(2000, question).receipt.recalled
+    assert [ref for ref in refs if ref in recalled] == [refs[1], refs[4]]
+
+
+def test_a_prompts_evidence_brings_the_update(store, clock):
+    question, old, new = CHANGED["announced"]
+    chats(store, clock, [old, new])
+    told = brief(store, "today", True, {"hook_event_name": "UserPromptSubmit", "prompt": question})
+    assert new in told["hookSpecificOutput"]["additionalContext"]
+
+
+def as_json(number, text):
+    info = {"message_id": f"m{9000 + number}", "sender": ["Robin Oak", "Sam"][number % 2], "channel": "family chat"}
+    return f"Conversation info:\n```json\n{json.dumps(info, indent=2)}\n```\n\n{text}"
+
+
+def as_prefix(number, text):
+    return f"[Signal family id:55 {['Mon', 'Tue', 'Wed'][number % 3]} 2026-03-02 09:{number:02}] {text}"
+
+
+def as_tags(number, text):
+    return f"<message from='robin' n='{number}'>{text}</message>\nAnswer briefly, in plain text."
+
+
+ENVELOPES = [as_json, as_prefix, as_tags]
+SAID = ["Explain the ledger.", "Who holds a quota?", "Any coupons left", "Refunds are slow.", "Print my roster."]
+
+
+@pytest.mark.parametrize("wrap", ENVELOPES)
+def test_an_envelope_is_taken_off(wrap):
+    earlier = [wrap(number, text) for number, text in enumerate(SAID)]
+    for text in ("good morning", "Is db-7.internal up?", SAID[0]):
+        assert without_envelope(wrap(7, text), earlier) == text
+
+
+def test_a_repeated_message_or_subject_is_no_envelope():
+    text = "Check the inbox for new invoices."
+    assert without_envelope(text, [text] * 8) == text
+    assert without_envelope(text, [f"Any invoices from shop {name}?" for name in "abcdefgh"]) == text
+
+
+@pytest.mark.parametrize("wrap", ENVELOPES)
+def test_an_envelope_recalls_nothing_and_hides_nothing(store, clock, wrap):
+    gate, *_ = chats(store, clock, [wrap(0, "The allotment gate opens with 7741.")])
+    chats(store, clock, [wrap(number, f"{SAID[number % 5]} ({number})") for number in range(1, 40)])
+
+    def recalled(text):
+        session = store.session(text, group="maya")
+        session.log(user(wrap(50, text)))
+        return session.context(2000, recall="group").receipt.recalled
+
+    assert recalled("good morning") == ()
+    assert gate in recalled("How does the allotment gate open?")
