@@ -22,7 +22,7 @@ from workload import Run
 
 from memstore.model.records import Event
 from memstore.reading.digest.building import digest_of
-from memstore.reading.passages import Passage
+from memstore.reading.passages import BULK, Passage
 from memstore.reading.prose import sentences_in
 from memstore.reading.ranker import weights
 from memstore.reading.ranker.features import FEATURES, Setting, features_of
@@ -72,7 +72,7 @@ def examples_of(name: str, run: Run, facts: list[Fact]) -> Iterator[Example]:
     for at in sorted({fact.at for fact in facts}):
         events = [Event(n, name, n, n, json.dumps(message)) for n, (_, message) in enumerate(run[:at], 1)]
         digest = digest_of(events, read_steps(events, score=remember))
-        pool = digest.pool()
+        pool = [passage for passage in digest.pool() if passage.form != BULK]
         needs, standing = needs_of(pool, [fact for fact in facts if fact.at == at]), digest.standing(pool)
         for passage, need in zip(pool, needs, strict=True):
             values = (*seen[int(passage.score)], *standing.features(passage))
@@ -150,12 +150,11 @@ def install(path: Path, fitted: dict[str, Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=Path, required=True, help='a folder of JSON Lines of {"ts", "message"}')
-    parser.add_argument("--facts", type=Path, required=True, help="a folder with each run's key facts")
+    parser.add_argument("--data", type=Path, nargs="+", required=True, help="folders that have runs/ and facts/")
     parser.add_argument("--chats", type=Path, nargs="+", default=[], help="LongMemEval histories; else rules stay")
     parser.add_argument("--leave-out", type=int, metavar="BUDGET")
     options = parser.parse_args()
-    runs = list(load_facts(options.runs, options.facts))
+    runs = [run for folder in options.data for run in load_facts(folder / "runs", folder / "facts")]
     rules = {"rule_words": fit_rules(options.chats) if options.chats else weights.weights().rule_words}
     examples = [example for run in runs for example in examples_of(*run)]
     if not options.leave_out:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from workload import Run, read_run
 
+# A Chinese or Japanese character counts as a word.
+_WORD = re.compile(r"[\u3041-\u30ff\u3400-\u9fff]|[^\W_\u3041-\u30ff\u3400-\u9fff]+")
+
 
 class Fact(NamedTuple):
     at: int  # the history is the messages before this index
@@ -19,7 +22,7 @@ class Fact(NamedTuple):
 
 def normalise(text: str) -> str:
     """Only the words, each between two spaces."""
-    return " ".join(["", *re.findall(r"[^\W_]+", re.sub(r"\\+[nrt]", " ", text.lower())), ""])
+    return " ".join(["", *_WORD.findall(re.sub(r"\\+[nrt]", " ", text.lower())), ""])
 
 
 def load_facts(runs: Path, facts: Path) -> Iterable[tuple[str, Run, list[Fact]]]:

@@ -23,7 +23,7 @@ _TINY = 40  # tokens: at this size, the sources themselves are the best summary
 
 def draft_chunk(position: int, events: Sequence[Event], retracted: Retractions, now: int, zone: tzinfo) -> Summary:
     """It leads to all of the events, but says nothing of those that are retracted."""
-    kept = [event for event in events if not retracted.touch(event.position, event.position)]
+    kept = list(retracted.keep(events))
     digest = digest_of(kept, paced(read_steps(kept)))
     digest.left_out = retracted.within(events[0].position, events[-1].position)
     digest.trim("chunk")
@@ -101,7 +101,7 @@ def draft_parent(
 
 def _text(digest: Digest, tier: str, texts: Sequence[str], source_tokens: int) -> str:
     most = min(TIER_TOKENS[tier], source_tokens)
-    return (digest.tokens > _TINY and summarize(digest, most)) or cut(_listed(texts), most)
+    return (digest.tokens > _TINY and not digest.is_outdated and summarize(digest, most)) or cut(_listed(texts), most)
 
 
 def _listed(texts: Sequence[str]) -> str:

@@ -1,31 +1,49 @@
-"""The default summariser: a digest's best passages, laid out for a reader, and the files that were changed."""
+"""The default summariser: what was asked and how it came out, the record of the work, and the files that it changed."""
 
-from memstore.model.text import short_path
+from memstore.model.text import one_line, short_path
 from memstore.model.tokens import count_again
 from memstore.reading.digest.digest import Digest
-from memstore.reading.layout import lines_of
+from memstore.reading.requests import Request
+from memstore.reading.story import Story
 
 TIER_TOKENS = {"chunk": 350, "hourly": 900, "daily": 1300, "session": 1600}
 
-_SLACK = 30  # tokens: passages are chosen by a rough count
 _TOKENS_A_FILE = 100  # of the whole summary, for each changed file that it names
+_TOKENS_A_REQUEST = 300  # the same, for each request that it opens with
+_BAR = 0.0001  # a summary is not filled up with routine lines
 
 
 def summarize(digest: Digest, most: int) -> str:
-    """At most `most` tokens."""
-    changed = sorted(
-        (path for path, use in digest.files.items() if use.changes), key=lambda path: -digest.files[path].changes
-    )
+    """At most `most` tokens. Empty if nothing fits."""
+    opening, ending = _opening(digest, most), _changed_files(digest, most)
+    if (room := most - sum(count_again(line) + 1 for line in (*opening, *ending))) < 0:
+        opening, ending, room = [], [], most
+    pool = digest.pool()
+    standing = digest.standing(pool, is_brief=True)
+    story = Story(pool, standing, (), opening, count_again)
+    story.account_for(digest.deeds, standing)
+    story.choose(room, bar=_BAR)
+    return "\n".join([*opening, *story.lines(room), *ending])
+
+
+def _opening(digest: Digest, most: int) -> list[str]:
+    """The first request, the current one, and the latest others."""
+    progress = digest.progress
+    wanted = [*progress.requests[:1], *filter(None, [progress.task]), *reversed(progress.requests)]
+    shown = list({request.asked: request for request in wanted}.values())[: 1 + most // _TOKENS_A_REQUEST]
+    lines = [_outcome_line(request) for request in sorted(shown, key=lambda request: request.asked)]
+    return lines + [f"[+{left} more requests]" for left in [len(progress.requests) - len(shown)] if left]
+
+
+def _outcome_line(request: Request) -> str:
+    reply = request.reply
+    outcome = f"answered at e{reply.position}: {one_line(reply.text, 160)}" if reply else "not answered by then"
+    return f"e{request.asked.position} asked: {request.asked.text} → {outcome}"
+
+
+def _changed_files(digest: Digest, most: int) -> list[str]:
+    changed = [path for path, use in digest.files.items() if use.changes]
+    changed.sort(key=lambda path: -digest.files[path].changes)
     named = [short_path(path) for path in changed[: 1 + most // _TOKENS_A_FILE]]
     others = f" and {len(changed) - len(named)} more" if len(changed) > len(named) else ""
-    ending = [f"Changed: {', '.join(named)}{others}"] if named else []
-    chosen = digest.best(most + _SLACK - sum(map(count_again, ending)), is_brief=True)
-    while True:
-        lines = [*(line.text for line in lines_of(chosen)), *ending]
-        over = count_again(text := "\n".join(lines)) - most
-        if over <= 0:
-            return text
-        if not chosen:
-            return ""
-        while over > 0 and chosen:
-            over -= count_again(chosen.pop().text)
+    return [f"Changed: {', '.join(named)}{others}"] if named else []

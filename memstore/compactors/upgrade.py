@@ -18,10 +18,10 @@ from memstore.compactors.summarizer import CapReached, Draft, Host, Summarizer, 
 from memstore.compactors.tiers import commit
 from memstore.model.records import Summary
 from memstore.model.refs import TIERS
+from memstore.model.retractions import Retractions
 from memstore.model.text import describe_error, well_formed
 from memstore.model.times import HOUR, MINUTE
 from memstore.model.tokens import count_tokens
-from memstore.reading.digest.codec import decode
 from memstore.storage.log import Log
 from memstore.storage.queries.attempts import Attempts
 from memstore.storage.reader import END, Listing, Reader
@@ -79,12 +79,12 @@ class Upgrader:
             forgets = reader.generation()
             found = reader.records(SUMMARIES, [listing.position], listing.session)
             sources = tuple(reader.sources(found[0])) if found else ()
+            retracted = Retractions.read(reader, listing.session)
         if not found or not self._hold(listing, len(sources), force):
             return "declined"
         old: Summary = found[0]
         events, summaries = (sources, ()) if old.tier == "chunk" else ((), sources)
-        left_out = decode(old.digest_json).left_out
-        events = tuple(one for one in events if not any(first <= one.position <= last for first, last in left_out))
+        events = tuple(retracted.keep(events))
         for event in events:
             _ = event.results, event.tokens  # cached now, since caching takes a lock that a fork could inherit
         host = Host(self._log, lambda: self._renewing(listing))

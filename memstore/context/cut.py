@@ -1,21 +1,60 @@
-"""Choosing where a fold falls."""
+"""Choosing when and where a fold falls."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.head import Head
 from memstore.context.recent import Recent
 from memstore.context.settings import FILLED_SHARE, MEMORY_SHARE, RECENT_SHARE, SEAM_SHARE
-from memstore.model.calls import Group, boundaries, group_calls
+from memstore.model.calls import Group, Pair, boundaries, group_calls
 from memstore.model.records import Event
 from memstore.reading.actions import action_of
-from memstore.reading.authors import is_request
+from memstore.reading.authors import is_request, says_unchanged
 from memstore.reading.digest.digest import Digest
-from memstore.reading.words import rough_tokens
+from memstore.reading.words import rough_tokens, without_times
 
 _EXPLICIT, _NEW_TASK, _GREEN = 3, 2, 1
 _KEEP_SHARE = 0.85
 _SHRINKS_TO = 0.1  # the share of a history's tokens that its notebook takes, given the room
+_MOST_POLLS, _POLLS_KEPT = 30, 8  # of one call with one answer, among the recent events
+
+
+def call_for_fold(events: Sequence[Event], folded_at: int) -> bool:
+    """Whether events that fit need a fold all the same: they point to a result that has left, or are mere polls."""
+    if any(pair.answer and pair.answer.position > folded_at for pair in pointing_out(events)):
+        return True
+    if len(events) <= 2 * _MOST_POLLS or events[-1].position <= folded_at:
+        return False
+    calls = Counter((call.tool, call.arguments) for event in events for call in event.calls)
+    if max(calls.values(), default=0) <= _MOST_POLLS:
+        return False
+    new = (group for group in group_calls(events) if group.first > folded_at)
+    return max(Counter(filter(None, map(_exchange, new))).values(), default=0) > _MOST_POLLS - _POLLS_KEPT
+
+
+def pointing_out(events: Sequence[Event]) -> list[Pair]:
+    """The calls that a host answered with "unchanged, use the earlier result", where that is not among the events."""
+    if not any(says_unchanged(result.text) for event in events for result in event.parsed.results):
+        return []
+    read, pointing = set[str](), list[Pair]()
+    for pair in (pair for group in group_calls(events) for pair in group.pairs if pair.result):
+        if not (pair.result and says_unchanged(pair.result.text)):
+            read.add(pair.call.arguments)
+        elif pair.call.arguments not in read:
+            pointing.append(pair)
+    return pointing
+
+
+def _exchange(group: Group) -> tuple[str, ...]:
+    """Equal for steps that ask the same and are told the same."""
+    parts = ((pair.call.tool, pair.call.arguments, pair.result.text[:2000]) for pair in group.pairs if pair.result)
+    return tuple(text for tool, arguments, result in parts for text in (tool, arguments, without_times(result)))
+
+
+def expected_notebook(old: Head, past: Digest) -> int:
+    """Roughly the tokens that the next notebook will want."""
+    return sum(map(rough_tokens, old.memory)) + int((past.tokens - old.history_tokens) * _SHRINKS_TO)
 
 
 def fit_in(events: Sequence[Event], recent: Recent, room: int) -> bool:
@@ -26,7 +65,8 @@ def keeps_recent(old: Head, active: ActiveNotes, events: Sequence[Event], recent
     """A fold that lack of room did not cause keeps the recent events, unless the next fold would follow soon."""
     noted = (f"{note.text} {note.reason}" for note in active.notes.values() if note.position > old.upto)
     memory = min(room * MEMORY_SHARE, sum(rough_tokens(text) + 8 for text in (*old.memory, *noted)))
-    return active.fold_asked <= old.upto and fit_in(events, recent, int(room * _KEEP_SHARE - memory))
+    is_asked_for = active.fold_asked > old.upto or (old.upto and call_for_fold(events, old.upto))
+    return not is_asked_for and fit_in(events, recent, int(room * _KEEP_SHARE - memory))
 
 
 def choose_cut(
@@ -36,15 +76,18 @@ def choose_cut(
     if not events:
         return 0
     failed = {command.label for command in past.commands.values() if command.kind == "test" and command.failed_at}
-    notebook = sum(map(rough_tokens, old.memory)) + (past.tokens - old.history_tokens) * _SHRINKS_TO
-    wanted = max(room * RECENT_SHARE, room * FILLED_SHARE - notebook)
+    wanted = max(room * RECENT_SHARE, room * FILLED_SHARE - expected_notebook(old, past))
     groups = group_calls(events)
     # The newest thing that a reader sees must stay, even if a system message or bare reasoning follows it.
     newest = max((index for index, group in enumerate(groups) if _is_visible(group)), default=0)
     allowed, candidates, tokens = set(boundaries(groups)), list[tuple[int, float, int]](), 0
+    repeats = Counter[tuple[str, ...]]()
     for index, block in zip(range(len(groups) - 1, -1, -1), recent.blocks(groups), strict=True):
         tokens += block.tokens
-        if tokens > (wanted + room * SEAM_SHARE if candidates else recent.caps.group):
+        repeats[exchange := _exchange(groups[index])] += 1
+        if tokens > (wanted + room * SEAM_SHARE if candidates else recent.caps.largest):
+            break
+        if candidates and exchange and repeats[exchange] > _POLLS_KEPT:
             break
         if index in allowed and index <= newest:
             strength = _seam_before(groups, index, seams, failed)

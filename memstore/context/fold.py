@@ -1,10 +1,10 @@
 """Making a fold. It is a function of the log up to a position, so any process makes the same one."""
 
-from collections.abc import Sequence
+import itertools
 from dataclasses import replace
 
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.cut import choose_cut, fit_in, keeps_recent
+from memstore.context.cut import choose_cut, expected_notebook, fit_in, keeps_recent, pointing_out
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.instructions import read_standing
@@ -20,7 +20,6 @@ from memstore.context.system import describe_pins, room_after, system_part
 from memstore.model.messages import MESSAGE_FRAMING
 from memstore.model.records import Event
 from memstore.storage.reader import Reader
-from memstore.storage.tables import EVENTS
 
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of a notebook
 _FULL = 0.88  # of the room, so that the next fold does not follow at once
@@ -34,7 +33,6 @@ class FoldMaker:
 
     def __init__(self, settings: Settings, group: GroupRecall | None, past: PastReader) -> None:
         self._settings, self._group, self._past = settings, group, past
-        self._events: dict[int, Event] = {}
 
     def fold(
         self,
@@ -54,7 +52,8 @@ class FoldMaker:
         logged = read_standing(reader, settings.session, active, past.digest.instructions.values())
         system = system_part(settings, request, logged, describe_pins(active.pins.values()), may_cut=True)
         room, standing = room_after(system, settings), [event.position for event in logged]
-        head = Head(settings.caps(room), active.upto, instructions=standing, history_tokens=past.digest.tokens)
+        caps = settings.caps(room, expected_notebook(old, past.digest))
+        head = Head(caps, active.upto, instructions=standing, history_tokens=past.digest.tokens)
         recent = recent if recent.caps == head.caps else Recent(settings, head.caps)
         known = None if known is None else list(active.keep(known))
         others = self._group.others(reader, active.upto) if self._group else None
@@ -68,9 +67,8 @@ class FoldMaker:
             kept = events[choose_cut(events, seams, past.digest, old, recent, open_room) :]
             if kept and kept[0].number > 1:
                 head = replace(head, cut=kept[0].position - 1, folded=kept[0].number - 1)
-        blocks = list(recent.newest_first(kept))
-        recent_tokens = sum(block.tokens for block in blocks)
-        material = self._material(reader, active, past, head.cut, [system.text, *(block.text for block in blocks)])
+        recent_tokens = sum(block.tokens for block in recent.newest_first(kept))
+        material = self._material(reader, active, past, head.cut, kept)
         most = min(max(LEAST_MEMORY, int(room * MEMORY_SHARE)), room - recent_tokens)
         if settings.reserved:  # it serves one call, so no later event needs room
             most = room - recent_tokens
@@ -97,20 +95,26 @@ class FoldMaker:
                 return events
             wanted *= 4
 
-    def _material(self, reader: Reader, active: ActiveNotes, past: Past, cut: int, visible: list[str]) -> Material:
-        digest, settings = past.digest, self._settings
-        covers = [(piece.ref, piece.first, min(piece.last, cut)) for piece in past.pieces if piece.first <= cut]
-        requests = self._read(reader, [digest.first_task, digest.task, digest.last_user])
-        notes = active.notes.values()
+    def _material(self, reader: Reader, active: ActiveNotes, past: Past, cut: int, kept: list[Event]) -> Material:
+        # Some callers rewrite their last prompt on every turn. It is shown whole, so the notebook need not know it.
+        prompts = list(itertools.takewhile(lambda event: event.role == "user" and not event.results, reversed(kept)))
+        upto = prompts[-1].position - 1 if prompts else active.upto
+        digest, settings = past.digest.said_upto(upto) if prompts else past.digest, self._settings
+        progress = digest.progress
+        covers = [piece.cover(cut, upto) for piece in past.pieces if piece.first <= cut]
+        asked = [request.asked.position for request in (*progress.requests[:1], progress.task) if request]
+        requests = self._past.events_at(reader, active, [at for at in (*asked, digest.last_user) if 0 < at <= cut])
+        earlier = (self._past.earlier_answer(reader, active, pair) for pair in pointing_out(kept))
         return Material(
-            digest,
-            cut,
-            covers,
-            requests,
-            notes,
-            "\n".join(visible),
-            settings.count,
-            settings.zone,
+            digest=digest,
+            progress=progress,
+            cut=cut,
+            covers=covers,
+            requests=requests,
+            pointed_to=list({pair.call.arguments: pair for pair in earlier if pair}.values()),
+            notes=active.notes.values(),
+            count=settings.count,
+            zone=settings.zone,
             is_final=bool(settings.reserved),
         )
 
@@ -150,11 +154,3 @@ class FoldMaker:
             if (over := material.tokens(notebook) - most) <= 0 or not notebook.texts:
                 return notebook
             tokens -= over + 4  # the parts are counted one by one, which is not exact
-
-    def _read(self, reader: Reader, positions: Sequence[int]) -> dict[int, Event]:
-        """The requests, which fold after fold needs again."""
-        if len(self._events) > 8:
-            self._events.clear()
-        missing = [position for position in positions if position and position not in self._events]
-        self._events |= {event.position: event for event in reader.records(EVENTS, missing, self._settings.session)}
-        return {position: self._events[position] for position in positions if position}

@@ -28,10 +28,10 @@ class Head:
         return self.notebook.texts
 
     def to_json(self) -> str:
-        notebook = self.notebook
+        notebook, caps = self.notebook, self.caps
         stored = {
             "version": VERSION,
-            "caps": {"message": self.caps.message, "user": self.caps.user, "group": self.caps.group},
+            "caps": {"message": caps.message, "user": caps.user, "group": caps.group, "page": caps.page},
             "upto": self.upto,
             "cut": self.cut,
             "folded": self.folded,
@@ -55,7 +55,7 @@ class Head:
         settled, added, state = [*stored["memory"], "", "", ""][:3]
         listed = tuple(stored["history"]), tuple(stored["notes"]), stored["notes_left_out"]
         return Head(
-            caps=Caps(stored["caps"]["message"], stored["caps"]["user"], stored["caps"]["group"]),
+            caps=Caps(**stored["caps"]),
             upto=stored["upto"],
             cut=stored["cut"],
             folded=stored["folded"],

@@ -8,8 +8,11 @@ from datetime import tzinfo
 
 from memstore.compactors.plan import split
 from memstore.context.active_notes import ActiveNotes
+from memstore.model.calls import Pair, group_calls
 from memstore.model.records import Event, Summary
 from memstore.model.refs import TIERS, range_ref
+from memstore.reading.actions import action_of
+from memstore.reading.authors import says_unchanged
 from memstore.reading.digest.building import digest_of
 from memstore.reading.digest.claims import digest_in
 from memstore.reading.digest.digest import Digest, joined, merged
@@ -18,11 +21,12 @@ from memstore.reading.ranker.selection import union
 from memstore.reading.steps import Step, read_steps
 from memstore.reading.words import rough_tokens
 from memstore.storage.reader import Listing, Reader, Stretch
-from memstore.storage.tables import SUMMARIES
+from memstore.storage.tables import EVENTS, SUMMARIES
 
 _RANGES_KEPT = 24
 _SUMMARIES_KEPT = 48  # beside the coarsest ones
-_PAGE = 200  # events
+_PAGE, _EVENTS_KEPT = 200, 8  # events
+_PAGES_SEARCHED = 25
 
 
 @dataclass
@@ -40,6 +44,11 @@ class Piece:
     @property
     def ref(self) -> str:
         return self.summary.ref if self.summary else range_ref(self.first, self.last)
+
+    def cover(self, cut: int, upto: int) -> tuple[str, int, int]:
+        """Its ref, which names no event after `upto`, and its first and last event up to a cut."""
+        ref = self.summary.ref if self.summary else range_ref(self.first, min(self.last, upto))
+        return ref, self.first, min(self.last, cut)
 
     @functools.cached_property
     def tokens(self) -> int:
@@ -78,6 +87,7 @@ class PastReader:
         self._merged: tuple[list[tuple[str, int]], Digest] = ([], Digest())
         self._backlog: Past | None = None  # that digest, and the finished ranges that no chunk covers
         self._steps: dict[object, Step] = {}  # of the last range
+        self._events: dict[int, Event] = {}  # the requests, which fold after fold needs again
         self._changes = 0  # retractions, which change how events group
 
     def read(self, reader: Reader, active: ActiveNotes) -> Past:
@@ -108,6 +118,32 @@ class PastReader:
             past.add(last)
         return Past(past.digest, pieces + past.pieces)
 
+    def estimate_bytes(self) -> int:
+        """Within a factor of about two."""
+        pieces = [*self._pieces.values(), *(self._backlog.pieces if self._backlog else ())]
+        digests = [self._merged[1], *(piece.digest for piece in pieces)]
+        entries = sum(len(digest.passages) + len(digest.deeds) + len(digest.commands) for digest in digests)
+        return 600 * entries + 8000 * len(self._steps) + sum(3 * len(one.message_json) for one in self._events.values())
+
+    def events_at(self, reader: Reader, active: ActiveNotes, positions: Sequence[int]) -> dict[int, Event]:
+        """By position, as they stand after any edit."""
+        if len(self._events) > _EVENTS_KEPT:
+            self._events = {}
+        missing = [position for position in dict.fromkeys(positions) if position not in self._events]
+        self._events |= {event.position: event for event in reader.records(EVENTS, missing, self._session)}
+        return {event.position: event for event in active.keep(self._events[position] for position in positions)}
+
+    def earlier_answer(self, reader: Reader, active: ActiveNotes, repeat: Pair) -> Pair | None:
+        """The latest real answer to a read that the host has since answered with "unchanged"."""
+        path, before = action_of(repeat.call).read, repeat.caller.position - 1
+        for page in itertools.islice(self._pages(reader, active, before), _PAGES_SEARCHED):
+            pairs = [pair for group in group_calls(page) for pair in group.pairs if pair.call.tool == repeat.call.tool]
+            for pair in reversed(pairs):
+                is_same = pair.call.arguments == repeat.call.arguments or (path and action_of(pair.call).read == path)
+                if is_same and pair.result and not (pair.result.is_error or says_unchanged(pair.result.text)):
+                    return pair
+        return None
+
     def passages(self, reader: Reader, active: ActiveNotes, past: Past, tokens: int) -> list[Passage]:
         """The best of the whole past, and about `tokens` of each finer tier's newest summaries."""
         pools = [past.digest.pool()]
@@ -125,14 +161,19 @@ class PastReader:
 
     def steps_before(self, reader: Reader, active: ActiveNotes, cut: int, most: int) -> Iterator[Step]:
         """Newest first, for at most about `most` events."""
-        for _ in range(1 + most // _PAGE):
-            page = reader.last_events(self._session, 0, cut, _PAGE)
+        for page in itertools.islice(self._pages(reader, active, cut), 1 + most // _PAGE):
+            yield from reversed(list(read_steps(page)))
+
+    def _pages(self, reader: Reader, active: ActiveNotes, upto: int) -> Iterator[list[Event]]:
+        """The events that stand, the newest page first."""
+        while True:
+            page = reader.last_events(self._session, 0, upto, _PAGE)
             # A page may begin with results, which are read with their calls in the next one.
             start = next((index for index, event in enumerate(page) if not event.results), 0)
-            yield from reversed(list(read_steps(active.keep(page[start:]))))
+            yield list(active.keep(page[start:]))
             if len(page) < _PAGE:
                 return
-            cut = page[start].position - 1
+            upto = page[start].position - 1
 
     def untrimmed(self, reader: Reader, active: ActiveNotes) -> Digest:
         """The rules, files and commands of every chunk. Its size grows with the session."""
@@ -141,7 +182,7 @@ class PastReader:
         for piece in itertools.chain(
             self._inherited(reader, active, finest=True), chunks, self._ranges(reader, active, roots)
         ):
-            piece.digest.passages, piece.digest.names = piece.digest.rules, {}
+            piece.digest.passages, piece.digest.deeds = piece.digest.rules, []
             digest.absorb(piece.digest)
             self._pieces.clear()
         return digest
@@ -171,12 +212,13 @@ class PastReader:
     def _standing(
         self, reader: Reader, active: ActiveNotes, listings: Sequence[Listing], finest: bool = False
     ) -> Iterator[Piece]:
-        """The summaries, with those taken apart that do not leave out exactly what is retracted now."""
+        """The summaries, with those taken apart that are outdated, or do not leave out what is retracted now."""
         for piece in self._load(reader, listings):
             assert piece.summary
             if active.retracted.cover(piece.first, piece.last):
                 continue
-            is_sound = piece.digest.left_out == active.retracted.within(piece.first, piece.last)
+            retracted = active.retracted.within(piece.first, piece.last)
+            is_sound = piece.digest.left_out == retracted and not piece.digest.is_outdated
             if piece.tier != "chunk" and (finest or not is_sound):
                 yield from self._standing(reader, active, reader.listings_at(piece.summary.sources), finest)
             elif is_sound:

@@ -13,6 +13,7 @@ from memstore.context.memory.notes import describe_note, name_note
 from memstore.context.quoting import quote_group
 from memstore.context.settings import LEAST_MESSAGE, Caps, Settings
 from memstore.context.shrink import bounded, shrink, water_level
+from memstore.model.answers import is_memory_answer
 from memstore.model.calls import Group, boundaries, group_calls
 from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, RESPONSES, Json, Parsed, Result, parse
 from memstore.model.records import Event, Note
@@ -136,7 +137,9 @@ class Recent:
 
     def _as_messages(self, group: Group, turn: Turn, pieces: list[Piece]) -> Block | None:
         """Cut the largest pieces until the group fits. None if they cannot be, or would be too short to read."""
-        most, size = self.caps.group, bounded(self._count, self.caps.group)
+        has_page = any(is_memory_answer(pair.result.text) for pair in group.pairs if pair.result)
+        most = self.caps.largest if has_page else self.caps.group
+        size = bounded(self._count, most)
         is_signed = group.events[0].parsed.is_signed
         has_placeholder = sum(piece.is_changed for piece in pieces) and any(a.is_missing for a in turn.answers)
         ends_in_data = bool(has_placeholder or (group.is_late and self._format != RESPONSES))
@@ -154,6 +157,10 @@ class Recent:
             for index in over:
                 position, message, is_changed = pieces[index]
                 shorter = shrink(message, limits[index], f"e{position}", self._count, self._format)
+                # A provider wants a call back with whatever it signed or reasoned beside it.
+                is_sealed = is_signed or parsed[index].unread or parsed[index].hidden_tokens
+                if not is_sealed and parse(shorter).calls != parsed[index].calls:
+                    return None  # a model copies its own calls, cut marks and all
                 shown[index] = Piece(position, shorter, is_changed)
             block = block_of(group.first, FORMATTERS[self._format].join(shown, turn), self.settings, is_signed, read)
             if block.tokens <= most:
@@ -175,8 +182,10 @@ class Recent:
         )
 
     def _cap(self, piece: Parsed) -> int:
-        """Half an image or half a sealed thought is no use, so these may take the room of the whole group."""
-        has_extras = piece.every_attachment or piece.hidden_tokens
+        """Half a call, an image, a sealed thought or a page of memory is no use, so these may take more room."""
+        if any(is_memory_answer(result.text) for result in piece.results):
+            return self.caps.page or self.caps.message
+        has_extras = piece.calls or piece.every_attachment or piece.hidden_tokens
         return self.caps.user if has_extras or piece.role == "user" else self.caps.message
 
     def _lossy(self, turn: Turn, pieces: list[Piece]) -> Iterator[int]:

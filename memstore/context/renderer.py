@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from memstore.context import instructions
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block
+from memstore.context.cut import call_for_fold
 from memstore.context.fold import FoldMaker
 from memstore.context.formats import TEXT, anthropic
 from memstore.context.group import GroupRecall
@@ -290,6 +291,8 @@ class Renderer:
 
     def _blocks(self, room: int, pending: Sequence[Event]) -> list[Block] | None:
         """The recent events, notes and evidence in order, or None if they need a fold."""
+        if self.head.upto and call_for_fold([*self._tail.events, *pending], self.head.upto):
+            return None
         may_cut = bool(self.head.upto or self.settings.max_message_tokens)
         if (blocks := self._tail.blocks(room, may_cut, pending)) is None:
             return None

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from memstore.model.tokens import Tokenizer
 
 # Shares of the room that is left after the system message and the pins.
-MESSAGE_SHARE = 0.20
+MESSAGE_SHARES = (0.3, 0.5, 0.75)  # the largest that the notebook leaves room for, or else the first
 RECENT_SHARE = 0.15  # just after a fold
 SEAM_SHARE = 0.08  # more, if that lets the fold fall at a seam
 FILLED_SHARE = 0.58  # while the notebook is short, recent events fill the context up to this
@@ -27,11 +27,16 @@ def round_budget(budget: int, up: bool = False) -> int:
 
 @dataclass(frozen=True)
 class Caps:
-    """The most tokens in one message, one message from the user, and one call group."""
+    """The most tokens in one message, one message from the user, one call group, and one page of memory."""
 
     message: int
     user: int
     group: int
+    page: int = 0
+
+    @property
+    def largest(self) -> int:
+        return max(self.group, self.page)
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,10 @@ class Settings:
         key = f"{key} recall={self.recall}" if self.recall else key
         return f"{key} {self.reserved}" if self.reserved else key
 
-    def caps(self, room: int) -> Caps:
+    def caps(self, room: int, notebook: int = 0) -> Caps:
+        """Beside a notebook of about so many tokens."""
         most = room - max(LEAST_MEMORY, room // 5)
-        message = min(most, self.max_message_tokens or max(LEAST_MESSAGE, int(room * MESSAGE_SHARE)))
-        group = min(most, max(2 * message, int(room * 0.4)))
-        return Caps(message, message if self.max_message_tokens else group, group)
+        share = max((share for share in MESSAGE_SHARES if room * share + notebook < room), default=MESSAGE_SHARES[0])
+        message = min(most, self.max_message_tokens or max(LEAST_MESSAGE, int(room * share)))
+        group = min(most, max(2 * message if self.max_message_tokens else message, int(room * 0.4)))
+        return Caps(message, message, group) if self.max_message_tokens else Caps(message, group, group, most)

@@ -109,10 +109,10 @@ def _shrink_arguments(arguments: str, most: int, ref: str, count: Tokenizer) -> 
         given = {"input": arguments}
     texts = {key: as_text(value) for key, value in given.items()}
     sizes = {key: size(text) for key, text in texts.items()}
-    room = most - 5 * len(texts)
+    room, mark = most - 5 * len(texts), f"{ref}; never copy this note"
     while room > 10:
         level = water_level(list(sizes.values()), room)
-        values = {key: extract(texts[key], level, ref, count) if sizes[key] > level else given[key] for key in texts}
+        values = {key: extract(texts[key], level, mark, count) if sizes[key] > level else given[key] for key in texts}
         shown = well_formed(json.dumps(values, ensure_ascii=False))
         if (used := count(shown)) <= most:
             return shown

@@ -84,7 +84,9 @@ def whole_state(log: Log, session: str, group: str | None, upto: int, confined: 
 
 
 def _state(reader: Reader, session: str, active: ActiveNotes, digest: Digest) -> State:
-    tasks = [_said(event) for event in reader.records(EVENTS, [digest.first_task, digest.task], session)] or [None]
+    progress = digest.progress
+    asked = [request.asked.position for request in (*progress.requests[:1], progress.task) if request]
+    tasks = [_said(event) for event in active.keep(reader.records(EVENTS, asked, session))] or [None]
     groups = group_calls(active.keep(reader.last_events(session, 0, active.upto, _CALLS_WITHIN)))
     waiting = (pair for group in groups for pair in group.pairs if pair.answer is None)
     return State(

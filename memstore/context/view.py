@@ -47,11 +47,6 @@ class SessionMoved(MemstoreError):
     """The session has an event or a retraction after the position that a context was asked for."""
 
 
-class _Past(PastReader):
-    def estimate_bytes(self) -> int:
-        return 2**21
-
-
 class View:
     """One session as of the last `refresh`, with the parts that features keep of it. Get one from `Views.hold`.
 
@@ -132,7 +127,7 @@ class View:
     @property
     def past(self) -> PastReader:
         """What has been read of the session's summaries."""
-        return self.part(PastReader, lambda: _Past(self.session, self._zone))
+        return self.part(PastReader, lambda: PastReader(self.session, self._zone))
 
     @property
     def last_event(self) -> int:

@@ -6,6 +6,7 @@ from memstore.model.tokens import Tokenizer
 
 # Few tokens are longer than this, so longer text is cut without being counted first.
 CHARS_PER_TOKEN_AT_MOST = 16
+_TERSE = 80  # tokens: a shorter extract has no room to say which lines it lacks
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BROKEN_WORD = re.compile(r"\A\S{0,30}\s+(?=\S)")
@@ -90,30 +91,42 @@ def fits(text: str, tokens: int, count: Tokenizer) -> bool:
 
 
 def extract(text: str, tokens: int, ref: str, count: Tokenizer) -> str:
-    """The text if it fits in `tokens`; else its start, error lines and end, with the ref of the whole."""
+    """The text if it fits in `tokens`; else its start, error lines and end, with a note of the missing lines."""
     if fits(text, tokens, count):
         return text
-    text = readable(text).strip()
+    text = readable(text).rstrip()
     errors = error_lines(text, 8)
     chars = min(len(text), tokens * 4)
     while True:
-        shown = _cut(text, chars, errors, ref)
+        shown = _cut(text, chars, errors, ref, is_terse=tokens < _TERSE)
         used = count(shown)
         if used <= tokens or not chars:
             return shown
         chars = int(chars * min(0.95, 0.97 * tokens / used))
 
 
-def _cut(text: str, chars: int, errors: list[str], ref: str) -> str:
+def _cut(text: str, chars: int, errors: list[str], ref: str, is_terse: bool) -> str:
     head = text[: max(chars * 6 // 10, min(chars, 120))]
+    if (line_end := head.rfind("\n")) > len(head) * 3 // 4:
+        head = head[:line_end]
     room, kept = chars - len(head), []
     for line in errors:
         if line not in head and line not in text[len(text) - room // 2 :] and len(line) <= room * 2 // 3:
             kept.append(line)
             room -= len(line)
-    tail = _BROKEN_WORD.sub("", text[len(text) - room :], 1)
-    marker = f"[… cut; the whole is {ref}]"
+    tail = text[len(text) - room :]
+    line_start = tail.find("\n") + 1
+    tail = tail[line_start:] if 0 < line_start < len(tail) // 4 else _BROKEN_WORD.sub("", tail, 1)
+    missing = "cut" if is_terse else f"memstore cut {_missing(text, len(head), len(text) - len(tail))}"
+    marker = f"[… {missing}; the whole is {ref}]"
     return "\n".join(filter(None, [head, marker, *kept, "[…]" if kept else "", tail]))
+
+
+def _missing(text: str, start: int, end: int) -> str:
+    """A part of a text, named so that it can be read again from its source."""
+    first, last = 1 + text.count("\n", 0, start + 1), 1 + text.count("\n", 0, max(start, end - 1))
+    lines = 1 + text.count("\n")
+    return f"lines {first}-{last} of {lines}" if first < last else f"{end - start} characters"
 
 
 def short_path(path: str) -> str:

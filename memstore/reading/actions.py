@@ -1,4 +1,4 @@
-"""What a tool call did: the command it ran, and the files it read or changed."""
+"""What a tool call did: its command or arguments, its target, and the files that it read or changed."""
 
 import functools
 import json
@@ -6,19 +6,23 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
 from memstore.model.messages import Call
 from memstore.model.text import one_line, readable, short_path, well_formed
+from memstore.reading.prose import reads_as_prose
+from memstore.reading.results import inline
 
-_LABEL = 120
+_LABEL, _SUBJECT, _VALUE, _TARGET = 120, 240, 70, 90  # characters
 _PATH_IN_LABEL = 50
 _SCANNED = 40_000
-_COMMAND_KEYS = ("command", "cmd", "script", "commands")
+_COMMAND_KEYS = ("command", "cmd", "script", "commands", "keystrokes")
 _PATH_KEYS = ("file_path", "filePath", "path", "filename", "file", "notebook_path", "target_file")
-_SUBJECT_KEYS = ("query", "url", "pattern", "description", "title", "name", "prompt", "message")
-_PROSE_KEYS = ("description", "plan", "prompt", "message", "body", "explanation", "thought", "reason", "question")
+# How a host runs a command, which says nothing of what it does.
+_SETTING_KEYS = re.compile(r"workdir|cwd|description|justification|shell|login|tty|.*(?:time|token|duration|sandbox).*")
 _CHANGING = frozenset("edit write patch create replace insert delete remove append save update move".split())
+_ACTING = _CHANGING | frozenset("send post pay add set put assign accept cancel submit commit push start stop".split())
 _READING = frozenset("get read view show open fetch cat load preview".split())
 _SEARCHING = frozenset("grep glob search find list ls".split())
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -33,6 +37,9 @@ _SCRIPT_WRITE = re.compile(r"""open\(\s*['"]([^'"\n]{1,200})['"]\s*,\s*['"][wa]"
 _READERS = frozenset({"cat", "sed", "head", "tail", "nl", "less", "bat"})
 _LOOKERS = _READERS | {"ls", "grep", "rg", "find", "wc", "pwd", "echo", "cd", "tree", "sort", "which", "cut", "awk"}
 _FILERS = frozenset({"tee", "touch", "rm", "mv"})
+_OPTION = re.compile(r" --?[A-Za-z]")
+_NAMED_VALUE = re.compile(r"(--[\w-]+)[ =]([^\s-]\S*) ?")
+_SUBCOMMAND = re.compile(r"[a-z][a-z-]{1,14}")
 _PREFIXES = frozenset({"env", "sudo", "time", "timeout", "nohup", "xargs"})
 _TEST = re.compile(
     r"(?:\S+ (?:-\S+ |run |exec )*)?(?:\S*/)?"
@@ -45,15 +52,18 @@ _TEST = re.compile(
 class Action(NamedTuple):
     kind: str  # run, change, look or call
     label: str
-    identity: str = ""  # equal for a repeat of the same action
-    program: str = ""
+    identity: str  # equal for a repeat of the same action
+    subject: str  # the command or the arguments, on one line
+    program: str = ""  # of a command, with its subcommands
+    names: str = ""  # of the arguments in `target`
+    target: str = ""  # the short arguments' values
     read: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
-    typed: str = ""  # the arguments' values
+    values: tuple[str, ...] = ()  # the texts among the arguments
+    prose: str = ""  # what it says to a reader and `subject` lacks: a commit message, a plan, a letter
     is_test: bool = False
-    subject: str = ""  # the command, path or query, exactly as typed
-    prose: str = ""  # what it says to a reader: a commit message, a plan, a description
-    folder: str = ""
+    folder: str = ""  # where the host was told to run it
+    seems_to_act: bool | None = None  # by the verbs of its name, if they are known
 
 
 def action_of(call: Call, output: str = "") -> Action:
@@ -63,7 +73,7 @@ def action_of(call: Call, output: str = "") -> Action:
     if action.kind == "call" and output.startswith("Command: "):
         # A call that polls a running process: its output names the command.
         try:
-            return _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0])), action.typed)
+            return _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0])))._replace(values=action.values)
         except ValueError:
             pass
     return action
@@ -77,37 +87,90 @@ def words_of_name(name: str) -> list[str]:
 def _read_call(tool: str, arguments: str) -> Action:
     try:
         given = json.loads(arguments)
-        values = list(strings_in(given))
+        texts = list(strings_in(given))
     except (ValueError, RecursionError):
-        given, values = None, [arguments]
-    tool = one_line(tool, 60)
-    fields = given if isinstance(given, dict) else {}
-    # The keys of nested data were chosen by the agent too.
-    typed = readable(well_formed("\n".join([*values, *dict.fromkeys(_keys(list(fields.values())))])[:_SCANNED]))
-    path, subject = _first(fields, _PATH_KEYS), _first(fields, _SUBJECT_KEYS)
-    command = _first(fields, _COMMAND_KEYS)
-    prose = "\n\n".join(_first(fields, (key,)) for key in _PROSE_KEYS if isinstance(fields.get(key), str))
-    if patched := tuple(dict.fromkeys(one_line(name, 300) for name in _PATCHED.findall(typed))):
-        label = one_line(f"{tool} {' '.join(patched)}", _LABEL)
-        return Action("change", label, label, tool, changed=patched, typed=typed, subject=patched[0])
+        given, texts = arguments, [arguments]
+    tool, fields = one_line(tool, 60), given if isinstance(given, dict) else {"": given}
+    values = tuple(readable(well_formed(text[:_SCANNED])) for text in texts[:100])
+    path, command = _first(fields, _PATH_KEYS), _first(fields, _COMMAND_KEYS)
+    if patch := next(filter(_PATCHED.search, values), ""):
+        patched = tuple(dict.fromkeys(one_line(name, 300) for name in _PATCHED.findall(patch)))
+        lines = [(line[:1], line[1:]) for line in patch.split("\n") if not line.startswith("+++")]
+        new, old = ([text for mark, text in lines if mark == wanted] for wanted in "+-")
+        return _edit(tool, patched, _point(new, old), values)
     if command and not path:
-        action = _shell(command, typed, _first(fields, ("workdir", "cwd")))
-        return action._replace(prose=action.prose or prose)
+        action = _shell(command, _first(fields, ("workdir", "cwd")))
+        others = {key: item for key, item in fields.items() if not (key in _COMMAND_KEYS or _SETTING_KEYS.match(key))}
+        more = f" ({_arguments(others, _VALUE)})" if others else ""
+        subject, target = action.subject + more, action.target + more
+        return action._replace(subject=subject, target=target, identity=action.identity + more, values=values)
     # An editor tool with sub-commands says in `command` whether it views or changes.
     verbs = words_of_name(command or tool.rpartition("__")[2])
-    if path and _SEARCHING.isdisjoint(verbs):
-        path = one_line(path, 300)
-        # A label is cut at its end, where a long path has the file's name.
-        label, identity = f"{tool} {short_path(path) if len(path) > _PATH_IN_LABEL else path}", f"{tool} {path}"
-        if next((verb for verb in verbs if verb in _CHANGING | _READING), "") in _CHANGING:
-            return Action("change", label, identity, tool, changed=(path,), typed=typed, subject=path)
-        if not _READING.isdisjoint(verbs):
-            return Action("look", label, identity, tool, read=(path,), typed=typed, subject=path)
-    if not values and fields:  # they are all numbers or flags, which mean nothing without their names
-        typed = subject = arguments[:_SCANNED]
-    label = one_line(f"{tool} {subject or typed}", _LABEL)
-    subject = subject or path or readable(well_formed(max(values, key=len, default="")[:_SCANNED]))
-    return Action("call", label, f"{tool} {typed}", tool, typed=typed, subject=subject, prose=prose)
+    action = _other_call(tool, fields, values)._replace(identity=f"{tool} {arguments[:_SCANNED]}")
+    action = action._replace(seems_to_act=_seems_to_act(verbs))
+    if not path or not _SEARCHING.isdisjoint(verbs):
+        return action
+    path = one_line(path, 300)
+    if next((verb for verb in verbs if verb in _CHANGING | _READING), "") in _CHANGING:
+        *replaced, written = [text for text in values if text not in (path, command)] or [""]
+        edit = _edit(tool, (path,), _point(written.split("\n"), "\n".join(replaced).split("\n")), values)
+        if len(arguments) - len(path) < _SUBJECT // 2:
+            return edit._replace(subject=action.subject)
+        return edit._replace(prose=written) if reads_as_prose(written) else edit
+    if _READING.isdisjoint(verbs):
+        return action
+    label = f"{tool} {_short(path)}"
+    subject = _short(path) if len(fields) == 1 else action.subject
+    return Action("look", label, f"{tool} {path}", subject, target=_short(path), read=(path,), values=values)
+
+
+def _other_call(tool: str, fields: dict[str, Any], values: tuple[str, ...]) -> Action:
+    subject, prose = _arguments(fields, _SUBJECT), ""
+    if len(subject) > _SUBJECT:
+        prose = "\n\n".join(text for text in values if len(text) > _VALUE and reads_as_prose(text))
+        written = {
+            key for key, item in fields.items() if isinstance(item, str) and len(item) > _VALUE and item in prose
+        }
+        rest = {key: item for key, item in fields.items() if key not in written}
+        subject = one_line(_arguments(rest, max(_VALUE, _SUBJECT // max(1, len(rest)))), 2 * _SUBJECT)
+    shown = {inline(key, 30): inline(item, _TARGET) for key, item in list(fields.items())[:12]}
+    short = {key: text for key, text in shown.items() if len(text) <= _VALUE - 10} or shown
+    names, target = ", ".join(short), one_line(", ".join(short.values()), 2 * _TARGET)
+    label = one_line(f"{tool} {target}", _LABEL)
+    return Action("call", label, label, subject, "", names, target, values=values, prose=prose)
+
+
+def _arguments(fields: dict[str, Any], most: int) -> str:
+    """Each with its name, and cut to about `most` characters."""
+    shown = (
+        (key, _short(item) if key in _PATH_KEYS and isinstance(item, str) else item) for key, item in fields.items()
+    )
+    return ", ".join(f"{inline(key, 30)}=" * bool(key) + inline(item, most) for key, item in islice(shown, 30))
+
+
+def _short(path: str) -> str:
+    """A label is cut at its end, where a long path has the file's name."""
+    return short_path(path) if len(path) > _PATH_IN_LABEL else path
+
+
+def _seems_to_act(words: list[str]) -> bool | None:
+    known = (word in _ACTING for word in words if word in _ACTING or word in _READING or word in _SEARCHING)
+    return next(known, None)
+
+
+def _edit(tool: str, paths: tuple[str, ...], point: str, values: tuple[str, ...]) -> Action:
+    target = one_line(" ".join(map(_short, paths)), _LABEL)
+    subject, identity = f"{target}: {point}" if point else target, f"{tool} {' '.join(paths)}"
+    return Action("change", f"{tool} {target}", identity, subject, target=target, changed=paths, values=values)
+
+
+def _point(new: list[str], old: list[str]) -> str:
+    """The line that says most of a change: the first that it adds which opens a block, else the longest."""
+    before = set(map(str.strip, old))
+    added = [line for line in new[:400] if line.strip() and line.strip() not in before]
+    opening = [line for line in added if line.rstrip().endswith(("{", ":")) and len(line.strip()) > 12]
+    outermost = min(opening, key=lambda line: len(line) - len(line.lstrip()), default="")
+    return one_line(outermost or max(added, key=lambda line: len(line.strip()), default=""), _TARGET)
 
 
 _cached = functools.lru_cache(maxsize=512)(_read_call)
@@ -119,16 +182,6 @@ def strings_in(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from strings_in(item)
-
-
-def _keys(value: object) -> Iterator[str]:
-    waiting = [value]
-    for item in waiting:
-        if isinstance(item, dict):
-            yield from item
-            waiting += item.values()
-        elif isinstance(item, list):
-            waiting += item
 
 
 def _first(fields: dict[str, object], keys: tuple[str, ...]) -> str:
@@ -144,18 +197,18 @@ def _unwrapped(words: list[str]) -> str:
     return words[2] if is_wrapped else " ".join(words)
 
 
-def _shell(command: str, typed: str, folder: str = "") -> Action:
+def _shell(command: str, workdir: str = "") -> Action:
     setup = _SETUP.match(command.strip())
     # The same command in another folder is another command: its passing mends no failure here.
-    folder = posixpath.normpath(posixpath.join(folder, *_CD.findall(setup[0] if setup else "")))
+    folder = posixpath.normpath(posixpath.join(workdir, *_CD.findall(setup[0] if setup else "")))
     command = _SETUP.sub("", command.strip()) or command
     outline = _HEREDOC.sub(r"\1", command)
     read: list[str] = []
     changed: list[str] = _SCRIPT_WRITE.findall(command)
-    programs, is_test = [], False
+    commands, is_test = [], False
     for words in _simple_commands(outline):
         program = words[0].rpartition("/")[2]
-        programs.append(program)
+        commands.append([program, *words[1:3]])
         is_test = is_test or (program not in _LOOKERS | _FILERS and bool(_TEST.match(" ".join(words[:6]))))
         paths = [word for word in words[1:] if len(word) < 300 and _PATH.fullmatch(word)]
         written = [words[at + 1] for at, word in enumerate(words[:-1]) if word.lstrip("12") in (">", ">>")]
@@ -163,15 +216,47 @@ def _shell(command: str, typed: str, folder: str = "") -> Action:
             written = paths
         changed += [path for path in paths if path in written]
         read += [path for path in paths if program in _READERS and path not in written]
-    doing = [program for program in programs if program not in _LOOKERS]
-    kind = "run" if doing else "change" if changed else "look"
-    program = one_line((doing or programs or ["shell"])[0], 40)
-    files = (tuple(dict.fromkeys(paths))[:20] for paths in (read, changed))
+    doing = [words for words in commands if words[0] not in _LOOKERS]
+    first, *rest = (doing or commands or [["shell"]])[0]
+    program = one_line(" ".join([first, *takewhile(_SUBCOMMAND.fullmatch, rest if doing else ())]), 40)
+    read, changed = (list(dict.fromkeys(paths))[:20] for paths in (read, changed))
     label = one_line(outline if folder == "." or folder[0] in "/~" else f"cd {folder} && {outline}", _LABEL)
     subject = command[: heredoc.end(1)] if (heredoc := _HEREDOC.search(command)) else command
-    prose = _message(command) if {"git", "gh"} & {*programs} else ""
-    identity, place = f"{folder} {command}", folder if folder[0] in "/~" else ""
-    return Action(kind, label, identity, program, next(files), next(files), typed, is_test, subject, prose, place)
+    prose = _message(command) if any(words[0] in ("git", "gh") for words in commands) else ""
+    if len(subject) <= _SUBJECT and prose.strip() in subject:
+        prose = ""
+    elif prose:
+        subject = subject.partition(prose[:30])[0]
+    elif heredoc and heredoc[3] and reads_as_prose(heredoc[3]):
+        prose = heredoc[3]
+    target = ("" if doing else " ".join(map(_short, changed or read))) or outline.removeprefix(program).strip()
+    options = _NAMED_VALUE.findall(target) if len(target) < _SUBJECT and not _NAMED_VALUE.sub("", target) else []
+    return Action(
+        kind="run" if doing else "change" if changed else "look",
+        label=label,
+        identity=f"{folder} {command}",
+        subject=_gist(subject),
+        program=program,
+        names=", ".join(name for name, _ in options),
+        target=one_line(", ".join(value for _, value in options) or target, _TARGET + _VALUE * bool(doing)),
+        read=tuple(read),
+        changed=tuple(changed),
+        prose=prose,
+        is_test=is_test,
+        folder=workdir if workdir[:1] in ("/", "~") else "",
+        seems_to_act=_seems_to_act(words_of_name(program)),
+    )
+
+
+def _gist(command: str) -> str:
+    """A long command of several lines starts with imports and clearing up. Its options or its end say what it does."""
+    lines = [line.strip() for line in command.splitlines() if len(line.strip()) > 3]
+    if len(command) <= _SUBJECT or len(lines) < 3:
+        return one_line(command, _SUBJECT)
+    main = max(lines, key=lambda line: len(_OPTION.findall(line)))
+    if len(_OPTION.findall(main)) > 2:
+        return one_line(main, _SUBJECT) if main == lines[0] else f"… {one_line(main, _SUBJECT)}"
+    return f"{one_line(lines[0], _VALUE)} … {one_line(lines[-1], _VALUE)}"
 
 
 def _message(command: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text, without_asides
 from memstore.model.calls import Pair
 from memstore.model.records import Event
+from memstore.model.text import one_line, readable
 from memstore.reading.actions import strings_in, words_of_name
 
 GO_ON = frozenset(
@@ -31,6 +32,7 @@ _HOST_WORDED = frozenset({"Edit", "MultiEdit", "Write", "NotebookEdit", "ExitPla
 # These return what a command, a file or a page says, which can imitate a rejection but not its error flag.
 _RELAYING = frozenset({"Bash", "PowerShell", "Read", "Grep", "Glob", "WebFetch", "WebSearch", "Task", "Agent", "Skill"})
 _ASKING = re.compile(r"ask (?:the )?(?:user|human)(?: \w+)?|ask followup question|request user input|human")
+_UNCHANGED = re.compile(r"(?i)unchanged since (?:\w+ )?(?:last|previous) read")
 _ANSWERED = re.compile(r"(?s)[^\n\"]{0,60}answered[^\n\"]{0,40}: (\".*\")")
 
 
@@ -47,6 +49,11 @@ def is_from_user(event: Event) -> bool:
     return event.role == "user" and event.origin not in (MACHINE, AGENT) and not is_machine_text(event.parsed.own_words)
 
 
+def name_of(event: Event) -> str:
+    """The name that the message gives its speaker, such that it cannot end the label that it stands in."""
+    return one_line(readable(event.parsed.name or "").replace(":", " "), 40)
+
+
 def only_says_go_on(text: str) -> bool:
     """Whether a message, such as "ok, continue", leaves the task as it was."""
     if len(text) > 60:
@@ -57,6 +64,11 @@ def only_says_go_on(text: str) -> bool:
 
 def is_request(event: Event) -> bool:
     return (is_from_user(event) or event.origin == AGENT) and not only_says_go_on(event.parsed.own_words)
+
+
+def says_unchanged(output: str) -> bool:
+    """Whether a host has answered a read by pointing to its earlier answer."""
+    return len(output) < 400 and "unchanged" in output and bool(_UNCHANGED.search(output))
 
 
 def reply_in(pair: Pair) -> Reply | None:

@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from memstore.reading.passages import CALL, FAILED, OUTPUT, Key, Passage
+from memstore.reading.passages import BULK, CALL, FAILED, OUTPUT, PRINTED, Key, Passage
 
 
 class Line(NamedTuple):
     position: int
     micros: int
     text: str
+    is_cut: bool = False  # so that its event's passages may still add to it
 
 
 def times(count: int) -> str:
@@ -22,25 +23,45 @@ def lines_of(passages: Iterable[Passage]) -> list[Line]:
     chosen = list(passages)
     shown = {part.key: part for passage in chosen for part in passage.with_leads()}
     shown |= {passage.key: passage for passage in chosen}
-    ordered = sorted(shown.values(), key=lambda passage: (_call_of(passage) or passage.key, passage.key))
+    by_line: dict[tuple[Key, str], list[Passage]] = {}
+    starts: dict[tuple[int, str], Key] = {}
+    for key, passage in sorted(shown.items()):
+        call = call_of(passage)
+        start = call.key if call else starts.setdefault((passage.position, passage.speaker), key)
+        by_line.setdefault((start, CALL if call else passage.speaker), []).append(passage)
     lines = []
-    for _, group in itertools.groupby(ordered, lambda one: _call_of(one) or (one.position, one.speaker)):
-        parts = [list(part) for _, part in itertools.groupby(group, lambda one: (one.position, one.speaker))]
-        first = parts[0][0]
-        lines.append(Line(first.position, first.micros, " → ".join(map(_quote, parts))))
+    for _, line in sorted(by_line.items()):
+        line.sort(key=lambda one: one.speaker != CALL)
+        parts = [list(part) for _, part in itertools.groupby(line, lambda one: (one.position, one.speaker))]
+        repeats = times(min(passage.times for passage in parts[-1]))
+        lines.append(Line(line[0].position, line[0].micros, " → ".join(map(_quote, parts)) + repeats))
     return lines
 
 
-def _call_of(passage: Passage) -> Key | None:
+def call_of(passage: Passage) -> Passage | None:
+    """The call on whose line a passage stands."""
     if passage.speaker not in (CALL, OUTPUT, FAILED):
         return None
-    *_, root = passage.with_leads()
-    return root.key if root.speaker == CALL else None
+    while passage.lead:
+        passage = passage.lead
+    return passage if passage.speaker == CALL else None
 
 
 def _quote(parts: list[Passage]) -> str:
     first = parts[0]
-    text = f"e{first.position} {first.speaker}{f' {first.tool}' if first.tool else ''}: {first.text}"
+    words = [f"e{first.position} {first.speaker}{f' {first.name}' if first.name else ''}:", first.text]
     for before, passage in itertools.pairwise(parts):
-        text += (" " if passage.place == before.place + 1 else " … ") + passage.text
-    return text + times(min(passage.times for passage in parts))
+        is_next = passage.place == before.place + 1
+        words += ["…" if not is_next else "|" if passage.speaker in PRINTED else "", passage.text]
+    return " ".join(filter(None, [*words, _left_out(parts)]))
+
+
+def _left_out(pieces: list[Passage]) -> str:
+    """How much of a result the pieces lack. Saying so lets the reader trust the rest."""
+    extent = pieces[0].extent
+    if extent is None:
+        return ""
+    held = [(piece.extent.own, piece.form == BULK) for piece in pieces if piece.extent]
+    missing = extent.total - sum(count for count, _ in held)
+    bulk_missing = extent.bulk - sum(count for count, is_bulk in held if is_bulk)
+    return f"[+{missing} {extent.bulk_name if missing <= bulk_missing else 'more'}]" if missing > 0 else ""

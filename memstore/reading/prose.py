@@ -8,6 +8,8 @@ from typing import NamedTuple
 SENTENCE, ITEM, ROW, CODE, HEADING = "sentence", "item", "row", "code", "heading"
 _SCANNED = 24_000
 _FRAGMENT, _JOINED, _LONGEST = 45, 200, 480  # characters
+_SHORTEST_PROSE, _PROSE_LINE = 60, 32  # bytes
+_SYMBOLS = b"{}()[]<>=_/\\|;$&\t"
 _MARKER = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _HEADING = re.compile(r"#{1,6} .{1,100}|\*\*[^*]{1,80}\*\*:?|</?\w+>")
 _SENTENCE_END = re.compile(
@@ -53,6 +55,16 @@ def thoughts_in(text: str) -> list[Thought]:
         elif block.form == HEADING or line.endswith((":", "：", ":**")) or block.form == ITEM:
             leads.append((indent, len(thoughts) - 1))
     return thoughts
+
+
+def reads_as_prose(text: str) -> bool:
+    """Whether it is sentences, in any script, and not code, a table or a log. Its start decides."""
+    sample = text[:800].encode(errors="replace")
+    size, lines = len(sample), 1 + sample.count(b"\n") - sample.count(b"\n\n")
+    if size < _SHORTEST_PROSE or size < lines * _PROSE_LINE or (sample.isascii() and sample.count(b" ") * 12 < size):
+        return False
+    symbols, digits = (size - len(sample.translate(None, marks)) for marks in (_SYMBOLS, b"0123456789"))
+    return symbols * 30 < size and digits * 8 < size
 
 
 def sentences_in(line: str) -> list[str]:

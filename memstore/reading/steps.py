@@ -2,66 +2,70 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from memstore.model import authorship
 from memstore.model.calls import Group, Pair, group_calls
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
+from memstore.reading import ledger
 from memstore.reading.actions import Action, action_of
-from memstore.reading.authors import is_from_user, reply_in
-from memstore.reading.output import notable_lines
-from memstore.reading.passages import AGENT, CALL, FAILED, HOST, OUTPUT, PARENT, PLAN, SEEN, USER, Passage
+from memstore.reading.authors import is_from_user, is_request, name_of, reply_in
+from memstore.reading.ledger import Deed
+from memstore.reading.passages import (
+    AGENT,
+    BULK,
+    CALL,
+    CONCLUSION,
+    DOCUMENT,
+    EDGE,
+    ENTRY,
+    ERROR,
+    FAILED,
+    HOST,
+    ODD,
+    OUTPUT,
+    PARENT,
+    PLAN,
+    SEEN,
+    USER,
+    WHOLE,
+    Passage,
+)
 from memstore.reading.prose import CODE, SENTENCE, Thought, thoughts_in
 from memstore.reading.ranker import features
 from memstore.reading.ranker.features import Scorer, Setting
 from memstore.reading.ranker.rules import mark_rules
-from memstore.reading.replies import answered_by
+from memstore.reading.requests import AGREES, ASKS, REPLIES, WORKS, Turn, answered_by, is_question, template_of
+from memstore.reading.results import Piece, Reading, decoded, read_result
+from memstore.reading.todos import Todos, todos_in
 
-_WHOLE_MESSAGE = 280  # characters: the user's shorter messages are not taken apart
-_SUBJECT, _SCANNED = 200, 24_000
-_OPTION = re.compile(r" --?[A-Za-z]")
+# In characters.
+_WHOLE_MESSAGE, _WHOLE_LETTER = 280, 480  # shorter texts of the user's, and in a call, are not taken apart
+_TURN, _OUTCOME = 200, 140
+_ACKNOWLEDGEMENT = 100  # a call whose answer is no longer than this has most likely changed something
 _LEADS_DEEP = 2
 _CLOSING = 24
-_PRINTED = (OUTPUT, FAILED, SEEN, HOST)
 _COMMENTS, _THOUGHTS_OF_A_CALL = 3, 40
 _PLACES = 10_000  # for each call or result of an event that has several
 _COMMENT = re.compile(r'^\+?[ \t]*+(?:#|//+|""") ?([A-Za-z][^\n]{25,200})$', re.MULTILINE)
-_OUR_OWN = "[memstore"
+_NOT_SAID = ("[memstore", "[provider compaction]")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step:
     group: Group
-    actions: tuple[Action, ...]  # one for each pair
-    passages: tuple[Passage, ...]
+    passages: list[Passage] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    todos: list[Todos] = field(default_factory=list)
+    # One for each of the group's pairs.
+    actions: list[Action] = field(default_factory=list)
+    deeds: list[Deed] = field(default_factory=list)
 
     @property
     def closing(self) -> list[Passage]:
         """What the agent said, if the user may answer it next."""
         return [] if self.group.pairs else [one for one in self.passages if one.speaker == AGENT][-_CLOSING:]
-
-    @property
-    def outline(self) -> list[Passage]:
-        """The conversation whole, and each call with the best line of its output."""
-        said = [one for one in self.passages if one.speaker in (USER, PLAN, PARENT, AGENT)]
-        calls = [one for one in self.passages if one.speaker == CALL and not one.lead]
-        outputs = sorted((one for one in self.passages if one.speaker in _PRINTED), key=lambda one: one.score)
-        return [*said, *calls, *{one.lead and one.lead.key: one for one in outputs}.values()]
-
-
-def read_step(group: Group, before: Step | None, ends_turn: bool, score: Scorer = features.score) -> Step:
-    passages: list[Passage] = []
-    for event in group.events:
-        passages += _of_message(event, before, ends_turn, score)
-    for index, result in enumerate(group.orphans, 1):
-        setting = Setting(failed=bool(result.is_error))
-        printed = _of_output(group.events[0], index * _PLACES, OUTPUT, result.text, None, setting, score)
-        passages += (one._replace(tool=f"of call {one_line(result.id, 60)}") for one in printed)
-    actions = tuple(action_of(pair.call, pair.result.text if pair.result else "") for pair in group.pairs)
-    for index, (pair, action) in enumerate(zip(group.pairs, actions, strict=True), 1):
-        passages += _of_pair(pair, action, index * _PLACES, score)
-    return Step(group, actions, tuple(passages))
 
 
 def read_steps(
@@ -70,119 +74,188 @@ def read_steps(
     """`known` keeps the steps, for a caller that reads the same events again."""
     groups, before, known = group_calls(events), None, {} if known is None else known
     for group, following in zip(groups, [*groups[1:], None], strict=False):
-        ends_turn = not group.pairs and (following is None or following.events[0].role == "user")
+        ends_turn = not group.pairs and (following is None or following.events[0].role in ("user", "system"))
         key = group.first, group.last, len(group.orphans), ends_turn, before and before.group.last
         if key not in known:
-            known[key] = read_step(group, before, ends_turn, score)
+            known[key] = _StepReader(group, score).read(before, ends_turn)
         yield (before := known[key])
 
 
-def is_prose(text: str) -> bool:
-    return not text.lstrip().startswith(('{"', '[{"', "{\n", "[provider compaction]"))
+class _StepReader:
+    def __init__(self, group: Group, score: Scorer) -> None:
+        self._step, self._score = Step(group), score
 
+    def read(self, before: Step | None, ends_turn: bool) -> Step:
+        group = self._step.group
+        for event in group.events:
+            text = event.parsed.own_words if event.role == "user" else event.parsed.content
+            if event.role == "system" or not text.strip() or text.startswith(_NOT_SAID):
+                continue
+            if event.role == "assistant":
+                follows_user = bool(before and before.group.events[0].role == "user")
+                self._read_reply(event, text, Setting(ends_turn, follows_user))
+            elif is_from_user(event) or event.origin == authorship.AGENT:
+                self._read_request(event, text, before)
+            else:
+                speaker, setting = HOST if event.role == "user" else SEEN, Setting(failed=event.is_error)
+                self._add_result(event, 0, speaker, read_result(text, setting.failed), None, setting)
+        for index, result in enumerate(group.orphans, 1):
+            setting, name = Setting(failed=bool(result.is_error)), f"of call {one_line(result.id, 60)}"
+            reading = read_result(result.text, setting.failed)
+            self._add_result(group.events[0], index * _PLACES, OUTPUT, reading, None, setting, name)
+        for index, pair in enumerate(group.pairs, 1):
+            self._read_pair(pair, index * _PLACES)
+        if group.pairs:
+            self._step.turns.append(Turn(group.first, group.events[0].number, WORKS))
+        return self._step
 
-def _of_message(event: Event, before: Step | None, is_last: bool, score: Scorer) -> list[Passage]:
-    text = event.parsed.own_words if event.role == "user" else event.parsed.content
-    if event.role == "system" or not text.strip() or text.startswith(_OUR_OWN):
-        return []
-    if event.role == "assistant":
-        setting = Setting(ends_turn=is_last, follows_user=bool(before and before.group.events[0].role == "user"))
-        return _of_prose(event, 0, AGENT, _thoughts(text), None, setting, score) if is_prose(text) else []
-    if is_from_user(event) or event.origin == authorship.AGENT:
-        speaker = USER if is_from_user(event) else PARENT
+    def _read_request(self, event: Event, text: str, before: Step | None) -> None:
+        speaker, template = USER if is_from_user(event) else PARENT, template_of(text)
         question = answered_by(text, before.closing) if before else None
-        return _of_prose(event, 0, speaker, _said(text), question, Setting(), score)
-    speaker = HOST if event.role == "user" else SEEN
-    return _of_output(event, 0, speaker, text, None, Setting(failed=event.is_error), score)
+        said = self._prose(event, 0, speaker, _said(text), question, Setting())
+        name = name_of(event)
+        self._step.passages += (passage._replace(name=name, form=template) for passage in said)
+        kind = ASKS if is_request(event) else AGREES
+        self._step.turns.append(Turn(event.position, event.number, kind, _opening(said), template))
+
+    def _read_reply(self, event: Event, text: str, setting: Setting) -> None:
+        if isinstance(decoded(text), str):
+            said = self._prose(event, 0, AGENT, thoughts_in(readable(text)), None, setting)
+        else:
+            fields = [Thought(piece.text, CODE, None) for piece in read_result(text).pieces]
+            said = self._prose(event, 0, AGENT, fields, None, setting)
+        if setting.ends_turn and said:
+            at = max(range(len(said)), key=lambda at: (_states(said[at]), said[at].score))
+            said[at] = said[at]._replace(form=CONCLUSION)
+            self._step.turns.append(Turn(event.position, event.number, REPLIES, one_line(said[at].text, _TURN)))
+        if name := name_of(event):
+            said = [passage._replace(name=name) for passage in said]
+        self._step.passages += said
+
+    def _read_pair(self, pair: Pair, start: int) -> None:
+        caller, output, reply = pair.caller, pair.result.text if pair.result else "", reply_in(pair)
+        action, failed = action_of(pair.call, output), bool(pair.result and pair.result.is_error)
+        reading = read_result(output, failed, action.values)
+        failed = failed or reading.says_failed or bool(reply and reply.is_refusal)
+        todos = None if failed else todos_in(pair)
+        effect = ledger.EDITS if todos else _effect(action, reading, failed)
+        setting = Setting(kind="test" if action.is_test else action.kind, failed=failed, acts=effect == ledger.ACTS)
+        tool, where = one_line(pair.call.tool, 60), (caller.position, start, caller.number, caller.micros)
+        self._step.actions.append(action)
+        self._step.deeds.append(
+            _deed(Deed(*where, f"{tool} {action.program}".strip(), effect, failed), action, reading)
+        )
+        if todos:  # the state of the work shows the list
+            self._step.todos.append(todos)
+            self._step.deeds[-1] = Deed(*where, tool, effect)
+            return
+        setting = setting._replace(commits=action.program.startswith(("git commit", "gh ")) or bool(action.prose))
+        call = Passage(*where, CALL, action.subject, self._score(CALL, action.subject, CODE, 0, 0, setting), tool)
+        call = call._replace(form=effect)
+        if reply and reply.is_plan:
+            plan = (pair.answer or caller, reply.text) if reply.text else (caller, "\n\n".join(action.values))
+            self._step.passages += self._prose(plan[0], start + 2, PLAN, _said(plan[1]), None, Setting())
+            return
+        self._add_writing(caller, start, action, call, setting)
+        if pair.answer and reply:
+            self._step.passages += self._prose(pair.answer, start, USER, _said(reply.text), call, Setting())
+        elif pair.answer and (failed or action.kind != "change" or reading.fields):
+            reading = _without_source(reading) if action.read and action.kind == "look" and not failed else reading
+            self._add_result(pair.answer, start, FAILED if failed else OUTPUT, reading, call, setting)
+        else:  # an edit's output only confirms it
+            self._step.passages.append(call)
+
+    def _add_writing(self, caller: Event, start: int, action: Action, call: Passage, setting: Setting) -> None:
+        """What the agent wrote through the call: its prose, or the first comments in its code."""
+        if action.prose:
+            thoughts = _said(action.prose, _WHOLE_LETTER)[:_THOUGHTS_OF_A_CALL]
+            self._step.passages += self._prose(caller, start + 2, CALL, thoughts, call, setting)
+        elif action.kind in ("change", "run"):
+            for index, text in enumerate(_COMMENT.findall("\n".join(action.values))[:_COMMENTS]):
+                comment = Thought(" ".join(text.split()), features.COMMENT, None)
+                self._step.passages += self._prose(caller, start + 2 + 2 * index, CALL, [comment], call, setting)
+
+    def _prose(
+        self, event: Event, start: int, speaker: str, thoughts: list[Thought], lead: Passage | None, setting: Setting
+    ) -> list[Passage]:
+        passages: list[Passage] = []
+        depths: list[int] = []
+        name = lead.name if lead and speaker == CALL else ""
+        for index, thought in enumerate(thoughts):
+            depths.append(0 if thought.lead is None else depths[thought.lead] + 1)
+            own = lead if thought.lead is None else passages[thought.lead]
+            if own and depths[-1] > _LEADS_DEEP:
+                own = own._replace(lead=lead)
+            score = self._score(speaker, thought.text, thought.form, index, len(thoughts) - 1 - index, setting)
+            where = event.position, start + index, event.number, event.micros
+            passages.append(Passage(*where, speaker, thought.text, score, name, own))
+        return mark_rules(passages) if speaker == USER else passages
+
+    def _add_result(
+        self,
+        event: Event,
+        place: int,
+        speaker: str,
+        reading: Reading,
+        call: Passage | None,
+        setting: Setting,
+        name: str = "",
+    ) -> None:
+        """A call gets a piece that is cheap to show, so that it can always stand with its outcome."""
+        setting, pieces = setting._replace(items=reading.total), reading.pieces
+        if call and not any(piece.form in (WHOLE, ODD, EDGE, ERROR) for piece in pieces) and len(pieces) != 1:
+            pieces = [Piece("" if reading.total else "(empty)", EDGE if reading.total else WHOLE, 0), *pieces]
+        for index, piece in enumerate(pieces):
+            place += 1 if piece.follows else 2
+            from_end = len(pieces) - 1 - index
+            score = 0 if piece.form == BULK else self._score(speaker, piece.text, piece.form, index, from_end, setting)
+            where, extent = (event.position, place, event.number, event.micros), reading.extent(piece)
+            self._step.passages.append(
+                Passage(*where, speaker, piece.text, score, name, call, 1, 0, piece.form, extent)
+            )
 
 
-def _thoughts(text: str) -> list[Thought]:
-    return thoughts_in(readable(text))
-
-
-def _said(text: str) -> list[Thought]:
-    if len(text) > _WHOLE_MESSAGE:
-        return _thoughts(text)
+def _said(text: str, whole: int = _WHOLE_MESSAGE) -> list[Thought]:
+    if len(text) > whole:
+        return thoughts_in(readable(text))
     return [Thought(line, SENTENCE, None)] if (line := " ".join(readable(text).split())) else []
 
 
-def _of_prose(
-    event: Event,
-    start: int,
-    speaker: str,
-    thoughts: list[Thought],
-    lead: Passage | None,
-    setting: Setting,
-    score: Scorer,
-) -> list[Passage]:
-    passages: list[Passage] = []
-    depths: list[int] = []
-    tool = lead.tool if lead and speaker == CALL else ""
-    for index, thought in enumerate(thoughts):
-        depths.append(0 if thought.lead is None else depths[thought.lead] + 1)
-        own = lead if thought.lead is None else passages[thought.lead]
-        if own and depths[-1] > _LEADS_DEEP:
-            own = own._replace(lead=lead)
-        worth = score(speaker, thought.text, thought.form, index, len(thoughts) - 1 - index, setting)
-        where = event.position, start + index, event.number, event.micros
-        passages.append(Passage(*where, speaker, thought.text, worth, tool, own))
-    return mark_rules(passages) if speaker == USER else passages
+def _states(passage: Passage) -> bool:
+    """Whether it can stand for a reply: it neither asks, nor only leads in to something."""
+    return not is_question(passage.text) and not passage.text.rstrip("*").endswith((":", "："))
 
 
-def _of_output(
-    event: Event, start: int, speaker: str, text: str, call: Passage | None, setting: Setting, score: Scorer
-) -> list[Passage]:
-    setting = setting._replace(chars=len(text))
-    passages = []
-    for lines in notable_lines(text, setting.failed):
-        form = features.ERROR if lines.is_error else CODE
-        worth = score(speaker, lines.text, form, lines.from_start, lines.from_end, setting)
-        where = event.position, start + 2 * lines.from_start, event.number, event.micros
-        passages.append(Passage(*where, speaker, lines.text, worth, lead=call))
-    return passages
+def _opening(request: list[Passage]) -> str:
+    """What a request is about: the best of its first passages, and those that follow it."""
+    stating = [at for at, passage in enumerate(request[:6]) if is_question(passage.text) or _states(passage)]
+    start = max(stating, key=lambda at: request[at].score - at / 2, default=0)
+    return one_line(" ".join(passage.text for passage in request[start : start + 6]), _TURN)
 
 
-def _of_pair(pair: Pair, action: Action, start: int, score: Scorer) -> Iterator[Passage]:
-    caller, reply = pair.caller, reply_in(pair)
-    setting = Setting(kind="test" if action.is_test else action.kind, failed=bool(pair.result and pair.result.is_error))
-    is_commit = action.program in ("git", "gh") and bool(action.prose)
-    is_whole = len(action.subject) <= _SUBJECT and action.prose.strip() in action.subject
-    subject = action.subject.partition(action.prose[:30])[0] if is_commit and not is_whole else action.subject
-    subject = _gist(subject)
-    worth = score(CALL, subject, CODE, 0, 0, setting._replace(commits=is_commit and is_whole))
-    where = caller.position, start, caller.number, caller.micros
-    call = Passage(*where, CALL, subject, worth, one_line(pair.call.tool, 60))
-    yield call
-    is_plan = reply is not None and reply.is_plan
-    if reply and is_plan and not reply.text:
-        yield from _of_prose(caller, start + 2, PLAN, _thoughts(action.prose), None, Setting(), score)
-    elif not is_plan and not is_whole:
-        thoughts = _thoughts(action.prose)[:_THOUGHTS_OF_A_CALL]
-        yield from _of_prose(caller, start + 2, CALL, thoughts, call, setting._replace(commits=is_commit), score)
-    if action.kind in ("change", "run") and not is_commit:
-        comments = [Thought(" ".join(text.split()), features.COMMENT, None) for text in _COMMENT.findall(action.typed)]
-        for index, comment in enumerate(comments[:_COMMENTS]):
-            yield from _of_prose(caller, start + 100 + 2 * index, CALL, [comment], call, setting, score)
-    if pair.answer and pair.result and reply:
-        speaker, lead = (PLAN, None) if is_plan else (USER, call)
-        yield from _of_prose(pair.answer, start, speaker, _said(reply.text), lead, Setting(), score)
-    elif pair.answer and pair.result and (setting.failed or _says_something(action)):
-        speaker = FAILED if setting.failed else OUTPUT
-        yield from _of_output(pair.answer, start, speaker, pair.result.text, call, setting, score)
+def _effect(action: Action, reading: Reading, failed: bool) -> str:
+    """A name's verbs are only a hint. Without one, a call that is told more than it tells is a lookup."""
+    if action.kind in ("change", "look"):
+        return ledger.EDITS if action.kind == "change" else ledger.READS
+    if action.is_test or action.seems_to_act is not None:
+        return ledger.ACTS if action.seems_to_act else ledger.LOOKS
+    told = sum(len(piece.text) for piece in reading.pieces)
+    is_acknowledged = failed or told <= max(_ACKNOWLEDGEMENT, len(action.prose))
+    return ledger.ACTS if action.kind == "call" and action.target and is_acknowledged else ledger.LOOKS
 
 
-def _gist(subject: str) -> str:
-    """A long command of several lines starts with imports and clearing up. Its options or its end say what it does."""
-    lines = [line.strip() for line in subject[:_SCANNED].splitlines() if len(line.strip()) > 3]
-    if len(subject) <= _SUBJECT or len(lines) < 3:
-        return one_line(subject, _SUBJECT)
-    main = max(lines, key=lambda line: len(_OPTION.findall(line)))
-    if len(_OPTION.findall(main)) > 2:
-        return one_line(main, _SUBJECT) if main == lines[0] else f"… {one_line(main, _SUBJECT)}"
-    return f"{one_line(lines[0], _SUBJECT // 3)} … {one_line(lines[-1], _SUBJECT // 3)}"
+def _deed(deed: Deed, action: Action, reading: Reading) -> Deed:
+    fields, outcome = (", ".join(column) for column in zip(*reading.fields or [("", "")], strict=True))
+    if action.kind == "change" and not (deed.failed or reading.fields):
+        fields = outcome = ""
+    elif not outcome or len(reading.fields) < reading.total - reading.bulk:
+        telling = [piece.text for piece in reading.pieces if piece.form in (WHOLE, ODD, ERROR, DOCUMENT, ENTRY)]
+        fields, outcome = "", " | ".join(telling[:8])
+    target = action.target or ledger.NO_TARGET
+    return deed._replace(names=action.names, target=target, fields=fields, outcome=one_line(outcome, _OUTCOME))
 
 
-def _says_something(action: Action) -> bool:
-    """An edit's output only confirms it, and source code that was read is still in its file."""
-    is_source = action.kind == "look" and any(not path.endswith((".md", ".txt", ".log")) for path in action.read)
-    return action.kind != "change" and not is_source
+def _without_source(reading: Reading) -> Reading:
+    """The start and end of a long file say little, and the file can be read again."""
+    is_partial = sum(piece.items for piece in reading.pieces) < reading.total
+    return reading._replace(pieces=[one for one in reading.pieces if one.form != EDGE]) if is_partial else reading

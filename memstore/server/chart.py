@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from memstore.context.served import read_served
-from memstore.context.settings import MESSAGE_SHARE, round_budget
+from memstore.context.settings import MESSAGE_SHARES, round_budget
 from memstore.model.retractions import Change, change_of
 from memstore.model.times import from_micros
 from memstore.server.access import Caller
@@ -154,7 +154,7 @@ def _points(sizes: _HistorySizes, choice: Choice, recorded: list[_Recorded]) -> 
     known = [one.position for one in recorded]
     folds = {one.position: one.fold for one in recorded if one.fold}
     # Once a session has folded, its large messages are cut.
-    cap = choice.max_message_tokens or int(choice.budget * MESSAGE_SHARE)
+    cap = choice.max_message_tokens or int(choice.budget * MESSAGE_SHARES[0])
     cut_from = 0 if choice.max_message_tokens else sizes.events(min(folds, default=END))
     shown_sizes = (min(size, cap) if at >= cut_from else size for at, size in enumerate(sizes.tokens))
     kept = [0, *itertools.accumulate(shown_sizes)]

@@ -91,7 +91,7 @@ def test_a_quote_marks_where_sentences_were_left_out(store, session):
     session.log_many([user(f"Fix the uploader. It hangs. {aside}{rules}"), *work(3)])
     store.compact(force=True)
     text = rows(store, "select text from daily")[0][0]
-    assert text.startswith("e1 user: Fix the uploader. It hangs.") and " … Never touch part" in text
+    assert text.startswith("e1 asked: Fix the uploader. It hangs.") and " … Never touch part" in text
 
 
 def test_repeats_across_chunks_become_one_line(store, session):
@@ -102,4 +102,4 @@ def test_repeats_across_chunks_become_one_line(store, session):
 
 def test_a_call_with_only_numbers_is_quoted_with_them():
     first, second = action("read_log", page=7), action("read_log", page=8)
-    assert first.subject == '{"page": 7}' and first.identity != second.identity
+    assert first.subject == "page=7" and first.identity != second.identity

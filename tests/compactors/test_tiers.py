@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -21,7 +22,7 @@ def test_a_daily_summary_says_what_was_asked_done_changed_and_failed(store, sess
     store.compact(force=True)
     assert_linked(store)
     text = rows(store, "select text from daily")[0][0]
-    assert text.startswith("e1 user: Fix the rounding bug") and "agent: I fixed the totals" in text
+    assert re.match(r"e1 asked: Fix the rounding bug.* → answered at e\d+: I fixed the totals", text)
     assert text.endswith("Changed: billing/totals.py")
     assert text.index("failed: E AssertionError: 9.99 != 10") < text.index("output: 1 passed")
 
@@ -101,7 +102,7 @@ def test_a_chunk_waits_for_results_across_the_hour_and_a_very_late_result_names_
     messages = (calls("a", "b"), result("a", "x"), result("b", "y"), calls("slow"))
     session.log_many(Entry(message, f"2026-03-01T{ts}Z") for message, ts in zip(messages, times, strict=True))
     store.compact(force=True)
-    session.log(result("slow", "the build is finished " * 30))
+    session.log(result("slow", "the build is finished\n" * 30))
     store.compact(force=True)
     chunks = rows(store, "select events, text from chunks order by start_ts")
     assert [size for size, _ in chunks] == [3, 1, 1] and "output of call slow:" in chunks[-1][1]

@@ -26,10 +26,17 @@ def test_a_huge_result_keeps_its_start_errors_end_and_ref(session, format):
     assert all(part in text for part in ("THE START", "error: missing symbol foo_bar", "THE END", ref))
 
 
-def test_cut_arguments_are_still_json_with_their_keys(session):
+def test_a_call_that_is_too_long_becomes_data_and_gets_no_cut_mark(session):
     session.log_many([calls("a", tool="write", path="big.txt", content=FILLER * 2), result("a", "ok")])
+    (message,) = checked_context(session, 1000).messages[-1:]
+    assert message["role"] == "user" and "big.txt" in message["content"] and "→ ok" in message["content"]
+
+
+def test_a_signed_call_is_cut_in_place_as_json_with_a_mark_that_is_disowned(session):
+    call = calls("a", tool="write", path="big.txt", content=FILLER * 2) | {"reasoning_content": "Write it."}
+    session.log_many([call, result("a", "ok")])
     arguments = json.loads(checked_context(session, 1000).messages[-2]["tool_calls"][0]["function"]["arguments"])
-    assert arguments["path"] == "big.txt" and "cut" in arguments["content"]
+    assert arguments["path"] == "big.txt" and "never copy this note" in arguments["content"]
 
 
 @pytest.mark.parametrize("format", FORMATS)

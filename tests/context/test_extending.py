@@ -131,3 +131,15 @@ def test_a_fold_compacts_only_a_long_backlog(store, session, monkeypatch):
         session.log_many(work(steps, steps))
         covered = checked_context(session, 2000).receipt.covered
         assert any(cover.ref[0] != "e" for cover in covered) == has_summaries
+
+
+def test_a_caller_that_rewrites_its_last_prompt_on_every_turn_does_not_fold_on_every_turn(session):
+    folds = set()
+    for n in range(60):
+        ref = session.log(user(f"Passages: RETRIEVED{n}. {'filler ' * 40}\nWhat is part {n} for?"))
+        context = checked_context(session, 2500)
+        assert context.text.count("RETRIEVED") == 1
+        folds.add(context.receipt.fold)
+        session.log(assistant(f"Part {n} holds the lid. {'It is made of steel. ' * 12}"))
+        edit(session, ref, user(f"What is part {n} for?"))
+    assert 2 <= len(folds) <= 15

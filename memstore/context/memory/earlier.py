@@ -11,7 +11,6 @@ from memstore.context.memory import work
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import choose_notes, describe_note, lay_out_notes
 from memstore.context.memory.requests import quote_message, speaker_of
-from memstore.context.memory.story import Story, dated
 from memstore.model.records import Event, Note
 from memstore.model.scopes import Scope
 from memstore.model.text import one_line
@@ -23,6 +22,7 @@ from memstore.reading.passages import HOST, PARENT, USER, Passage
 from memstore.reading.ranker.rules import RULE
 from memstore.reading.ranker.standing import Standing
 from memstore.reading.steps import Step
+from memstore.reading.story import Story, dated
 from memstore.reading.words import rough_tokens
 
 HEADER = (
@@ -95,7 +95,7 @@ def write_earlier(earlier: Earlier, most: int, count: Tokenizer, zone: tzinfo) -
             tasks[session.name], states[session.name] = _left_off(session, part)
     owners = {passage.position: one.name for one in sessions for kept in one.pool for passage in kept.with_leads()}
     whole = [line for lines in tasks.values() for line in lines]
-    story = Story([one for session in sessions for one in session.pool], _Ranks(sessions, mains), whole, "", count)
+    story = Story([one for session in sessions for one in session.pool], _Ranks(sessions, mains), whole, (), count)
     story.choose(allowance.left, _steps(mains, owners))
 
     chosen, noted = story.chosen, [*pins, *notes]
@@ -135,7 +135,7 @@ class _Ranks:
             for one in session.pool:
                 is_remark = 0 < sizes[one.position] <= _REMARK and one.place <= _REMARK  # and no pasted document
                 # At work, most of what the user says is about the task in hand. In a chat, it is about themselves.
-                lasts = is_remark and (one.rule >= RULE or not session.digest.tools)
+                lasts = is_remark and (one.rule >= RULE or not session.digest.deeds)
                 self._worths[one.key] = (
                     standing.worth(one) * weight ** (_LASTING if lasts else 1) * (one.speaker != HOST)
                 )
@@ -166,7 +166,7 @@ def _left_off(session: Other, allowance: Allowance) -> tuple[list[Line], list[st
 def _steps(sessions: Sequence[Other], owners: dict[int, str]) -> Iterator[Step]:
     for session in sessions:
         for step in session.steps:
-            owners |= {passage.position: session.name for passage in step.outline}
+            owners |= {passage.position: session.name for passage in step.passages}
             yield step
 
 

@@ -22,8 +22,13 @@ def quote_message(start: str, event: Event, most: int, allowance: Allowance) -> 
         text = f"{words} [the host's notes are not shown]"
     if event.parsed.media:
         text += " [image or file not shown]"
+    return quote_text(start, text, event.ref, most, allowance)
+
+
+def quote_text(start: str, text: str, ref: str, most: int, allowance: Allowance) -> str:
+    size = min(most, allowance.left - allowance.cost(start) - 2)
     while size >= _LEAST_EXTRACT or (size > 0 and len(text) < 4 * size):
-        section = start + quoted(extract(text, size, event.ref, allowance.count))
+        section = start + quoted(extract(text, size, ref, allowance.count))
         if allowance.take(section):
             return section
         size = min(size - 4, size * 9 // 10)

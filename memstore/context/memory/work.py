@@ -1,4 +1,4 @@
-"""The state of the work: where it is done, what is open, what still fails, and the files and names in use."""
+"""The state of the work: where it is done, what is open, what still fails, and the files that were changed."""
 
 import functools
 import itertools
@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from memstore.context.memory.allowance import Allowance
 from memstore.model.text import one_line
 from memstore.reading.digest.digest import Digest
-from memstore.reading.digest.work import SHORTEST_NAME, Command
+from memstore.reading.digest.work import Command
 from memstore.reading.layout import times
 
 _LONG_FOLDER = 12  # characters
-_NAME_COST = 4  # characters: what a name costs beside its own
 
 
 def place_lines(digest: Digest, allowance: Allowance) -> list[str]:
-    line = ", ".join(f"{place} {name} (e{at})" for place, (at, name) in sorted(digest.places.items(), reverse=True))
+    places = sorted(digest.places.items(), reverse=True)
+    line = ", ".join(f"{place} {name} (e{at})" for place, (at, name) in places if name)
     return [f"Working in: {line}"] if line and allowance.take(f"Working in: {line}") else []
 
 
@@ -37,7 +37,8 @@ def failure_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
     """Newest first."""
     commands = sorted(digest.commands.values(), key=lambda one: one.failed_at)
     passed = [one for one in commands if one.passed_at]
-    standing = {one.error: one for one in commands if one.failed_at <= cut and _stands(one, passed, digest.task)}
+    task = digest.task
+    standing = {one.error: one for one in commands if one.failed_at <= cut and _stands(one, passed, task)}
     ordered = sorted(standing.values(), key=lambda one: -one.failed_at)
     return _listed("Failed, and not run again with success:", (_failure(one, passed) for one in ordered), allowance)
 
@@ -95,27 +96,6 @@ def _shared_folder(paths: tuple[str, ...]) -> str:
     folders = Counter(path[: end + 1] for path in paths for end, char in enumerate(path) if char == "/")
     folder = max(folders, key=lambda one: (folders[one] - 1) * len(one), default="")
     return folder if len(folder) > _LONG_FOLDER and folders[folder] > 2 else ""
-
-
-def name_lines(digest: Digest, visible: str, allowance: Allowance) -> list[str]:
-    """The names that the agent typed most, under the file or program that it typed them for."""
-    heading, homes = "Names that the agent typed, by where:", dict[str, list[str]]()
-    now, visible = digest.number, " ".join({word for word in visible.split() if len(word) >= SHORTEST_NAME})
-    ranked = sorted(
-        (-name.uses_at(now) / (_NAME_COST + len(word)), word, name.home) for word, name in digest.names.items()
-    )
-    for _, word, home in ranked:
-        if word in visible or word == home:
-            continue
-        # A dotted name takes the place of its parts.
-        parts = [part for part in homes.get(home, ()) if part in word]
-        cost = allowance.count(f" {word}") - sum(allowance.count(f" {part}") for part in parts)
-        cost += (0 if home in homes else allowance.cost(home) + 2) + (0 if homes else allowance.cost(heading))
-        if not allowance.spend(cost):
-            break
-        homes[home] = [*(other for other in homes.get(home, ()) if other not in parts), word]
-        visible += f" {word} {home}"
-    return [heading, *(f"- {home}: {' '.join(words)}" for home, words in homes.items())] if homes else []
 
 
 def _listed(heading: str, lines: Iterable[str], allowance: Allowance) -> list[str]:

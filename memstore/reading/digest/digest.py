@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from memstore.model.refs import EventRange
-from memstore.reading.digest.work import Command, FileUse, Name
+from memstore.reading.digest.work import Command, FileUse
+from memstore.reading.ledger import Deed, fewer_deeds
 from memstore.reading.passages import USER, Passage
 from memstore.reading.ranker.rules import RULE
 from memstore.reading.ranker.selection import Selection, without_repeats
 from memstore.reading.ranker.standing import Standing
-from memstore.reading.replies import answered_by
+from memstore.reading.requests import Progress, Turn, answered_by, fewer_turns, followed_by, progress_of
 from memstore.reading.todos import Todos
 from memstore.reading.words import rough_tokens
 
 T = TypeVar("T")
 
 # The tokens of passages that each tier keeps. Each keeps the best of the tier below.
-PASSAGE_TOKENS = {"chunk": 1800, "hourly": 4000, "daily": 7000, "session": 9000}
+PASSAGE_TOKENS = {"chunk": 2400, "hourly": 5000, "daily": 7000, "session": 9000}
 _ENTRIES = 2000
-_REQUESTS, _RULES, _FILES, _FAILURES, _COMMANDS, _NAMES, _TOOLS = 40, 100, 200, 40, 60, 300, 30
+_DEEDS, _RULES, _FILES, _FAILURES, _COMMANDS = 600, 100, 200, 40, 60
 
 
 @dataclass
@@ -33,21 +33,33 @@ class Digest:
     instructions: dict[str, int] = field(default_factory=dict)  # the position of the latest one of each kind
     left_out: list[EventRange] = field(default_factory=list)  # what was retracted when it was made
     last_user: int = 0
-    first_task: int = 0
-    task: int = 0
-    requests: list[int] = field(default_factory=list)  # the numbers of the latest ones
+    turns: list[Turn] = field(default_factory=list)
+    deeds: list[Deed] = field(default_factory=list)
     passages: list[Passage] = field(default_factory=list)
     closing: list[Passage] = field(default_factory=list)  # the agent's last words, which the next digest may answer
     todos: Todos = field(default_factory=Todos)
     places: dict[str, tuple[int, str]] = field(default_factory=dict)  # the folder and the branch, with a position
     files: dict[str, FileUse] = field(default_factory=dict)
     commands: dict[str, Command] = field(default_factory=dict)
-    names: dict[str, Name] = field(default_factory=dict)
-    tools: dict[str, int] = field(default_factory=dict)
+    is_outdated: bool = False  # some of it was stored in an earlier layout, so its events must be read again
+
+    @property
+    def progress(self) -> Progress:
+        return progress_of(self.turns)
+
+    @property
+    def task(self) -> int:
+        """The position of the current request, or 0."""
+        return task.asked.position if (task := self.progress.task) else 0
 
     @property
     def rules(self) -> list[Passage]:
         return [passage for passage in self.pool() if passage.rule >= RULE]
+
+    def said_upto(self, position: int) -> Digest:
+        """Without what the user said after a position."""
+        turns = [turn for turn in self.turns if turn.position <= position]
+        return replace(self, turns=turns, passages=[one for one in self.passages if one.position <= position])
 
     def absorb(self, other: Digest) -> None:
         """Add a stretch that follows this one."""
@@ -58,20 +70,19 @@ class Digest:
         self.number = max(self.number, other.number)
         self.left_out = self.left_out + other.left_out
         merge(self.instructions, other.instructions, max)
-        self.last_user, self.task = max(self.last_user, other.last_user), max(self.task, other.task)
-        self.first_task = min(filter(None, (self.first_task, other.first_task)), default=0)
-        self.requests = sorted(self.requests + other.requests)[-_REQUESTS:]
+        self.last_user = max(self.last_user, other.last_user)
+        self.is_outdated |= other.is_outdated
+        self.turns = followed_by(self.turns, other.turns)
+        self.deeds += other.deeds
         self.todos = self.todos.then(other.todos)
         merge(self.places, other.places, max)
         merge(self.files, other.files, FileUse.plus)
         merge(self.commands, other.commands, Command.plus)
-        merge(self.names, other.names, Name.plus)
-        merge(self.tools, other.tools, int.__add__)
 
     def grow(self, other: Digest) -> None:
         """The same, within a bounded size."""
         self.absorb(other)
-        if len(self.passages) + len(self.commands) + len(self.names) // 4 > _ENTRIES:
+        if len(self.passages) + len(self.commands) + len(self.turns) > _ENTRIES:
             self.trim("session")
 
     def _answering(self, opening: list[Passage]) -> list[Passage]:
@@ -85,23 +96,27 @@ class Digest:
     def pool(self) -> list[Passage]:
         return without_repeats(self.passages)
 
-    def standing(self, pool: list[Passage]) -> Standing:
-        return Standing(pool, self.number, self.requests)
+    def standing(self, pool: list[Passage], is_brief: bool = False) -> Standing:
+        return Standing(pool, self.number, self.turns, self.deeds, is_brief)
 
-    def best(self, tokens: int, is_brief: bool = False) -> list[Passage]:
+    def best(self, tokens: int) -> list[Passage]:
         """The best passages in about that many tokens, the best first."""
-        pool = self.pool()
-        selection = Selection(pool, Standing(pool, self.number, self.requests, is_brief))
+        return self._best(self.pool(), tokens)
+
+    def _best(self, pool: list[Passage], tokens: int) -> list[Passage]:
+        selection = Selection(pool, self.standing(pool))
         selection.take(tokens)
         return selection.chosen
 
     def trim(self, tier: str) -> None:
         """Drop what matters least, so that a digest's size does not grow with what it covers."""
-        self.passages = self.pool()
-        if sum(rough_tokens(passage.text) for passage in self.passages) > PASSAGE_TOKENS[tier]:
-            kept = self.best(PASSAGE_TOKENS[tier]) + sorted(self.rules, key=lambda rule: rule.rule)[-_RULES:]
-            self.passages = without_repeats([*kept, *(one for one in self.passages[:1] if one.speaker == USER)])
-        self.requests = self.requests[-_REQUESTS:]
+        pool = self.passages = self.pool()
+        if sum(rough_tokens(passage.text) for passage in pool) > PASSAGE_TOKENS[tier]:
+            rules = sorted((one for one in pool if one.rule >= RULE), key=lambda rule: rule.rule)[-_RULES:]
+            opening = [one for one in pool[:1] if one.speaker == USER]  # it may answer the digest before this one
+            kept = {one.key: one for one in (*self._best(pool, PASSAGE_TOKENS[tier]), *rules, *opening)}
+            self.passages = [kept[key] for key in sorted(kept)]
+        self.turns, self.deeds = fewer_turns(self.turns), fewer_deeds(self.deeds, _DEEDS)
         self.files = _best(self.files, _FILES, lambda use: use.number + 1000 * (use.changes > 0))
         failed = {key: command for key, command in self.commands.items() if command.failed_at}
         # A later pass must outlast the trim to meet its failure, so commands go after other calls.
@@ -114,8 +129,6 @@ class Digest:
             )
             | _best(failed, _FAILURES, lambda one: one.failed_at)
         )
-        self.names = _best(self.names, _NAMES, lambda name: name.uses_at(self.number))
-        self.tools = dict(Counter(self.tools).most_common(_TOOLS))
 
 
 def joined(digests: Iterable[Digest]) -> Digest:

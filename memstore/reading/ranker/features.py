@@ -6,15 +6,16 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from memstore.reading.passages import DOCUMENT, EDGE, ENTRY, ERROR, ODD, WHOLE
 from memstore.reading.prose import CODE, HEADING, ITEM, ROW
 from memstore.reading.ranker.weights import VOICES, weights
 from memstore.reading.words import is_negated, words_in
 
-ERROR, COMMENT = "error", "comment"  # forms, beside those of prose
+COMMENT = "comment"  # a form, beside those of prose and results
 FEATURES = """
     constant length first second last from_start from_end alone item row code heading error comment announces asks
     negated bold quotes_code decimals digits letters ends_turn follows_user failed commits output_size test run look
-    change
+    change whole odd document acts
     """.split()
 _DECIMAL = re.compile(r"\d\.\d")
 
@@ -27,7 +28,8 @@ class Setting(NamedTuple):
     kind: str = ""  # of action
     failed: bool = False
     commits: bool = False
-    chars: int = 0
+    acts: bool = False
+    items: int = 0  # lines, fields or rows
 
 
 Scorer = Callable[[str, str, str, int, int, Setting], float]
@@ -40,14 +42,15 @@ def features_of(text: str, form: str, from_start: int, from_end: int, setting: S
         math.log(size / 80),
         *(from_start == 0, from_start == 1, from_end == 0),
         *(math.log1p(from_start), math.log1p(from_end), from_start == from_end == 0),
-        *(form == ITEM, form == ROW, form == CODE, form == HEADING, form == ERROR, form == COMMENT),
+        *(form == ITEM, form == ROW, form in (CODE, EDGE, WHOLE, ODD), form == HEADING, form == ERROR, form == COMMENT),
         *(text.endswith((":", "：")), text.endswith(("?", "？")), is_negated(text), "**" in text, "`" in text),
         _DECIMAL.search(text) is not None,
         4 * (1 + len(encoded) - len(encoded.translate(None, b"0123456789"))) / size,
         5 * text.count(" ") / size,
         *(setting.ends_turn, setting.follows_user, setting.failed, setting.commits),
-        math.log1p(setting.chars / 200),
+        math.log1p(setting.items / 5),
         *(kind == "test", kind == "run", kind == "look", kind == "change"),
+        *(form == WHOLE, form == ODD, form in (DOCUMENT, ENTRY), setting.acts),
     )
 
 

@@ -2,27 +2,28 @@
 
 import functools
 import heapq
-import re
+import itertools
 from collections.abc import Callable, Collection, Iterable
 
 from memstore.model.times import HOUR
-from memstore.reading.passages import AGENT, MODEL, USER, Key, Passage
+from memstore.reading.layout import call_of
+from memstore.reading.passages import AGENT, BULK, CALL, MODEL, ODD, PRINTED, RUNNING, USER, WHOLE, Key, Passage
 from memstore.reading.prose import sentences_in
 from memstore.reading.ranker.standing import Judge
-from memstore.reading.words import is_negated, phrases_in, rough_tokens, words_in
+from memstore.reading.words import denied_in, is_negated, kind_of, phrases_in, rough_tokens, without_times, words_in
 
 _LABEL, _HEADING = 6, 12  # tokens for a line's ref and speaker, and for an hour's date
 _SMALLEST = 12  # tokens: a shorter passage is no better for being shorter
-_NUMBER = re.compile(r"\d[\d.,]*")
-_CLAIMANTS = (AGENT, MODEL, USER)
+_CLAIMANTS = frozenset({AGENT, MODEL, USER})
+_ALWAYS_NEWS = frozenset({WHOLE, ODD, RUNNING, BULK})  # the same words answer another call
 _claims_in = functools.lru_cache(maxsize=4096)(sentences_in)  # each fold reads the notebook's lines again
 
 
 def without_repeats(passages: Iterable[Passage]) -> list[Passage]:
     """Of passages that say the same, the latest, with their count. In log order."""
     latest: dict[object, Passage] = {}
-    for passage in sorted(passages, key=lambda passage: passage.key):
-        if earlier := latest.pop(same := _saying(passage), None):
+    for passage in sorted(passages, key=_key):
+        if earlier := latest.pop(same := saying(passage), None):
             times = passage.times + (earlier.times if earlier.key != passage.key else 0)
             passage = passage._replace(times=max(times, earlier.times), score=max(passage.score, earlier.score))
         latest[same] = passage
@@ -31,21 +32,24 @@ def without_repeats(passages: Iterable[Passage]) -> list[Passage]:
 
 def union(pools: Iterable[list[Passage]]) -> list[Passage]:
     """The passages of pools that overlap, each once, in log order."""
-    ordered = sorted(
-        (one for pool in pools for one in pool), key=lambda one: (one.times, one.lead is not None, one.key)
-    )
-    by_key = {passage.key: passage for passage in ordered}
-    return sorted({_saying(one): one for one in ordered if by_key[one.key] is one}.values(), key=lambda one: one.key)
+    ordered = sorted((one for pool in pools for one in pool), key=lambda one: (one.times, one.lead is not None))
+    by_key = {passage[:2]: passage for passage in ordered}
+    return sorted({saying(one): one for one in sorted(by_key.values(), key=_by_times)}.values(), key=_key)
 
 
-def _saying(passage: Passage) -> object:
-    return passage.speaker, passage.tool, passage.text, passage.lead and passage.lead.text
+def _key(passage: Passage) -> Key:
+    return passage[:2]
 
 
-@functools.lru_cache(maxsize=4096)
-def _shape(text: str) -> str:
-    """Lines that differ only in their numbers are worth less and less, and one is enough of an output."""
-    return _NUMBER.sub("", text)
+def _by_times(passage: Passage) -> tuple[int, int]:
+    return passage.times, passage.position
+
+
+def saying(passage: Passage) -> object:
+    """Equal for passages that say the same."""
+    text = without_times(passage.text) if passage.form == WHOLE else passage.text
+    lead = passage.lead
+    return passage.speaker, passage.name, text, lead and (lead.name, lead.text)
 
 
 class Selection:
@@ -60,95 +64,125 @@ class Selection:
     ) -> None:
         self.chosen: list[Passage] = []
         self.tokens = 0  # roughly
-        self._count, self._hours = count, set[int]()
-        self._standing, self._keys, self._events = standing, set[Key](), set[int]()
-        self._phrases, self._shapes = set[object](), dict[str, list[int]]()
+        self.keys = set[Key]()  # of those chosen, and of their leads
+        self.refunds: dict[Key, int] = {}  # tokens that were spent on a passage's stand-in, and come back with it
+        self._count, self._common = count, standing.common
+        self._hours, self._events = set[int](), set[int]()
+        self._phrases, self._kinds = set[object](), dict[bytes, int]()
         self._claimed: dict[int, set[str]] = {}  # the words of a summariser's claims, by their event
         self._denials: dict[str, list[Passage]] = {}  # by each of their rare words
+        self._outcomes: dict[Key, tuple[float, Passage]] = {}  # the best piece of each call's result
+        self._queue: list[tuple[float, Key, float, Passage]] = []
         for passage in pool:
-            if passage.speaker in _CLAIMANTS and is_negated(passage.text):
-                for word in words_in(passage.text) - standing.common:
-                    self._denials.setdefault(word, []).append(passage)
-        self._worths = {passage.key: standing.worth(passage) for passage in pool}
+            self._offer(passage, standing.worth(passage))
+        heapq.heapify(self._queue)
         self._owed: list[Passage] = []
         for line in known:
             self._phrases |= phrases_in(line)
             claims = _claims_in(line) if self._denials else ()
             self._owed += filter(None, (self._correction(claim, 0) for claim in claims))
-        self._queue = [(-self._first_guess(passage), passage.key, passage) for passage in pool]
-        heapq.heapify(self._queue)
+
+    def _offer(self, passage: Passage, worth: float) -> None:
+        first_guess = worth / max(_SMALLEST, rough_tokens(passage.text) + 1)
+        self._queue.append((-first_guess, passage[:2], worth, passage))
+        if passage.speaker in _CLAIMANTS and is_negated(passage.text):
+            for word in words_in(passage.text) - self._common:
+                self._denials.setdefault(word, []).append(passage)
+        elif passage.speaker in PRINTED and passage.lead and passage.form != BULK:
+            best = self._outcomes.get(passage.lead[:2])
+            if best is None or best[0] < first_guess:
+                self._outcomes[passage.lead[:2]] = first_guess, passage
 
     def take(self, tokens: int, bar: float = 0) -> float:
         """Choose until `tokens` are used or nothing reaches `bar`. Return the worth for a token that still got in."""
         for passage in self._owed:
             self.add([passage], tokens)
-        self._owed, misses = [], 0
-        while self._queue and -self._queue[0][0] > bar:
-            _, key, passage = heapq.heappop(self._queue)
-            if key in self._keys:
+        self._owed, misses, queue = [], 0, self._queue
+        while queue and -queue[0][0] > bar:
+            _, key, worth, passage = heapq.heappop(queue)
+            if key in self.keys:
                 continue
-            phrases = phrases_in(passage.text)
-            fresh = len(phrases - self._phrases) / len(phrases)
-            if passage.speaker == MODEL:  # a higher tier says the same of an event in other words
-                said, words = self._claimed.get(passage.position, set()), words_in(passage.text)
-                fresh = min(fresh, len(words - said) / max(1, len(words)))
             # A passage's value only falls as others are chosen, so one that still leads is the best.
-            value = self._worths[key] * fresh**2 / max(_SMALLEST, self.cost([passage]))
-            alike = self._shapes.get(_shape(passage.text), ())
-            value /= 1 + len(alike)
-            if value <= bar or (passage.position in alike and passage.speaker not in _CLAIMANTS):
-                continue
-            if self._queue and value < -self._queue[0][0] * 0.95:
-                heapq.heappush(self._queue, (-value, key, passage))
-                continue
-            if not self.add([passage], tokens):
+            value = worth * self._freshness(passage) / max(_SMALLEST, self.cost([passage]))
+            if value <= bar or (queue and value < -queue[0][0] * 0.9):
+                heapq.heappush(queue, (-value, key, worth, passage))
+            elif not self.add([passage], tokens):
                 misses += 1
                 if misses > 8 or tokens - self.tokens < _SMALLEST:
                     return value
         return bar
 
+    def _freshness(self, passage: Passage) -> float:
+        """From 1 down to 0, as the reader has more of its phrases, or more lines that differ only in numbers."""
+        alike = 1 + self._kinds.get(kind_of(passage.text), 0)
+        if passage.form in _ALWAYS_NEWS or (passage.speaker == CALL and not passage.lead) or not passage.text:
+            return 1 if passage.form in (ODD, BULK) else float(alike**-0.5)
+        phrases = phrases_in(passage.text)
+        fresh = len(phrases - self._phrases) / len(phrases)
+        if passage.speaker == MODEL:  # a higher tier says the same of an event in other words
+            said, words = self._claimed.get(passage.position, set()), words_in(passage.text)
+            fresh = min(fresh, len(words - said) / max(1, len(words)))
+        return fresh**2 / alike
+
     def add(self, passages: Collection[Passage], tokens: int) -> bool:
-        """Take all of them with their leads and corrections, if the selection then stays within `tokens`."""
-        claims = (part for one in passages for part in one.with_leads() if part.speaker in _CLAIMANTS)
-        corrections = (self._correction(one.text, one.position) for one in claims if one.key not in self._keys)
-        passages = [*filter(None, corrections), *passages]  # first, since a trim takes the last
+        """Take all of them with what must go with them, if the selection then stays within `tokens`."""
+        passages = [*(other for one in passages for other in self._companions(one)), *passages]  # a trim takes the last
         hours = {passage.micros // HOUR for passage in passages} - self._hours
         if self.tokens + (cost := self.cost(passages) + _HEADING * len(hours)) > tokens:
             return False
         self.tokens += cost
         self._hours |= hours
         for passage in passages:
-            if passage.key not in self._keys:
+            if passage[:2] not in self.keys:
                 self.chosen.append(passage)
                 if passage.speaker == MODEL:
                     self._claimed.setdefault(passage.position, set()).update(words_in(passage.text))
-                self._shapes.setdefault(_shape(passage.text), []).append(passage.position)
+                kind = kind_of(passage.text)
+                self._kinds[kind] = self._kinds.get(kind, 0) + 1
             for part in passage.with_leads():
-                self._keys.add(part.key)
+                self.keys.add(part[:2])
                 self._events.add(part.position)
-                self._phrases |= phrases_in(part.text)
+                if part.form != BULK:
+                    self._phrases |= phrases_in(part.text)
         return True
+
+    def _companions(self, passage: Passage) -> Iterable[Passage]:
+        """A claim comes with its correction, and a call with its outcome."""
+        if passage.speaker == CALL:
+            call = call_of(passage)
+            outcome = self._outcomes.get(call[:2]) if call and call[:2] not in self.keys else None
+            return outcome[1:] if outcome else ()
+        claims = (one for one in passage.with_leads() if one.speaker in _CLAIMANTS and one[:2] not in self.keys)
+        return filter(None, (self._correction(one.text, one.position) for one in claims))
 
     def has_news(self, passages: Iterable[Passage]) -> bool:
         return any(not phrases_in(part.text) <= self._phrases for one in passages for part in one.with_leads())
 
     def cost(self, passages: Iterable[Passage]) -> int:
-        new = {part.key: part for passage in passages for part in passage.with_leads() if part.key not in self._keys}
+        new = {part[:2]: part for passage in passages for part in passage.with_leads() if part[:2] not in self.keys}
         events = {position for position, _ in new} - self._events
-        return sum(self._count(part.text) + 1 for part in new.values()) + _LABEL * len(events)
-
-    def _first_guess(self, passage: Passage) -> float:
-        return self._worths[passage.key] / max(_SMALLEST, rough_tokens(passage.text) + 1)
+        tokens = _LABEL * len(events)
+        for key, part in new.items():
+            tokens += self._count(part.text) + 1 + len(part.name) // 4 - self.refunds.get(key, 0)
+            tokens += 4 * (part.extent is not None and part.position in events)
+        return tokens
 
     def _correction(self, claim: str, position: int) -> Passage | None:
-        """The later passage that denies most of what a claim is about."""
+        """The later passage that denies the claim's own words, or most of what it is about."""
         if not self._denials or is_negated(claim):
             return None
-        about = words_in(claim) - self._standing.common
+        about = words_in(claim) - self._common
         shared: dict[Key, tuple[int, Passage]] = {}
-        for word in about:
-            for denial in self._denials.get(word, ()):
-                if denial.position > position:
-                    shared[denial.key] = shared.get(denial.key, (0, denial))[0] + 1, denial
-        best = max(shared.values(), key=lambda found: (found[0], found[1].key), default=None)
-        return best[1] if best and best[0] >= max(2, len(about) * 0.45) else None
+        for denial in itertools.chain.from_iterable(self._denials.get(word, ()) for word in about):
+            if denial.position > position:
+                shared[denial[:2]] = shared.get(denial[:2], (0, denial))[0] + 1, denial
+        for count, denial in sorted(shared.values(), key=lambda found: (-found[0], -found[1].position, found[1].place)):
+            if count < 2:
+                break
+            if count >= len(about) * 0.45 or any(self._is_about(words, about) for words in denied_in(denial.text)):
+                return denial
+        return None
+
+    def _is_about(self, denied: Iterable[str], about: frozenset[str]) -> bool:
+        telling = [word for word in denied if len(word) > 2 and word not in self._common]
+        return len(telling) > 1 and about.issuperset(telling[:2])

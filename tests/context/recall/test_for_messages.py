@@ -1,5 +1,7 @@
 """Evidence that follows a user's message without a query."""
 
+import itertools
+
 import pytest
 
 import memstore
@@ -13,7 +15,8 @@ QUESTION = "Which port does gateway 7 answer on?"
 
 @pytest.fixture
 def fact(session):
-    lines = [f"row {n} is fine" for n in range(100)]
+    # No two lines are alike, so the notebook cannot tell that one of them stands out.
+    lines = [" ".join(f"<{word}>" for word in words) for words in itertools.permutations("ink jug mop nut owl".split())]
     session.log_many([user("Survey the network."), *work(20)])
     ref = session.log("\n".join([*lines, OUTPUT, *lines]))
     session.log_many([*work(200, 20), assistant("The survey is done.")])

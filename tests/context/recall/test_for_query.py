@@ -28,7 +28,7 @@ def said(name, text):
 def test_evidence_comes_last_and_every_promise_holds(session, format, budget):
     prompt = "You are a careful agent. " * 40
     session.pin("Never push to main.", reason="It deploys.")
-    refs = session.log_many([system(prompt), user("Fix the report."), *work(5), *step("cat notes.py", FACT)])
+    refs = session.log_many([system(prompt), user("Fix the report."), *work(5), *step("echo ok > notes.py", FACT)])
     wanted = refs[-1]
     refs += session.log_many([*work(80, 5), user("Where is that password kept?"), calls("open")])
     usual = checked_context(session, budget, format=format)

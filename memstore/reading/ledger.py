@@ -1,0 +1,144 @@
+"""The ledger: every step in brief, so that those with no line of their own can be merged into lines of like steps."""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from typing import NamedTuple
+
+from memstore.reading.layout import Line, times
+from memstore.reading.passages import Key
+from memstore.reading.words import without_times
+
+# What a step does: it changes something, edits or reads a file, or looks something else up.
+ACTS, EDITS, READS, LOOKS = "acts", "edits", "reads", "looks"
+NO_TARGET = "()"  # of a call with no arguments
+_KINDS_NAMED, _KINDS_KEPT = 8, 40
+
+
+class Deed(NamedTuple):
+    """One step, or `times` like steps that ended at `last`."""
+
+    position: int  # of the call
+    place: int
+    number: int
+    micros: int
+    kind: str  # the tool, with a command's program
+    effect: str
+    failed: bool = False
+    names: str = ""  # of the arguments in `target`
+    target: str = ""  # empty once it is only counted
+    fields: str = ""  # the names of the values in `outcome`
+    outcome: str = ""
+    times: int = 1
+    last: int = 0
+
+    @property
+    def key(self) -> Key:
+        return self[:2]
+
+    @property
+    def end(self) -> int:
+        return self.last or self.position
+
+    def plus(self, later: "Deed") -> "Deed":
+        return self._replace(times=self.times + later.times, last=max(self.end, later.end), number=later.number)
+
+
+def without_repeats(deeds: Sequence[Deed]) -> list[Deed]:
+    """Steps that did and got the same stand as the latest of them, with their count. A retry replaces a failure."""
+    latest: dict[object, Deed] = {}
+    worked = {(deed.kind, deed.target): deed.position for deed in deeds if not deed.failed}
+    for deed in deeds:
+        if deed.failed and deed.target and worked.get((deed.kind, deed.target), 0) > deed.position:
+            continue
+        same = deed.kind, deed.failed, deed.target, without_times(deed.outcome)
+        if earlier := latest.pop(same, None):
+            deed = deed._replace(times=deed.times + earlier.times) if deed.target else earlier.plus(deed)
+        latest[same] = deed
+    return list(latest.values())
+
+
+def fewer_deeds(deeds: list[Deed], most: int) -> list[Deed]:
+    """About `most`. The oldest lookups, and then the oldest actions, are only counted."""
+    if len(deeds) <= most:
+        return deeds
+    deeds = without_repeats(deeds)
+    lately = max(deed.number for deed in deeds) - most // 2
+    ordered = sorted(deeds, key=lambda deed: (bool(deed.target), deed.effect == ACTS or deed.number > lately, deed.key))
+    older, counted = ordered[:-most], dict[object, Deed]()
+    kinds = {kind for kind, _ in Counter(deed.kind for deed in older).most_common(_KINDS_KEPT)}
+    for deed in sorted(older):
+        deed = Deed(
+            *deed[:4], deed.kind if deed.kind in kinds else "other", *deed[5:7], times=deed.times, last=deed.end
+        )
+        same = deed.kind, deed.failed
+        counted[same] = counted[same].plus(deed) if same in counted else deed
+    return sorted([*counted.values(), *ordered[-most:]])
+
+
+class Tally:
+    """The lines of like steps. No line reaches across one of `breaks`, where the user spoke."""
+
+    def __init__(self, deeds: Iterable[Deed], breaks: Sequence[int]) -> None:
+        spans: dict[int, list[Deed]] = {}
+        for deed in deeds:
+            spans.setdefault(bisect.bisect(breaks, deed.position), []).append(deed)
+        self.runs: dict[tuple[int, str, bool, str], list[Deed]] = {}
+        for span, within in spans.items():
+            for deed in without_repeats(within):
+                self.runs.setdefault((span, deed.kind, deed.failed, deed.names), []).append(deed)
+
+    def lines(self, shown: Set[Key], targets: Set[Key], outcomes: Set[Key]) -> list[Line]:
+        """For all steps but those `shown` elsewhere, with the chosen `targets` and `outcomes`."""
+        lines, counted = [], dict[int, list[Deed]]()
+        for (span, *_), run in self.runs.items():
+            rest = [deed for deed in run if deed.key not in shown]
+            if listed := [deed for deed in rest if deed.key in targets]:
+                lines.append(Line(rest[0].position, rest[0].micros, _run_line(rest, listed, outcomes)))
+            elif rest:
+                counted.setdefault(span, []).extend(rest)
+        for deeds in counted.values():
+            first = min(deeds)
+            lines.append(Line(first.position, first.micros, _count_line(deeds)))
+        return lines
+
+
+def shared_outcome(run: Sequence[Deed]) -> bool:
+    return all((deed.fields, deed.outcome) == (run[0].fields, run[0].outcome) for deed in run)
+
+
+def _span(deeds: Sequence[Deed]) -> str:
+    first, last = min(deed.position for deed in deeds), max(deed.end for deed in deeds)
+    return f"e{first}-e{last}" if last > first else f"e{first}"
+
+
+def _run_line(run: list[Deed], listed: list[Deed], outcomes: Set[Key]) -> str:
+    first, is_shared = listed[0], shared_outcome(listed)
+    told = [] if is_shared else [deed for deed in listed if deed.key in outcomes]
+    fields = Counter(deed.fields for deed in told).most_common(1)[0][0] if told else ""
+    rows = []
+    for deed in listed:
+        outcome = f" → {_outcome(deed, deed.fields != fields)}" if told and deed.key in outcomes else ""
+        rows.append(deed.target + outcome + times(deed.times))
+    steps = sum(deed.times for deed in run)
+    if unlisted := steps - sum(deed.times for deed in listed):
+        rows.append(f"[+{unlisted} more]")
+    columns = " → ".join(filter(None, [first.names, fields]))
+    start = f"{_span(run)} {'failed ' * first.failed}calls {first.kind}{times(steps)}"
+    is_told = is_shared and first.outcome and not outcomes.isdisjoint(deed.key for deed in listed)
+    end = f" → {'each ' * (len(listed) > 1)}{_outcome(first, True)}" if is_told else ""
+    return f"{start}{f' ({columns})' if columns else ''}: {'; '.join(rows)}{end}"
+
+
+def _outcome(deed: Deed, with_names: bool) -> str:
+    return f"{deed.fields}={deed.outcome}" if with_names and deed.fields else deed.outcome
+
+
+def _count_line(deeds: list[Deed]) -> str:
+    counts = Counter[str]()
+    for deed in deeds:
+        counts[deed.kind + " (failed)" * deed.failed] += deed.times
+    named = counts.most_common(_KINDS_NAMED)
+    others = counts.total() - sum(count for _, count in named)
+    parts = [f"{kind}{times(count)}" for kind, count in named] + [f"[+{others} more]"] * bool(others)
+    return f"{_span(deeds)} other calls: {', '.join(parts)}"

@@ -1,0 +1,132 @@
+"""What was asked, and how it came out: which requests are open, and what a short reply such as "yes" answers."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memstore.reading.passages import Passage
+from memstore.reading.words import kind_of
+
+ASKS, AGREES, WORKS, REPLIES = "asks", "agrees", "works", "replies"
+_TURNS_KEPT = 120
+_TEMPLATED = 4  # so many messages of one form come from a program
+_SHORT, _BARE, _PROPOSAL = 100, 33, 420  # characters
+_PROPOSAL_PASSAGES = 6
+_ORDINALS = {"first": "[1a]", "second": "[2b]", "third": "[3c]"}
+_OPTION = re.compile(r"(?<![\w.'’])(?:\d|[A-E]|first|second|third)(?![\w'’]|\.\d)")
+
+
+class Turn(NamedTuple):
+    """The user asks or agrees, the agent starts to call tools, or it replies and so ends its turn."""
+
+    position: int
+    number: int
+    kind: str
+    text: str = ""  # the start of a request, or the conclusion of a reply
+    template: str = ""
+
+
+@dataclass
+class Request:
+    asked: Turn
+    reply: Turn | None = None  # None while it is open
+
+
+class Progress(NamedTuple):
+    requests: list[Request]  # in order, without a program's status messages
+    task: Request | None  # the latest that was not said in the middle of another
+    since: list[Turn]  # what the user has added or agreed to since the task began
+    templates: frozenset[str]  # of status messages
+
+
+def template_of(message: str) -> str:
+    """The same for messages that differ only in their numbers and their end. Empty if it has no number."""
+    start = [line for line in message[:600].split("\n") if line.strip()][:3]
+    text = " ".join(start)
+    return f"{zlib.crc32(kind_of(text)):x}" if any(digit in text for digit in "0123456789") else ""
+
+
+def progress_of(turns: Sequence[Turn]) -> Progress:
+    """A reply answers all that is open. But if it follows an interruption at once, it answers only that."""
+    counts = Counter(turn.template for turn in turns if turn.template)
+    templates = frozenset(template for template, count in counts.items() if count >= _TEMPLATED)
+    requests, since = list[Request](), list[Turn]()
+    task: Request | None = None
+    waiting: list[Request] = []
+    has_begun, last = False, ""
+    for turn in turns:
+        if turn.kind == ASKS and waiting and has_begun:
+            if turn.template in templates:
+                continue
+            since.append(turn)
+        elif turn.kind == ASKS:
+            since = [request.asked for request in waiting]
+        if turn.kind == ASKS:
+            requests.append(Request(turn))
+            if not (waiting and has_begun):
+                task, has_begun = requests[-1], False
+            waiting.append(requests[-1])
+        elif turn.kind == AGREES:
+            since.append(turn)
+        elif turn.kind == WORKS:
+            if task and last == AGREES and task.reply:  # the reply was only a proposal, or a pause
+                task.reply, waiting = None, [task]
+            has_begun = True
+        elif last == ASKS and has_begun and len(waiting) > 1:
+            waiting.pop().reply = turn
+            has_begun = False  # the agent has stopped, so the next request stands alone
+        else:
+            for request in waiting:
+                request.reply = turn
+            waiting = []
+        last = turn.kind
+    return Progress(requests, task, since, templates)
+
+
+def followed_by(turns: list[Turn], later: list[Turn]) -> list[Turn]:
+    is_same_work = turns and later and turns[-1].kind == later[0].kind == WORKS
+    return turns + later[1:] if is_same_work else turns + later
+
+
+def fewer_turns(turns: list[Turn]) -> list[Turn]:
+    """The first request with its reply, the latest turns, and whatever else keeps the task as it is."""
+    if len(turns) <= _TURNS_KEPT:
+        return turns
+    progress = progress_of(turns)
+    kept = {*turns[-_TURNS_KEPT:], *progress.since[-_TURNS_KEPT // 4 :]}
+    for request in filter(None, [*progress.requests[:1], progress.task]):
+        at = turns.index(request.asked)
+        kept.update(filter(None, [*turns[max(0, at - 1) : at + 2], request.reply]))
+    return [turn for turn in turns if turn in kept]
+
+
+def is_question(text: str) -> bool:
+    return text.rstrip("* ").endswith(("?", "？", "؟"))
+
+
+def answered_by(reply: str, said: Sequence[Passage]) -> Passage | None:
+    """Of what the agent has just said, the option that the reply names, or else its question or its proposal."""
+    if not said or len(reply) > _SHORT:
+        return None
+    asked = next((passage for passage in reversed(said[-8:]) if is_question(passage.text)), None)
+    for name in _OPTION.findall(reply):
+        option = re.compile(rf"(?i)(?:^|\s)\W{{0,4}}(?:option |approach )?{_ORDINALS.get(name, name)}[.):]\W")
+        if chosen := next((passage for passage in reversed(said) if option.search(passage.text)), None):
+            return chosen._replace(lead=asked._replace(lead=None)) if asked and asked is not chosen else chosen
+    if len(reply) >= _BARE:
+        return asked
+    return _with_proposal(said[: said.index(asked) + 1] if asked else said[-1:])
+
+
+def _with_proposal(said: Sequence[Passage]) -> Passage | None:
+    """The last passage, led by those before it: "Shall I go ahead?" says nothing alone."""
+    proposal = list(said[-_PROPOSAL_PASSAGES:])
+    while len(proposal) > 1 and sum(len(passage.text) for passage in proposal) > _PROPOSAL:
+        del proposal[0]
+    lead = None
+    for passage in proposal:
+        lead = passage._replace(lead=lead)
+    return lead

@@ -1,0 +1,178 @@
+"""The body of a notebook or a summary: the best passages, and lines of like steps for all the steps that have none."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import tzinfo
+from functools import lru_cache
+from typing import NamedTuple
+
+from memstore.model.times import MINUTE, hour_start, stamp
+from memstore.model.tokens import Tokenizer
+from memstore.reading.layout import Line, lines_of
+from memstore.reading.ledger import NO_TARGET, Deed, Tally, shared_outcome
+from memstore.reading.passages import AGENT, BULK, MODEL, USER, Key, Passage
+from memstore.reading.ranker.selection import Selection, saying
+from memstore.reading.ranker.standing import Judge, Standing
+from memstore.reading.steps import Step
+from memstore.reading.words import rough_tokens, without_times
+
+# A passage that is worth less than this for each token gives way to the newest steps that no digest kept.
+FLOOR = 0.00003
+_RUN_LABEL, _COUNT_LINE = 14, 40  # tokens
+_SMALLEST_ROW = 6  # tokens
+_BREAKS = 4
+_SPOKEN = (USER, AGENT)
+_ROUTINE_SHARE = 0.5
+
+
+class _Row(NamedTuple):
+    """An offer to name a step's target, or its outcome, in a line of like steps."""
+
+    value: float  # for each token
+    deed: Deed
+    run: int
+    text: str
+    is_outcome: bool
+    is_shared: bool = False  # by the whole run, which says it once
+
+
+class Story:
+    """`whole` holds the lines that are in it whatever their worth, and `known` the lines that the reader has."""
+
+    def __init__(
+        self,
+        pool: Collection[Passage],
+        standing: Judge,
+        whole: Sequence[Line],
+        known: Sequence[str],
+        count: Tokenizer,
+    ) -> None:
+        quoted = {line.position for line in whole if not line.is_cut}
+        self._leads = [
+            one.lead for one in pool if one.position in quoted and one.lead and one.lead.position not in quoted
+        ]
+        answers = _answers_in(known)
+        unknown = (
+            one for one in pool if not (one.lead and without_times(one.text) in answers.get(_call(one.lead), ()))
+        )
+        self._pool = {one[:2]: one for one in unknown if one.position not in quoted or one.speaker == MODEL}
+        self._whole, self._quoted, self._count = whole, quoted, count
+        lines = [*known, *(line.text for line in whole)]
+        self._selection = Selection(self._pool.values(), standing, lines, count)
+        self._tally, self._offers, self._rows = Tally((), ()), list[_Row](), list[_Row]()
+        self._listed_runs, self._told_runs, self._targets = set[int](), set[int](), set[Key]()
+
+    @property
+    def chosen(self) -> list[Passage]:
+        """The best first."""
+        return list(self._selection.chosen)
+
+    def account_for(self, deeds: Collection[Deed], standing: Standing) -> None:
+        """Each of these steps that gets no line of its own will at least be counted."""
+        progress = standing.progress
+        breaks = [turn.position for turn in progress.since[1 - _BREAKS :]]
+        self._tally = Tally(deeds, sorted([progress.task.asked.position, *breaks] if progress.task else breaks))
+        self._selection.tokens += min(_COUNT_LINE, 12 * len(self._tally.runs))
+        self._offers = sorted(self._offered_rows(standing), reverse=True)
+
+    def _offered_rows(self, standing: Standing) -> Iterator[_Row]:
+        for number, run in enumerate(self._tally.runs.values()):
+            is_shared = shared_outcome(run)
+            for deed in filter(lambda deed: deed.target, run):
+                value = standing.target_worth(deed) / max(_SMALLEST_ROW, rough_tokens(deed.target) + 1)
+                told = min(value, standing.outcome_worth(deed) / max(_SMALLEST_ROW, rough_tokens(deed.outcome) + 2))
+                if deed.target == NO_TARGET:  # only its outcome says more than a count does
+                    value, is_shared = told * bool(deed.outcome), False
+                yield _Row(value, deed, number, deed.target, False)
+                if deed.outcome and is_shared and len(run) > 2:
+                    once = standing.outcome_worth(deed) * len(run) ** 0.5 / (rough_tokens(deed.outcome) + 2)
+                    yield _Row(0.99 * min(value, once), deed, number, deed.outcome, True, is_shared=True)
+                elif deed.outcome:
+                    yield _Row(0.99 * told, deed, number, deed.outcome, True)
+
+    def choose(self, tokens: int, steps: Iterable[Step] = (), bar: float = 0, used: int = 0) -> float:
+        """Fill `tokens` with what reaches `bar`. Return the bar that the room set: 0 if all fitted.
+
+        `steps` come newest first, and are read only as far as they fit. Routine lines fill only a part of the room,
+        of which `used` tokens are gone, since they would soon have to give way.
+        """
+        selection, least = self._selection, max(bar, FLOOR)
+        selection.add(self._leads, tokens)
+        for row in self._offers:
+            if row.value <= least:
+                break
+            if (reached := selection.take(tokens, row.value)) > row.value or not self._take_row(row, tokens):
+                return reached
+        if (reached := selection.take(tokens, least)) > FLOOR:
+            return reached
+        seen = {saying(passage) for passage in self._pool.values()}
+        for step in steps:
+            outline = [one for one in step.passages if one.form != BULK and one.position not in self._quoted]
+            outline = [
+                self._pool.get(one[:2], one) for one in outline if one.speaker in _SPOKEN or saying(one) not in seen
+            ]
+            seen.update(map(saying, outline))
+            if selection.has_news(outline) and not selection.add(outline, tokens):
+                return FLOOR
+        selection.take(int(tokens * _ROUTINE_SHARE) - used)
+        return 0
+
+    def _take_row(self, row: _Row, tokens: int) -> bool:
+        """False if there is no room for it."""
+        selection, key = self._selection, row.deed[:2]
+        if key in selection.keys or (row.is_outcome and key not in self._targets):
+            return True
+        cost = 0 if row.is_shared and row.run in self._told_runs else self._count(row.text) + 1 + row.is_outcome
+        label = 0 if row.run in self._listed_runs else _RUN_LABEL + len(row.deed.kind + row.deed.names) // 4
+        if selection.tokens + cost + label > tokens:
+            return False
+        selection.tokens += cost + label
+        selection.refunds[key] = selection.refunds.get(key, 0) + cost
+        self._rows.append(row)
+        self._targets.add(key)
+        (self._told_runs if row.is_outcome else self._listed_runs).add(row.run)
+        return True
+
+    def lines(self, tokens: int, zone: tzinfo | None = None, heading: str = "") -> list[str]:
+        """What was chosen, within `tokens` beside the whole lines.
+
+        With a `zone` they stand under their dates, and `heading` is the one in force before them.
+        """
+        chosen, rows = self.chosen, list(self._rows)
+        tokens += sum(self._count(line.text) + 1 for line in self._whole)
+        while True:
+            ordered = sorted([*lines_of(chosen), *self._merged(chosen, rows), *self._whole], key=lambda line: line[0])
+            lines = dated(ordered, zone, heading) if zone else [line.text for line in ordered]
+            over = sum(self._count(line) + 1 for line in lines) - tokens
+            if over <= 0 or not (chosen or rows):
+                return lines if over <= 0 else [line.text for line in self._whole]
+            while over > 0 and (chosen or rows):
+                over -= self._count((chosen or rows).pop().text) + 1
+
+    def _merged(self, chosen: list[Passage], rows: list[_Row]) -> list[Line]:
+        shown = {part[:2] for passage in chosen for part in passage.with_leads()}
+        outcomes = {row.deed[:2] for row in rows if row.is_outcome}
+        return self._tally.lines(shown, {row.deed[:2] for row in rows}, outcomes)
+
+
+def _call(call: Passage) -> str:
+    return f"{call.name}: {call.text}".strip()
+
+
+def _answers_in(lines: Sequence[str]) -> dict[str, str]:
+    """What the lines say that each call returned."""
+    calls = (line.partition(" call ")[2].partition(" → ") for line in lines)
+    return {call: without_times(answer) for call, _, answer in calls if answer}
+
+
+def dated(lines: Iterable[Line], zone: tzinfo, heading: str = "") -> list[str]:
+    texts = []
+    for line in lines:
+        own = _heading(line.micros // MINUTE, zone)
+        texts += [line.text] if own == heading else [own, line.text]
+        heading = own
+    return texts
+
+
+@lru_cache(maxsize=1024)
+def _heading(minute: int, zone: tzinfo) -> str:
+    return f"## {stamp(hour_start(minute * MINUTE, zone), zone)}"
