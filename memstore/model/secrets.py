@@ -61,7 +61,7 @@ _CREDENTIALS = re.compile(r"://[^/@\s]{0,128}:[^/@\s]{1,256}@|curl |assword\"")
 _PUNCTUATION = re.compile(rb"[.,:!?)\]}>*](?![A-Za-z0-9])")
 _PART = re.compile(r"\S{12}…|…\S|[A-Za-z]{16}|(?<!\w)(?![echdspn]\d+\b)(?=\w*\d)(?=\w*[A-Za-z])\w{6}")
 _NO_VALUE = ("$", "<", "{", "[", "%", "*", "-", "/", "~", "http")  # a variable, a template, a mask, a flag, a place
-_SHORTEST = 4
+_SHORTEST, _LONGEST = 4, 16_000  # characters of a secret; the longest are private keys
 _PIECE = 12  # characters in a row that a text shares with a secret by no chance
 
 
@@ -197,50 +197,56 @@ class Secrets:
     """The secrets of some records. Once one is known, it is masked wherever it is repeated, with no label too."""
 
     def __init__(self) -> None:
-        self._masks: dict[str, str] = {}  # by secret
-        self._pieces: dict[str, str] = {}
+        # Each holds masks. A text is looked up in these, so a dump of many secrets takes linear time.
+        self._by_ending: dict[str, dict[str, str]] = {}  # and then by the whole secret
+        self._by_piece: dict[str, str] = {}
+        self._by_stub: dict[str, str] = {}  # a start or an end that is shorter than a piece, with its cut mark
 
     def __bool__(self) -> bool:
-        return bool(self._masks)
+        return bool(self._by_ending)
 
     def add(self, secrets: Set[str], ref: str | None) -> None:
         """Take note of a record's secrets. The mask of each names the first record that was added with it."""
-        for secret in sorted(secrets - self._masks.keys()):
-            self._masks[secret] = mask = f"[secret in {ref}]" if ref else "[secret]"
-            self._pieces |= {secret[at : at + _PIECE]: mask for at in range(len(secret) - _PIECE + 1)}
+        mask = f"[secret in {ref}]" if ref else "[secret]"
+        for secret in secrets:
+            self._by_ending.setdefault(secret[-_SHORTEST:], {}).setdefault(secret, mask)
+            for at in range(len(secret) - _PIECE + 1):
+                self._by_piece.setdefault(secret[at : at + _PIECE], mask)
+            for size in range(_SHORTEST, _PIECE):
+                self._by_stub.setdefault(f"{secret[:size]}…", mask)
+                self._by_stub.setdefault(f"…{secret[-size:]}", mask)
 
     def hide(self, text: str, span: Span | None = None) -> str:
         """A whole text, or a span of it, with the known secrets masked, also one that the span cuts through."""
         first, last = span or (0, len(text))
-        inside = ((start - first, end - first, mask) for start, end, mask in self._whole(text, first, last))
-        return with_masks(text[first:last], ((max(0, start), end, mask) for start, end, mask in inside))
+        found = self._whole(text, first, last + _LONGEST)
+        inside = ((max(0, start - first), end - first, mask) for start, end, mask in found if start < last)
+        return with_masks(text[first:last], inside)
 
     def hide_in_quotes(self, text: str) -> str:
         """The same for text made of quotes that were cut elsewhere, and may hold only a part of a secret."""
-        if not self._masks:
+        if not self:
             return text
-        masks = (self._pieces.get(text[at : at + _PIECE]) for at in range(len(text) - _PIECE + 1))
+        masks = (self._by_piece.get(text[at : at + _PIECE]) for at in range(len(text) - _PIECE + 1))
         pieces = [(at, at + _PIECE, mask) for at, mask in enumerate(masks) if mask]
-        return with_masks(text, [*self._whole(text, 0, len(text)), *pieces, *self._at_cuts(text)])
+        return with_masks(text, [*self._whole(text, 0, len(text)), *pieces, *self._stubs(text)])
 
-    def _whole(self, text: str, first: int, last: int) -> Iterator[tuple[int, int, str]]:
-        for secret, mask in self._masks.items():
-            at = max(0, first - len(secret) + 1)
-            while (at := text.find(secret, at, last + len(secret) - 1)) >= 0:
-                if not _is_inside_word(text, at, secret):
-                    yield at, at + len(secret), mask
-                at += len(secret)
+    def _whole(self, text: str, after: int, upto: int) -> Iterator[tuple[int, int, str]]:
+        """Those that end within a range."""
+        ends = range(max(after + 1, _SHORTEST), min(upto, len(text)) + 1) if self else ()
+        for end in (end for end in ends if text[end - _SHORTEST : end] in self._by_ending):
+            for secret, mask in self._by_ending[text[end - _SHORTEST : end]].items():
+                if text.endswith(secret, 0, end) and not _is_inside_word(text, end - len(secret), secret):
+                    yield end - len(secret), end, mask
 
-    def _at_cuts(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """The starts and ends of secrets that stand at a cut mark, and are too short to count as pieces."""
+    def _stubs(self, text: str) -> Iterator[tuple[int, int, str]]:
         for cut in re.finditer("…", text):
             for size in range(_SHORTEST, _PIECE):
-                before, after = text[max(0, cut.start() - size) : cut.start()], text[cut.end() : cut.end() + size]
-                for secret, mask in self._masks.items():
-                    if len(before) == size and secret.startswith(before):
-                        yield cut.start() - size, cut.start(), mask
-                    if len(after) == size and secret.endswith(after):
-                        yield cut.end(), cut.end() + size, mask
+                start, end = max(0, cut.start() - size), cut.end() + size
+                if mask := self._by_stub.get(text[start : cut.end()]):
+                    yield start, cut.start(), mask
+                if mask := self._by_stub.get(text[cut.start() : end]):
+                    yield cut.end(), end, mask
 
 
 def _is_inside_word(text: str, at: int, secret: str) -> bool:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from memstore.model.records import Event, Record, Summary
+from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.retractions import Retractions
+from memstore.model.scopes import Scope
 from memstore.model.secrets import Secrets, may_be_part_of_secret, secrets_in
 from memstore.storage.reader import Reader
 
@@ -32,6 +34,16 @@ def secrets_of(reader: Reader, records: Iterable[Record]) -> Secrets:
 def masked(record: Record, text: str, secrets: Secrets) -> str:
     """A text of the record's without the secrets. A summary's is made of quotes, which may hold parts of them."""
     return secrets.hide_in_quotes(text) if isinstance(record, Summary) else secrets.hide(text)
+
+
+def as_shared(reader: Reader, note: Note, scopes: Sequence[str]) -> Note:
+    """A note as the session with these scopes is shown it: if another shared it, without its secrets."""
+    is_own = note.session is not None and Scope.session(reader.heir(note.session, note.position)) in scopes
+    if note.type != "note" or is_own or Scope(note.scope).kind == "session":
+        return note
+    secrets = Secrets()
+    secrets.add(secrets_in(f"{note.text}\n{note.reason or ''}"), note.ref)
+    return replace(note, text=secrets.hide(note.text), reason=note.reason and secrets.hide(note.reason))
 
 
 class QuoteMasker:

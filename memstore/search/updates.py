@@ -33,7 +33,8 @@ _NEWS = """
     now, new, actually, update, updated, left, started, since, finally, recently,
     turns out, turned out, became, sold"""
 _SELF = """
-    i, me, my, we, our, mi, yo, je, mon, ma, ich, mein, meine, eu, meu, minha, mio, mia, ik, mijn, я, мой, моя, 我, 私"""
+    i, me, my, we, our, mi, yo, je, mon, ma, ich, mein, meine, eu, meu, minha, mio, mia, ik, mijn,
+    я, мой, моя, 我, 私"""
 
 _LOOKED_AT, _STATEMENTS = 12, 4  # of the best turns, how many are read, and how many of those are followed up
 _LEAST_SCORE = 0.1  # of the best, for a statement to be followed up and for a turn to be shown unasked
