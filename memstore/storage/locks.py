@@ -90,8 +90,9 @@ def _take(file: BinaryIO, wait: bool) -> bool:
 
     try:
         portalocker.lock(file, portalocker.LOCK_EX if wait else portalocker.LOCK_EX | portalocker.LOCK_NB)
-    except portalocker.AlreadyLocked:
-        return False
     except portalocker.LockException as error:
+        # portalocker 2.7, which CrewAI pins, raises `AlreadyLocked` only on Windows.
+        if isinstance(error, portalocker.AlreadyLocked) or isinstance(error.__context__, BlockingIOError):
+            return False
         raise Unavailable(f"cannot lock {file.name}: {error}") from error
     return True
