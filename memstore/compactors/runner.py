@@ -10,6 +10,7 @@ from memstore.background import paced
 from memstore.compactors.tiers import OnRead, Tiers
 from memstore.compactors.upgrade import Upgrader
 from memstore.errors import Corrupt
+from memstore.model.records import Event
 from memstore.model.refs import TIERS
 from memstore.storage.log import Log
 from memstore.storage.reader import END
@@ -18,6 +19,7 @@ from memstore.storage.sweep import sweep
 from memstore.storage.tables import Table
 
 _REDONE_IN_A_RUN, _REDONE_IN_A_COMMIT = 2000, 16
+_CHARS_KEPT_FOR_SEALING, _CHARS_OF_OVERHEAD = 48_000_000, 750  # about 100 MB; the rest of a backlog is read again
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Runner:
         self.done: Counter[str] = Counter()
         self.damage: list[Corrupt] = []
         self._on_read: OnRead | None = None
+        self._parsed: dict[int, Event] = {}  # for sealing, by position
+        self._parsed_chars = 0
 
     def run(
         self, upgrader: Upgrader | None = None, wait: bool = True, index: Callable[[], None] = lambda: None
@@ -108,10 +112,18 @@ class Runner:
     def advance(self, sessions: Sequence[str]) -> None:
         for session in sessions:
             with self._damage_deferred():
-                self.done += Tiers(self._log, session, self._force, self._on_read).advance()
+                self.done += Tiers(self._log, session, self._force, self._share).advance()
+
+    def _share(self, events: Sequence[Event], after: int) -> None:
+        """Chunking has parsed these events, so indexing and sealing need not."""
+        if self._on_read:
+            self._on_read(events, after)
+        if self._parsed_chars < _CHARS_KEPT_FOR_SEALING:
+            self._parsed |= {event.position: event for event in events}
+            self._parsed_chars += sum(len(event.message_json) + _CHARS_OF_OVERHEAD for event in events)
 
     def publish(self, batches: Sequence[tuple[Table, Batch]]) -> Iterator[Published]:
-        return (publish_batch(self._log, table, batch) for table, batch in batches)
+        return (publish_batch(self._log, table, batch, self._parsed) for table, batch in batches)
 
     @contextmanager
     def _damage_deferred(self) -> Iterator[None]:

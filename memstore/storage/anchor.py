@@ -96,7 +96,7 @@ class Anchor:
             self._index = self._index or index.open("r+b", buffering=0)
             _lock(self._index, _WAIT, _request(_SHARED, *_INDEX_IN_USE))
             if self._database and _TRY:
-                self.stamp = self.stamp or Stamp(self._database, self._index)
+                self.stamp = self.stamp or Stamp(self._database.fileno(), self._index.fileno())
 
     def lend_read_lock(self, index: Path) -> ReadLock:
         """Each connection has its own. Give it back, since its file must stay open."""
@@ -119,8 +119,8 @@ class Anchor:
 
     def close_files(self) -> None:
         files = [self._database, self._index, *self._spare_indexes]
-        self._database, self._index, self._spare_indexes = None, None, []
         self.has_no_index, self.stamp = False, None
+        self._database, self._index, self._spare_indexes = None, None, []
         for file in filter(None, files):
             file.close()
 

@@ -33,7 +33,7 @@ class Connection:
         self.is_closed = False
         self.is_makeshift = False  # it can only read, and must not be kept
         self._files: dict[str, tuple[int, int] | None] = {}
-        self._folder, self._sound_folder = str(layout.root), (0, 0, 0)
+        self._folder, self._sound_folder = bytes(layout.root), (0, 0, 0)
 
     def open(self, sync: bool, busy_seconds: float, to_write: bool) -> None:
         database, anchor = self._layout.database, self._anchor
@@ -146,7 +146,7 @@ class Connection:
         with anchor.lock:
             is_last = set(anchor.users) == {self}
             is_overwritten = False
-            with suppress(OSError, ValueError):  # the latter if the garbage collector has closed the files first
+            with suppress(OSError):
                 is_overwritten = bool(anchor.stamp and not anchor.stamp.is_intact())
                 if is_last and not is_overwritten and self._may_checkpoint():
                     anchor.let_go()

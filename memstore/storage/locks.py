@@ -14,13 +14,14 @@ from memstore.storage import disk
 if sys.platform == "win32":
     import msvcrt
 
-    def _try_lock(file: BinaryIO, hold: bool) -> None:
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK if hold else msvcrt.LK_UNLCK, 1)
+    _TAKE, _RELEASE = msvcrt.LK_NBLCK, msvcrt.LK_UNLCK
+
+    def _lock(file: BinaryIO, operation: int) -> None:
+        msvcrt.locking(file.fileno(), operation, 1)
 else:
     import fcntl
 
-    def _try_lock(file: BinaryIO, hold: bool) -> None:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if hold else fcntl.LOCK_UN)
+    _TAKE, _RELEASE, _lock = fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN, fcntl.flock
 
 
 class WriteLock:
@@ -36,21 +37,21 @@ class WriteLock:
 
     def take(self) -> bool:
         """False if another has it."""
-        if self._file is None:
-            self._file = open(self._path, "ab", 0, opener=_owner_only)  # noqa: SIM115
+        if (file := self._file) is None:
+            file = self._file = open(self._path, "ab", 0, opener=_owner_only)  # noqa: SIM115
         try:
-            _try_lock(self._file, True)
+            _lock(file, _TAKE)
         except (BlockingIOError, PermissionError):
             return False
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError):
             pass  # the file system has no such locks, or a signal handler has closed the connection
         return True
 
     def release(self) -> None:
         try:
-            if self._file:
-                _try_lock(self._file, False)
-        except (OSError, ValueError, TypeError):
+            if file := self._file:
+                _lock(file, _RELEASE)
+        except (OSError, ValueError):
             pass
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -39,9 +38,10 @@ class Log:
 
     def now(self) -> int:
         moment = self._clock()
-        if not isinstance(moment, datetime) or moment.utcoffset() is None:
-            raise InvalidInput(f"the clock must return a datetime with a time zone, not {moment!r:.60}")
-        return to_micros(moment)
+        try:
+            return to_micros(moment)
+        except TypeError:
+            raise InvalidInput(f"the clock must return a datetime with a time zone, not {moment!r:.60}") from None
 
     @contextmanager
     def read(self, session: str | None = None) -> Iterator[Reader]:

@@ -10,8 +10,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from memstore.background import give_way
+from memstore.background import give_way, paced
 from memstore.errors import Corrupt, Unavailable
+from memstore.model.records import Event
 from memstore.model.times import day_start
 from memstore.storage.entries import Segment, Span, spans_of
 from memstore.storage.log import UPKEEP, Log
@@ -54,21 +55,23 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
     return sum(len(batch) for _, batch in due)
 
 
-def publish_batch(log: Log, table: Table, batch: Batch) -> Published:
-    return write_segment(log, table, _hot_records(log, table, batch))
+def publish_batch(log: Log, table: Table, batch: Batch, parsed: dict[int, Event] | None = None) -> Published:
+    """`parsed` has events that need not be read again, by position. Those of this batch are taken out of it."""
+    return write_segment(log, table, _hot_records(log, table, batch, parsed or {}))
 
 
 def _size(row: tuple[int, int]) -> int:
     return row[1] + _ROW_BYTES
 
 
-def _hot_records(log: Log, table: Table, batch: Batch) -> Iterator[Any]:
+def _hot_records(log: Log, table: Table, batch: Batch, parsed: dict[int, Event]) -> Iterator[Any]:
     for page in batches(batch, _size, _PAGE_BYTES):
-        give_way()
-        with log.read() as reader:
-            records = reader.records(table, [position for position, _ in page])
-        for record in records:
+        records = {position: parsed.pop(position, None) for position, _ in page}
+        if unread := [position for position, record in records.items() if record is None]:
             give_way()
+            with log.read() as reader:
+                records |= {record.position: record for record in reader.records(table, unread)}
+        for record in paced(filter(None, records.values())):
             getattr(record, "is_error", None)  # parses an event now, and not with its whole row group at once
             yield record
 

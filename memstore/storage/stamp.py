@@ -11,7 +11,7 @@ import os
 import sqlite3
 import struct
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from memstore.storage.layout import Layout
 
@@ -39,22 +39,25 @@ def random_stamp() -> int:
 
 
 class Stamp:
-    def __init__(self, database: BinaryIO, index: BinaryIO) -> None:
+    """Looks at the descriptors of a database and of its index, which must stay open for as long as it is used."""
+
+    def __init__(self, database: int, index: int) -> None:
         self._database, self._index = database, index
         self._first_seen = _read_cookie(database)
-        self._settled: int | None = None  # the cookie, once the index allows no other
-        self.is_applied = self.is_broken = False
+        self._settled: bytes | None = None  # the cookie, once the index allows no other
+        self._is_broken = False
+        self.is_applied = False
 
     def is_intact(self) -> bool:
         """Whether the file is still the one that the write-ahead log belongs to. Once false, it stays false."""
-        if (cookie := _read_cookie(self._database)) != self._settled:
-            index = _read_index(self._index)
-            # Read again, since a checkpoint may have come between the two.
-            cookies = cookie, _read_cookie(self._database)
-            if not (any(map(index.allows, cookies)) if index.new else cookie == self._first_seen):
-                self.is_broken = True
-            self._settled = cookie if index.old == index.new == cookie else None
-        return not self.is_broken
+        if (stored := os.pread(self._database, 4, _COOKIE_AT)) != self._settled:
+            cookie, index = int.from_bytes(stored), _read_index(self._index)
+            if not index.new:
+                self._is_broken |= cookie != self._first_seen
+            elif not index.allows(cookie):  # a checkpoint may have come between the two reads
+                self._is_broken |= not index.allows(_read_cookie(self._database))
+            self._settled = stored if index.old == index.new == cookie else None
+        return not self._is_broken
 
     @property
     def is_unlisted(self) -> bool:
@@ -78,13 +81,13 @@ class Stamp:
 
     def settle(self) -> None:
         """Stop allowing the old stamp if a checkpoint has synced the new one. Call it with the write lock held."""
-        if self._settled is None:
-            cookie, index = _read_cookie(self._database), _read_index(self._index)
-            if index.new and index.is_new(cookie) and index.checkpointed == index.frames:
+        if self._settled is None and (index := _read_index(self._index)).checkpointed == index.frames:
+            cookie = _read_cookie(self._database)
+            if index.new and index.is_new(cookie):
                 self._list(cookie, cookie)
 
     def _list(self, old: int, new: int) -> _Index:
-        os.pwrite(self._index.fileno(), struct.pack("=II", old, new), _STAMPS_AT)
+        os.pwrite(self._index, struct.pack("=II", old, new), _STAMPS_AT)
         return _read_index(self._index)
 
 
@@ -93,8 +96,8 @@ def is_wal_orphaned(layout: Layout) -> bool:
     if os.name == "nt":
         return False
     with suppress(FileNotFoundError), layout.wal_index.open("rb") as file, layout.database.open("rb") as database:
-        index = _read_index(file)
-        if not index.allows(_read_cookie(database)):
+        index = _read_index(file.fileno())
+        if not index.allows(_read_cookie(database.fileno())):
             with layout.wal.open("rb") as wal:
                 # After a power loss, the index may be left from an earlier log.
                 return os.pread(wal.fileno(), len(index.salt), _WAL_SALT_AT) in (index.salt, b"")
@@ -105,10 +108,10 @@ def _committed_cookie(sql: sqlite3.Connection) -> int:
     return int(sql.execute("pragma schema_version").fetchall()[0][0])
 
 
-def _read_cookie(database: BinaryIO) -> int:
-    return int.from_bytes(os.pread(database.fileno(), 4, _COOKIE_AT))
+def _read_cookie(database: int) -> int:
+    return int.from_bytes(os.pread(database, 4, _COOKIE_AT))
 
 
-def _read_index(index: BinaryIO) -> _Index:
-    header = os.pread(index.fileno(), _INDEX_HEADER.size, 0)
+def _read_index(index: int) -> _Index:
+    header = os.pread(index, _INDEX_HEADER.size, 0)
     return _Index(*_INDEX_HEADER.unpack(header.ljust(_INDEX_HEADER.size, b"\0")))

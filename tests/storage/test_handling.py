@@ -199,7 +199,7 @@ def test_a_file_system_without_our_locks_still_takes_writes(open_store, monkeypa
         raise OSError(37, "No locks available")
 
     with monkeypatch.context() as patch:
-        patch.setattr("fcntl.flock", refuse)
+        patch.setattr(locks, "_lock", refuse)
         patch.setattr("fcntl.fcntl", refuse)
         assert open_store().session("work").log("x") == "e1"
 
