@@ -14,9 +14,10 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "Q
 
 
 def test_a_history_that_fits_is_sent_as_it_was_logged(session):
-    messages = [system("Be brief."), user("Hello."), *work(3)]
+    messages = [system("Be brief."), user("Hello."), *work(3), calls("a"), result("a", "word " * 450)]
     session.log_many(messages)
-    assert checked_context(session, 1000).messages == messages
+    context = checked_context(session, 1000)
+    assert context.messages == messages and context.receipt.fold is None
 
 
 @pytest.mark.parametrize("format", FORMATS)

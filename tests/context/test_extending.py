@@ -9,7 +9,7 @@ from memstore.context import assemble, recent
 from memstore.context.request import ContextRequest
 from memstore.model.refs import EventRange
 from memstore.recording.retractions import append_change
-from tests.support.messages import assistant, user, work
+from tests.support.messages import assistant, calls, result, user, work
 from tests.support.promises import FORMATS, checked_context
 
 
@@ -123,6 +123,31 @@ def test_what_is_foreseen_is_what_is_then_served(store, session, format):
             foreseen += 1
             assert replace(context, position=served.position) == served
     assert served.receipt.fold and foreseen >= 30
+
+
+def test_what_would_do_more_than_add_to_the_last_context_is_not_foreseen(store, session):
+    request = ContextRequest(session=session.name, budget=3000)
+
+    def foresee(*pending, **changes):
+        with store._services.views.hold(session.name) as view:
+            return store._services.assembler.foresee(replace(request, **changes), pending, view)
+
+    session.log_many([user("Go."), *work(80)])
+    assert session.context(3000).receipt.fold and foresee(assistant("Not this."))
+    assert not foresee(calls("a"), result("a", "word " * 5000))  # its extract would cite a ref
+    assert not foresee(result("unasked", "ok"))  # and so would its label
+    assert not foresee(assistant("Done."), tools=[{"name": "new"}])
+    assert not foresee({"role": "system", "content": "New rules."})
+    session.log(assistant("But this."))
+    assert session.context(3000).messages[-1] == assistant("But this.")
+
+
+def test_an_item_that_repeats_the_id_of_a_settled_one_goes_without_it(session):
+    reply = {"type": "message", "role": "assistant", "id": "msg_1", "content": [{"type": "output_text", "text": "Hi."}]}
+    for message in (reply, user("Again."), reply):
+        session.log(message)
+        messages = session.context(2000, format="responses").messages
+    assert [message.get("id") for message in messages] == ["msg_1", None, None]
 
 
 def test_a_fold_compacts_only_a_long_backlog(store, session, monkeypatch):

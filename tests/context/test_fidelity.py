@@ -111,8 +111,10 @@ def test_a_group_that_cannot_be_cut_is_data_with_its_newest_result(session):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_message_of_calls_needs_no_content(session, format):
-    session.log_many([{"role": "assistant", "tool_calls": calls("a", tool="deploy")["tool_calls"]}, result("a", "ok")])
+    history = [{"role": "assistant", "tool_calls": calls("a", tool="deploy")["tool_calls"]}, result("a", "ok")]
+    session.log_many(history)
     context = checked_context(session, 1000, format=format)
+    assert format != "openai" or context.messages == history
     assert "deploy" in context.text and "[memstore] Tool result" not in context.text
 
 
@@ -196,6 +198,7 @@ def test_roles_alternate_with_notes_evidence_and_placeholders(session, budget):
         {"role": "user", "content": {"what": "zeppelin"}},
         {"role": "critic", "content": [None, 3, ["zeppelin"]]},
         {"role": "assistant", "tool_calls": ["zeppelin"]},
+        {"role": "assistant", "content": "Renamed zeppelin.", "tool_calls": 3},
         {"type": "message", "content": "Rename zeppelin."},
     ],
 )
@@ -207,6 +210,12 @@ def test_a_message_that_was_accepted_is_read_everywhere(store, session, message)
         assert "zeppelin" in (context.text if format == "text" else json.dumps(context.messages))
     assert rows(store, "select count(*) from events where text like '%zeppelin%'") == [(1,)]
     assert store.search("zeppelin") and "zeppelin" in store.context(1000, "zeppelin").text
+
+
+def test_langchains_messages_keep_their_roles(session):
+    call = {"id": "a", "name": "rename", "args": {}}
+    session.log_many([HumanMessage("Go."), AIMessage("", tool_calls=[call]), ToolMessage("ok", tool_call_id="a")])
+    assert [message["role"] for message in checked_context(session, 1000).messages] == ["user", "assistant", "tool"]
 
 
 def test_arguments_nested_past_the_recursion_limit_stay_text(session):

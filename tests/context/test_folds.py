@@ -47,6 +47,7 @@ def test_another_process_gets_the_same_bytes(store, session, clock):
     command = [sys.executable, "-c", FETCH, store.path]
     printed = {subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}, text=True) for seed in "12"}
     assert len(printed) == 1 and json.loads(printed.pop())[0] == session.context(2000).messages
+    assert session.context(2000).receipt.fold
 
 
 def test_close_budgets_share_a_fold_and_reading_the_past_records_none(open_store, store, session):
@@ -94,7 +95,7 @@ def test_the_named_summaries_are_coarse_for_the_old_and_fine_for_the_recent(stor
     assert f"All earlier events are under: {' '.join(context.receipt.history)}" in context.text
 
 
-@pytest.mark.parametrize("budget", [99, 101, 1019, 2499, 2549, 4999, 5099, 128_000, 131_072, 1_047_576])
+@pytest.mark.parametrize("budget", [99, 101, 1019, 5199, 519_999, 2499, 2549, 4999, 5099, 128_000, 131_072, 1_047_576])
 def test_a_budget_is_rounded_down_by_two_percent_at_most(budget):
     assert 0.98 * budget <= round_budget(budget) <= budget <= round_budget(budget, up=True)
     assert round_budget(round_budget(budget, up=True)) >= budget

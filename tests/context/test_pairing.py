@@ -74,13 +74,28 @@ def test_reasoning_goes_only_to_its_own_provider(session):
 
 def test_a_result_follows_its_call_even_if_others_spoke_between(session):
     session.log_many([calls("a"), user("Wait."), result("a", "late"), assistant("Done.")])
-    assert [message["role"] for message in checked_context(session, 1000).messages] == [
+    context = checked_context(session, 1000)
+    assert answers(context) == [("a", "late")]
+    assert [message["role"] for message in context.messages] == [
         "assistant",
         "tool",
         "assistant",  # strict chat templates refuse the user's message straight after a tool's
         "user",
         "assistant",
     ]
+
+
+def test_a_result_answers_the_latest_open_call_with_its_id(session):
+    session.log_many([calls("a"), user("Again."), calls("a"), result("a", "second try")])
+    assert answers(checked_context(session, 1000)) == [("a", "no result re"), ("a", "second try")]
+
+
+def test_a_fold_never_parts_a_late_result_from_its_call(session):
+    for n in range(30):
+        session.log_many([calls(f"c{n}", command="sleep " * 40), user(f"Wait {n}."), result(f"c{n}", f"out {n}")])
+        context = checked_context(session, 1200)
+        assert "Tool result without its call" not in context.text
+    assert context.receipt.fold
 
 
 def test_a_repeated_result_does_not_answer_a_later_call(store, session):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from memstore.context.assemble import _Build
 from tests.support.agents import TOOLS, AnthropicAgent
 from tests.support.messages import assistant, rows, system, user
 from tests.support.promises import checked_context
@@ -81,13 +82,22 @@ def test_a_reply_to_the_parents_context_can_be_logged_in_a_fork(session):
     assert loop.step() == 1
 
 
-def test_what_the_parent_is_served_later_moves_no_note_in_a_fork(open_store, session):
+def test_what_the_parent_is_served_later_moves_no_note_in_a_fork(open_store, session, monkeypatch):
+    """The parent's context is made at the position where they part, and is recorded after the fork's."""
     session.log(user("Go."))
     session.note("finding", "Shard 2 is slow.")
-    child = session.fork("other")
-    child.log_many([assistant("Done."), user("Go on.")])
-    before = child.context(1000)
+    child, render, served = session.fork("other"), _Build._render, []
+
+    def overtaken(build):
+        found = render(build)
+        monkeypatch.undo()
+        child.log_many([assistant("Done."), user("Go on.")])
+        served.append(child.context(1000))
+        return found
+
+    monkeypatch.setattr(_Build, "_render", overtaken)
     session.context(1000)
+    (before,) = served
     assert open_store().session("other").context(1000) == before
 
 

@@ -89,7 +89,7 @@ def test_a_conversation_with_no_name_gets_nothing_of_its_sessions_own(store):
     store.pin("STORE pin")
     session.pin("GROUP pin", shared=True)
     session.note("finding", "GROUP note", shared=True)
-    session.log({"role": "system", "content": "OWN instruction"})
+    instruction = session.log({"role": "system", "content": "OWN instruction"})
     session.log({"role": "system", "content": "OWN reminder", "clear_at": "next_user_message"})
     session.pin("OWN pin")
     session.note("finding", "OWN note")
@@ -101,6 +101,7 @@ def test_a_conversation_with_no_name_gets_nothing_of_its_sessions_own(store):
         session.log_many([user("Go on."), *work(steps, steps)])
         context = session.context(1500, format=format)
         assert "OWN" not in f"{context.text} {context.messages} {context.system}"
+        assert instruction not in context.receipt.shown
         assert all(text in context.text for text in ("STORE pin", "GROUP pin", "GROUP note"))
     assert context.receipt.fold
 
