@@ -239,7 +239,7 @@ class Store:
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy one snapshot into a new or empty folder, which then opens as a store. Writers need not stop."""
-        from memstore.maintenance.backup import backup
+        from memstore.maintenance.copies import backup
 
         backup(self._log, self._services.layout, check_path(path, "the backup's path"))
 

@@ -194,7 +194,7 @@ def migrate(
     as_json: AsJson = False,
 ) -> None:
     """Copy a store with its refs unchanged, and check the copy. If it is interrupted, run it again."""
-    from memstore.maintenance.migrate import migrate
+    from memstore.maintenance.copies import migrate
 
     done = migrate(source, target, segments)
     if as_json:

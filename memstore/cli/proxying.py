@@ -27,7 +27,7 @@ from memstore.model.locations import is_url
 from memstore.model.messages import ANTHROPIC, OPENAI
 from memstore.model.text import describe_error
 from memstore.services import Services
-from memstore.storage import sqlite
+from memstore.storage.folder import sqlite
 
 commands = typer.Typer()
 

@@ -23,7 +23,7 @@ from memstore.model.text import describe_error, well_formed
 from memstore.model.times import HOUR, MINUTE
 from memstore.model.tokens import count_tokens
 from memstore.storage.log import Log
-from memstore.storage.queries.attempts import Attempts
+from memstore.storage.queries.summaries import Attempts
 from memstore.storage.reader import END, Listing, Reader
 from memstore.storage.tables import SUMMARIES
 from memstore.storage.writer import Writer

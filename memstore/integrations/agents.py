@@ -27,7 +27,7 @@ from memstore.model.scopes import Scope, scopes_of
 from memstore.model.text import quoted
 from memstore.recording.recorder import Target
 from memstore.session import parts_of
-from memstore.storage.queries.keys import fingerprint
+from memstore.storage.queries.base import fingerprint
 from memstore.storage.reader import END, Reader
 
 try:

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from memstore.errors import Corrupt
-from memstore.maintenance.adopt import adopt, mend_names, spare_records
-from memstore.maintenance.forget import Purge, erase, record_forgetting
-from memstore.maintenance.rebuild import recount
+from memstore.maintenance.forget import Purge, erase, record_forgetting, recount
+from memstore.maintenance.salvage import adopt, mend_names, salvage, spare_records
 from memstore.maintenance.verify import Problem, find_problems
 from memstore.recording.recorder import Recorder
-from memstore.storage.entries import Segment
 from memstore.storage.log import Log
-from memstore.storage.rewrite import Removal
 from memstore.storage.rows import name_of_row
-from memstore.storage.seal import Published, write_segment
+from memstore.storage.seal import Published, Removal, write_segment
+from memstore.storage.segments import Segment
 from memstore.storage.sweep import take_stock
 from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
 from memstore.storage.writer import Writer
@@ -104,8 +102,6 @@ def _refuse_losses(problems: list[Problem], rows: list[str], segments: list[_Res
 
 
 def _rescue(log: Log, segment: Segment) -> _Rescue:
-    from memstore.maintenance.salvage import salvage
-
     with log.read() as reader:
         spans = reader.spans(segment)
     saved = {record.position: record for record in salvage(log, segment, spans)}

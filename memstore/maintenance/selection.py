@@ -1,13 +1,12 @@
-"""Finding the records that a `forget` asks for, and those that were made from them."""
+"""Finding the records that a `forget` asks for. It reaches forks, but retention spares what a living one inherits."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from memstore.errors import InvalidInput, NotFound
-from memstore.maintenance.forks import reached, spared
 from memstore.model.checks import check_name
 from memstore.model.identity import digest_of
 from memstore.model.records import Event, Note, Summary
@@ -15,8 +14,10 @@ from memstore.model.refs import parse_ref, range_ref
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.model.times import read_time
-from memstore.storage.reader import END, Reader
+from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import MEASURES
+
+_PARTIAL = ("refs", "before")
 
 
 @dataclass(frozen=True)
@@ -147,9 +148,6 @@ class Selection:
         self.notes = {at: note for at, note in self.notes.items() if at > scopes.get(Scope(note.scope), 0)}
 
 
-_PARTIAL = ("refs", "before")
-
-
 def _expires(note: Note) -> bool:
     """Whether retention removes it. A closing goes with what it closes."""
     return note.type not in ("pin", "claim", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
@@ -183,3 +181,27 @@ def sessions_in(reader: Reader, scope: str) -> list[str]:
     """The sessions whose contexts show the notes of a scope."""
     kind, name = Scope(scope).kind, Scope(scope).name
     return [name] if kind == "session" else [row.name for row in reader.sessions(None if kind == "store" else name)]
+
+
+def spared(reader: Reader, selected: Collection[str], before: int) -> dict[str, int]:
+    """The position up to which each session's records stay. A fork lives if it is not selected, or was used since."""
+    positions: dict[str, int] = {}
+    for row in reader.forks():
+        if row.name not in selected or _was_used(reader, row, before):
+            for name, upto in reader.ancestors(row.name):
+                positions[name] = max(upto, positions.get(name, 0))
+    return positions
+
+
+def _was_used(reader: Reader, row: SessionRow, since: int) -> bool:
+    return max(row.written, row.end_ts or row.written) >= since or reader.has_noted(row.name, since)
+
+
+def reached(reader: Reader, firsts: Mapping[str, int]) -> dict[str, int]:
+    """Given the first position that goes from each session, the same for each fork that inherits one of them."""
+    found: dict[str, int] = {}
+    for session in firsts.keys() & {row.parent for row in reader.forks()}:
+        for name, upto in reader.descendants(session):
+            if firsts[session] <= upto:
+                found[name] = min(firsts[session], found.get(name, upto))
+    return found

@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from memstore.compactors.plan import PARENT, period_of
-from memstore.maintenance.forks import reached
-from memstore.maintenance.selection import Selection, sessions_in
+from memstore.maintenance.selection import Selection, reached, sessions_in
 from memstore.model.records import Note
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from memstore.errors import Corrupt
 from memstore.model.records import Summary
 from memstore.model.refs import TIER_LETTERS, TIERS, range_ref
-from memstore.storage.entries import Segment, Span
 from memstore.storage.log import Log
 from memstore.storage.queries.summaries import listing_of
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.rows import name_of_row
+from memstore.storage.segments import Segment, Span
 from memstore.storage.sweep import take_stock
 from memstore.storage.tables import EVENTS, FOLDS, LOG_TABLES, SEALED_TABLES, SUMMARIES, Table
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from memstore.model.identity import digest_of
-from memstore.storage.queries.keys import fingerprint
+from memstore.storage.queries.base import fingerprint
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import EVENTS
 from memstore.storage.writer import Writer

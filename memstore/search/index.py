@@ -22,7 +22,7 @@ from memstore.model.records import Event, Record
 from memstore.search import documents
 from memstore.search.documents import SCHEMA, Cursors, behind, pages, stream_of, with_analyzers
 from memstore.storage import disk
-from memstore.storage.locks import file_lock
+from memstore.storage.disk import file_lock
 from memstore.storage.log import Log
 
 _FORMAT = 4  # change it with the schema, the analyzers, `searchable` or `entry_of`, and every index is rebuilt

@@ -6,9 +6,9 @@ import duckdb
 
 from memstore.sql.views import TABLES, VIEWS, as_pattern, create_hot, create_log, literal
 from memstore.storage import parquet
-from memstore.storage.entries import Segment
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
+from memstore.storage.segments import Segment
 from memstore.storage.tables import SESSIONS, Table
 
 _PAGE = 2000

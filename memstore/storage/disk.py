@@ -1,4 +1,4 @@
-"""Making files and their names durable."""
+"""Making files and their names durable, and locking them."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from memstore.background import on_fork
 from memstore.errors import Unavailable
 
 OWNER_ONLY_FILE = 0o600
@@ -72,3 +73,36 @@ def publishing(path: Path) -> Iterator[BinaryIO]:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+@contextmanager
+def file_lock(path: Path, wait: bool) -> Iterator[bool]:
+    """A lock that the system frees when its holder dies. Gives whether it is held, which it always is with `wait`."""
+    import portalocker
+
+    with disk_errors():
+        path.touch(OWNER_ONLY_FILE)
+        file = path.open("ab", buffering=0)
+    on_fork(file, in_child=lambda file: file.close())  # a child's copy would keep the lock after its holder's death
+    held = False
+    try:
+        while not (held := _take(file, wait)) and wait:
+            pass  # Windows gives up after ten seconds
+        yield held
+    finally:
+        if held and not file.closed:
+            portalocker.unlock(file)
+        file.close()
+
+
+def _take(file: BinaryIO, wait: bool) -> bool:
+    import portalocker
+
+    try:
+        portalocker.lock(file, portalocker.LOCK_EX if wait else portalocker.LOCK_EX | portalocker.LOCK_NB)
+    except portalocker.LockException as error:
+        # portalocker 2.7, which CrewAI pins, raises `AlreadyLocked` only on Windows.
+        if isinstance(error, portalocker.AlreadyLocked) or isinstance(error.__context__, BlockingIOError):
+            return False
+        raise Unavailable(f"cannot lock {file.name}: {error}") from error
+    return True

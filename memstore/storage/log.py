@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from memstore.errors import InvalidInput
 from memstore.model.times import Clock, to_micros
 from memstore.storage.database import Database, Overtaken, Transaction
-from memstore.storage.migration import TemporaryCopy, upgrade_sqlite
+from memstore.storage.old_formats import TemporaryCopy, upgrade_sqlite
 from memstore.storage.reader import Reader
 from memstore.storage.segments import Segments
 from memstore.storage.tables import FORMAT_VERSION

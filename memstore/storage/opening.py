@@ -10,12 +10,11 @@ from memstore.model.locations import is_url
 from memstore.model.times import Clock
 from memstore.storage.database import Transaction
 from memstore.storage.disk import disk_errors
-from memstore.storage.files import LocalFiles
+from memstore.storage.folder.sqlite import SqliteDatabase
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
-from memstore.storage.segments import Segments
-from memstore.storage.sqlite import SqliteDatabase
+from memstore.storage.segments import LocalFiles, Segments
 from memstore.storage.writer import Writer
 
 MIGRATING = "migrating"  # a row of `settings` that names the source, for as long as the copy is not whole
@@ -40,7 +39,7 @@ def open_log(
     log: Log
     if isinstance(location, str) and is_url(location):
         try:
-            from memstore.storage.cluster.opening import open_cluster
+            from memstore.storage.cluster.log import open_cluster
         except ImportError as error:
             raise missing_extra("cluster", error) from None
         layout, log = open_cluster(location, segments, new_settings, sync, read_only, clock)

@@ -1,23 +1,25 @@
-"""Moving hot rows into segments, and merging small segments. The caller holds the lease.
+"""Writing segments: from hot rows, from small segments, and without records that must go. The caller holds the lease.
 
 A segment is published, then named in the manifest, and only then is anything deleted. A crash at any
 point leaves at most a file that the manifest does not name, which `sweep.py` removes.
 """
 
+import bisect
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from memstore.background import give_way, paced
 from memstore.errors import Corrupt, Unavailable
 from memstore.model.records import Event
 from memstore.model.times import day_start
-from memstore.storage.entries import Segment, Span, spans_of
 from memstore.storage.log import UPKEEP, Log
-from memstore.storage.reader import END
-from memstore.storage.tables import SEALED_TABLES, Table
+from memstore.storage.reader import END, Reader
+from memstore.storage.segments import Segment, Span, spans_of
+from memstore.storage.tables import FOLDS, SEALED_TABLES, SUMMARIES, Table
+from memstore.storage.writer import Writer
 
 T = TypeVar("T")
 Batch = list[tuple[int, int]]  # the position and size of each hot row
@@ -28,6 +30,7 @@ MERGE_AT = 8
 
 _ROW_BYTES = 100
 _PAGE_BYTES = 256 * 1024
+Positions = Mapping[Table, Collection[int]]
 
 
 def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]], Iterable[Published]]) -> int:
@@ -139,3 +142,40 @@ def batches(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Itera
             batch, size = [], 0
     if batch:
         yield batch
+
+
+class Removal:
+    """`prepare` does the slow part with no lock held. `commit` repeats only what has changed since."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._rewritten: dict[tuple[Segment, frozenset[int]], tuple[Segment, list[Span]] | None] = {}
+
+    def prepare(self, reader: Reader, positions: Positions) -> dict[Segment, tuple[Segment, list[Span]] | None]:
+        """Publish a copy of each segment without these records. None stands for a copy with nothing in it."""
+        copies = {}
+        for table, unwanted in positions.items():
+            ordered = sorted(unwanted)
+            for segment in reader.segments(table):
+                within = ordered[bisect.bisect_left(ordered, segment.first) : bisect.bisect(ordered, segment.last)]
+                held = self._log.segments.open(segment).positions if within else []
+                if going := frozenset(within).intersection(held):
+                    if (segment, going) not in self._rewritten:
+                        self._rewritten[segment, going] = self._copy(segment, held, going)
+                    copies[segment] = self._rewritten[segment, going]
+        return copies
+
+    def commit(self, writer: Writer, positions: Positions) -> None:
+        for old, copy in self.prepare(writer, positions).items():
+            writer.retire_segment(old, self._log.now())
+            if copy:
+                writer.add_segment(copy[0]._replace(rank=old.rank), copy[1])
+        for table, unwanted in positions.items():
+            writer.drop_hot(table, unwanted)
+        writer.unlist_summaries(positions.get(SUMMARIES, ()))
+        writer.unlist_folds(positions.get(FOLDS, ()))
+        writer.end_generation()
+
+    def _copy(self, segment: Segment, held: list[int], going: frozenset[int]) -> tuple[Segment, list[Span]] | None:
+        kept = [row for row, position in enumerate(held) if position not in going]
+        return write_segment(self._log, segment.table, self._log.segments.open(segment).records(kept)) if kept else None

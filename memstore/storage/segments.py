@@ -1,19 +1,102 @@
-"""The sealed side of the log: checked access to the files that the manifest names."""
+"""The sealed side of the log: the manifest's entries, where their files live, and checked access to them.
+
+Names are relative, as in events/000000000001-1a2b3c4d.parquet.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from memstore.errors import Corrupt
-from memstore.storage.entries import Segment, Span
-from memstore.storage.files import SegmentFiles
+from memstore.model.refs import range_ref
+from memstore.storage import disk
+from memstore.storage.tables import EVENTS, SEALED_TABLES, Table
 
 if TYPE_CHECKING:
     from memstore.storage.parquet import SegmentFile
 
+ASIDE = "aside/"  # for files that the manifest does not name, and that may be the only copy of a record
 _OPEN_BYTES = 8 * 2**30  # of records; only their files' footers and positions are in memory
+
+
+class Segment(NamedTuple):
+    name: str
+    table_name: str
+    rank: int  # of two segments, the one with the lower rank holds a session's earlier events
+    first: int
+    last: int
+    row_count: int
+    raw_bytes: int
+    sha256: str
+    digests: str | None  # of its footer and row groups; None if it was written in format 1
+
+    @property
+    def table(self) -> Table:
+        return next(table for table in SEALED_TABLES if table.name == self.table_name)
+
+    @property
+    def contents(self) -> str:
+        if self.table is EVENTS:
+            return f"events within {range_ref(self.first, self.last)}"
+        return f"{self.table_name} within the positions {self.first} to {self.last}"
+
+
+class Span(NamedTuple):
+    session: str
+    first: int
+    last: int
+    row_start: int
+    row_count: int
+
+
+def spans_of(rows: Iterable[tuple[str, int]]) -> list[Span]:
+    """Given the session and position in each row of a segment."""
+    spans, start = [], 0
+    for session, own in itertools.groupby(rows, lambda row: row[0]):
+        positions = [position for _, position in own]
+        spans.append(Span(session, positions[0], positions[-1], start, len(positions)))
+        start += len(positions)
+    return spans
+
+
+class SegmentFiles(Protocol):
+    root: Path
+
+    def put(self, name: str, content: bytes | memoryview) -> None:
+        """Store a new file. Once this returns, the file survives power loss."""
+
+    def path(self, name: str) -> Path:
+        """A path under `root` from which the file can be read."""
+
+    def names(self) -> list[str]: ...
+
+    def delete(self, name: str) -> None: ...
+
+
+class LocalFiles:
+    def __init__(self, root: Path, check_in_place: Callable[[], None] = lambda: None) -> None:
+        self.root, self._check_in_place = root, check_in_place
+
+    def put(self, name: str, content: bytes | memoryview) -> None:
+        with disk.disk_errors():
+            disk.publish(self.path(name), content)
+
+    def path(self, name: str) -> Path:
+        self._check_in_place()
+        return self.root / name
+
+    def names(self) -> list[str]:
+        self._check_in_place()
+        return [path.relative_to(self.root).as_posix() for path in self.root.glob("*/*.parquet*")]
+
+    def delete(self, name: str) -> None:
+        with disk.disk_errors():
+            self.path(name).unlink(missing_ok=True)
+            disk.sync_folder(self.path(name).parent)
 
 
 class _Slot:
@@ -46,7 +129,7 @@ class Segments:
         except Corrupt as damage:
             if segment.digests is None:
                 raise
-            from memstore.storage.damaged import DamagedFile
+            from memstore.storage.parquet import DamagedFile
 
             return DamagedFile(segment, self.files.path(segment.name), damage)
 

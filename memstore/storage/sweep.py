@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from memstore.errors import Corrupt
 from memstore.model.times import HOUR
 from memstore.storage import disk
-from memstore.storage.entries import Segment
-from memstore.storage.files import ASIDE
 from memstore.storage.log import UPKEEP, Log
 from memstore.storage.reader import END, Reader
+from memstore.storage.segments import ASIDE, Segment
 from memstore.storage.tables import FOLDS, SEALED_TABLES, SUMMARIES, Table
 
 GRACE = HOUR  # how long a replaced segment stays for its readers

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FORMAT_VERSION = 3  # `migration.py` says how to extend the format
+FORMAT_VERSION = 3  # `old_formats.py` says how to extend the format
 
 
 class Column(NamedTuple):

@@ -1,14 +1,11 @@
 """Writing in one transaction."""
 
-from memstore.storage.queries.attempts import AttemptWrites
+from memstore.storage.queries.base import fingerprint
+from memstore.storage.queries.contexts import ContextWrites
 from memstore.storage.queries.events import EventWrites, NewEvent
-from memstore.storage.queries.folds import FoldWrites
-from memstore.storage.queries.keys import fingerprint
 from memstore.storage.queries.manifest import ManifestWrites
 from memstore.storage.queries.measures import MeasureWrites
 from memstore.storage.queries.notes import NoteWrites
-from memstore.storage.queries.recalls import RecallWrites
-from memstore.storage.queries.servings import ServingWrites
 from memstore.storage.queries.summaries import SummaryWrites
 from memstore.storage.queries.tokens import TokenWrites
 from memstore.storage.queries.whole import WholeWrites
@@ -18,16 +15,13 @@ __all__ = ["NewEvent", "Writer", "fingerprint"]
 
 
 class Writer(
-    AttemptWrites,
+    ContextWrites,
     EventWrites,
-    FoldWrites,
     MeasureWrites,
     NoteWrites,
-    RecallWrites,
-    ServingWrites,
+    SummaryWrites,
     TokenWrites,
     WholeWrites,
-    SummaryWrites,
     ManifestWrites,
     Reader,
 ):

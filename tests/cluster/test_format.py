@@ -4,7 +4,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from memstore.storage.cluster.dialect import ADAPTERS, Statements
+from memstore.storage.cluster.connections import ADAPTERS, Statements
 from memstore.storage.tables import FORMAT_VERSION
 from tests.storage.released import RELEASES, written_by_the_release
 from tests.storage.sample import SAMPLES

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import memstore
-from memstore.maintenance import migrate as migrating
+from memstore.maintenance import copies as migrating
 from memstore.server import tokens
 from memstore.storage.cluster.bucket import BucketFiles
 from tests.support.cluster import PASSWORD

@@ -50,7 +50,7 @@ def described(store):
 
 def test_a_backup_is_one_snapshot_of_a_store_in_use(full, open_store, tmp_path, monkeypatch):
     (full.path / "settings.toml").write_text("# mine\n")
-    before, context, put = described(full), full.session("lead").context(600), memstore.storage.files.LocalFiles.put
+    before, context, put = described(full), full.session("lead").context(600), memstore.storage.segments.LocalFiles.put
 
     def write_meanwhile(*arguments):
         monkeypatch.undo()
@@ -58,7 +58,7 @@ def test_a_backup_is_one_snapshot_of_a_store_in_use(full, open_store, tmp_path, 
         full.compact(force=True)
         put(*arguments)
 
-    monkeypatch.setattr("memstore.storage.files.LocalFiles.put", write_meanwhile)
+    monkeypatch.setattr("memstore.storage.segments.LocalFiles.put", write_meanwhile)
     open_store(read_only=True).backup(tmp_path / "copy")
     copy = open_store("copy")
     assert described(copy) == before != described(full)

@@ -203,7 +203,7 @@ def test_what_is_written_during_a_forget_goes_too(open_store, store, session, mo
 def test_a_forget_that_a_reader_held_up_is_finished_later(open_store, store, session, monkeypatch):
     ref = session.log(MARKER)
     store.compact(force=True)
-    monkeypatch.setattr("memstore.storage.sqlite.BUSY_SECONDS", 0.01)
+    monkeypatch.setattr("memstore.storage.folder.sqlite.BUSY_SECONDS", 0.01)
     with open_store()._log.read() as reader:
         assert reader.get(ref)
         with pytest.raises(memstore.Unavailable, match="next compaction"):

@@ -10,7 +10,7 @@ import pytest
 
 from memstore.model.identity import digest_of
 from memstore.proxy import keeper
-from memstore.storage import sqlite
+from memstore.storage.folder import sqlite
 from tests.proxy.agents import INSTRUCTIONS, Chat, Messages
 from tests.proxy.checks import PIN, assert_logged_once, rows, texts, tokens_in
 

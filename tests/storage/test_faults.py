@@ -62,7 +62,8 @@ def test_removing_any_one_sync_breaks_a_promise(bench, sync):
 
 def test_every_sync_in_the_log_is_tried():
     asking = set()
-    for path in (Path(memstore.__file__).parent / "storage").glob("*.py"):
+    storage = Path(memstore.__file__).parent / "storage"
+    for path in (*storage.glob("*.py"), *storage.glob("folder/*.py")):
         for function in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             calls = [ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)]
             if isinstance(function, ast.FunctionDef) and function.name not in ("_sync", "sync_folder", "flush"):

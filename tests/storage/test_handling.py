@@ -12,7 +12,8 @@ from contextlib import closing
 import pytest
 
 import memstore
-from memstore.storage import connection, disk, locks
+from memstore.storage import disk
+from memstore.storage.folder import connection, locks
 from memstore.storage.reader import Reader
 from memstore.storage.writer import NewEvent, Writer
 from tests.support.messages import rows, work
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows neither drops l
 
 OTHER = """
 import sys, memstore
-from memstore.storage import sqlite
+from memstore.storage.folder import sqlite
 sqlite.BUSY_SECONDS = 0.2
 with memstore.open(sys.argv[1], schedule=False, sync=False) as store:
     try:
@@ -199,7 +200,7 @@ def test_a_file_system_without_our_locks_still_takes_writes(open_store, monkeypa
         raise OSError(37, "No locks available")
 
     with monkeypatch.context() as patch:
-        patch.setattr(locks, "_lock", refuse)
+        patch.setattr(locks, "_lock_file", refuse)
         patch.setattr("fcntl.fcntl", refuse)
         assert open_store().session("work").log("x") == "e1"
 

@@ -18,7 +18,7 @@ from memstore.search.envelopes import without_envelope
 from memstore.search.periods import find_period
 from memstore.search.ranking import rank_turns
 from memstore.search.terms import WORDS, Query, camel_parts, is_vague, spaced
-from memstore.storage.queries.recalls import RecallRow
+from memstore.storage.queries.contexts import RecallRow
 from memstore.visibility import Visibility
 
 _LONGEST = 4000  # characters of a message that are searched for

@@ -18,7 +18,7 @@ from memstore.model.records import Event, Note
 from memstore.model.refs import parse_ref
 from memstore.model.retractions import Retractions
 from memstore.reading.authors import is_request
-from memstore.storage.queries.recalls import RecallRow
+from memstore.storage.queries.contexts import RecallRow
 from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS, NOTES
 from memstore.visibility import HiddenRecords, Visibility, outdated_notes

@@ -46,7 +46,7 @@ def _read_payload() -> dict[str, Any]:
 
 def _handle(path: Path, payload: dict[str, Any], carry: bool, redact: bool) -> None:
     from memstore.integrations.hooks.capture import capture, is_housekeeping, session_of
-    from memstore.storage import sqlite
+    from memstore.storage.folder import sqlite
     from memstore.storage.layout import Layout
 
     event, session = payload["hook_event_name"], session_of(payload)

@@ -12,7 +12,7 @@ from memstore.errors import InvalidInput, Unavailable
 from memstore.model.text import one_line
 from memstore.storage import disk
 from memstore.storage.cluster.address import BucketAddress
-from memstore.storage.files import ASIDE
+from memstore.storage.segments import ASIDE
 from memstore.storage.tables import SEALED_TABLES
 
 _MARKER = "memstore-id"  # an object that says whose prefix this is

@@ -9,8 +9,8 @@ import pyarrow.dataset
 
 from memstore.errors import Corrupt, Unavailable
 from memstore.storage.cluster.bucket import BucketFiles
-from memstore.storage.entries import Segment
 from memstore.storage.parquet import SegmentFile, arrow_schema
+from memstore.storage.segments import Segment
 
 
 class CachedFile(SegmentFile):

@@ -12,11 +12,17 @@ import psycopg
 
 from memstore.errors import Incompatible, InvalidInput, Unavailable
 from memstore.storage.cluster.address import DatabaseAddress
-from memstore.storage.cluster.connections import APPLICATION, BUSY_SECONDS, Connections, roll_back
-from memstore.storage.cluster.dialect import Connection, Statements
+from memstore.storage.cluster.connections import (
+    APPLICATION,
+    BUSY_SECONDS,
+    Connection,
+    Connections,
+    Statements,
+    roll_back,
+)
 from memstore.storage.cluster.schema import postgres_schema, postgres_upgrade
 from memstore.storage.database import Transaction
-from memstore.storage.migration import columns_in, convert_rows
+from memstore.storage.old_formats import columns_in, convert_rows
 from memstore.storage.queries.base import marks
 from memstore.storage.tables import FORMAT_VERSION, columns_by_table, sqlite_schema
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from memstore.storage.migration import schema_changes
+from memstore.storage.old_formats import schema_changes
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
 
 _TYPES = {

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memstore.model.records import Event, Summary
 from memstore.model.refs import parse_range
-from memstore.storage.queries.base import END, PAGE
-from memstore.storage.queries.keys import KeyWrites, fingerprint
+from memstore.storage.queries.base import END, PAGE, fingerprint
 from memstore.storage.queries.records import RecordReads, RecordWrites
-from memstore.storage.queries.sessions import SessionReads, SessionWrites
+from memstore.storage.queries.sessions import SessionWrites
 from memstore.storage.rows import Row, event_checksum
 from memstore.storage.tables import EVENTS
 
@@ -36,7 +35,7 @@ class NewEvent(NamedTuple):
     origin: str | None = None
 
 
-class EventReads(RecordReads, SessionReads):
+class EventReads(RecordReads):
     def events(self, session: str, after: int = 0, upto: int = END, limit: int = PAGE) -> list[Event]:
         """The first `limit` events in a range of positions."""
         found: list[Event] = []
@@ -111,7 +110,7 @@ class EventReads(RecordReads, SessionReads):
         return next((event.position for event in events if event.micros > micros), None)
 
 
-class EventWrites(EventReads, RecordWrites, SessionWrites, KeyWrites):
+class EventWrites(EventReads, RecordWrites, SessionWrites):
     def append_to(
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memstore.errors import Corrupt
-from memstore.storage.entries import Segment, Span
 from memstore.storage.queries.base import Reads, Writes, marks
+from memstore.storage.segments import Segment, Span
 from memstore.storage.tables import Table
 
 _SEGMENT = ", ".join(f"g.{name}" for name in Segment._fields)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from memstore.model.records import Measure
-from memstore.storage.queries.keys import KeyWrites
 from memstore.storage.queries.records import RecordReads, RecordWrites
 from memstore.storage.tables import MEASURES
 
@@ -42,7 +41,7 @@ class MeasureReads(RecordReads):
         return Spend(*rows[0]) if rows else Spend()
 
 
-class MeasureWrites(MeasureReads, RecordWrites, KeyWrites):
+class MeasureWrites(MeasureReads, RecordWrites):
     def append_measure(
         self, session: str | None, now: int, kind: str, data: dict[str, Any], key: bytes | None = None
     ) -> None:

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from memstore.model.records import Note
 from memstore.model.scopes import Scope
-from memstore.storage.queries.base import END, marks
-from memstore.storage.queries.keys import fingerprint
+from memstore.storage.queries.base import END, fingerprint, marks
 from memstore.storage.queries.records import RecordReads, RecordWrites, select_from
 from memstore.storage.rows import from_hot_row, to_record
 from memstore.storage.tables import NOTES

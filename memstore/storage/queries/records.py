@@ -10,11 +10,11 @@ from memstore.errors import Corrupt, NotFound
 from memstore.model.records import Fold, Measure, Note, Record, Summary
 from memstore.model.refs import parse_ref
 from memstore.model.scopes import Scope
-from memstore.storage.entries import Segment, Span
 from memstore.storage.queries.base import END, PAGE, Writes, marks
-from memstore.storage.queries.lineage import LineageReads
 from memstore.storage.queries.manifest import ManifestReads
+from memstore.storage.queries.sessions import SessionReads
 from memstore.storage.rows import Row, from_hot_row, to_hot_row, with_checksums
+from memstore.storage.segments import Segment, Span
 from memstore.storage.tables import EVENTS, FOLDS, LOG_TABLES, MEASURES, NOTES, SUMMARIES, Table
 
 R = TypeVar("R", Note, Fold, Measure)
@@ -59,7 +59,7 @@ def _rows_at(positions: list[int], span: Span, wanted: list[int]) -> Iterator[in
             yield row
 
 
-class RecordReads(ManifestReads, LineageReads):
+class RecordReads(ManifestReads, SessionReads):
     def get(self, ref: str) -> Record:
         letter, position = parse_ref(ref)
         table = EVENTS if letter == "e" else NOTES if letter in "pn" else SUMMARIES

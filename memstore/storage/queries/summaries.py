@@ -1,4 +1,4 @@
-"""Summaries, the catalog of their places in the tiers, and the periods that are due."""
+"""Summaries, the catalog of their places in the tiers, the periods that are due, and who is rewriting each."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -7,8 +7,8 @@ from typing import NamedTuple
 from memstore.model.records import EXTRACTIVE, Summary
 from memstore.model.refs import TIER_LETTERS
 from memstore.storage.queries.base import END, marks
-from memstore.storage.queries.lineage import Stretch
 from memstore.storage.queries.records import RecordReads, RecordWrites
+from memstore.storage.queries.sessions import Stretch
 from memstore.storage.rows import to_hot_row
 from memstore.storage.tables import SUMMARIES
 
@@ -36,6 +36,12 @@ def listing_of(summary: Summary) -> Listing:
         *(summary.position, summary.session, summary.tier, summary.period, summary.start_micros, summary.end_micros),
         *(summary.first_event, summary.last_event, summary.events),
     )
+
+
+class Attempts(NamedTuple):
+    tries: int
+    held_until: int = 0  # a process is working on it
+    retry_at: int = 0
 
 
 class SummaryReads(RecordReads):
@@ -123,6 +129,22 @@ class SummaryReads(RecordReads):
         due: int | None = self._value("select min(due) from stale where due > ?", now)
         return due
 
+    def waiting(self, tier: str) -> list[Listing]:
+        return self._listings("tier = ? and tries is not null", tier)
+
+    def any_waiting(self, session: str, tiers: Sequence[str], start: int, end: int) -> bool:
+        where = f"session = ? and tier in {marks(tiers)} and period >= ? and period < ? and tries is not null"
+        return bool(self._rows(f"select 1 from catalog where {where} limit 1", session, *tiers, start, end))
+
+    def attempts_on(self, position: int) -> Attempts | None:
+        """None if the summary no longer waits."""
+        rows = self._rows(
+            """select tries, coalesce(held_until, 0), coalesce(retry_at, 0)
+            from catalog left join attempts using (position) where position = ? and tries is not null""",
+            position,
+        )
+        return Attempts(*rows[0]) if rows else None
+
 
 class SummaryWrites(SummaryReads, RecordWrites):
     def append_summaries(self, drafts: Sequence[Summary]) -> list[Summary]:
@@ -188,3 +210,12 @@ class SummaryWrites(SummaryReads, RecordWrites):
         for table in ("catalog", "stale", "counts", "outdated"):
             self._run_each(f"delete from {table} where session = ?", names)
         self._run_each("update sessions set chunked = 0 where name = ?", names)
+
+    def set_attempts(self, position: int, attempts: Attempts) -> None:
+        self._run("update catalog set tries = ? where position = ? and tries is not null", attempts.tries, position)
+        self._run("delete from attempts where position = ?", position)
+        self._run("insert into attempts values (?, ?, ?)", position, attempts.held_until, attempts.retry_at)
+
+    def stop_waiting(self, position: int) -> None:
+        self._run("update catalog set tries = null where position = ?", position)
+        self._run("delete from attempts where position = ?", position)

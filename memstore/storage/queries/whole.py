@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from memstore.storage.queries.base import Writes, marks
-from memstore.storage.queries.keys import fingerprint
+from memstore.storage.queries.base import Writes, fingerprint, marks
 from memstore.storage.queries.records import RecordReads
 from memstore.storage.rows import Row, readable_rows, with_checksums
 from memstore.storage.tables import LOG_TABLES, Table, columns_by_table, sqlite_schema

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from memstore.integrations.hooks import run as hooks
-from memstore.storage import sqlite
+from memstore.storage.folder import sqlite
 
 
 @pytest.fixture

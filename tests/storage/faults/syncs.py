@@ -2,7 +2,8 @@
 
 import sys
 
-from memstore.storage import connection, disk, sqlite
+from memstore.storage import disk
+from memstore.storage.folder import connection, sqlite
 
 # Each sync is named by the function that asks for it, and comes with a scenario that needs it.
 SYNCS = {

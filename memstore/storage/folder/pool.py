@@ -15,9 +15,9 @@ from typing import TypeVar
 from memstore.background import on_fork
 from memstore.errors import Corrupt, InvalidInput, MemstoreError, Unavailable
 from memstore.storage import disk
-from memstore.storage.anchor import Anchor
-from memstore.storage.connection import Connection, identity
 from memstore.storage.database import Overtaken
+from memstore.storage.folder.connection import Connection, identity
+from memstore.storage.folder.locks import Anchor
 from memstore.storage.layout import Layout
 
 T = TypeVar("T")

@@ -7,10 +7,9 @@ from contextlib import suppress
 
 from memstore.errors import Unavailable
 from memstore.storage import disk
-from memstore.storage.anchor import Anchor, ReadLock
+from memstore.storage.folder.locks import Anchor, ReadLock, WriteLock
+from memstore.storage.folder.stamp import is_wal_orphaned
 from memstore.storage.layout import Layout
-from memstore.storage.locks import WriteLock
-from memstore.storage.stamp import is_wal_orphaned
 
 APPLICATION_ID = 0x6D656D73  # "mems"
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)

@@ -8,13 +8,13 @@ from typing import TypeVar, cast
 
 from memstore.errors import Corrupt, Incompatible, InvalidInput, Unavailable
 from memstore.storage import disk
-from memstore.storage.connection import APPLICATION_ID
 from memstore.storage.database import Transaction
+from memstore.storage.disk import file_lock
+from memstore.storage.folder.connection import APPLICATION_ID
+from memstore.storage.folder.pool import Pool, explain
+from memstore.storage.folder.stamp import random_stamp
 from memstore.storage.layout import Layout
-from memstore.storage.locks import file_lock
-from memstore.storage.migration import upgrade_sqlite
-from memstore.storage.pool import Pool, explain
-from memstore.storage.stamp import random_stamp
+from memstore.storage.old_formats import upgrade_sqlite
 from memstore.storage.tables import FORMAT_VERSION, sqlite_schema
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""Copies of SQLite's shared locks that a program cannot drop by accident.
+"""Locks of our own beside SQLite's, which a program cannot drop by accident.
 
 SQLite tells other processes with POSIX locks that it has a database open, and which snapshot it reads. A process loses
 all of those when it closes any descriptor of the file, as a file search or a copy of the folder does. The others then
@@ -16,13 +16,21 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar
 
 from memstore.background import on_fork
-from memstore.storage.stamp import Stamp
+from memstore.storage import disk
+from memstore.storage.folder.stamp import Stamp
 
 if sys.platform == "win32":
+    import msvcrt
+
+    _TAKE, _RELEASE = msvcrt.LK_NBLCK, msvcrt.LK_UNLCK
     _TRY = _WAIT = _SHARED = _FREE = 0
+
+    def _lock_file(file: BinaryIO, operation: int) -> None:
+        msvcrt.locking(file.fileno(), operation, 1)
 else:
     import fcntl
 
+    _TAKE, _RELEASE, _lock_file = fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN, fcntl.flock
     _TRY, _WAIT = getattr(fcntl, "F_OFD_SETLK", 0), getattr(fcntl, "F_OFD_SETLKW", 0)
     _SHARED, _FREE = fcntl.F_RDLCK, fcntl.F_UNLCK
 
@@ -42,6 +50,48 @@ _LET_CHECKPOINTS_QUEUE = _request(_FREE, 121, 2)
 _LEAVE_SNAPSHOT = _request(_FREE, 121, 4)
 
 
+class WriteLock:
+    """Held for every commit and checkpoint. It is on the path of each append, which must not import portalocker.
+
+    SQLite's own write lock goes when the program closes any descriptor of its file, and up to version 3.51.2 it lets a
+    checkpoint race with a commit.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: BinaryIO | None = None
+
+    def take(self) -> bool:
+        """False if another has it."""
+        if (file := self._file) is None:
+            file = self._file = open(self._path, "ab", 0, opener=_owner_only)  # noqa: SIM115
+        try:
+            _lock_file(file, _TAKE)
+        except (BlockingIOError, PermissionError):
+            return False
+        except (OSError, ValueError):
+            pass  # the file system has no such locks, or a signal handler has closed the connection
+        return True
+
+    def release(self) -> None:
+        try:
+            if file := self._file:
+                _lock_file(file, _RELEASE)
+        except (OSError, ValueError):
+            pass
+
+    def close(self) -> None:
+        """It can be taken again."""
+        self.release()
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, disk.OWNER_ONLY_FILE)
+
+
 class ReadLock:
     """Held for every snapshot, which no checkpoint can then overwrite.
 
@@ -53,10 +103,10 @@ class ReadLock:
 
     def take(self) -> bool:
         """False while a checkpoint runs."""
-        return _lock(self.index, _TRY, _ENTER_SNAPSHOT) and _lock(self.index, _TRY, _LET_CHECKPOINTS_QUEUE)
+        return _lock_bytes(self.index, _TRY, _ENTER_SNAPSHOT) and _lock_bytes(self.index, _TRY, _LET_CHECKPOINTS_QUEUE)
 
     def release(self) -> None:
-        _lock(self.index, _TRY, _LEAVE_SNAPSHOT)
+        _lock_bytes(self.index, _TRY, _LEAVE_SNAPSHOT)
 
 
 class Anchor:
@@ -88,13 +138,13 @@ class Anchor:
             self.close_files()
         self.users.add(user)
         self._database = self._database or database.open("rb", buffering=0)
-        _lock(self._database, _WAIT, _request(_SHARED, *_DATABASE_IN_USE))
+        _lock_bytes(self._database, _WAIT, _request(_SHARED, *_DATABASE_IN_USE))
 
     def hold_index(self, index: Path) -> None:
         """After the first read, since the first process to come must find the index unused, and build it again."""
         with suppress(OSError):  # one that cannot write to the index has not built it
             self._index = self._index or index.open("r+b", buffering=0)
-            _lock(self._index, _WAIT, _request(_SHARED, *_INDEX_IN_USE))
+            _lock_bytes(self._index, _WAIT, _request(_SHARED, *_INDEX_IN_USE))
             if self._database and _TRY:
                 self.stamp = self.stamp or Stamp(self._database.fileno(), self._index.fileno())
 
@@ -114,8 +164,8 @@ class Anchor:
 
     def let_go(self) -> None:
         """So that the last connection of all can move the write-ahead log into the database as it closes."""
-        _lock(self._database, _TRY, _request(_FREE, *_DATABASE_IN_USE))
-        _lock(self._index, _TRY, _request(_FREE, *_INDEX_IN_USE))
+        _lock_bytes(self._database, _TRY, _request(_FREE, *_DATABASE_IN_USE))
+        _lock_bytes(self._index, _TRY, _request(_FREE, *_INDEX_IN_USE))
 
     def close_files(self) -> None:
         files = [self._database, self._index, *self._spare_indexes]
@@ -125,7 +175,7 @@ class Anchor:
             file.close()
 
 
-def _lock(file: BinaryIO | None, command: int, request: bytes) -> bool:
+def _lock_bytes(file: BinaryIO | None, command: int, request: bytes) -> bool:
     """False if another holds those bytes. A system or a file system without such locks is left with SQLite's own."""
     if sys.platform != "win32" and file and command:
         try:

@@ -1,22 +1,64 @@
-"""Moving a store between a folder and PostgreSQL with S3. Every record keeps its position, and so its ref.
+"""Copying a whole store: a backup to a folder, and a migration between a folder and PostgreSQL with S3.
 
-The target is marked first, and does not open as a store until it is whole and checked. The source is only read.
+Every record keeps its position, and so its ref. The source is only read.
 """
 
+import hashlib
+import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from memstore.errors import Corrupt, InvalidInput, Unavailable
-from memstore.maintenance.backup import sound_content
 from memstore.maintenance.verify import verify
 from memstore.model.times import system_clock
 from memstore.storage import disk
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
-from memstore.storage.opening import MIGRATING, open_log
+from memstore.storage.opening import MIGRATING, create_folder, open_log
 from memstore.storage.reader import Reader
+from memstore.storage.segments import LocalFiles, Segment
 from memstore.storage.sweep import sweep
 from memstore.storage.tables import SEALED_TABLES
+
+
+def backup(log: Log, source: Layout, path: Path) -> None:
+    """The database is written last, so a copy that was interrupted never opens as a store."""
+    target = Layout(path)
+    with disk.disk_errors():
+        if path.is_relative_to(source.root):
+            raise InvalidInput(f"{path} is inside the store; back up to a folder outside it")
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InvalidInput(f"{path} already exists; back up to a new or empty folder")
+        disk.make_folder(path)
+    try:
+        with log.read() as reader:
+            _copy_segments(log, reader, LocalFiles(target.segments))
+            _copy_settings(source, target)
+            # A shared store keeps its segments elsewhere.
+            create_folder(
+                target, {name: value for name, value in reader.settings().items() if name != "segments"}, reader
+            )
+    except BaseException:
+        if not target.database.exists():  # leave the folder empty, for the next try
+            shutil.rmtree(target.segments, ignore_errors=True)
+            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease, target.settings]:
+                leftover.unlink(missing_ok=True)
+        raise
+
+
+def _copy_segments(log: Log, reader: Reader, files: LocalFiles) -> None:
+    for segment in (segment for table in SEALED_TABLES for segment in reader.segments(table)):
+        files.put(segment.name, sound_content(log, segment))
+
+
+def sound_content(log: Log, segment: Segment) -> bytes:
+    log.segments.open(segment)  # names the damage, if there is any
+    with disk.disk_errors():
+        content = log.segments.files.path(segment.name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != segment.sha256:
+        raise Corrupt(f"the segment {segment.name} is damaged; it held {segment.contents}")
+    return content
 
 
 @dataclass(frozen=True)
@@ -28,6 +70,7 @@ class Migration:
 
 
 def migrate(source: str, target: str, segments: str | None = None) -> Migration:
+    """The target is marked first, and does not open as a store until it is whole and checked."""
     with ExitStack() as stack:
         old_layout, old = open_log(source, None, None, True, True, system_clock)
         stack.callback(old.database.close)

@@ -1,0 +1,1 @@
+"""The hot log of a store in a folder: one SQLite file, shared by threads and processes."""
