@@ -8,6 +8,7 @@ from pydantic import Field
 
 from memstore.context.receipt import Receipt
 from memstore.context.state import Failure, FileState, OpenCall, Said
+from memstore.maintenance.forget import Forgotten
 from memstore.model.records import Claim, SessionInfo
 from memstore.search.hits import Hit
 from memstore.server.answers import STATUSES
@@ -121,6 +122,50 @@ class NoteHistory(Note):
 class Notes:
     total: int
     notes: list[NoteHistory]
+
+
+@dataclass
+class Crowding:
+    """A session in which pins would take over half of the budget that it last used."""
+
+    session: str
+    budget: int
+    pin_tokens: int
+    fits: Annotated[bool, Field(description="Whether the pins alone leave room for the newest messages.")]
+
+
+@dataclass
+class PinPreview:
+    """`crowded` has the tightest first, of the 200 most recently active sessions that the pin would reach."""
+
+    tokens: int
+    sessions: int
+    replaces: Note | None
+    crowded: list[Crowding]
+
+
+@dataclass
+class Doomed:
+    """An event or a note that would be forgotten. `kind` is its role or its type."""
+
+    ref: str
+    session: str | None
+    kind: str
+    preview: str
+
+
+@dataclass
+class ForgetPreview:
+    """`records` has the first 2,000 events and notes. Beside those that were named, it has their copies."""
+
+    counts: Forgotten
+    records: list[Doomed]
+
+
+@dataclass
+class Measured:
+    position: Annotated[int, Field(description="The end of the log, for the next request's `after`.")]
+    has_new: bool
 
 
 @dataclass

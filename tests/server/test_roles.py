@@ -38,7 +38,7 @@ def test_each_route_with_each_role(server, store, role, group):
         assert response.status_code == (200 if is_allowed else 403 if role else 401), (route, response.text)
         if not is_allowed:
             assert response.json()["error"]["code"] == ("forbidden" if role else "unauthorized")
-        if role == "reader" or not is_allowed:
+        if role == "reader" or not is_allowed or path.endswith("/preview"):
             assert files_of(store) == before, route
 
 
@@ -121,7 +121,7 @@ class TestConfinement:
                 client.post("/v1/notes", json={"session": "ours", "kind": "finding", "text": "x", "refs": [ref]})
             )
         for name in ("theirs", "loner"):
-            for path in ("state", "growth", "timeline", "history", "fold"):
+            for path in ("state", "growth", "timeline", "history", "fold", "measured"):
                 found.append(client.get(f"/v1/{path}", params={"session": name, "type": "pin", "position": 1}))
             for path, body in (
                 ("events", {"message": "x"}),
@@ -157,6 +157,7 @@ class TestConfinement:
         confined.read(f"records/{reader.read('timeline', session='theirs')['summary']['ref']}", fails="not_found")
         confined.read(f"records/{reader.read('timeline', session='ours')['summary']['ref']}")
         confined.read("sessions", fails="forbidden", group="rivals")
+        confined.read("history", fails="forbidden", type="pin", group="rivals")
         confined.send_json("context", fails="forbidden", session="rivals/new", group="rivals", budget=1000)
 
     def test_its_sessions_join_its_group_and_see_the_stores_pins(self, store, confined):

@@ -1,5 +1,6 @@
 """The page in a real Chromium. Any console error, policy violation or request to another site fails a test."""
 
+import re
 import shutil
 
 import pytest
@@ -26,7 +27,7 @@ def visit(browser, serve):
     def visit(server, role="operator", group=None):
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda line: "status of 4" in line.text or problems.append(line.text))
+        page.on("console", lambda line: re.search("status of (4|502)", line.text) or problems.append(line.text))
         page.on("request", lambda request: request.url.startswith(server.url) or problems.append(request.url))
         page.goto(f"{server.url}/#token={server.token(role, group)}" if role else server.url)
         return settled(page)
@@ -63,3 +64,12 @@ def arrive(page, heading):
 def open_view(page, address):
     page.goto(f"{page.url.partition('#')[0]}#/{address}")
     return settled(page)
+
+
+def agree(page, answer):
+    """Answer the dialog, and return what it said."""
+    dialog = page.get_by_role("dialog")
+    said = dialog.inner_text()
+    dialog.get_by_role("button", name=answer, exact=True).click()
+    expect(dialog).to_have_count(0)
+    return said

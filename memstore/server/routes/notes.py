@@ -6,23 +6,28 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
+from memstore.context.served import Served
+from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
 from memstore.errors import InvalidInput
-from memstore.model.checks import check_choice
-from memstore.model.public_fields import describe_record
+from memstore.maintenance.selection import sessions_in
+from memstore.model.checks import check_choice, check_name, check_text
+from memstore.model.public_fields import describe_record, plain
 from memstore.model.records import NOTE_KINDS, PIN_KINDS, Note
-from memstore.model.scopes import scopes_of
+from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.model.tokens import count_tokens
 from memstore.recording import notes
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import Agent, AnyCaller, Caller, Operator
 from memstore.server.answers import answer
 from memstore.server.bodies import Route
-from memstore.storage.reader import Reader
+from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import NOTES
-from memstore.visibility import is_withheld
+from memstore.visibility import group_of, is_withheld
 
 router = APIRouter(prefix="/v1", tags=["pins and notes"], route_class=Route)
+
+_SESSIONS_CHECKED = 200
 
 
 @router.get("/history", response_model=shapes.Notes)
@@ -31,14 +36,17 @@ def list_history(
     type: Literal["pin", "proposal", "note"],
     kind: Annotated[list[str], Query(default_factory=list, max_length=20)],
     session: str | None = None,
+    group: str | None = None,
     offset: bodies.Offset = 0,
     limit: bodies.Limit = 100,
 ) -> Response:
-    """List pins, proposals or notes: those that stand, then those that ended. A session narrows the list."""
+    """List pins, proposals or notes: those that stand, then those that ended. A session or a group narrows it."""
     for one in kind:
         check_choice(one, f"the kind of a {type}", NOTE_KINDS if type == "note" else PIN_KINDS)
     with caller.log.read() as reader:
-        group = caller.token.group if session is None else caller.session(reader, session).group_name
+        group = caller.group(None if group is None else check_name(group, "the group name"))
+        if session is not None:
+            group = group_of(reader, caller.session(reader, session).name, group)
         scopes = None
         if session is not None or group is not None:
             is_confined = caller.services.is_confined
@@ -51,9 +59,27 @@ def list_history(
 @threads.writing
 def pin(body: bodies.NewPin, caller: Operator) -> Response:
     """Keep a text verbatim in every context. Needs the operator role."""
-    if body.session is None and (body.shared or body.group is not None):
-        raise InvalidInput("to pin for a group, give one of its sessions and shared")
+    _check_place(body)
     return _record(caller, "pin", body)
+
+
+@router.post("/pins/preview", response_model=shapes.PinPreview)
+@threads.long_read
+def preview_pin(body: bodies.NewPin, caller: Operator) -> Response:
+    """Whom a pin would reach, what it would replace and which budgets it would crowd. Nothing is written."""
+    _check_place(body)
+    kind, text = check_choice(body.kind, "the kind of a pin", PIN_KINDS), check_text(body.text, "the text")
+    with caller.log.read() as reader:
+        scope = _scope_of(caller, reader, body)
+        pin = Note(
+            reader.last_position() + 1, body.session, 0, scope, "pin", kind, text, reason=body.reason, key=body.key
+        )
+        replaced = _replaced(reader, pin)
+        reached = [reader.session(name) for name in sessions_in(reader, scope)]
+        active = sorted(filter(None, reached), key=lambda row: -(row.end_ts or 0))[:_SESSIONS_CHECKED]
+        crowded = [found for row in active if (found := _crowding(reader, row, pin))]
+    crowded.sort(key=lambda found: found.budget - found.pin_tokens)
+    return answer(shapes.PinPreview(_cost(pin), len(reached), plain(replaced), crowded))
 
 
 @router.delete("/pins/{ref}", response_model=shapes.Done)
@@ -110,6 +136,30 @@ def attach(body: bodies.Artifact, caller: Agent) -> Response:
     return answer({"ref": notes.attach(caller.recorder, target, body.name, body.content)})
 
 
+def _check_place(body: bodies.NewPin) -> None:
+    if body.session is None and (body.shared or body.group is not None):
+        raise InvalidInput("to pin for a group, give one of its sessions and shared")
+
+
+def _scope_of(caller: Caller, reader: Reader, body: bodies.NewPin) -> Scope:
+    if body.session is None:
+        return STORE_SCOPE
+    target = caller.target(body.session, body.group)
+    group = group_of(reader, target.name, target.group)
+    if body.shared and group is None:
+        raise InvalidInput(f"the session {target.name!r} has no group to share with")
+    return Scope.group(group) if body.shared and group else Scope.session(target.name)
+
+
+def _crowding(reader: Reader, row: SessionRow, pin: Note) -> shapes.Crowding | None:
+    if not (latest := reader.servings(row.name, since_upto=END)):
+        return None
+    budget, old = Served.from_row(latest[-1]).budget, reader.standing_like(pin)
+    standing = notes.standing_pins(reader, scopes_of(row.name, row.group_name))
+    tokens = count_tokens(describe_pins([*(one for one in standing if not old or one.ref != old.ref), pin]))
+    return shapes.Crowding(row.name, budget, tokens, tokens + LEAST_ROOM < budget) if 2 * tokens > budget else None
+
+
 def _record(caller: Caller, type: str, body: bodies.NewPin | bodies.NewProposal | bodies.NewNote) -> Response:
     target = None if body.session is None else caller.target(body.session, body.group)
     caller.check_refs(*body.refs)
@@ -125,7 +175,7 @@ def _with_endings(reader: Reader, found: Sequence[Note]) -> list[shapes.NoteHist
             **describe_record(note),
             ended=endings.get(note.position),
             tokens=_cost(note) if note.active and note.type != "note" else None,
-            replaces=_replaced(reader, note) if note.active and note.type == "proposal" else None,
+            replaces=_replaced_ref(reader, note) if note.active and note.type == "proposal" else None,
         )
         for note in found
     ]
@@ -135,11 +185,17 @@ def _cost(pin: Note) -> int:
     return count_tokens(describe_pins([pin]).partition("\n")[2])
 
 
-def _replaced(reader: Reader, proposal: Note) -> str | None:
+def _replaced_ref(reader: Reader, proposal: Note) -> str | None:
+    replaced = _replaced(reader, proposal)
+    return replaced.ref if replaced else None
+
+
+def _replaced(reader: Reader, proposal: Note) -> Note | None:
+    """The pin that would end, unless it says the same."""
     pin = reader.standing_like(replace(proposal, type="pin"))
     if pin is None or (pin.kind, pin.text, pin.reason) == (proposal.kind, proposal.text, proposal.reason):
         return None
-    return pin.ref
+    return pin
 
 
 def _ending(note: Note) -> shapes.Ending:

@@ -51,6 +51,17 @@ def session_timeline(
         return answer(timeline.timeline(reader, row, offset, limit))
 
 
+@router.get("/measured", response_model=shapes.Measured)
+@threads.long_read
+def measured(session: str, caller: AnyCaller, after: Annotated[int | None, Query(ge=0, le=2**53)] = None) -> Response:
+    """Whether a session has gained usage or a score after a position."""
+    with caller.log.read() as reader:
+        name = caller.session(reader, session).name
+        later = () if after is None else reader.measures(after)
+        has_new = any(measure.session == name and measure.kind in ("usage", "score") for measure in later)
+        return answer(shapes.Measured(reader.last_position(), has_new))
+
+
 @router.get("/failures", response_model=shapes.Failures)
 @threads.query
 def list_failures(

@@ -6,13 +6,19 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from memstore.maintenance.forget import Forgotten, forget
-from memstore.maintenance.selection import Selector
+from memstore.maintenance.selection import Selection, Selector
+from memstore.maintenance.traces import trace
+from memstore.model.records import Event, Note, Record
+from memstore.model.text import one_line, readable
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Operator, Unconfined
 from memstore.server.answers import answer
 from memstore.server.bodies import Route
 
 router = APIRouter(tags=["upkeep"], route_class=Route)
+
+_MOST_LISTED = 2000
+_PREVIEW_CHARS = 280
 
 
 @router.get("/v1/token", response_model=shapes.Identity)
@@ -39,6 +45,26 @@ def forget_records(body: bodies.Forget, caller: Operator) -> Response:
     """Destroy records and all that was derived from them. Needs the operator role."""
     selector = Selector.checked(body.refs, body.session, body.group, body.before, caller.log.zone)
     return answer(forget(caller.recorder, selector, body.dry_run, caller.services.search.purge))
+
+
+@router.post("/v1/forget/preview", response_model=shapes.ForgetPreview)
+@threads.long_read
+def preview_forgetting(body: bodies.Forget, caller: Operator) -> Response:
+    """All that forgetting would destroy. Nothing is written."""
+    selector = Selector.checked(body.refs, body.session, body.group, body.before, caller.log.zone)
+    counts = forget(caller.recorder, selector, True, caller.services.search.purge)
+    with caller.log.read() as reader:
+        traces = trace(caller.log, reader, Selection(selector).advance(reader))
+        refs = {position: f"e{position}" for position in traces.events} | {
+            at: note.ref for at, note in traces.notes.items()
+        }
+        records = [_doomed(reader.get(refs[position])) for position in sorted(refs)[:_MOST_LISTED]]
+    return answer(shapes.ForgetPreview(counts, records))
+
+
+def _doomed(record: Record) -> shapes.Doomed:
+    kind = record.role if isinstance(record, Event) else record.type if isinstance(record, Note) else record.tier
+    return shapes.Doomed(record.ref, record.session, kind, one_line(readable(record.text[:4000]), _PREVIEW_CHARS))
 
 
 @router.head("/healthz", include_in_schema=False)

@@ -52,4 +52,5 @@ function startAfresh() {
   location.reload();
 }
 
+addEventListener("pageshow", (event) => event.persisted && location.reload()); // Back can revive an earlier user's page
 addEventListener("storage", startAfresh); // another tab has signed in or out

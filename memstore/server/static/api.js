@@ -1,13 +1,22 @@
 // Calling the server, and keeping the token.
 
 const KEY = "memstore-token";
+const SIGN_IN = "memstore-sign-in";
 
 /** The token's name, role and group, and the store's time zone. */
 export const me = {};
 
 export const hasToken = () => localStorage.getItem(KEY) !== null;
-export const keepToken = (token) => localStorage.setItem(KEY, token);
 export const dropToken = () => localStorage.removeItem(KEY);
+
+export function keepToken(token) {
+  if (token === localStorage.getItem(KEY)) return;
+  localStorage.setItem(SIGN_IN, Math.random());
+  localStorage.setItem(KEY, token);
+}
+
+/** It marks what one user leaves in the page, such as a draft, so that the next is not shown that. */
+export const signInId = () => (hasToken() ? (localStorage.getItem(SIGN_IN) ?? "") : null);
 
 export const withoutEmpty = (fields) =>
   Object.fromEntries(Object.entries(fields).filter(([, value]) => (value ?? "") !== ""));
@@ -24,18 +33,34 @@ export const post = (path, fields = {}, signal = undefined) =>
 
 export async function call(method, path, { body, signal, token = localStorage.getItem(KEY) } = {}) {
   const headers = { Authorization: `Bearer ${encodeURIComponent(token)}` };
-  const response = await fetch(`v1/${path}`, { method, headers, body, signal }).catch(() => {
+  let response, text;
+  try {
+    response = await fetch(`v1/${path}`, { method, headers, body, signal });
+    text = await response.text();
+  } catch {
     throw new Error(signal?.aborted ? "Cancelled." : "The server does not answer. Is memstore serve still running?");
-  });
-  const answer = JSON.parse(await response.text(), keepDigits);
-  if (!response.ok) throw Object.assign(new Error(), answer.error);
-  return answer;
+  }
+  const answer = parsed(text);
+  if (response.ok && answer) return answer;
+  if (answer?.error?.code && answer.error.message) throw Object.assign(new Error(), answer.error);
+  throw new Error(
+    `Something in front of memstore, such as a gateway, answered with the status ${response.status}. ` +
+      "Reload to see whether a change was made.",
+  );
+}
+
+function parsed(text) {
+  try {
+    return JSON.parse(text, keepDigits);
+  } catch {
+    return null;
+  }
 }
 
 // A JavaScript number would round an id beyond 2^53.
-function keepDigits(_, value, parsed) {
-  const isRounded = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(parsed?.source);
-  return isRounded ? JSON.rawJSON(parsed.source) : value;
+function keepDigits(_, value, context) {
+  const isRounded = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source);
+  return isRounded ? JSON.rawJSON(context.source) : value;
 }
 
 /** A function that says whether `load` now gives something else. */

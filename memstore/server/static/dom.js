@@ -103,7 +103,7 @@ export function form(view, fixed, ...children) {
     event.preventDefault();
     go(url(view, { ...fixed, ...Object.fromEntries(new FormData(event.target)) }));
   };
-  return h("form.controls", { onsubmit }, children);
+  return h("form.controls", { onsubmit, autocomplete: "off" }, children);
 }
 
 const loading = new Set();

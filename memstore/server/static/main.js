@@ -2,11 +2,12 @@
 
 import { drawAccount, signIn, takeToken } from "./account.js";
 import { get, hasToken, me } from "./api.js";
+import { isMidChange } from "./changes.js";
 import { allLoaded, fill, h, problem, url } from "./dom.js";
 import { fold } from "./fold.js";
 import { inspector } from "./inspector.js";
 import { pins } from "./pins.js";
-import { place } from "./place.js";
+import { leaveOthersPlace, place } from "./place.js";
 import { failures, record } from "./record.js";
 import { search } from "./search.js";
 import { sql } from "./sql.js";
@@ -15,6 +16,7 @@ import { timeline } from "./timeline.js";
 const TABS = { timeline: "Timeline", context: "Context", pins: "Pins and notes", search: "Search", sql: "SQL" };
 const VIEWS = new Map(Object.entries({ timeline, context: inspector, pins, search, sql, failures, fold, ref: record }));
 const WATCH_MS = 2000;
+const IN_USE = ":is(input, svg, select:open, textarea:not(:placeholder-shown)):focus";
 const main = document.getElementById("view");
 let latest = 0;
 let showing = {};
@@ -30,12 +32,14 @@ async function show({ quietly }) {
     history.replaceState(null, "", "#/");
     refusal = await takeToken(token).catch((error) => problem({ message: `The link did not work: ${error.message}` }));
   }
+  leaveOthersPlace();
+  place(); // marks the entry as this user's, even if its view never arrives
   const [path, query] = location.hash.slice(2).split(/\?(.*)/);
   const [name, ref] = (path || "timeline").split("/");
   const fields = Object.fromEntries(new URLSearchParams(query));
   const view = await load(name, fields, ref);
   if (quietly) await allLoaded();
-  if (turn !== latest || (quietly && view.isError)) return;
+  if (turn !== latest || (quietly && (view.isError || isMidChange()))) return;
   const { name: control, href } = document.activeElement;
   const here = { name: `${path} ${fields.session}`, place: place(), live: view.live };
   document.title = `${view.title} · memstore`;
@@ -80,7 +84,7 @@ function drawHeader(current, session, isSignIn) {
 /** A view's `live` says whether what it shows has changed. */
 async function watch() {
   const { live } = showing;
-  const isInUse = () => main.ariaBusy || !getSelection().isCollapsed || main.querySelector(":is(input, svg):focus");
+  const isInUse = () => main.ariaBusy || isMidChange() || !getSelection().isCollapsed || main.querySelector(IN_USE);
   if (live && !document.hidden && (await live().catch(() => false)) && live === showing.live && !isInUse())
     await show({ quietly: true });
   setTimeout(watch, WATCH_MS);

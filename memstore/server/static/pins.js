@@ -1,8 +1,8 @@
 // Pins, decisions and dead ends with their history, and the proposals that await an operator.
 
-import { call, get, me, post } from "./api.js";
-import { badge, card, dotted, empty, field, go, h, paged, problem, refLink, refLinks, select, url } from "./dom.js";
-import { sessionPicker } from "./sessions.js";
+import { call, get, me, post, signInId, watching } from "./api.js";
+import { ask, changing } from "./changes.js";
+import { badge, card, dotted, empty, field, fill, go, h, paged, refLink, refLinks, select, url } from "./dom.js";
 import { revealed } from "./text.js";
 import { count, scopeName, stamp } from "./words.js";
 
@@ -13,27 +13,61 @@ const SHELVES = [
   ["Dead ends", { type: "note", kind: "dead_end" }],
   ["Findings and open points", { type: "note", kind: ["finding", "hypothesis", "question", "next_step"] }],
 ];
+const WATCHED = 20; // of each type
+const CROWDED_SHOWN = 5;
 
-// What was typed outlasts the redraw after each answer to a proposal, and a visit to another view.
-const draft = { text: "", kind: "constraint" };
+// What was typed outlasts a redraw and a visit to another view. So does its scope.
+let draft = {};
 
-export async function pins({ session }) {
-  const onchange = (event) => go(url("pins", { session: event.target.value }));
-  const picker = await sessionPicker(session, { onchange });
+export async function pins({ session, group }) {
+  const shown = session ? `session:${session}` : group ? `group:${group}` : "";
+  const newest = (type) => get("history", { session, group, type, limit: WATCHED });
+  const live = await watching(() => Promise.all(["proposal", "pin", "note"].map(newest)));
+  const { sessions } = await get("sessions", { limit: 1000 });
   const shelves = await Promise.all(
     SHELVES.map(async ([title, filter]) => {
       const load = (page) =>
-        get("history", { session, ...filter, ...page }).then(({ total, notes }) => ({ total, items: notes }));
+        get("history", { session, group, ...filter, ...page }).then(({ total, notes }) => ({ total, items: notes }));
       return card(title, (await paged(title, load, noteRow)) ?? empty("None."));
     }),
   );
+  const onchange = ({ target }) => go(url("pins", target.value ? Object.fromEntries([splitScope(target.value)]) : {}));
+  const filter = h("select.picker", { name: "shown", onchange }, scopeOptions(sessions, shown, { "": "All sessions" }));
   const content = [
     h("h1", "Pins and notes"),
-    h("div.controls", field("Those that apply to", picker)),
-    me.role === "operator" && h("section.card", pinForm(session)),
+    h("div.controls", field("Those that apply to", filter)),
+    me.role === "operator" && h("section.card", pinForm(sessions, shown)),
     h("div.columns.even", h("div", shelves[1]), h("div", shelves[0], shelves.slice(2))),
   ];
-  return { title: "Pins and notes", content };
+  return { title: "Pins and notes", content, live };
+}
+
+/** A scope's kind and its name. */
+const splitScope = (scope) => scope.split(/:(.*)/s, 2);
+
+/** The options of a menu: those in `first`, then each group and each session. `chosen` is always among them. */
+function scopeOptions(sessions, chosen, first) {
+  const option = (value, label) => h("option", { value, selected: value === chosen }, label);
+  const scopes = new Set([
+    chosen,
+    ...sessions.flatMap(({ name, group }) => [`session:${name}`, group && `group:${group}`]),
+  ]);
+  const ofKind = (kind, label, prefix) => {
+    const found = [...scopes].filter((scope) => scope?.startsWith(`${kind}:`));
+    return (
+      found.length > 0 &&
+      h(
+        "optgroup",
+        { label },
+        found.map((one) => option(one, prefix + splitScope(one)[1])),
+      )
+    );
+  };
+  return [
+    Object.entries(first).map(([value, label]) => option(value, label)),
+    ofKind("group", "Groups", "The group "),
+    ofKind("session", "Sessions", ""),
+  ];
 }
 
 function noteRow(note) {
@@ -55,7 +89,7 @@ function noteRow(note) {
         refs.length > 0 && ["evidence", refLinks(refs)],
       ),
     ),
-    !ended && type !== "note" && me.role === "operator" && actions(note),
+    !ended && noteButtons(note),
     ended &&
       h(
         "p.hint",
@@ -70,56 +104,120 @@ function noteRow(note) {
   );
 }
 
-function actions({ type, ref, scope, text }) {
-  const unpin = () =>
-    confirm(`Unpin ${ref}, ${scopeName(scope)}?\n\n${revealed(text)}`) && call("DELETE", `pins/${ref}`);
-  const button = (style, label, act) =>
-    h(style, { type: "button", "aria-label": `${label} ${ref}`, onclick: acting(act) }, label);
-  return h(
-    "div.actions",
-    type === "pin" && button("button", "Unpin", unpin),
-    type === "proposal" && [
-      button("button.primary", "Accept", () => post(`proposals/${ref}/accept`)),
-      button("button", "Reject", () => post(`proposals/${ref}/reject`)),
-    ],
-  );
+const ANSWERS = {
+  pin: [["Unpin", unpin, "unpinned"]],
+  proposal: [
+    ["Accept", accept, "accepted"],
+    ["Reject", ({ ref }) => post(`proposals/${ref}/reject`), "rejected"],
+  ],
+  note: [["Close", close, "closed"]],
+};
+
+/** The outcome takes the buttons' place, so nothing moves and a second click lands on no other row's button. */
+export function noteButtons(note) {
+  if (me.role !== "operator" || !(note.type in ANSWERS)) return null;
+  const row = h("div.actions", { tabindex: -1 });
+  const button = ([label, answer, outcome]) => {
+    const onclick = changing(async () => {
+      if (await answer(note)) fill(row, h("span", { role: "status" }, badge(outcome))).focus({ preventScroll: true });
+    });
+    const attributes = { type: "button", "aria-label": `${label} ${note.ref}`, onclick };
+    return h(answer === accept ? "button.primary" : "button", attributes, label);
+  };
+  return fill(row, ANSWERS[note.type].map(button));
 }
 
-function pinForm(session) {
-  const pin = async () => {
-    await post("pins", { session, ...draft });
-    draft.text = "";
-    return true;
+const quote = (text) => h("blockquote", revealed(text));
+
+async function unpin({ ref, scope, text }) {
+  return (await ask(`Unpin ${ref}, ${scopeName(scope)}?`, quote(text), "Unpin")) && call("DELETE", `pins/${ref}`);
+}
+
+async function accept({ ref, scope, session, kind, text, reason, key }) {
+  const pin = {
+    session: scope === "store" ? null : session,
+    shared: scope.startsWith("group:"),
+    kind,
+    text,
+    reason,
+    key,
   };
-  const oninput = ({ target }) => (draft[target.name] = target.value);
+  return (await isMeant(pin, scope, "Accept")) && post(`proposals/${ref}/accept`);
+}
+
+async function close({ ref, kind, text }) {
+  const outcome =
+    kind === "hypothesis" ? select("outcome", ["", "confirmed", "refuted"]) : h("input", { name: "outcome" });
+  const given = await ask(
+    `Close ${ref}?`,
+    [quote(text), h("div.controls", field("Outcome, if any", outcome))],
+    "Close",
+  );
+  return given && post(`notes/${ref}/resolve`, given);
+}
+
+/** A pin that reaches beyond one session, replaces another or crowds a budget is shown first. */
+async function isMeant(pin, scope, answer) {
+  const { sessions, tokens, replaces, crowded } = await post("pins/preview", pin);
+  const isWide = !scope.startsWith("session:");
+  if (!isWide && !replaces && !crowded.length) return true;
+  const crowding = ({ session, budget, pin_tokens, fits }) =>
+    h(
+      fits ? "p.notice" : "p.problem",
+      `In ${session}, pins would take ${count(pin_tokens)} of a budget of ${count(budget, "token")}`,
+      fits ? "." : ", so its contexts would be refused.",
+    );
+  const content = [
+    quote(pin.text),
+    isWide &&
+      h("p", `It adds ${count(tokens, "token")} to each context of ${count(sessions, "session")}, and of new ones.`),
+    replaces && [h("p", `It replaces the pin ${replaces.ref}:`), quote(replaces.text)],
+    crowded.slice(0, CROWDED_SHOWN).map(crowding),
+    crowded.length > CROWDED_SHOWN && h("p", `It crowds ${count(crowded.length - CROWDED_SHOWN, "more session")}.`),
+  ];
+  return ask(`Pin this ${scopeName(scope)}?`, content, answer);
+}
+
+function pinForm(sessions, shown) {
+  const isKept = draft.user === signInId() && (draft.text || draft.shown === shown);
+  if (!isKept) draft = { user: signInId(), shown, text: "", kind: "constraint", scope: shown };
+  const typed = () => Object.fromEntries(new FormData(form));
+  const onsubmit = changing(async () => {
+    const { scope, kind, text } = typed();
+    const pin = { ...(await placeOf(scope)), kind, text };
+    if (!(await isMeant(pin, scope, "Pin"))) return;
+    await post("pins", pin);
+    draft = {};
+    go();
+  });
+  const oninput = () => Object.assign(draft, typed());
   const onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
   };
-  return h(
+  const scopes = scopeOptions(sessions, draft.scope, { "": "Choose…", store: "Every session" });
+  const form = h(
     "form.controls.flush",
-    { onsubmit: acting(pin), oninput },
+    { onsubmit, oninput, autocomplete: "off" },
     field(
-      `New pin for ${session ? "this" : "every"} session. Ctrl+Enter pins it.`,
-      h("textarea", { name: "text", rows: 2, required: true, onkeydown }, draft.text),
+      "New pin",
+      h(
+        "textarea",
+        { name: "text", rows: 2, required: true, placeholder: "Ctrl+Enter pins it.", onkeydown },
+        draft.text,
+      ),
     ),
+    field("Scope", h("select.picker", { name: "scope", required: true }, scopes)),
     field("Kind", select("kind", ["constraint", "goal", "preference", "decision"], draft.kind)),
     h("button", "Pin"),
   );
+  return form;
 }
 
-let isActing = false;
-
-/** A handler that makes a change and shows the result, or says in place why it failed. */
-const acting = (act) => async (event) => {
-  event.preventDefault();
-  // By a double click's second press, the list may have put another row's button under the pointer.
-  if (isActing || event.detail > 1) return;
-  isActing = true;
-  try {
-    if (await act()) go();
-  } catch (error) {
-    event.target.closest("article, form").after(problem(error));
-  } finally {
-    isActing = false;
-  }
-};
+/** The fields that put a new pin in a scope. A group's pin is shared by one of its sessions. */
+async function placeOf(scope) {
+  const [kind, name] = splitScope(scope);
+  if (kind !== "group") return { session: name };
+  const { sessions } = await get("sessions", { group: name, limit: 1 });
+  if (!sessions.length) throw new Error(`The group ${name} has no session any more.`);
+  return { session: sessions[0].name, shared: true };
+}

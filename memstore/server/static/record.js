@@ -1,10 +1,14 @@
 // One record, at its own URL.
 
-import { get } from "./api.js";
-import { badge, card, dotted, empty, h, paged, refLink, refLinks, stats, url } from "./dom.js";
+import { get, me } from "./api.js";
+import { badge, card, dotted, empty, go, h, paged, refLink, refLinks, stats, url } from "./dom.js";
+import { noteButtons } from "./pins.js";
+import { removalButtons } from "./removing.js";
 import { prose, verbatim } from "./text.js";
 import { crumbs, failureCounts, previewRow } from "./timeline.js";
 import { TIERS, count, scopeName, span, stamp } from "./words.js";
+
+const SUMMARY_STAYS = "A summary is built again from its events. To take something out of it, retract or forget those.";
 
 export async function record({ find }, ref) {
   const path = `records/${encodeURIComponent(ref)}`;
@@ -36,6 +40,7 @@ async function summary(found, path) {
     h("p.facts", dotted(span(start_ts, end_ts), `summarised by ${summarizer}`), failed(ref)),
     replaced_by &&
       h("p.notice", { role: "status" }, "This is an old version, with its old totals. See ", refLink(replaced_by), "."),
+    me.role === "operator" && h("p.hint", SUMMARY_STAYS),
     stats([
       ["Events", count(events)],
       ["Tokens in the events", count(event_tokens)],
@@ -74,13 +79,15 @@ function event(found, find) {
     h("p.facts", dotted(stamp(ts), count(tokens, "token"), inspect)),
     retracted && h("p.notice", { role: "status" }, "Retracted: it is out of later contexts, summaries and search."),
     h("nav.chips.steps", { "aria-label": "Around this" }, steps),
+    removal(found, { canRetract: !retracted }),
     card("Text", text ? verbatim(text, { find }) : empty("The message has no text.")),
     card("The message as logged", verbatim(JSON.stringify(message, null, 2))),
     meta && card("Meta", verbatim(JSON.stringify(meta, null, 2))),
   ];
 }
 
-function note({ ref, ts, scope, type, kind, key, text, reason, author, refs, active }, find) {
+function note(found, find) {
+  const { ref, ts, scope, type, kind, key, text, reason, author, refs, active } = found;
   return [
     h(
       "h1",
@@ -90,8 +97,15 @@ function note({ ref, ts, scope, type, kind, key, text, reason, author, refs, act
       !active && badge("ended"),
     ),
     h("p.facts", dotted(stamp(ts), `by ${author}`, scopeName(scope), key && `key ${key}`)),
+    active && noteButtons(found),
+    type !== "forgetting" && removal(found, { canRetract: false }),
     text && card("Text", verbatim(text, { find })),
     reason && card("Reason", verbatim(reason, { find })),
     refs.length > 0 && card("Evidence", h("p", dotted(...refs.map(refLink)))),
   ];
+}
+
+function removal({ ref, session }, options) {
+  const done = (how) => go(how === "forgotten" ? url("timeline", { session }) : location.hash);
+  return me.role === "operator" && removalButtons(() => [ref], done, options);
 }

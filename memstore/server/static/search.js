@@ -1,7 +1,8 @@
 // Searching one session or all.
 
-import { post } from "./api.js";
-import { dotted, empty, field, form, h, later, url } from "./dom.js";
+import { me, post } from "./api.js";
+import { dotted, empty, field, form, go, h, later, url } from "./dom.js";
+import { removalButtons } from "./removing.js";
 import { sessionPicker } from "./sessions.js";
 import { marked } from "./text.js";
 import { count, stamp } from "./words.js";
@@ -34,9 +35,11 @@ async function results(fields) {
   const limit = Math.min(MOST_HITS, Number(fields.limit) || FIRST_HITS);
   const asked = { session, query, since: fields.since, until: fields.until, literal: Boolean(literal) };
   const { hits, words, since, until } = await post("find", { ...asked, limit: limit + 1 });
+  const mayRemove = me.role === "operator";
   const row = ({ ref, session, ts, snippet }) =>
     h(
-      "li",
+      "li.hit",
+      mayRemove && tick(ref),
       h(
         "a.row",
         { href: url(`ref/${ref}`, { find: words }) },
@@ -47,14 +50,23 @@ async function results(fields) {
     );
   const period = [words ? "Matches" : "Events", since && ` from ${stamp(since)}`, until && ` before ${stamp(until)}`];
   const more = h("a", { href: url("search", { ...fields, limit: limit * 5 }) }, "Show more");
+  const list = h("ol.rows", hits.slice(0, limit).map(row));
+  const ticked = () => [...list.querySelectorAll("input:checked")].map((box) => box.value);
   return [
+    mayRemove && hits.length > 0 && removalButtons(ticked, () => go()),
     (since || until) &&
       h(
         "p.hint",
         dotted(period, h("a", { href: url("search", { ...fields, literal: 1 }) }, "Take it as words instead")),
       ),
-    hits.length ? h("ol.rows", hits.slice(0, limit).map(row)) : empty("Nothing matches."),
+    hits.length ? list : empty("Nothing matches."),
     hits.length > limit &&
       h("p.hint", `These are the first ${count(limit)}. `, limit < MOST_HITS ? more : "Narrow the search for others."),
   ];
+}
+
+function tick(ref) {
+  const isSummary = !"epn".includes(ref[0]);
+  const title = isSummary && "A summary is built again from its events, so remove those.";
+  return h("input", { type: "checkbox", value: ref, "aria-label": `Choose ${ref}`, disabled: isSummary, title });
 }

@@ -34,7 +34,7 @@ export async function sessionList(view, title, { containing }) {
 }
 
 /** A choice of one session or all. It raises if there is no such session. */
-export async function sessionPicker(session, attributes = {}) {
+export async function sessionPicker(session) {
   const [{ sessions }] = await Promise.all([
     get("sessions", { limit: 1000 }),
     session && get("timeline", { session, limit: 1 }),
@@ -42,7 +42,7 @@ export async function sessionPicker(session, attributes = {}) {
   const names = new Set([session, ...sessions.map(({ name }) => name)].filter(Boolean));
   return h(
     "select.picker",
-    { name: "session", ...attributes },
+    { name: "session" },
     h("option", { value: "" }, "All sessions"),
     [...names].map((value) => h("option", { value, selected: value === session }, value)),
   );

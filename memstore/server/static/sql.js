@@ -2,6 +2,7 @@
 
 import { me, post } from "./api.js";
 import { empty, field, fill, h, later, table, url } from "./dom.js";
+import { place } from "./place.js";
 import { linked, readable } from "./text.js";
 import { count } from "./words.js";
 
@@ -44,6 +45,7 @@ export async function sql({ session, query }) {
     event.preventDefault();
     const address = url("sql", { session, query: editor.value });
     if (address !== location.hash) history.pushState(null, "", address);
+    place(); // marks the new entry as this user's
     run(editor.value);
   };
   const onkeydown = (event) => {
@@ -62,7 +64,7 @@ export async function sql({ session, query }) {
     h("nav.chips", { "aria-label": "Examples" }, h("span.hint", "Examples"), examples),
     h(
       "form.controls",
-      { onsubmit },
+      { onsubmit, autocomplete: "off" },
       field("One DuckDB statement that reads. Ctrl+Enter runs it.", editor),
       h("button.primary", { name: "run" }, "Run"),
     ),

@@ -2,7 +2,21 @@
 
 import { get, me, watching } from "./api.js";
 import { chart } from "./chart.js";
-import { badge, card, dotted, empty, fill, h, later, paged, refLink, refLinks, sessionLink, stats, url } from "./dom.js";
+import {
+  badge,
+  card,
+  dotted,
+  empty,
+  fill,
+  h,
+  later,
+  paged,
+  refLink,
+  refLinks,
+  sessionLink,
+  stats,
+  url,
+} from "./dom.js";
 import { sessionList } from "./sessions.js";
 import { prose } from "./text.js";
 import { TIERS, count, span } from "./words.js";
@@ -11,7 +25,8 @@ export const timeline = (fields) => (fields.session ? oneSession(fields) : sessi
 
 async function oneSession({ session, ...choice }) {
   const load = (page, last) => get("timeline", { session, ...page, after: last?.ref });
-  const live = await watching(() => load({ limit: 1 }));
+  const [hasGrown, wasMeasured] = await Promise.all([watching(() => load({ limit: 1 })), watchingMeasures(session)]);
+  const live = async () => (await hasGrown()) || wasMeasured();
   const first = await load();
   const growth = get("growth", { session, ...choice });
   const failed = failureCounts(session, growth); // two queries at once would each have to load the events
@@ -41,6 +56,15 @@ async function oneSession({ session, ...choice }) {
     ),
   ];
   return { title: session, content, live };
+}
+
+/** A function that says whether the session has gained usage or a score. */
+async function watchingMeasures(session) {
+  let last = await get("measured", { session });
+  return async () => {
+    if (!last.has_new) last = await get("measured", { session, after: last.position });
+    return last.has_new;
+  };
 }
 
 /** What the session was billed, and how it scored. */

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from memstore import Entry
 from tests.support.messages import step, user
-from tests.support.page import arrive, link, settled
+from tests.support.page import agree, arrive, link, settled
 
 pytestmark = pytest.mark.slow
 
@@ -107,14 +107,16 @@ def test_an_operator_answers_proposals_and_a_reader_only_sees_them(visit, server
     expect(page.locator("article")).to_have_count(2)
     assert page.locator("main button:visible").count() == link(page, "SQL").count() == 0
     page = visit(server)
-    page.on("dialog", lambda dialog: dialog.accept())
     link(page, "Pins and notes").click()
     for button, outcome in ((f"Accept {good}", "accepted"), (f"Reject {bad}", "rejected")):
         page.get_by_role("button", name=button).click()
         expect(page.locator(".badge", has_text=outcome)).to_be_visible()
     (pin,) = session.state().pins
+    page.mouse.move(0, 0)  # the lists hold still under the pointer
     page.get_by_role("button", name=f"Unpin {pin.ref}").click()
+    agree(page, "Unpin")
     expect(page.locator(".badge", has_text="unpinned")).to_be_visible()
+    page.get_by_label("Scope").select_option(f"session:{session.name}")
     page.get_by_label("New pin").fill("Typed.")
     page.keyboard.press("Control+Enter")
     expect(page.locator("article", has_text="Typed.")).to_be_visible()
