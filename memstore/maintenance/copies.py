@@ -15,7 +15,7 @@ from memstore.model.times import system_clock
 from memstore.storage import disk
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
-from memstore.storage.opening import MIGRATING, create_folder, open_log
+from memstore.storage.opening import MIGRATING, create_folder, new_id, open_log
 from memstore.storage.reader import Reader
 from memstore.storage.segments import LocalFiles, Segment
 from memstore.storage.sweep import sweep
@@ -35,10 +35,9 @@ def backup(log: Log, source: Layout, path: Path) -> None:
         with log.read() as reader:
             _copy_segments(log, reader, LocalFiles(target.segments))
             _copy_settings(source, target)
-            # A shared store keeps its segments elsewhere.
-            create_folder(
-                target, {name: value for name, value in reader.settings().items() if name != "segments"}, reader
-            )
+            settings = reader.settings() | {"id": new_id()}  # so that a restore does not adopt the store's search index
+            settings.pop("segments", None)  # a shared store keeps its segments elsewhere
+            create_folder(target, settings, reader)
     except BaseException:
         if not target.database.exists():  # leave the folder empty, for the next try
             shutil.rmtree(target.segments, ignore_errors=True)

@@ -34,7 +34,7 @@ def open_log(
         _check_zone(timezone)
 
     def new_settings() -> dict[str, str]:
-        return {"timezone": timezone or _machine_zone(), "id": os.urandom(16).hex()}
+        return {"timezone": timezone or _machine_zone(), "id": new_id()}
 
     log: Log
     if isinstance(location, str) and is_url(location):
@@ -61,6 +61,10 @@ def open_log(
         log.database.close()
         raise
     return layout, log
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
 
 
 def _open_folder(

@@ -89,7 +89,7 @@ def test_no_flipped_byte_is_read_as_wrong_data(store, shared):
     sound, spared = {name: store.expand(name) for name in ("e1-e4", "e5-e8", "e9-e12")}, set()
     for at in random.Random(2).sample(range(shared.stat().st_size), 60):
         flip(shared, at)
-        store._log.segments._opened.clear()
+        store._log.segments._slot_of.cache_clear()
         for name, events in sound.items():
             with suppress(memstore.Corrupt):
                 assert store.expand(name) == events

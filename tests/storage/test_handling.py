@@ -329,6 +329,19 @@ class TestRestoring:
         assert_is_the_backup(tmp_path)
 
 
+@pytest.mark.parametrize(("kind", "is_closed"), [("backup", True), ("backup", False), ("closed folder", False)])
+def test_search_forgets_what_a_restore_took_away(tmp_path, kind, is_closed):
+    with store_with_a_backup(tmp_path, kind) as store:
+        store.compact(force=True)
+        assert store.search("later")
+        if is_closed:
+            store.close()
+        copy_in_place(tmp_path / "backup", store.path)
+    with memstore.open(tmp_path / "store", schedule=False, sync=False) as store:
+        refs = store.session("work").log_many(["zanzibar", *["filler"] * 1000])
+        assert [hit.ref for hit in store.search("zanzibar")] == refs[:1] and not store.search("later")
+
+
 def test_a_handle_that_has_only_read_notices_a_restore(tmp_path):
     store_with_a_backup(tmp_path, "backup").close()
     with memstore.open(tmp_path / "store", schedule=False) as store:

@@ -57,6 +57,9 @@ class Connection:
         while is_wal_orphaned(self._layout):
             if self.write_lock.take():
                 if is_wal_orphaned(self._layout):  # without the lock, the files may be from different moments
+                    import shutil  # it would slow every hook
+
+                    shutil.rmtree(self._layout.search, ignore_errors=True)  # it indexes what was overwritten
                     self._layout.wal.unlink()
                     disk.sync_folder(self._layout.root)
                     self._layout.wal_index.unlink()
