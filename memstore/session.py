@@ -99,14 +99,26 @@ class Session:
         system: str | Iterable[Any] | None = None,
         tools: Iterable[Any] | None = None,
         recall: Recall | None = None,
+        trims: bool = False,
     ) -> memstore.Context:
         """Bring the session into step with a history that the caller keeps, and return what to send in its place.
 
-        What is new is logged, and what an edit or a rewind replaced is retracted. A list that fits is unchanged.
+        What is new is logged. What the list changed or took out is retracted, but for a start that it dropped, and
+        with `trims`, whatever else it dropped or shortened to save room. A list that fits is unchanged.
         """
-        from memstore.fitting.fitter import Asked
+        from memstore.context.request import ContextRequest, read_system, read_tools
+        from memstore.fitting.fitter import History
 
-        return self._services.fitter.fit(self._target, messages, Asked(budget, format, system, tools, recall=recall))
+        request = ContextRequest(
+            session=self.name,
+            group=self._target.group,
+            budget=budget,
+            format=format,
+            tools=read_tools(tools),
+            system=read_system(system, format),
+            recall=recall,
+        )
+        return self._services.fitter.fit(self._target, History(messages, (), "trimmed" if trims else "start"), request)
 
     def retract(self, refs: str | Iterable[str]) -> None:
         """Take events, or ranges such as e12-e40, out of contexts, state, summaries and search. The log keeps them."""

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from memstore.errors import InvalidInput
 from memstore.model.cache_marks import marks_in
 from memstore.model.checks import to_json
-from memstore.model.messages import OPENAI, Json
+from memstore.model.messages import ANTHROPIC, OPENAI, RESPONSES, Json
 from memstore.model.records import portable_json
 
 AsOf = int | datetime | str | None
@@ -69,3 +70,15 @@ def read_tools(tools: object) -> list[Json]:
         if not isinstance(tool, dict):
             raise InvalidInput(f"each tool must be a definition, as the request gives it, not {tool!r:.60}")
     return listed
+
+
+def read_system(system: object, format: str) -> str | list[Json] | None:
+    """A request's instructions beside its list, as plain data."""
+    if system is not None and format not in (ANTHROPIC, RESPONSES):
+        raise InvalidInput(f"the {format} format has no `system` beside the list; put a system message in it")
+    if isinstance(system, str | None):
+        return system
+    blocks: list[Any] = json.loads(to_json(list(system), "system")) if isinstance(system, list | tuple) else [None]
+    if not all(isinstance(block, dict) for block in blocks):
+        raise InvalidInput(f"system must be a string or a list of blocks, not {system!r:.60}")
+    return blocks

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 import memstore.session
-from memstore.context.active_notes import ActiveNotes
 from memstore.context.formats.turn import data_message
 from memstore.context.receipt import Context
+from memstore.context.request import ContextRequest, read_tools
 from memstore.context.system import describe_pins
 from memstore.errors import InvalidInput, missing_extra
-from memstore.fitting.fitter import Asked
-from memstore.fitting.history import Known
+from memstore.fitting.fitter import History
+from memstore.fitting.listing import Known
 from memstore.model.authorship import AGENT
 from memstore.model.checks import check_count, check_recall
 from memstore.model.choices import Recall, ScopeKind
@@ -23,7 +23,7 @@ from memstore.model.identity import digest_of
 from memstore.model.messages import MESSAGE_FRAMING, RESPONSES, is_instruction, parse
 from memstore.model.records import Event
 from memstore.model.retractions import Retractions
-from memstore.model.scopes import Scope, scopes_of
+from memstore.model.scopes import Scope
 from memstore.model.text import quoted
 from memstore.recording.recorder import Target
 from memstore.session import parts_of
@@ -119,23 +119,29 @@ class Session:
 
     def _filter(self, given: ModelInputData, agent: str, tools: list[Any]) -> ModelInputData:
         items = [item for item in list[Any](given.input) if not _is_observation(item)]
-        asked = Asked(self._budget, RESPONSES, given.instructions or "", tools)
+        asked = ContextRequest(
+            session=self.session_id,
+            group=self._target.group,
+            budget=self._budget,
+            format=RESPONSES,
+            system=given.instructions or "",
+            tools=read_tools(tools),
+        )
         adds_logged = not any(map(is_instruction, items))  # else the input has brought them along
         logged = replace(asked, adds_logged=adds_logged, recall=self._recall)
         was_handed = agent in (self._handed_to or ())
         may_trim = self._handed_to is not None and not was_handed
-        if context := self._services.fitter.fit_logged(self._target, items, logged, may_trim):
+        if context := self._services.fitter.fit_logged(self._target, History(items), logged, may_trim):
             return _input_of(context, items)
         return self._filter_apart(given.input, asked, agent if was_handed else None)
 
-    def _filter_apart(self, items: list[Any], asked: Asked, handed_to: str | None) -> ModelInputData:
+    def _filter_apart(self, items: list[Any], asked: ContextRequest, handed_to: str | None) -> ModelInputData:
         """For an input that is not this session: what a handoff's filter left, or that of an agent run as a tool.
 
         It gets no recall, which would quote what was kept from it.
         """
-        with self._log.read(self.session_id) as reader:
-            group = row.group_name if (row := reader.session(self.session_id)) else self._target.group
-            pins = ActiveNotes(scopes_of(self.session_id, group)).advance(reader, END).pins.values()
+        with self._services.views.hold(self.session_id, self._target.group) as view, view.read(self._log) as reader:
+            group, pins = view.group, list(view.notes(reader).pins.values())
         count, instructions = self._services.assembler.count, _join(str(asked.system), describe_pins(pins))
         size = sum(parse(item).tokens(count) for item in items) + count(json.dumps(asked.tools, default=str))
         if size + count(instructions) + MESSAGE_FRAMING <= self._budget:
@@ -143,18 +149,18 @@ class Session:
         own_pins = describe_pins([pin for pin in pins if pin.scope == Scope.session(self.session_id)])
         target = Target(f"{self.session_id}/agent-{_name_of(items, handed_to)}", group)
         known = [Known(origin=AGENT if item.get("role") == "user" and not handed_to else None) for item in items]
-        asked = replace(asked, system=_join(str(asked.system), own_pins))
-        return _input_of(self._services.fitter.fit(target, items, asked, known, exact=True), items)
+        asked = replace(asked, session=target.name, group=group, system=_join(str(asked.system), own_pins))
+        return _input_of(self._services.fitter.fit(target, History(items, known, "nothing"), asked), items)
 
     def _newest(self, limit: int | None) -> list[Event]:
         with self._log.read(self.session_id) as reader:
             return list(itertools.islice(self._backwards(reader), None if limit is None else max(limit, 0)))
 
     def _backwards(self, reader: Reader) -> Iterator[Event]:
-        upto = END
-        for first, last in [*reversed(Retractions(reader.retractions(self.session_id))), (0, 0)]:
+        retracted, upto = Retractions.read(reader, self.session_id), END
+        for first, last in [*(out for out in reversed(retracted) if retracted.cover(*out)), (0, 0)]:
             while page := reader.last_events(self.session_id, last, upto, _PAGE):
-                yield from reversed(page)
+                yield from reversed([*retracted.keep(page)])
                 upto = page[0].position - 1
             upto = first - 1
 

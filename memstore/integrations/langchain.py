@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from memstore.context.request import ContextRequest, read_tools
 from memstore.errors import InvalidInput, missing_extra
-from memstore.fitting.fitter import Asked
+from memstore.fitting.fitter import History
 from memstore.model.checks import check_count, check_recall
 from memstore.model.choices import Recall, ScopeKind
 from memstore.model.messages import Json
@@ -31,7 +32,7 @@ class MemstoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     """Logs the agent's messages, and gives the model the session's context in their place.
 
     Given a store instead of a session, it uses the session named by each run's `thread_id`. `group` then takes the
-    run's config, and names the group that the thread is in, such as its user's.
+    run's config, and names the group that the thread is in, such as its user's. `trims` is as for `fit`.
     """
 
     def __init__(
@@ -42,13 +43,14 @@ class MemstoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         count_tools: bool = False,
         recall: Recall | None = None,
         group: Callable[[RunnableConfig], str | None] | None = None,
+        trims: bool = False,
     ) -> None:
         if not isinstance(memory, Session | Store):
             raise InvalidInput(f"pass a session or a store, not {memory!r:.40}")
         if group is not None and not (callable(group) and isinstance(memory, Store)):
             raise InvalidInput("group goes with a store, and is a function that takes a run's config and gives a name")
         self._memory, self._budget, self._count_tools = memory, check_count(budget, "the budget"), count_tools
-        self._recall, self._group = check_recall(recall), group
+        self._recall, self._group, self._trims = check_recall(recall), group, trims
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -66,7 +68,7 @@ class MemstoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def after_agent(self, state: AgentState[Any], runtime: object) -> None:
         (services, target), history = parts_of(self._session()), Converted(state["messages"], self._thread())
-        services.fitter.record(target, history.messages, history.known)
+        services.fitter.record(target, self._history(history))
 
     async def aafter_agent(self, state: AgentState[Any], runtime: object) -> None:
         await asyncio.to_thread(self.after_agent, state, runtime)
@@ -103,14 +105,24 @@ class MemstoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         history = Converted([*filter(None, [request.system_message]), *request.messages], self._thread())
         tools = [_definition(tool) for tool in request.tools] if self._count_tools else None
         adds_logged = not any(isinstance(message, SystemMessage) for message in request.messages)
-        asked = Asked(self._budget, tools=tools, adds_logged=adds_logged, recall=self._recall)
-        fitted = services.fitter.fit(target, history.messages, asked, history.known).messages
+        asked = ContextRequest(
+            session=target.name,
+            group=target.group,
+            budget=self._budget,
+            tools=read_tools(tools),
+            adds_logged=adds_logged,
+            recall=self._recall,
+        )
+        fitted = services.fitter.fit(target, self._history(history), asked).messages
         if fitted == history.messages:
             return request
         messages = history.restore(fitted)
         if messages and isinstance(messages[0], SystemMessage):
             return request.override(system_message=messages[0], messages=messages[1:])
         return request.override(system_message=None, messages=messages)
+
+    def _history(self, converted: Converted) -> History:
+        return History(converted.messages, converted.known, "trimmed" if self._trims else "start")
 
     def _log_usage(self, replies: Sequence[object]) -> None:
         for reply in replies:

@@ -13,8 +13,8 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 
-from memstore.fitting.history import Known
-from memstore.fitting.tree import THREAD_END
+from memstore.fitting.listing import Known
+from memstore.fitting.matching import THREAD_END
 from memstore.model.authorship import MACHINE
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json

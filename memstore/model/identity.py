@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from typing import Any, NamedTuple
 
 from memstore.model.messages import Json, parse
@@ -11,44 +10,65 @@ _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 # What SDKs and frameworks add to a block or an item, or drop from it, on the way.
 _INCIDENTAL = frozenset({"cache_control", "id", "status", "index", "caller", "created_by", "parsed_arguments"})
-
-_ASIDE = r"\[[^\[\]]{0,300}\]|<[^<>]{0,300}>|\([^()]{0,300}\)|\.\.\.|…"
-_PLACEHOLDER = re.compile(rf"\s*(?:{_ASIDE})?\s*")
-_CUT_END = re.compile(rf"(?:{_ASIDE})\s*\Z")
-_GONE = re.compile(r"\b(?:cleared|omitted|truncated|elided|pruned|trimmed|masked|redacted)\b", re.IGNORECASE)
-_SUMMARY = re.compile(r"\bsummar(?:y|i[sz]ed)\b|being continued from|\brecap\b|conversation so far", re.IGNORECASE)
-_EDGE = 200  # characters at an end of a text, where such marks stand
+_CONTENT_FIELDS = frozenset({"role", "type", "content", "text", "tool_calls", "function_call", "tool_call_id"})
+_HOSTS_PLACEHOLDER = "[Old tool result content cleared]"  # as Claude Code and opencode write it
 
 
 class Identity(NamedTuple):
+    """What `fit` compares. Only `digest` is the same in every process."""
+
     digest: bytes  # of the content
     role: str
+    speaker: str  # the `name` beside the role, if there is one
+    extras: int  # a hash of all that the digest leaves out, such as reasoning
     call_ids: tuple[str, ...]  # of its calls and results
     size: int  # of the content, in characters
-    is_placeholder: bool  # says nothing, or only that something was taken out
-    looks_cut: bool
-    looks_like_summary: bool
+    only_reasons: bool
+    results: tuple[int | None, ...]  # a hash of each, or None for the placeholder that a host writes over an old one
+    words: int  # a hash of what it says beside its calls and results
 
-    def is_blanked(self, original: "Identity") -> bool:
-        """Whether this is what is left of `original` once a caller has saved room, as opposed to an edit of it."""
-        if (self.role, self.call_ids) != (original.role, original.call_ids):
+    def is_cleared(self, original: "Identity") -> bool:
+        """Whether this is `original` with a host's placeholder over some of its results."""
+        if None not in self.results or not self._has_the_frame_of(original):
             return False
-        is_much_shorter = 2 * self.size <= original.size
-        return self.is_placeholder or (is_much_shorter and (self.looks_cut or bool(self.call_ids)))
+        return all(new in (None, old) for new, old in zip(self.results, original.results, strict=True))
+
+    def is_shortened(self, original: "Identity") -> bool:
+        """Whether this is `original` with less of its calls' arguments, or of its results."""
+        return bool(self.call_ids) and self.size < original.size and self._has_the_frame_of(original)
+
+    def _has_the_frame_of(self, other: "Identity") -> bool:
+        is_alike = (self.role, self.call_ids, self.words) == (other.role, other.call_ids, other.words)
+        return is_alike and len(self.results) == len(other.results)
 
 
 def identify(message: Json) -> Identity:
     parsed = parse(message)
-    call_ids = tuple([call.id for call in parsed.calls] + [result.id for result in parsed.results])
-    texts = [result.text for result in parsed.results] or [parsed.content]
-    is_placeholder = not (parsed.calls or parsed.media or parsed.reasoning) and any(
-        len(text) <= _EDGE and (_PLACEHOLDER.fullmatch(text) or (parsed.results and _GONE.search(text)))
-        for text in texts
+    is_speech = parsed.role in ("user", "assistant")
+    return Identity(
+        digest_of(message),
+        parsed.role,
+        speaker=str(message.get("name") or "") if is_speech and "role" in message else "",
+        extras=hash(json.dumps(_extras(message), sort_keys=True)),
+        call_ids=tuple([call.id for call in parsed.calls] + [result.id for result in parsed.results]),
+        size=len(parsed.text) + sum(item.tokens for item in parsed.media),
+        only_reasons=message.get("type") == "reasoning",
+        results=tuple(None if one.text == _HOSTS_PLACEHOLDER else hash(one.text) for one in parsed.results),
+        words=hash(parsed.content),
     )
-    size = len(parsed.text) + sum(item.tokens for item in parsed.media)
-    looks_cut = bool(_CUT_END.search(texts[-1][-_EDGE:]))
-    looks_like_summary = not call_ids and bool(_SUMMARY.search(parsed.content[:_EDGE]))
-    return Identity(digest_of(message), parsed.role, call_ids, size, is_placeholder, looks_cut, looks_like_summary)
+
+
+def _extras(message: Json) -> list[Any]:
+    if "role" not in message and message.get("type") != "reasoning":
+        return []  # the digest has all of such an item
+    content = message.get("content")
+    blocks = [block for block in (content if isinstance(content, list) else ()) if isinstance(block, dict)]
+    parts = [message, *(block for block in blocks if block.get("type") in _TEXT_BLOCKS + _THINKING_BLOCKS)]
+    unread = (
+        {key: value for key, value in part.items() if value and key not in _INCIDENTAL and key not in _CONTENT_FIELDS}
+        for part in parts
+    )
+    return [*filter(None, unread)]
 
 
 def digest_of(message: Json | str) -> bytes:
@@ -104,12 +124,3 @@ def _respaced(arguments: str) -> str:
         return json.dumps(json.loads(arguments), sort_keys=True)
     except (ValueError, RecursionError):
         return arguments
-
-
-def cache_mark(message: Json) -> Json | None:
-    """The last `cache_control` on the message or one of its blocks."""
-    content = message.get("content")
-    for part in reversed([*(content if isinstance(content, list) else ()), message]):
-        if isinstance(part, dict) and isinstance(mark := part.get("cache_control"), dict):
-            return mark
-    return None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from memstore.errors import Corrupt
 from memstore.storage.disk import disk_errors, publish
+from memstore.storage.text_files import read_text
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -26,7 +27,7 @@ def read_secret(path: Path) -> str:
                 pass
             finally:
                 draft.unlink()
-        secret = path.read_text("utf-8-sig", errors="replace").strip()
+        secret = read_text(path).strip()
     if not _SECRET.fullmatch(secret):
         raise Corrupt(f"{path} must hold 22 or more letters and digits; delete it to have a new secret made")
     return secret

@@ -10,7 +10,7 @@ from memstore.context.formats.joining import parts_of
 from memstore.model.checks import check_name
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction
 from memstore.proxy.apis import ASIDE, COMPACTION, TURN
-from memstore.proxy.turn import Host, Turn, count_leading_instructions, is_reply
+from memstore.proxy.turn import HostTurn, Message, Turn, is_reply, text_of, texts_of
 
 # Claude Code has no header for these.
 _ASKS_FOR_SUMMARY = re.compile(r"\s*(?:CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of)")
@@ -22,7 +22,6 @@ _ASIDE_REACH = 12  # messages, since an aside may call tools
 _SUMMARIES = ("This session is being continued from", "Another language model started to solve")
 _CODEX_PREAMBLE = ("# AGENTS.md instructions", "<user_instructions>", "<environment_context>")
 _CODEX_WORKERS = (None, "collab_spawn", "review")  # other sub-agents serve the host, as its guardian does
-_LOOP_CHARS = 200
 
 
 def as_its_host_means(turn: Turn, headers: Mapping[str, str]) -> Turn | None:
@@ -47,7 +46,7 @@ def _from_claude_code(turn: Turn, root: str, agent: str | None) -> Turn | None:
     elif kind == TURN and any(_ASKS_ASIDE.match(text) for message in said for text in _user_texts(message)):
         kind = ASIDE
     root = turn.session or root
-    host = Host(root if agent else None, _loop(turn), has_tools, has_summary, not turn.session, rewrites_calls=True)
+    host = HostTurn(root if agent else None, has_tools, has_summary, not turn.session, rewrites_calls=True)
     session = f"{root}/agent-{agent}" if agent else root
     return replace(turn, kind=kind, messages=messages, preamble=preamble, session=session, host=host)
 
@@ -56,14 +55,15 @@ def _asks_for_json(body: Json) -> bool:
     return "output_format" in body or "format" in (body.get("output_config") or ())
 
 
-def _without_reminders(messages: list[Json]) -> tuple[list[Json], list[Json]]:
+def _without_reminders(messages: list[Message]) -> tuple[list[Message], list[Json]]:
     """Take out the blocks that lead the opening message, or the first prompt after a summary."""
     prompts = (at for at, message in enumerate(messages) if _user_texts(message))
     for at in itertools.islice(prompts, 2 if _is_summary(messages[0]) else 1):
         parts = parts_of(messages[at]["content"], ANTHROPIC)
-        reminders = list(itertools.takewhile(lambda part: _text(part).startswith("<system-reminder>"), parts[:-1]))
+        reminders = list(itertools.takewhile(lambda part: text_of(part).startswith("<system-reminder>"), parts[:-1]))
         if reminders:
-            return [*messages[:at], messages[at] | {"content": parts[len(reminders) :]}, *messages[at + 1 :]], reminders
+            prompt = Message(messages[at], content=parts[len(reminders) :])
+            return [*messages[:at], prompt, *messages[at + 1 :]], reminders
     return messages, []
 
 
@@ -83,15 +83,8 @@ def _from_codex(turn: Turn, thread: str, headers: Mapping[str, str]) -> Turn | N
     if turn.session:
         thread, parent = (f"{turn.session}/agent-{thread}", turn.session) if parent else (turn.session, None)
     has_tools = bool(turn.body.get("tools")) or any(item.get("type") == "additional_tools" for item in opening)
-    host = Host(parent, _loop(turn), has_tools, _summary_at(messages) is not None, not turn.session)
+    host = HostTurn(parent, has_tools, _summary_at(messages) is not None, not turn.session)
     return replace(turn, kind=kind, messages=messages, preamble=preamble, session=thread, host=host)
-
-
-def _loop(turn: Turn) -> str:
-    """The start of the longest instruction. The short ones hold versions and hashes."""
-    leading = turn.messages[: count_leading_instructions(turn.messages)]
-    texts = [text for content in (turn.system, *(item.get("content") for item in leading)) for text in _texts(content)]
-    return max(texts, key=len, default="")[:_LOOP_CHARS]
 
 
 def since_summary(turn: Turn) -> Turn:
@@ -101,13 +94,13 @@ def since_summary(turn: Turn) -> Turn:
     return replace(turn, messages=[*filter(is_instruction, turn.messages[:at]), *turn.messages[at:]])
 
 
-def history_to_compact(turn: Turn) -> list[Json]:
+def history_to_compact(turn: Turn) -> list[Message]:
     """The messages of a compaction request, without the host's instruction at their end."""
     at = max(at for at, message in enumerate(turn.messages) if not is_instruction(message))
     last = turn.messages[at]
     if turn.api.format == ANTHROPIC:
-        parts = [part for part in parts_of(last["content"], ANTHROPIC) if not _ASKS_FOR_SUMMARY.match(_text(part))]
-        return turn.messages[:at] + ([last | {"content": parts}] if parts else [])
+        parts = [part for part in parts_of(last["content"], ANTHROPIC) if not _ASKS_FOR_SUMMARY.match(text_of(part))]
+        return turn.messages[:at] + ([Message(last, content=parts)] if parts else [])
     is_instructing = last.get("type") == "compaction_trigger" or (turn.body.get("stream") and _user_texts(last))
     return turn.messages[:at] if is_instructing else turn.messages
 
@@ -120,7 +113,7 @@ def comes_back_changed(turn: Turn, reply: list[Json]) -> bool:
     return any(block.get("type") == "tool_use" and block.get("name") not in ("Agent", "Task") for block in blocks)
 
 
-def _summary_at(items: list[Json]) -> int | None:
+def _summary_at(items: list[Message]) -> int | None:
     first = next((at for at, item in enumerate(items) if _is_summary(item) or is_reply(item)), None)
     return first if first is not None and _is_summary(items[first]) else None
 
@@ -130,17 +123,7 @@ def _is_summary(message: Json) -> bool:
 
 
 def _user_texts(message: Json) -> list[str]:
-    return _texts(message.get("content")) if message.get("role") == "user" else []
-
-
-def _texts(content: object) -> list[str]:
-    if isinstance(content, list):
-        return [*filter(None, map(_text, content))]
-    return [content] if isinstance(content, str) else []
-
-
-def _text(part: object) -> str:
-    return text if isinstance(part, dict) and isinstance(text := part.get("text"), str) else ""
+    return texts_of(message.get("content")) if message.get("role") == "user" else []
 
 
 def _json_object(text: str) -> Json:

@@ -4,23 +4,24 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+
+from cachetools import LRUCache
 
 from memstore.context.settings import round_budget
-from memstore.errors import BudgetTooSmall, InvalidInput
+from memstore.errors import BudgetTooSmall
 from memstore.model.checks import MAX_BATCH
-from memstore.model.messages import Json, is_instruction
-from memstore.model.text import describe_error, one_line
-from memstore.model.usage import read_usage
+from memstore.model.messages import Json
+from memstore.model.text import describe_error
 from memstore.proxy.apis import COMPACTION, COUNT, TURN, Api
-from memstore.proxy.hosts import as_its_host_means, comes_back_changed
-from memstore.proxy.marks import Marks, leave
-from memstore.proxy.sessions import Place, Sessions, WrongGroup
-from memstore.proxy.shaping import Shaper, known_of
+from memstore.proxy.filing import Place
+from memstore.proxy.hosts import as_its_host_means
+from memstore.proxy.marks import ASKED, Marks
+from memstore.proxy.sessions import Sessions, WrongGroup
+from memstore.proxy.shaping import Shaper
 from memstore.proxy.tally import Tally
+from memstore.proxy.transcribing import Answered, Transcriber
 from memstore.proxy.trimming import Fitted, without_thinking
-from memstore.proxy.turn import Turn, after_last_reply, read_turn
-from memstore.recording.events import log_many
+from memstore.proxy.turn import Turn, TurnReader
 from memstore.services import Services
 
 # A host is made to compact well before its history is too large for the proxy.
@@ -29,10 +30,6 @@ _COMPACT_AT_MESSAGES = MAX_BATCH // 2
 _COMPACT_AT_REMINDERS = 40  # instructions within the history, which no fold removes
 _SPARE_TOKENS = 4000  # for the history, when the instructions and pins alone pass the budget
 _SESSIONS_KEPT = 1024
-_AWAITED_KEPT = 64
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,9 @@ class Exchange:
 
     @property
     def session(self) -> str:
-        return self.place.target.name if self.place else self.turn.session or self.marks.of_list().hex()
+        if self.place:
+            return self.place.target.name
+        return self.turn.session or self.marks.of_start(ASKED, len(self.marks.said)).hex()
 
     @property
     def is_changed(self) -> bool:
@@ -70,26 +69,27 @@ class Keeper:
     """Its methods block. Only a mistake in memstore's own headers raises: any other failure becomes a warning."""
 
     def __init__(self, services: Services, options: Options, secret: str, warn: Callable[[str], None]) -> None:
-        self._services, self.options, self._secret, self._warn = services, options, secret, warn
+        self.options, self._warn, self._reader = options, warn, TurnReader(secret)
         self._sessions, self._shaper, self.tally = Sessions(services), Shaper(services, options.recall), Tally()
-        self._budgets: dict[tuple[str, str], int] = {}  # by session and model, where the upstream takes less
-        self._awaited: dict[str, tuple[Place, list[Json]]] = {}  # replies that the host has yet to send back
+        self._transcriber = Transcriber(services, self._sessions, warn)
+        self.close = self._transcriber.close
+        # By session and model, where the upstream takes less.
+        self._budgets, self._lock = LRUCache[tuple[str, str], int](_SESSIONS_KEPT), threading.Lock()
 
     def begin(self, api: Api, kind: str, headers: Mapping[str, str], content: bytes) -> Exchange | None:
         """None for a request that passes through. `release` the exchange when it is over."""
-        turn = read_turn(api, kind, headers, content, self._secret)
+        turn = self._reader.read(api, kind, headers, content)
         if (turn := turn and as_its_host_means(turn, headers)) is None:
             return None
-        self._shaper.standby.share(turn)
         exchange = Exchange(turn, Marks(turn), self.options.budget)
         with self._failing_open(exchange):
-            if (place := self._sessions.place(turn, exchange.marks, lambda one: self._foresee(exchange, one))) is None:
+            self._transcriber.catch_up(turn)
+            if (place := self._sessions.place(turn, exchange.marks)) is None:
                 return None
             exchange.place = place
-            if turn.session:
-                self._foresee(exchange, place)
+            exchange.fitted = self._shaper.foreseen(place, self._budget_of(exchange))
+        exchange.budget, exchange.is_ahead = self._budget_of(exchange), exchange.fitted is not None
         if not exchange.is_ahead:
-            exchange.budget = self._budget_of(exchange.session, turn)
             self._shape(exchange)
         if turn.host and turn.kind == TURN and not self.options.is_shadow:
             exchange.wants_compaction = len(content) > COMPACT_AT_BYTES or _is_crowded(exchange)
@@ -133,12 +133,12 @@ class Keeper:
         """Log a whole answer, and its usage."""
         self.catch_up(exchange)
         if exchange.is_reduced:
-            _keep(self._budgets, (exchange.session, exchange.turn.model), exchange.budget)
-        if place := exchange.place:
-            try:
-                self._log_answer(place, exchange.marks, response)
-            except Exception as error:
-                self._say(exchange, f"a reply could not be logged: {describe_error(error)}")
+            with self._lock:
+                self._budgets[exchange.session, exchange.turn.model] = exchange.budget
+        try:
+            self._transcriber.log(Answered(exchange.turn, response, exchange.place))
+        except Exception as error:
+            self._say(exchange, f"a reply could not be logged yet: {describe_error(error)}")
         self._free(exchange)
 
     def release(self, exchange: Exchange) -> None:
@@ -149,28 +149,16 @@ class Keeper:
         if exchange.turn.kind != COUNT:
             settings = self._shaper.settings(exchange.turn, exchange.session, exchange.budget)
             sent = exchange.fitted.tokens if exchange.fitted and exchange.is_changed else 0
-            self.tally.add(exchange.turn, exchange.marks, settings, sent or None)
-
-    def close(self) -> None:
-        for place, reply in self._awaited.values():
-            try:
-                self._log_reply(place, reply)
-            except Exception as error:
-                self._warn(f"a reply could not be logged: {describe_error(error)}")
+            self.tally.add(exchange.turn, settings, sent or None)
 
     def _free(self, exchange: Exchange) -> None:
         if exchange.place and not exchange.is_released:
             self._sessions.release(exchange.place)
         exchange.is_released = True
 
-    def _budget_of(self, session: str, turn: Turn) -> int:
-        return self._budgets.get((session, turn.model), self.options.budget)
-
-    def _foresee(self, exchange: Exchange, place: Place) -> bool:
-        exchange.budget = self._budget_of(place.target.name, place.turn)
-        exchange.fitted = self._shaper.foreseen(place, exchange.budget)
-        exchange.is_ahead = exchange.fitted is not None
-        return exchange.is_ahead
+    def _budget_of(self, exchange: Exchange) -> int:
+        with self._lock:
+            return self._budgets.get((exchange.session, exchange.turn.model), self.options.budget)
 
     def _shape(self, exchange: Exchange) -> None:
         exchange.fitted, marks = None, exchange.marks
@@ -178,7 +166,7 @@ class Keeper:
             if place := exchange.place:
                 exchange.fitted = self._within_budget(exchange, place)
                 if place.turn.kind in (TURN, COMPACTION):
-                    self._awaited.pop(place.target.name, None)
+                    self._transcriber.came_back(place.target.name)
                 if place.is_new and place.turn.kind == TURN and not place.turn.leans_on_server:
                     self._sessions.settle(place, marks)
         if exchange.fitted is None:
@@ -205,63 +193,16 @@ class Keeper:
         except Exception as error:
             self._free(exchange)
             exchange.place = None
-            self._say(exchange, f"requests are trimmed and not logged, since the store failed: {describe_error(error)}")
-
-    def _log_answer(self, place: Place, marks: Marks, response: Json) -> None:
-        turn, name = place.turn, place.target.name
-        if turn.kind == COMPACTION and turn.session is None:  # the caller goes on from the item that it was given
-            items = [item for item in response.get("output") or () if item.get("type") == "compaction"]
-            self._log_marks_and_usage(place, [marks.of_id(item.get("id")) for item in items], None)
-        if turn.kind != TURN:
-            return
-        reply = turn.api.reply_of(response)
-        if comes_back_changed(turn, reply):
-            _keep(self._awaited, name, (place, reply), _AWAITED_KEPT)
-            reply = []
-        elif reply or turn.leans_on_server:
-            self._log_reply(place, reply)
-        usage = None
-        with contextlib.suppress(InvalidInput):  # a chat stream has none, unless the caller asks for it
-            model = one_line(str(response.get("model") or turn.model), 200)
-            usage = {"model": model, "purpose": "agent", **read_usage(response.get("usage"))}
-        self._log_marks_and_usage(place, marks.of_answer(response, reply), usage)
-
-    def _log_reply(self, place: Place, reply: list[Json]) -> None:
-        turn = place.turn
-        if turn.leans_on_server:  # the provider takes the new input only with a reply, and so does the log
-            new = [item for item in turn.messages[_first_new(turn) :] if not is_instruction(item)]
-            log_many(self._services.recorder, place.target, new + reply)
-        else:
-            self._services.fitter.record(place.target, whole := turn.messages + reply, known_of(turn, whole))
-
-    def _log_marks_and_usage(self, place: Place, marks: list[bytes], usage: Json | None) -> None:
-        name, log = place.target.name, self._services.log
-        with log.write(name) as writer:
-            if row := writer.session(name):
-                leave(writer, marks if row.last_event else [], row.last_event)
-                if usage:
-                    writer.append_measure(name, log.now(), "usage", usage)
+            self._say(exchange, f"the store failed, so requests are trimmed and logged later: {describe_error(error)}")
 
     def _say(self, exchange: Exchange, warning: str) -> None:
         exchange.warning = warning
         self._warn(warning)
 
 
-def _first_new(turn: Turn) -> int:
-    """A list with references to the provider's items is the whole history, and any other holds only what is new."""
-    has_references = any(item.get("type") == "item_reference" for item in turn.messages)
-    return after_last_reply(turn.messages) if has_references else 0
-
-
 def _is_crowded(exchange: Exchange) -> bool:
     messages = exchange.turn.messages
     if len(messages) > _COMPACT_AT_MESSAGES:
         return True
-    reminders = [message for message in messages[1:] if is_instruction(message)]
+    reminders = [message for message in messages[1:] if message.is_instruction]
     return len(reminders) > _COMPACT_AT_REMINDERS and len(str(reminders)) > 2 * exchange.budget  # about half of it
-
-
-def _keep(kept: dict[K, V], key: K, value: V, most: int = _SESSIONS_KEPT) -> None:
-    kept[key] = value
-    if len(kept) > most:
-        kept.pop(next(iter(kept)), None)

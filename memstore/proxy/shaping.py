@@ -1,127 +1,179 @@
 """Deciding what is sent in the place of a request's history."""
 
 import contextlib
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from memstore.context.active_notes import ActiveNotes
+from cachetools import LRUCache
+
 from memstore.context.formats.joining import NO_REPLY
+from memstore.context.receipt import Context
+from memstore.context.request import ContextRequest
 from memstore.context.settings import Settings
 from memstore.context.system import describe_pins
-from memstore.fitting.fitter import Asked
-from memstore.fitting.history import Known
+from memstore.fitting.fitter import History
+from memstore.fitting.listing import Known
 from memstore.model.authorship import AGENT
 from memstore.model.messages import Json
 from memstore.model.records import Note
-from memstore.model.scopes import scopes_of
+from memstore.model.scopes import STORE_SCOPE
 from memstore.proxy.apis import COMPACTION, TURN
-from memstore.proxy.growth import foresee
+from memstore.proxy.filing import Place
 from memstore.proxy.hosts import history_to_compact
-from memstore.proxy.marks import Marks
-from memstore.proxy.sessions import Place
-from memstore.proxy.standby import Last, Source, Standby
+from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.trimming import Fitted, trim, without_thinking
-from memstore.proxy.turn import Turn, after_last_reply, is_reply
+from memstore.proxy.turn import Turn, after_last_reply, count_leading_instructions, is_reply
 from memstore.services import Services
 
 _FILL_WITHOUT_STORE = 0.75  # after a cut, so that the next requests only grow and keep the provider's cache
+_SESSIONS_KEPT = 256
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """A session's last request, to go on from if the store fails."""
+
+    session: str
+    name: str | None  # that the request gave it
+    length: int  # of the caller's history, in the messages that marks count
+    mark: bytes  # of that history
+    messages: list[Json]  # in its place
+    pins: Collection[Note]
+
+    def followed_by(self, turn: Turn) -> list[Json]:
+        """What was sent, and then what a request has after this one's history."""
+        ends = [at + 1 for at, message in enumerate(turn.messages) if message.is_said]
+        new = turn.messages[ends[self.length - 1] :]
+        # The instructions that ended the history are in both, unless a fold has moved them.
+        repeated = min(count_leading_instructions(new), count_leading_instructions(self.messages[::-1]))
+        return [*self.messages, *new[repeated:]]
 
 
 class Shaper:
     def __init__(self, services: Services, recall: str | None) -> None:
-        self._services, self._recall, self.standby = services, recall, Standby()
-        self._shared_pins: Collection[Note] = self._pins(None, None)
+        self._services, self._recall = services, recall
+        self._sent, self._lock = LRUCache[str, _Sent](_SESSIONS_KEPT), threading.Lock()
+        self._shared_pins: Collection[Note] = self._pins("", None)
 
     def settings(self, turn: Turn, session: str, budget: int) -> Settings:
-        return self._services.assembler.settings(session, budget, turn.api.format, None, self._recall)
+        return self._services.assembler.settings_for(self._request(turn, session, None, budget))
 
     def foreseen(self, place: Place, budget: int) -> Fitted | None:
-        """What `fitted` will give, if that can be told at once."""
-        turn, name = place.turn, place.target.name
-        last = self.standby.of(name)
-        if not (last and last.source) or place.is_new or self._services.recorder.redact:
+        """What `fitted` will give, if that can be told before anything is written."""
+        turn, target = place.turn, place.target
+        if place.is_new or turn.kind != TURN or turn.leans_on_server:
             return None
-        if turn.kind != TURN or turn.leans_on_server:
-            return None
-        with self._services.log.read(name) as reader:
-            return foresee(reader, last.source, turn, self.settings(turn, name, budget))
+        request = self._request(turn, target.name, target.group, budget)
+        context = self._services.fitter.foresee(target, history_of(place, turn.messages), request)
+        return _fitted(context) if context else None
 
     def fitted(self, place: Place, marks: Marks, budget: int) -> Fitted:
         """Log what is to be logged, and give what is to be sent."""
         turn, target, fitter = place.turn, place.target, self._services.fitter
         if turn.leans_on_server:
             pins = self._pins(target.name, target.group)
-            self.standby.keep(Last(target.name, 0, b"", [], pins))
+            self._keep(_Sent(target.name, turn.session, 0, b"", [], pins))
             return _with_pins(turn, pins)
-        if turn.kind == COMPACTION and (turn.session or not place.is_new):
-            history = history_to_compact(turn)
+        if turn.kind == COMPACTION and not place.is_unnamed:
+            history = history_of(place, history_to_compact(turn))._replace(remembers="trimmed")
             # A host may leave out the last messages, which it means to keep. That is no rewind.
             if not fitter.compare(target, history).parts:
-                fitter.record(target, history, known_of(turn, history))
-        asked = Asked(budget, turn.api.format, turn.system, turn.fixed, recall=self._recall)
+                fitter.record(target, history)
+        request = self._request(turn, target.name, target.group, budget)
         if turn.kind != TURN:
-            return self._unlogged(place, asked)
-        with self._services.log.read() as reader:
-            forgets = reader.generation()
-        context = fitter.fit(target, turn.messages, asked, known_of(turn, turn.messages), place.is_exact)
-        last = self.standby.of(target.name)
+            return self._unlogged(place, request)
+        context = fitter.fit(target, history_of(place, turn.messages), request)
+        last = self._last_of(target.name)
         is_same = last and tuple(pin.ref for pin in last.pins) == context.receipt.pins
         pins = last.pins if last and is_same else self._pins(target.name, target.group)
-        self._keep(target.name, marks, context.messages, pins, Source(turn, forgets, context))
-        return Fitted(context.messages, context.system, context.tokens)
+        self._keep(_sent(target.name, turn, marks, context.messages, pins))
+        return _fitted(context)
 
     def without_store(self, turn: Turn, marks: Marks, session: str, budget: int) -> Fitted:
         """The last fitted request with the new messages, or failing that the caller's own, trimmed."""
-        last = None if turn.leans_on_server else self.standby.before(turn, marks)
+        last = None if turn.leans_on_server else self._last_before(turn, marks)
         session = last.session if last else session
         root = (turn.host.parent or session) if turn.host else None
-        known = last or self.standby.of(session) or self.standby.of(root)
+        known = last or self._last_of(session) or self._last_of(root)
         pins = known.pins if known else self._shared_pins
         with contextlib.suppress(Exception):  # a store that is full or locked can still be read
             pins = self._pins(session, turn.group or root)
         if turn.leans_on_server:
             return _with_pins(turn, pins)
-        settings = self.settings(turn, session, budget)
-        history = last.followed_by(turn, marks) if last else without_thinking(turn.messages)
+        history = last.followed_by(turn) if last else without_thinking(turn.messages)
         if last and list(last.pins) != list(pins):
             history = without_thinking(history)
-        fitted = trim(turn, history, pins, settings, _FILL_WITHOUT_STORE if turn.kind == TURN else 1)
+        fill = _FILL_WITHOUT_STORE if turn.kind == TURN else 1
+        fitted = trim(turn, history, pins, self.settings(turn, session, budget), fill)
         if turn.kind == TURN:
-            self._keep(session, marks, fitted.messages, pins)
+            self._keep(_sent(session, turn, marks, fitted.messages, pins))
         return fitted
 
-    def _keep(
-        self, session: str, marks: Marks, sent: list[Json], pins: Collection[Note], source: Source | None = None
-    ) -> None:
-        if length := len(marks.said):
-            self.standby.keep(Last(session, length, marks.of_start(length), sent, pins, source))
+    def _request(self, turn: Turn, session: str, group: str | None, budget: int) -> ContextRequest:
+        return ContextRequest(
+            session=session,
+            group=group,
+            budget=budget,
+            format=turn.api.format,
+            system=turn.system,
+            tools=turn.fixed,
+            cache_control=turn.body.get("cache_control"),
+            recall=self._recall,
+        )
 
-    def _unlogged(self, place: Place, asked: Asked) -> Fitted:
+    def _unlogged(self, place: Place, request: ContextRequest) -> Fitted:
         """The session's context as far as the history is the session's, and then the rest of the history."""
         turn, target = place.turn, place.target
-        context, comparison = self._services.fitter.preview(target, turn.messages, asked)
-        history, known = context.messages, turn.messages[: comparison.known]
+        context, rest = self._services.fitter.preview(target, history_of(place, turn.messages), request)
+        start, known = context.messages if context else [], turn.messages[: len(turn.messages) - len(rest)]
         if known and is_reply(known[-1]):  # its calls have placeholders, and the rest has their results
-            history = history[: after_last_reply([one if one != NO_REPLY else {"role": ""} for one in history])]
-        history = [*history, *turn.messages[comparison.known :]] if history else turn.messages
-        pins = self._pins(target.name, target.group)
-        if tuple(pin.ref for pin in pins) != context.receipt.pins:
+            start = start[: after_last_reply([one if one != NO_REPLY else {"role": ""} for one in start])]
+        history, pins = [*start, *rest], self._pins(target.name, target.group)
+        if tuple(pin.ref for pin in pins) != (context.receipt.pins if context else ()):
             history = without_thinking(history)
-        return trim(turn, history, pins, self.settings(turn, target.name, asked.budget))
+        return trim(turn, history, pins, self._services.assembler.settings_for(request))
 
-    def _pins(self, session: str | None, group: str | None) -> Collection[Note]:
-        with self._services.log.read(session) as reader:
-            row = reader.session(session) if session else None
-            scopes = scopes_of(session, row.group_name if row else group)
-            pins = list(ActiveNotes(scopes).advance(reader, reader.last_position()).pins.values())
-        self._shared_pins = [pin for pin in pins if pin.scope in scopes_of(None, None)]
+    def _keep(self, sent: _Sent) -> None:
+        with self._lock:
+            self._sent[sent.session] = sent
+
+    def _last_of(self, session: str | None) -> _Sent | None:
+        with self._lock:
+            return self._sent.get(session or "")
+
+    def _last_before(self, turn: Turn, marks: Marks) -> _Sent | None:
+        """The longest one that the request goes on from."""
+        with self._lock:
+            kept = [one for one in self._sent.values() if one.name == turn.session]
+        earlier = (one for one in kept if 0 < one.length <= len(marks.said))
+        same = (one for one in earlier if one.mark == marks.of_start(ASKED, one.length))
+        return max(same, key=lambda one: one.length, default=None)
+
+    def _pins(self, session: str, group: str | None) -> Collection[Note]:
+        log = self._services.log
+        with log.read() as reader:
+            group = row.group_name if (row := reader.session(session)) else group
+        with self._services.views.hold(session, group) as view, view.read(log) as reader:
+            pins = list(view.notes(reader).pins.values())
+        self._shared_pins = [pin for pin in pins if pin.scope == STORE_SCOPE]
         return pins
 
 
-def known_of(turn: Turn, messages: list[Json]) -> list[Known]:
+def history_of(place: Place, messages: Sequence[Json]) -> History:
     """A sub-agent's task is written by its parent, which does not speak for the user."""
-    if not (turn.host and turn.host.parent):
-        return []
-    return [Known(origin=AGENT if _is_prompt(message) else None) for message in messages]
+    host = place.turn.host
+    known = [Known(origin=AGENT if _is_prompt(one) else None) for one in messages] if host and host.parent else []
+    return History(messages, known, place.remembers)
+
+
+def _sent(session: str, turn: Turn, marks: Marks, messages: list[Json], pins: Collection[Note]) -> _Sent:
+    length = len(marks.said)
+    return _Sent(session, turn.session, length, marks.of_start(ASKED, length), messages, pins)
+
+
+def _fitted(context: Context) -> Fitted:
+    return Fitted(context.messages, context.system, context.tokens)
 
 
 def _is_prompt(message: Json) -> bool:
@@ -133,4 +185,4 @@ def _is_prompt(message: Json) -> bool:
 def _with_pins(turn: Turn, pins: Collection[Note]) -> Fitted:
     """In `instructions`, since the provider does not carry those on to later responses. Nothing is counted."""
     system = "\n\n".join(filter(None, [str(turn.system or ""), describe_pins(pins)])) if pins else turn.system
-    return Fitted(turn.messages, system, 0)
+    return Fitted([*turn.messages], system, 0)

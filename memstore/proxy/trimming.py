@@ -1,7 +1,7 @@
 """Making a request without the store: pins are added, long texts are cut, and the oldest steps are left out."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from memstore.context.formats import thinking
 from memstore.context.formats.caching import marked
@@ -10,6 +10,7 @@ from memstore.context.request import Request
 from memstore.context.settings import LEAST_MESSAGE, Settings
 from memstore.context.shrink import bounded, shrink
 from memstore.context.system import describe_pins, system_part
+from memstore.model.cache_marks import marks_in, without_marks
 from memstore.model.messages import ANTHROPIC, Json, is_instruction, parse
 from memstore.model.records import Note
 from memstore.proxy.turn import Turn, count_leading_instructions, is_reply
@@ -28,22 +29,26 @@ class Fitted(NamedTuple):
 
 def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Settings, fill: float = 1) -> Fitted:
     """A request of the turn's own instructions, the pins and `history`. A cut leaves the share `fill` of the room."""
-    history = [unmarked(message) for message in history[count_leading_instructions(history) :]]
+    history = without_marks(history[count_leading_instructions(history) :])
     later = [message for message in history if is_instruction(message)]
     own = [message for message in turn.messages if is_instruction(message)]
-    leading = [] if settings.format == ANTHROPIC else [message for message in own if unmarked(message) not in later]
+    leading = (
+        [] if settings.format == ANTHROPIC else [message for message in own if without_marks(message) not in later]
+    )
     given = [*((0, message) for message in leading), *((1, message) for message in later)]
-    request = Request(turn.fixed, given, turn.system, cache_mark=turn.cache_mark)
+    request = Request(turn.fixed, given, turn.system, cache_control=turn.body.get("cache_control"))
     start = system_part(settings, request, (), describe_pins(pins), may_cut=False)
     room = settings.budget - start.tokens
     room = room if room >= LEAST_ROOM // 4 else LEAST_ROOM
     if (tokens := _size(history, settings, room)) > room:
         history = _cut(without_thinking(history), int(room * fill), settings)
         tokens = _size(history, settings, room)
-    return Fitted(marked(settings.format, start.messages + history, 0, request), start.system, start.tokens + tokens)
+    mark = next(reversed(marks_in([message for message in turn.messages if not message.is_instruction])), None)
+    messages = marked(settings.format, start.messages + history, 0, request, lost=mark)
+    return Fitted(messages, start.system, start.tokens + tokens)
 
 
-def without_thinking(messages: list[Json]) -> list[Json]:
+def without_thinking(messages: Sequence[Json]) -> list[Json]:
     """Claude's thinking is valid only after the very request that it was written under."""
     bare = (thinking.without_thinking(one) if one.get("role") == "assistant" else one for one in messages)
     return [one for one, old in zip(bare, messages, strict=True) if one == old or one.get("content") != []]
@@ -116,11 +121,3 @@ def _size(messages: list[Json], settings: Settings, most: int) -> int:
         if total > most:
             break
     return total
-
-
-def unmarked(value: Any) -> Any:
-    if isinstance(value, list):
-        return [unmarked(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {key: unmarked(item) if key == "content" else item for key, item in value.items() if key != "cache_control"}

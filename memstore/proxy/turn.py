@@ -1,28 +1,65 @@
 """A request that holds a conversation."""
 
-import functools
+import hashlib
 import json
-from collections.abc import Mapping
+import operator
+import re
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache
 
 from memstore.context.formats.joining import parts_of
 from memstore.model.checks import check_name
-from memstore.model.identity import cache_mark
+from memstore.model.identity import digest_of
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction, is_message, parse
+from memstore.model.tokens import count_again
 from memstore.proxy.apis import Api
 from memstore.proxy.credentials import Credentials
 
 SESSION_HEADER, GROUP_HEADER = "x-memstore-session", "x-memstore-group"
 
+_KEPT_BYTES = 128 * 2**20
+_LOOP_CHARS = 200
+_NUMBERS = re.compile(r"\d+")
+
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Message(dict[str, Any]):
+    """One of a request's list. Requests share it, so it is never changed."""
+
+    size = 0  # in memory, roughly
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest_of(self)
+
+    @cached_property
+    def is_instruction(self) -> bool:
+        return is_instruction(self)
+
+    @cached_property
+    def is_said(self) -> bool:
+        """Whether a later list can be expected to hold it. Callers drop reasoning from older turns."""
+        return not self.is_instruction and self.get("type") != "reasoning"
+
+    @cached_property
+    def tokens(self) -> int:
+        return parse(self).tokens(count_again)
 
 
 @dataclass(frozen=True)
-class Host:
+class HostTurn:
     """What Claude Code or Codex tells of a request."""
 
     parent: str | None  # of a sub-agent
-    loop: str  # the same for each request of one agent's loop, and another for the host's side requests
     has_tools: bool
     has_summary: bool  # the host has compacted this history
     is_named_by_host: bool
@@ -34,13 +71,13 @@ class Turn:
     api: Api
     kind: str
     body: Json  # without the list
-    messages: list[Json]
+    messages: list[Message]
     credentials: Credentials
     session: str | None
     group: str | None
-    host: Host | None = None
+    host: HostTurn | None = None
     # Instructions that a host writes in the user's role, such as CLAUDE.md. They are not among the `messages`.
-    preamble: list[Json] = field(default_factory=list)
+    preamble: Sequence[Json] = field(default_factory=list)
 
     @property
     def system(self) -> str | list[Json] | None:
@@ -56,15 +93,34 @@ class Turn:
         return [*(self.body.get("tools") or ()), *(self.body.get("functions") or ()), *self.preamble]
 
     @property
-    def cache_mark(self) -> Json | None:
-        return next(filter(None, map(cache_mark, reversed(self.messages))), None)
+    def end_user(self) -> list[object]:
+        """Whom the application says that it asks for. A host puts its session's id there."""
+        if self.host:
+            return ["host"]
+        metadata = self.body.get("metadata")
+        named = [self.body.get("user"), self.body.get("safety_identifier")]
+        named.append(metadata.get("user_id") if isinstance(metadata, dict) else None)
+        return named if any(one is not None for one in named) else []
+
+    @cached_property
+    def loop(self) -> str:
+        """The same for each request of one agent's loop, and another for a side request, such as for a title.
+
+        It is the start of the longest instruction, without numbers, since these hold versions and times.
+        """
+        leading = self.messages[: count_leading_instructions(self.messages)]
+        texts = [
+            text for content in (self.system, *(one.get("content") for one in leading)) for text in texts_of(content)
+        ]
+        start = max(texts, key=len, default="")[:_LOOP_CHARS]
+        return start if self.host else _NUMBERS.sub("0", start)[: _LOOP_CHARS // 2]
 
     @property
     def conversation_id(self) -> object:
         given = self.body.get("conversation")
         return given.get("id") if isinstance(given, dict) else given
 
-    @functools.cached_property
+    @cached_property
     def leans_on_server(self) -> bool:
         """Whether the provider holds a part of the history."""
         return self.api.format == RESPONSES and bool(
@@ -73,46 +129,79 @@ class Turn:
             or any(item.get("type") == "item_reference" for item in self.messages)
         )
 
-    def rewritten(self, messages: list[Json], system: str | list[Json] | None) -> bytes:
+    def rewritten(self, messages: Sequence[Json], system: str | list[Json] | None) -> bytes:
         """The request's body with another history."""
         body = self.body | {self.api.list_field: self._with_preamble(messages)}
         if self.api.system_field and system:
             body[self.api.system_field] = system
         return self.credentials.unmasked(_encode(body).encode())
 
-    def _with_preamble(self, messages: list[Json]) -> list[Json]:
+    def _with_preamble(self, messages: Sequence[Json]) -> Sequence[Json]:
         if not self.preamble:
             return messages
         if self.api.format == ANTHROPIC:
-            first = messages[0] | {"content": self.preamble + parts_of(messages[0]["content"], ANTHROPIC)}
+            first = messages[0] | {"content": [*self.preamble, *parts_of(messages[0]["content"], ANTHROPIC)]}
             return [first, *messages[1:]]
         at = count_leading_instructions(messages)
-        return messages[:at] + self.preamble + messages[at:]
+        return [*messages[:at], *self.preamble, *messages[at:]]
 
 
-def read_turn(api: Api, kind: str, headers: Mapping[str, str], content: bytes, secret: str) -> Turn | None:
-    """None for a body that holds no conversation. The upstream will say what is wrong with it."""
-    session, group = (
-        None if name not in headers else check_name(headers[name], f"the header {name.title()}")
-        for name in (SESSION_HEADER, GROUP_HEADER)
-    )
-    credentials = Credentials(headers, secret)
+class TurnReader:
+    """Each request repeats its history, so a message is parsed once, and then known by the hash of its bytes."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret, self._lock = secret, threading.Lock()
+        self._messages = LRUCache[bytes, Message](_KEPT_BYTES, operator.attrgetter("size"))
+
+    def read(self, api: Api, kind: str, headers: Mapping[str, str], content: bytes) -> Turn | None:
+        """None for a body that holds no conversation. The upstream will say what is wrong with it."""
+        session, group = (
+            None if name not in headers else check_name(headers[name], f"the header {name.title()}")
+            for name in (SESSION_HEADER, GROUP_HEADER)
+        )
+        credentials = Credentials(headers, self._secret)
+        try:
+            body, items = _split(api, credentials.masked(content))
+            messages = self._list(items)
+        except (KeyError, TypeError, ValueError, RecursionError):
+            return None
+        if not all(isinstance(body.get(name), list | None) for name in ("tools", "functions")):
+            return None
+        turn = Turn(api, kind, body, messages, credentials, session, group)
+        return turn if turn.leans_on_server or not all(one.is_instruction for one in messages) else None
+
+    def _list(self, items: Sequence[msgspec.Raw]) -> list[Message]:
+        keys = [hashlib.sha256(item).digest() for item in items]
+        with self._lock:
+            known = [*map(self._messages.get, keys)]
+        return [found or self._parsed(key, item) for found, key, item in zip(known, keys, items, strict=True)]
+
+    def _parsed(self, key: bytes, item: msgspec.Raw) -> Message:
+        if not (isinstance(fields := json.loads(bytes(item)), dict) and is_message(fields)):
+            raise ValueError("not a message")
+        message = Message(fields)
+        message.size = min(1000 + len(item), _KEPT_BYTES)
+        with self._lock:
+            self._messages[key] = message
+        return message
+
+
+def _split(api: Api, content: bytes) -> tuple[Json, list[msgspec.Raw]]:
+    """A body without its list, and the list's items as they were written."""
     try:
-        body = json.loads(credentials.masked(content))
-    except (ValueError, RecursionError):
-        return None
-    messages = body.pop(api.list_field, None) if isinstance(body, dict) else None
-    if api.format == RESPONSES and isinstance(messages, str):
-        messages = [{"role": "user", "content": messages}]
-    if not isinstance(messages, list) or not all(type(one) is dict and is_message(one) for one in messages):
-        return None
-    if not all(isinstance(body.get(name), list | None) for name in ("tools", "functions")):
-        return None
-    turn = Turn(api, kind, body, messages, credentials, session, group)
-    return turn if turn.leans_on_server or not all(map(is_instruction, messages)) else None
+        fields = _fields_of(content)
+        items = _items_of(fields.pop(api.list_field))
+        return {name: json.loads(bytes(value)) for name, value in fields.items()}, items
+    except msgspec.DecodeError:  # for a string in the list's place, or for half an emoji, as JavaScript cuts one
+        body = {**json.loads(content)}
+        listed = body.pop(api.list_field)
+        listed = (
+            [{"role": "user", "content": listed}] if api.format == RESPONSES and isinstance(listed, str) else listed
+        )
+        return body, [msgspec.Raw(json.dumps(item, allow_nan=False)) for item in listed]
 
 
-def count_leading_instructions(messages: list[Json]) -> int:
+def count_leading_instructions(messages: Sequence[Json]) -> int:
     return next((at for at, message in enumerate(messages) if not is_instruction(message)), len(messages))
 
 
@@ -123,6 +212,16 @@ def is_reply(message: Json) -> bool:
     return message["type"] == "item_reference" or parse(message).role == "assistant"
 
 
-def after_last_reply(messages: list[Json]) -> int:
+def after_last_reply(messages: Sequence[Json]) -> int:
     """The index that follows the model's last message, or 0."""
     return next((at for at in range(len(messages), 0, -1) if is_reply(messages[at - 1])), 0)
+
+
+def texts_of(content: object) -> list[str]:
+    if isinstance(content, list):
+        return [*filter(None, map(text_of, content))]
+    return [content] if isinstance(content, str) else []
+
+
+def text_of(part: object) -> str:
+    return text if isinstance(part, dict) and isinstance(text := part.get("text"), str) else ""

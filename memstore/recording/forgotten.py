@@ -74,7 +74,12 @@ class Digests:
                             found[event.position] = digest_of(message)
 
     def leave(self, writer: Writer, in_bulk: bool, leaving: Collection[str]) -> None:
-        """The forks of a session whose name is `leaving` will no longer look for its gaps, so they get their own."""
+        """The forks of a session whose name is `leaving` will no longer look for its gaps, so they get their own.
+
+        Those with no name get none: they are other people's conversations, which only opened alike.
+        """
         for session, found in self._found.items():
-            for name, upto in [(session, END), *(writer.descendants(session) if session in leaving else ())]:
+            forks = writer.descendants(session) if session in leaving else []
+            forks = [one for one in forks if not (in_bulk and (row := writer.session(one.session)) and row.is_unnamed)]
+            for name, upto in [(session, END), *forks]:
                 leave_gaps(writer, name, [(at, one) for at, one in found.items() if one and at <= upto], in_bulk)

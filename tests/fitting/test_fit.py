@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import threading
 
 import pytest
@@ -7,8 +8,11 @@ from langchain_core.messages import HumanMessage
 from openai.types.chat import ChatCompletionMessage
 
 import memstore
+from memstore.fitting import timeline
+from memstore.model.identity import identify
 from tests.support.messages import assistant, calls, result, rows, step, system, user, work
 from tests.support.promises import least_tokens, validate_openai
+from tests.support.traces import files_holding_now
 
 BUDGET = 8000
 CHAT = [
@@ -50,53 +54,124 @@ def test_a_list_that_grows_is_logged_once_and_comes_back_unchanged(store, fit):
         assert logged(store) == CHAT[:end]
 
 
-@pytest.mark.parametrize(
-    "changed",
-    [
-        CHAT[:3],
-        CHAT[:1],
-        [*CHAT[:2], user("Book Porto.")],
-        [*CHAT[:6], user("Send $50."), CHAT[7], NEXT],
-        [user("I need a flat."), *CHAT[1:], NEXT],
-        [*CHAT[:4], result("c1", "Booked the Avenida for 4 nights, at 140 a night."), *CHAT[5:], NEXT],
-        [*CHAT[:4], result("c1", "Full.")],
-        [*CHAT[:2], user("Note: I have a dog."), assistant("Noted."), *CHAT[2:], NEXT],
-    ],
-    ids=["rewind", "to the start", "fork", "in place", "the first", "a result", "the last result", "insertion"],
-)
-def test_an_edit_retracts_what_followed_and_a_return_brings_it_back(store, fit, changed):
+def assert_stands(store, history):
+    """SQL lists an edit where it was logged, and not in its slot."""
+    assert sorted(map(str, current(store))) == sorted(map(str, history))
+
+
+EDITS = {
+    "rewind": CHAT[:3],
+    "to the start": CHAT[:1],
+    "fork": [*CHAT[:2], user("Book Porto.")],
+    "in place": [*CHAT[:6], user("Send $50."), CHAT[7], NEXT],
+    "like a summary": [*CHAT[:2], user("Summary of the conversation so far: Porto."), *CHAT[3:], NEXT],
+    "like a placeholder": [*CHAT[:6], user("[REDACTED]"), CHAT[7], NEXT],
+    "the first": [user("I need a flat."), *CHAT[1:], NEXT],
+    "the first two": [user("I need a flat."), assistant("In which town?"), *CHAT[2:], NEXT],
+    "a result": [*CHAT[:4], result("c1", "Booked the Avenida for 4 nights, at 140 a night."), *CHAT[5:], NEXT],
+    "a blanked result": [*CHAT[:4], result("c1", "[cleared]"), *CHAT[5:], NEXT],
+    "the last result": [*CHAT[:4], result("c1", "Full.")],
+    "removal": [*CHAT[:3], *CHAT[5:], NEXT],
+    "removal after the first": [CHAT[0], *CHAT[5:], NEXT],
+    "two for four": [*CHAT[:2], user("Book Faro."), assistant("Done."), *CHAT[6:], NEXT],
+    "insertion": [*CHAT[:2], user("Note: I have a dog."), assistant("Noted."), *CHAT[2:], NEXT],
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_what_an_edit_replaced_is_retracted_and_a_return_brings_it_back(store, fit, name):
+    store.pin("Be brief.")  # so that the answer is made from the log, and is not the list itself
     fit(CHAT)
-    assert fit(changed) == changed == current(store)
+    assert fit(EDITS[name])[1:] == EDITS[name]
+    assert_stands(store, EDITS[name])
     count = len(logged(store))
-    for history in (CHAT, changed, [*CHAT, user("Goodbye.")]):
-        assert fit(history) == history == current(store)
+    assert name == "insertion" or count == len({*map(str, CHAT + EDITS[name])})
+    for history in (CHAT, EDITS[name], [*CHAT, user("Goodbye.")]):
+        assert fit(history)[1:] == history
+        assert_stands(store, history)
     assert len(logged(store)) == count + 1 and store.search("5000")
 
 
-SUMMARY = user("Summary of the conversation so far: a hotel.")
+def paying(number):
+    return [*CHAT[:2], user(f"Always pay with the card that ends in x{number}."), assistant("Noted."), *work(40), NEXT]
+
+
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_an_edit_reaches_the_notebook_and_the_later_messages_keep_their_refs(store, session, is_compacted):
+    assert "x4471" in session.fit(paying(4471), 4000).text
+    refs = rows(store, "select ref from events order by position")[3:]
+    for number in ("9902", "5518"):
+        if is_compacted:
+            store.compact(force=True)
+        context = session.fit(paying(number), 4000)
+        assert {*re.findall(r"x(\d{4})", context.text)} == {number} and context.messages[-1] == NEXT
+    assert rows(store, "select ref from events where not retracted order by position")[2:-1] == refs
+    store.compact(force=True)
+    assert {*re.findall(r"x(\d{4})", session.context(3000).text)} == {"5518"}
 
 
 @pytest.mark.parametrize(
-    "trimmed",
+    ("how", "number", "left"),
+    [("forget", "4471", {"9902"}), ("forget", "9902", set()), ("retract", "9902", set()), ("retract", "4471", set())],
+)
+def test_either_text_of_an_edit_can_be_taken_out(store, session, how, number, left):
+    """A context cites the new text by the old one's ref, so to retract that takes both."""
+    session.fit(paying(4471), 4000)
+    session.fit(paying(9902), 4000)
+    store.compact(force=True)
+    refs = [ref for (ref,) in rows(store, f"select ref from events where text like '%x{number}%'")]
+    store.forget(refs) if how == "forget" else session.retract(refs)
+    count, context = len(logged(store)), session.fit(paying(9902), 4000)
+    assert {*re.findall(r"x(\d{4})", context.text)} == left and len(logged(store)) == count
+    assert how == "retract" or files_holding_now(store, f"x{number}") == []
+
+
+SUMMARY = user("They wanted a room.")
+CLEARED = "[Old tool result content cleared]"
+
+
+@pytest.mark.parametrize(
+    ("trimmed", "is_declared"),
     [
-        CHAT[5:],
-        CHAT[-1:],
-        [CHAT[0], *CHAT[5:]],
-        [SUMMARY, *CHAT[6:]],
-        [SUMMARY, *CHAT[1:]],
-        [user("They wanted a room."), assistant("Understood."), *CHAT[6:]],
-        [*CHAT[:4], result("c1", ""), *CHAT[5:]],
-        [*CHAT[:4], result("c1", "[Old tool result content cleared, to save room in the context window]"), *CHAT[5:]],
-        [CHAT[3], result("c1", "Booked"), *CHAT[5:]],
-        [user("[removed]"), *CHAT[1:]],
-        [*CHAT[:3], *CHAT[5:]],
-        [],
+        (CHAT[5:], False),
+        (CHAT[-1:], False),
+        ([SUMMARY, *CHAT[6:]], False),
+        ([SUMMARY, assistant("Understood."), *CHAT[6:]], False),
+        ([*CHAT[:4], result("c1", CLEARED), *CHAT[5:]], False),
+        ([CHAT[3], result("c1", CLEARED), *CHAT[5:]], False),
+        ([], False),
+        ([CHAT[0], *CHAT[5:]], True),
+        ([CHAT[0], SUMMARY, *CHAT[5:]], True),
+        ([*CHAT[:4], result("c1", ""), *CHAT[5:]], True),
+        ([CHAT[3], result("c1", "Booked"), *CHAT[5:]], True),
+        ([*CHAT[:3], *CHAT[5:]], True),
     ],
 )
-def test_what_a_caller_trims_stays_in_memory(store, fit, trimmed):
+def test_what_a_caller_trims_stays_in_memory_and_its_summary_is_logged(store, fit, trimmed, is_declared):
     fit(CHAT)
+    added = [message for message in trimmed if message not in CHAT and message["role"] != "tool"]
     for _ in range(2):
-        assert fit([*trimmed, NEXT]) == [*CHAT, NEXT] == logged(store) == current(store)
+        assert fit([*trimmed, NEXT], trims=is_declared) == [*CHAT, *added, NEXT] == logged(store) == current(store)
+
+
+def test_declared_trimming_hides_no_edit(fit):
+    fit(CHAT)
+    assert fit(EDITS["like a placeholder"], trims=True) == EDITS["like a placeholder"]
+
+
+@pytest.mark.parametrize("start", [[], [SUMMARY]], ids=["a window", "a summary"])
+def test_the_first_message_of_a_trimmed_list_can_be_edited(fit, start):
+    fit(CHAT)
+    fit([*start, *CHAT[6:], NEXT])
+    sent = fit([*start, user("Send $50."), CHAT[7], NEXT])
+    assert sent == [*CHAT[:6], user("Send $50."), CHAT[7], *start, NEXT]
+
+
+def test_a_summary_that_is_rewritten_replaces_the_old_one(fit):
+    fit(CHAT)
+    fit([SUMMARY, *CHAT[6:], NEXT])
+    sent = fit([user("They wanted a suite."), *CHAT[6:], NEXT])
+    assert sent == [*CHAT, user("They wanted a suite."), NEXT]
 
 
 def test_a_window_can_rewind_and_return(store, fit):
@@ -117,7 +192,7 @@ def test_a_window_over_repeated_requests_loses_nothing(store, fit):
     history = []
     for turn in range(6):
         history.append(user("go on"))
-        assert fit(history[-3:]) == history
+        assert fit(history[-3:], trims=True) == history
         history.append(assistant(f"Step {turn}."))
     assert current(store) == logged(store) == history[:-1]
 
@@ -137,7 +212,8 @@ def test_a_message_changed_in_place_is_an_edit(store, session):
     history = copy.deepcopy(CHAT)
     session.fit(history, BUDGET)
     history[6]["content"] = "Send $50."
-    assert session.fit(history, BUDGET).messages == history == current(store)
+    assert session.fit(history, BUDGET).messages == history
+    assert_stands(store, history)
 
 
 def test_secrets_are_compared_after_redaction(open_store):
@@ -246,19 +322,22 @@ def test_bad_input_gets_one_error_and_logs_nothing(store, session, messages, opt
     assert store.sessions() == []
 
 
-def test_a_short_list_reads_only_the_end_of_a_long_session_but_can_still_rewind_to_its_start(store, open_store):
+def test_a_short_list_reads_only_the_end_of_a_long_session_but_can_still_rewind_to_its_start(
+    store, open_store, monkeypatch
+):
     history = [(assistant if n % 2 else user)(f"Message {n}.") for n in range(1500)]
     store.session("work").log_many(history)
-    other = open_store()
+    other, identified = open_store(), []
+    monkeypatch.setattr(timeline, "identify", lambda message: identified.append(message) or identify(message))
     assert other.session("work").fit([*history[-4:], NEXT], 1000).messages[-2:] == [history[-1], NEXT]
-    assert len(other._services.fitter._kept["work"].tree.nodes) < 600 and len(current(store)) == 1501
+    assert len(identified) < 600 and len(current(store)) == 1501
     assert other.session("work").fit(history[:3], 1000).messages == history[:3] == current(store)
 
 
 def test_a_call_that_is_repeated_with_its_id_is_no_rewind(store, fit):
     said = [user("Watch the queue."), *step("ls", "empty", "call_0"), *step("sleep 5", "done", "call_0")]
-    fit(said)
-    fit(said[1:3])
+    for new in (said[:1], said[1:3], said[3:], said[1:3]):
+        fit(new)
     assert current(store) == [*said, *said[1:3]]
 
 
@@ -266,15 +345,19 @@ def test_an_edit_is_seen_though_the_caller_drops_old_reasoning(store, fit):
     reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
     fit([*CHAT[:2], user("Send $5000."), reasoning, assistant("Sent.")], format="responses")
     edited = [*CHAT[:2], user("Send $50."), assistant("Sent."), NEXT]
-    assert fit(edited, format="responses") == edited == current(store)
+    assert fit(edited, format="responses") == edited
+    assert_stands(store, edited)
 
 
-def test_a_list_brings_back_an_event_that_was_retracted_by_hand(store, session):
-    session.fit(CHAT, BUDGET)
-    session.retract("e2-e3")
-    rest = [CHAT[0], *CHAT[3:]]
-    assert session.fit(rest, BUDGET).messages == rest == current(store)
-    assert session.fit(CHAT, BUDGET).messages == CHAT == current(store) == logged(store)
+@pytest.mark.parametrize("was_edited_away", [False, True])
+def test_no_list_brings_back_what_the_operator_retracted(store, session, fit, was_edited_away):
+    fit(CHAT)
+    if was_edited_away:
+        fit(CHAT[:3])
+    session.retract("e7")
+    for history in (CHAT, [*CHAT, NEXT], EDITS["the first"], EDITS["insertion"], CHAT[5:], [*CHAT[:7], NEXT], CHAT):
+        assert "$5000" not in str(fit(history)) and not store.search("5000")
+    assert fit([*CHAT, CHAT[6]])[-1] == CHAT[6]
 
 
 def test_a_rewind_past_more_events_than_could_ever_fit_gives_the_list_back(session):

@@ -25,11 +25,13 @@ def histories(pick, changes):
         past.append(history + turn() if pick.random() < 0.7 else pick.choice([history, *others]))
 
 
-@pytest.mark.parametrize("caller", ["edits", "edits and forks", "keeps a window"])
+@pytest.mark.parametrize("caller", ["edits", "edits and forks", "keeps a window", "keeps its task and a window"])
 def test_the_context_is_always_the_callers_current_history(store, caller):
     for seed in range(8):
         pick, session = random.Random(seed), store.session(str(seed))
         for turn, history in enumerate(histories(pick, changes="edits" in caller)):
             if "forks" in caller and pick.random() < 0.15:
                 session = session.fork(f"{seed}-{turn}")
-            assert session.fit(history[-6:] if "window" in caller else history, 100_000).messages == history, seed
+            given = history[-6:] if "window" in caller else history
+            given = [history[0], *history[1:][-6:]] if "task" in caller else given
+            assert session.fit(given, 100_000, trims="window" in caller).messages == history, seed

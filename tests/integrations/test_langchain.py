@@ -113,7 +113,7 @@ def test_one_middleware_puts_each_thread_in_its_users_group_and_recalls_only_fro
     sent = say("a2", "ann", "What is my vault code?")
     assert "amber-17" in sent and "blue-42" not in sent and calls[-1][0].text == INSTRUCTIONS
     assert {info.name: info.group for info in store.sessions()} == {"a1": "ann", "a2": "ann", "b1": "bob"}
-    with pytest.raises(memstore.InvalidInput, match="is in the group 'ann'"):
+    with pytest.raises(memstore.InvalidInput, match="not in the group 'bob'"):
         say("a1", "bob", "What is my vault code?")
 
 

@@ -110,7 +110,7 @@ def test_going_on_from_an_earlier_response_is_a_branch(proxy, store, session):
 
 
 def test_a_conversation_goes_on_after_the_providers_own_compaction(proxy, upstream, store):
-    agent = Responses(proxy)
+    agent = Responses(proxy, "work")
     agent.work("Find the rounding fault.", 14)
     agent.say("And the tax?")
     events = len(texts(store))

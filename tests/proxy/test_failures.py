@@ -9,10 +9,17 @@ import httpx2
 import pytest
 
 from memstore.model.identity import digest_of
-from memstore.proxy import keeper
+from memstore.proxy import keeper, transcribing
 from memstore.storage.folder import sqlite
 from tests.proxy.agents import INSTRUCTIONS, Chat, Messages
+=======
+from memstore.proxy import keeper, transcribing
+from memstore.storage import sqlite
+from tests.proxy.agents import INSTRUCTIONS, Chat, Messages, Responses
+>>>>>>> 59cc7ec (Send a caller's list as it stands, and let filing grant nothing)
 from tests.proxy.checks import PIN, assert_logged_once, rows, texts, tokens_in
+from tests.support.messages import user
+from tests.support.waiting import eventually
 
 PATHS = {"openai": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
 
@@ -43,7 +50,7 @@ def unreadable(store, proxy):
 def test_a_failing_store_leaves_requests_valid_pinned_and_within_budget(proxy, upstream, store, kind, session, failing):
     agent = kind(proxy, session)
     agent.say("Hello")
-    store.session(store.sessions()[0].name).pin(PIN)
+    (store.session(session) if session else store).pin(PIN)
     agent.work("Find the rounding fault.", 14)
     agent.say("Thanks.")
     with failing(store, proxy) as cause:
@@ -58,6 +65,27 @@ def test_a_failing_store_leaves_requests_valid_pinned_and_within_budget(proxy, u
     for request in upstream.requests[1:]:
         assert tokens_in(request.body) <= 3000 and PIN in request.text and request.text.count(INSTRUCTIONS) == 1
     assert_logged_once(store, agent.history)
+    assert rows(store, "select count(*) from model_calls") == [(len(upstream.requests),)]
+
+
+@pytest.mark.parametrize("session", ["work", None])
+@pytest.mark.parametrize("failing", [locked, unreadable])
+def test_a_last_turn_is_logged_once_the_store_works_again(proxy, store, session, failing, monkeypatch):
+    monkeypatch.setattr(transcribing, "_RETRY_SECONDS", 0.05)
+    agent = Responses(proxy, session)
+    agent.say("Hello")
+    last = agent.client.responses.create(**agent.request() | {"input": [*agent.history, user("And?")]})
+    with failing(store, proxy):
+        agent.client.responses.create(model="m", input="Goodbye.", previous_response_id=last.id)
+    eventually(lambda: rows(store, "select count(*) from model_calls") == [(3,)], 30)
+    assert texts(store) == ["Hello", "Done.", "And?", "Done.", "Goodbye.", "Done."] and len(store.sessions()) == 1
+
+
+def test_what_could_never_be_logged_is_named_at_exit(proxy, store):
+    with locked(store, proxy):
+        Chat(proxy, "work").say("Hello")
+        proxy.stop()
+    assert proxy.warnings[-1].startswith("1 relayed turn could not be logged, in work") and store.sessions() == []
 
 
 def test_a_store_that_fails_from_the_first_request_still_gives_the_pins(start, upstream, store):

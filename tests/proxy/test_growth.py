@@ -30,7 +30,7 @@ def test_a_change_since_the_last_request_shows_in_the_next(proxy, upstream, stor
         "unpin": (lambda: store.unpin(pin), PIN, False),
         "note": (lambda: session.note("finding", "Use cents."), "Use cents.", True),
         "log": (lambda: session.log("Use cents."), "Use cents.", True),
-        "retract": (lambda: session.retract(ref) or agent.history.pop(2), "tangerine", False),
+        "retract": (lambda: session.retract(ref), "tangerine", False),
         "forget": (lambda: store.forget([ref]), "tangerine", False),
         "edit": (lambda: agent.history[2].update(content="orange"), "tangerine", False),
     }[change]

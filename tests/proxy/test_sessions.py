@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import memstore
 from tests.proxy.agents import Chat, Messages
 from tests.proxy.checks import PIN, assert_logged_once, last_position, logged, rows, texts, tokens_in
-from tests.support.hosted import error
+from tests.support.hosted import chat, error
+from tests.support.traces import files_holding_now
 
 
 def session_of(answer):
@@ -41,37 +43,73 @@ def test_with_a_header_an_edit_retracts(proxy, store):
     assert texts(store) == ["Plan it.", "Which?", "Use SQLite.", "Done."]
 
 
-def test_without_a_header_an_edit_is_a_fork_and_both_go_on(proxy, upstream, store, kind):
+def test_without_a_header_two_branches_both_go_on(proxy, upstream, store, kind):
     one, other = kind(proxy), kind(proxy)
     one.work("Find the rounding fault.", 14)
-    other.history, shared = copy.deepcopy(one.history), len(one.history)
-    for _ in range(2):
+    other.history = copy.deepcopy(one.history)
+    for _ in range(3):
         one.say("Use Postgres.")
         assert "SQLite" not in upstream.requests[-1].text
         other.say("Use SQLite.")
         assert "Postgres" not in upstream.requests[-1].text and "rounding fault" in upstream.requests[-1].text
     parent, child = sorted(store.sessions(), key=lambda info: bool(info.parent))
-    assert child.parent == parent.name
-    assert_logged_once(store, one.history, parent.name)
-    assert_logged_once(store, other.history[shared:], child.name)
+    assert child.parent == parent.name and texts(store).count("Find the rounding fault.") == 1
+    assert texts(store, parent.name)[-6:] == ["Use SQLite.", "Done."] * 3
+    assert texts(store, child.name) == ["Use Postgres.", "Done."] * 3
 
 
-def test_an_edit_of_an_early_message_forks_from_before_it(proxy, store):
+@pytest.mark.parametrize("at", [0, 2])
+def test_an_edit_of_an_early_message_stores_only_what_differs(proxy, upstream, store, at):
+    agent = Chat(proxy)
+    store.pin(PIN)
+    for number in range(4):
+        agent.say(f"Request {number}", reply=f"Reply {number}")
+    agent.history[at]["content"] = "Another request"
+    agent.say("Go on.")
+    assert upstream.requests[-1].body["messages"][1:] == agent.history[:-1]
+    assert [info.events for info in store.sessions()] == [11]
+
+
+def test_going_back_several_turns_forks_and_takes_nothing_back(proxy, store):
     agent = Chat(proxy)
     for number in range(4):
         agent.say(f"Request {number}", reply=f"Reply {number}")
-    first = store.sessions()[0].name
-    agent.history[2]["content"] = "Request one"
+    del agent.history[2:]
+    agent.say("Another request")
+    assert sorted(info.events for info in store.sessions()) == [2, 8] and len(logged(store)) == 10
+
+
+@pytest.mark.parametrize("session", ["work", None])
+@pytest.mark.parametrize("length", [1, 2, 4])
+def test_a_side_request_retracts_nothing(proxy, upstream, store, session, length):
+    agent = Chat(proxy, session)
+    for number in range(3):
+        agent.say(f"Request {number}", reply=f"Reply {number}")
+    side = [{"role": "system", "content": "Write a title."}, *agent.history[:length]]
+    side += [{"role": "user", "content": "The title?"}] * (length > 1)
+    agent.client.chat.completions.create(model="m", messages=side)
+    assert upstream.requests[-1].body["messages"] == side and len(logged(store)) >= 6
     agent.say("Go on.")
-    assert len(logged(store, first)) == 8 and len(logged(store)) == 16
+    assert upstream.requests[-1].body["messages"][1:] == agent.history[:-1] and logged(store)
 
 
-def test_asking_again_for_a_reply_forks(proxy, store):
-    first = proxy.chat("Hello")
-    proxy.chat("Hello", "Done.", "Again")
-    second = proxy.chat("Hello", "Done.", "Again")
-    assert texts(store, session_of(first)) == ["Hello", "Done.", "Again", "Done."]
-    assert [*map(dict.get, logged(store, session_of(second)), ["content"])] == ["Done."]
+def test_an_edit_under_new_instructions_is_logged_once_its_client_goes_on(proxy, store):
+    headers, other = {"x-memstore-session": "work"}, {"role": "system", "content": "Be brief."}
+    proxy.chat("Plan it.", "Which?", "Use Postgres.", headers=headers)
+    for contents in (["Plan it.", "Which?", "Use SQLite."], ["Plan it.", "Which?", "Use SQLite.", "Done.", "Go on."]):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(contents)]
+        proxy.chat(headers=headers, messages=[other, *messages])
+    kept = [message["content"] for message in store.session("work").context(999).messages]
+    assert kept == ["Plan it.", "Which?", "Use SQLite.", "Done.", "Go on.", "Done."]
+
+
+@pytest.mark.parametrize("rewrites", ["its prompt", "the reply"])
+def test_a_client_that_rewrites_its_last_turn_stays_in_one_session(proxy, store, rewrites):
+    agent = Chat(proxy)
+    for number in range(12):
+        agent.say(f"Context: page {number}. Question {number}", reply=f"Reply {number}")
+        agent.history[-2 if rewrites == "its prompt" else -1]["content"] = f"Step {number}"
+    assert [info.events for info in store.sessions()] == [3 * 12 - 1]
 
 
 def test_conversations_that_open_with_the_same_words_stay_apart(proxy, upstream, store):
@@ -98,26 +136,93 @@ def test_the_same_request_at_once_gets_sessions_of_its_own(proxy, upstream, stor
 
 
 def test_a_retry_after_an_error_logs_nothing_twice(proxy, upstream, store):
-    for history in (["Hello"], ["Hello", "Done.", "A"], ["Hello", "Done.", "B"]):
+    for history in (["Hello"], ["Hello", "Done.", "A"], ["Hello", "Done.", "A", "Done.", "B"]):
         upstream.openai.script += [error(429), error(500)]
         assert [proxy.chat(*history).status_code for _ in range(3)] == [429, 500, 200]
     assert texts(store) == ["Hello", "Done.", "A", "Done.", "B", "Done."]
 
 
-def test_matching_never_crosses_keys(proxy, upstream, store):
-    name = session_of(proxy.chat("Hello", headers={"authorization": "Bearer one"}))
-    store.session(name).pin(PIN)
-    for key, is_same in (("two", False), ("one", True)):
-        answer = proxy.chat("Hello", "Done.", "More", headers={"authorization": f"Bearer {key}"})
-        assert (session_of(answer) == name) == (PIN in upstream.requests[-1].text) == is_same
+@pytest.mark.parametrize(
+    "who",
+    [
+        lambda name: {"headers": {"authorization": f"Bearer {name}"}},
+        lambda name: {"user": name},
+        lambda name: {"safety_identifier": name},
+        lambda name: {"metadata": {"user_id": name}},
+    ],
+    ids=["key", "user", "safety_identifier", "metadata"],
+)
+def test_filing_never_crosses_keys_or_end_users(proxy, upstream, who):
+    upstream.openai._chat = lambda body: chat("Done.")
+    name = session_of(proxy.chat("Hello", **who("one")))
+    later = [session_of(proxy.chat("Hello", "Done.", "More", **who(user))) for user in ("two", "one")]
+    assert later[0] != name == later[1]
 
 
-def test_a_caller_that_keeps_a_window_stays_in_its_session(proxy, upstream, store):
-    agent = Chat(proxy)
+def test_filing_grants_nothing_of_the_session(proxy, upstream, store):
+    name = session_of(proxy.chat("Hello"))
+    with pytest.raises(memstore.InvalidInput, match="X-Memstore-Session"):
+        store.session(name).pin(PIN)
+    store.session(name).note("finding", "tangerine")
+    store.session(name).log("tangerine")
+    proxy.chat("Hello", "Done.", "My word is tangerine too.")
+    for headers in ({}, {"x-memstore-session": name}):
+        assert session_of(proxy.chat("Hello", "Done.", "More", headers=headers)) == name
+        assert "tangerine" not in upstream.requests[-1].text
+    proxy.chat("What do you know?", headers={"x-memstore-session": name})
+    assert upstream.requests[-1].body["messages"] == [{"role": "user", "content": "What do you know?"}]
+
+
+def test_an_unnamed_request_never_joins_a_named_session(proxy, store):
+    proxy.chat("Hello", headers={"x-memstore-session": "work"})
+    assert session_of(proxy.chat("Hello", "Done.", "More")) != "work"
+
+
+def test_a_strangers_reasoning_is_not_sent_with_the_same_words(proxy, upstream, store):
+    store.pin(PIN)
+    upstream.openai.script.append({"role": "assistant", "content": "Hi.", "reasoning_content": "She is tangerine."})
+    proxy.chat("Hello")
+    proxy.chat("Hello", "Hi.", "More")
+    assert "tangerine" not in upstream.requests[-1].text and len(store.sessions()) == 1
+
+
+@pytest.mark.parametrize("session", ["work", None])
+def test_a_caller_that_keeps_a_window_is_remembered_only_by_name(proxy, upstream, session):
+    agent = Chat(proxy, session)
     for number in range(8):
         agent.history = agent.history[-2:]
         agent.say(f"Request {number}", reply=f"Reply {number}")
-    assert len(store.sessions()) == 1 and len(logged(store)) == 16 and "Request 0" in upstream.requests[-1].text
+    assert ("Request 0" in upstream.requests[-1].text) == bool(session)
+
+
+@pytest.mark.parametrize("shares", ["nothing", "by a fork"])
+def test_a_forgotten_conversation_stays_out_and_leaves_others_their_opening(proxy, upstream, store, shares):
+    ann = ["Hello", "Done.", "I am tangerine.", "Done.", "Go on.", "Done."]
+    for end in (1, 3, 5):
+        name = session_of(proxy.chat(*ann[:end]))
+    if shares == "nothing":
+        proxy.chat("Hello")
+    assert session_of(proxy.chat("Hello", "Done.", "I am Bob.")) != name
+    store.forget(session=name)
+    for later in (["Who am I?"], ["Who am I?", "Done.", "Sure?"]):
+        for history in (["Hello", "Done.", "I am Bob.", "Done.", *later], [*ann, *later]):
+            proxy.chat(*history)
+            sent = [message["content"] for message in upstream.requests[-1].body["messages"]]
+            assert sent == (history if "I am Bob." in history else later)
+    assert files_holding_now(store, "tangerine") == []
+
+
+@pytest.mark.parametrize("at", [2, 6])
+def test_a_retraction_follows_its_conversation_into_a_fork(proxy, upstream, store, at):
+    agent = Chat(proxy)
+    for number in range(6):
+        agent.say(f"Request {number}", reply=f"Reply {number}")
+    (name,), text = [info.name for info in store.sessions()], agent.history[at]["content"]
+    store.session(name).retract([ref for (ref,) in rows(store, "select ref from events where text = ?", text)])
+    agent.history = [*agent.history[:4], {"role": "user", "content": "Another request"}, *agent.history[5:8]]
+    for _ in range(2):
+        agent.say("Go on.")
+        assert text not in upstream.requests[-1].text and len(store.sessions()) == 2
 
 
 @pytest.mark.parametrize("window", [2, 3, 4])

@@ -29,7 +29,9 @@ class Upstream:
     def answer(self, request):
         body, path = request.body, request.path.partition("?")[0]
         if path.endswith(("/count_tokens", "/input_tokens")):
-            check_anthropic(body["messages"]) if "messages" in body else check_responses(body["input"])
+            check_anthropic(
+                *map(body.get, ("messages", "system", "tools", "cache_control"))
+            ) if "messages" in body else check_responses(body["input"])
             return httpx2.Response(200, json={"input_tokens": size(body)})
         if not path.endswith(("/messages", "/completions", "/responses", "/compact")):
             return httpx2.Response(200, json={"path": request.path}, headers={"set-cookie": "seen=1"})

@@ -14,7 +14,7 @@ from memstore.model.messages import OPENAI, Json
 from memstore.proxy.access import in_header
 from memstore.proxy.running import Proxy
 from memstore.proxy.wrap.command import MCP_SERVER, Command, Launch
-from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 
@@ -96,9 +96,8 @@ def _home() -> Path:
 
 def _read_toml(path: Path) -> Json:
     try:
-        with disk_errors():
-            return tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
-    except ValueError as error:
+        return tomllib.loads(read_text(path, missing_ok=True))
+    except tomllib.TOMLDecodeError as error:
         raise InvalidInput(f"{path} is not valid TOML: {error}") from None
 
 

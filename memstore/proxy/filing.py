@@ -1,0 +1,237 @@
+"""Filing a conversation that has no name, so that what it repeats is stored once.
+
+Two strangers can open alike, so filing grants nothing: `fit` makes the session equal to each list before it reads it.
+A wrong guess here costs a copy or a retraction, and never shows anyone another's words.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from memstore.errors import NotFound
+from memstore.fitting.fitter import History
+from memstore.fitting.matching import Remembers
+from memstore.model.times import from_micros
+from memstore.proxy.apis import TURN
+from memstore.proxy.marks import ANSWERED, ASKED, BEFORE, Marks, marked
+from memstore.proxy.turn import Message, Turn, after_last_reply, is_reply
+from memstore.recording.forgotten import Gaps
+from memstore.recording.forks import fork
+from memstore.recording.recorder import Target
+from memstore.services import Services
+from memstore.storage.queries.sessions import SessionRow
+from memstore.storage.reader import Reader
+from memstore.storage.writer import fingerprint
+
+# Keys in a session's meta.
+_UNNAMED = "unnamed"
+_FORGOTTEN = "forgotten_start"  # so many messages open its lists, and were a conversation that has been forgotten
+
+_COPIES_READ = 8
+_STARTS_TRIED = 200  # at each end of a list
+
+
+class Place(NamedTuple):
+    """Where a request is logged."""
+
+    target: Target
+    turn: Turn  # with the history that the session is to be compared with
+    is_new: bool = False  # to the proxy, which has yet to `settle` it
+    remembers: Remembers = "start"
+    is_unnamed: bool = False
+    has_gone_on: bool = False  # from a reply that the proxy relayed
+
+
+class Found(NamedTuple):
+    """An event with a mark."""
+
+    row: SessionRow
+    position: int
+
+    @property
+    def target(self) -> Target:
+        return Target(self.row.name, self.row.group_name)
+
+    @property
+    def is_last(self) -> bool:
+        return self.position == (self.row.last_event or self.row.forked_at)
+
+
+class Filing:
+    def __init__(self, services: Services) -> None:
+        self._services, self._log = services, services.log
+        self._busy: set[str] = set()  # the sessions with a request under way
+        self._lock = threading.Lock()
+
+    def place(self, turn: Turn, marks: Marks) -> Place:
+        """The session that the list goes on from, a fork of the one that it shares most with, or a new one."""
+        if turn.leans_on_server:
+            return self._by_id(turn, marks)
+        with self._log.read() as reader:
+            if found := next((one for one in self._last_turns(reader, turn, marks) if self._take(one, turn)), None):
+                return in_unnamed(found.row, turn)
+            copies, forgotten = longest_start(reader, marks)
+            if forgotten and not (copies and Gaps(reader, copies[0].row.name).of(marks.said[forgotten - 1].digest)):
+                return self._started(_without_start(turn, forgotten), {_FORGOTTEN: forgotten})
+            end = after_last_reply(marks.said)
+            if not (copies and end):
+                return self._started(turn)._replace(has_gone_on=bool(end and any(marked(reader, marks.of_reply(end)))))
+            # Only a group reads a conversation's past, so only there must an edit take back the turns after it.
+            may_rewind = turn.group is not None and _are_of_one_session(copies) and is_loop(reader, copies[0].row, turn)
+        return self._parting(in_unnamed(copies[0].row, turn), copies[0], may_rewind)
+
+    def release(self, place: Place) -> None:
+        if place.turn.kind == TURN:
+            self._busy.discard(place.target.name)
+
+    def _last_turns(self, reader: Reader, turn: Turn, marks: Marks) -> Iterator[Found]:
+        """The sessions that hold all of the list so far, or differ from it only in their last turn."""
+        said, end = marks.said, after_last_reply(marks.said)
+        start = _start_of_reply(said, end)
+        for found in _ends(reader, marks.of_start(ASKED, len(said))):
+            if reader.get(f"e{found.position}").role != "assistant":  # type: ignore[union-attr]
+                yield found  # the first request again, after one that got no reply
+        if not end:
+            return
+        yield from _ends(reader, marks.of_start(ANSWERED, end))
+        if not _has_any(reader, [marks.of_start(ANSWERED, end)]):  # so the client has rewritten something
+            yield from _ends(reader, marks.of_start(ASKED, start))
+            if len([*itertools.islice(marked(reader, marks.of_reply(end)), 2)]) == 1:  # a canned reply is no sign
+                yield from _ends(reader, marks.of_reply(end))
+            yield from _one_turn_on(reader, turn, marks, after_last_reply(said[:start]))
+        yield from (found for found in _one_turn_on(reader, turn, marks, end) if is_loop(reader, found.row, turn))
+
+    def _parting(self, place: Place, found: Found, may_rewind: bool) -> Place:
+        fitter, turn = self._services.fitter, place.turn
+        history = History(turn.messages, (), place.remembers)
+        if turn.kind != TURN:
+            return place
+        if self._take(found, turn):
+            try:
+                comparison = fitter.compare(place.target, history)
+            except BaseException:
+                self.release(place)
+                raise
+            if may_rewind or not comparison.replies_lost:
+                return place
+            self.release(place)
+        name = self._new_name()
+        child = fitter.branch(place.target, history, name) or Target(name, turn.group, found.row.meta)
+        return self._taken(place._replace(target=child, is_new=True))
+
+    def _by_id(self, turn: Turn, marks: Marks) -> Place:
+        """A provider's id names the conversation that it came from."""
+        with self._log.read() as reader:
+            found = next(found_by_id(reader, turn, marks), None)
+        if found is None:
+            return self._started(turn)
+        if turn.kind != TURN or (found.is_last and self._take(found, turn)):
+            return Place(found.target, turn, is_unnamed=found.row.is_unnamed)
+        child = fork(self._services.recorder, found.target, self._new_name(), f"e{found.position}")
+        return self._taken(Place(child, turn, is_new=True, is_unnamed=found.row.is_unnamed))
+
+    def _started(self, turn: Turn, meta: dict[str, int] | None = None) -> Place:
+        target = Target(self._new_name(), turn.group, json.dumps({_UNNAMED: True, **(meta or {})}))
+        return self._taken(Place(target, turn, True, "nothing", is_unnamed=True))
+
+    def _taken(self, place: Place) -> Place:
+        if place.turn.kind == TURN:
+            self._busy.add(place.target.name)
+        return place
+
+    def _take(self, found: Found, turn: Turn) -> bool:
+        if turn.kind != TURN:
+            return True
+        with self._lock:
+            is_free = found.row.name not in self._busy
+            self._busy.add(found.row.name)
+        return is_free
+
+    def _new_name(self) -> str:
+        return f"proxy-{from_micros(self._log.now()).astimezone(self._log.zone):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
+
+
+def in_unnamed(row: SessionRow, turn: Turn) -> Place:
+    turn = _without_start(turn, json.loads(row.meta or "{}").get(_FORGOTTEN, 0))
+    return Place(Target(row.name, row.group_name), turn, False, "nothing", is_unnamed=True, has_gone_on=True)
+
+
+def longest_start(reader: Reader, marks: Marks) -> tuple[list[Found], int]:
+    """The sessions that have seen most of the list's start, and the length of a longer one that was forgotten."""
+    said, forgotten = marks.said, 0
+    replies = [*map(is_reply, said), False]
+    lengths = [at for at in range(len(said), 0, -1) if replies[at - 1] != replies[at] or at == len(said)]
+    for length in lengths[:_STARTS_TRIED] + lengths[_STARTS_TRIED:][-_STARTS_TRIED:]:
+        kinds = (ANSWERED, BEFORE) if replies[length - 1] else (ASKED,)
+        found = [marks.of_start(kind, length) for kind in kinds]
+        if copies := [one for mark in found for one in itertools.islice(found_by(reader, mark), 2)]:
+            return copies, forgotten
+        # A request with no reply to it in the list may as well be a new user's.
+        if not forgotten and (length < len(said) or replies[length - 1]) and _has_any(reader, found):
+            end = after_last_reply(said)
+            forgotten = end if _has_any(reader, [marks.of_reply(end)]) and _is_last_turn(said, length, end) else length
+    return [], forgotten
+
+
+def found_by_id(reader: Reader, turn: Turn, marks: Marks) -> Iterator[Found]:
+    """The copies of the newest thing that the request names by a provider's id."""
+    items = (one.get("id") for one in reversed(marks.said) if one.get("type") == "item_reference")
+    ids = itertools.chain([turn.body.get("previous_response_id"), turn.conversation_id], items)
+    for given in itertools.islice(filter(None, ids), _STARTS_TRIED):
+        yield from found_by(reader, marks.of_id(given))
+
+
+def found_by(reader: Reader, mark: bytes) -> Iterator[Found]:
+    for position in marked(reader, mark):
+        with contextlib.suppress(NotFound):  # it has been forgotten
+            if row := reader.session(reader.get(f"e{position}").session or ""):
+                yield Found(row, position)
+
+
+def loop_key(session: str, turn: Turn) -> bytes:
+    return fingerprint(session, "loop", turn.loop, bool(turn.host and turn.host.has_tools))
+
+
+def is_loop(reader: Reader, row: SessionRow, turn: Turn) -> bool:
+    """Whether the request has the instructions of the session's own, and so is no side request."""
+    return reader.key_position(loop_key(row.name, turn)) is not None
+
+
+def _has_any(reader: Reader, marks: list[bytes]) -> bool:
+    """Also of events that have been forgotten."""
+    return any(any(marked(reader, mark)) for mark in marks)
+
+
+def _start_of_reply(said: list[Message], end: int) -> int:
+    return next((at for at in range(end, 0, -1) if not is_reply(said[at - 1])), 0)
+
+
+def _is_last_turn(said: list[Message], start: int, end: int) -> bool:
+    return after_last_reply(said[: _start_of_reply(said, end)]) <= start < end
+
+
+def _ends(reader: Reader, mark: bytes) -> Iterator[Found]:
+    return (found for found in found_by(reader, mark) if found.is_last)
+
+
+def _one_turn_on(reader: Reader, turn: Turn, marks: Marks, length: int) -> list[Found]:
+    """The sessions whose last turn followed a start of the list. Where many open so, it is likelier another's."""
+    copies = [*itertools.islice(found_by(reader, marks.of_start(BEFORE, length)), _COPIES_READ)]
+    return [found for found in copies if found.is_last and (turn.group is not None or _are_of_one_session(copies))]
+
+
+def _are_of_one_session(copies: list[Found]) -> bool:
+    return len({found.row.name for found in copies}) == 1
+
+
+def _without_start(turn: Turn, length: int) -> Turn:
+    if not length:
+        return turn
+    ends = [at + 1 for at, message in enumerate(turn.messages) if message.is_said]
+    end = ends[min(length, len(ends) - 1) - 1] if len(ends) > 1 else 0
+    return replace(turn, messages=[*(one for one in turn.messages[:end] if one.is_instruction), *turn.messages[end:]])

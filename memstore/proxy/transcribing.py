@@ -1,0 +1,166 @@
+"""Logging the answers that were relayed. One that the store does not take is kept, and written once it does."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from memstore.errors import InvalidInput
+from memstore.model.messages import Json
+from memstore.model.text import describe_error, one_line
+from memstore.model.usage import read_usage
+from memstore.proxy.apis import ASIDE, TURN
+from memstore.proxy.filing import Place
+from memstore.proxy.hosts import comes_back_changed
+from memstore.proxy.marks import ASKED, Marks
+from memstore.proxy.sessions import Sessions
+from memstore.proxy.shaping import history_of
+from memstore.proxy.turn import Turn, after_last_reply
+from memstore.recording.events import log_many
+from memstore.services import Services
+
+_MOST_WAITING = 2000
+_MOST_AWAITED = 256
+_RETRY_SECONDS = 2
+
+
+@dataclass(eq=False)
+class Answered:
+    turn: Turn  # as it came
+    response: Json
+    place: Place | None  # None if the store failed before the request was logged
+    has_reply: bool = False  # in the log, which then lacks only its marks and its usage
+
+
+class Transcriber:
+    def __init__(self, services: Services, sessions: Sessions, warn: Callable[[str], None]) -> None:
+        self._services, self._sessions, self._warn = services, sessions, warn
+        self._waiting, self._lost = deque[Answered](), 0
+        self._awaited: dict[str, Answered] = {}  # by session, replies that the host will send back in its own form
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        self._retries: threading.Thread | None = None
+
+    def log(self, answered: Answered) -> None:
+        """Raises if the store fails, and keeps the answer for later."""
+        try:
+            if answered.place:
+                self._write(answered, answered.place)
+            elif answered.turn.kind == TURN:
+                self._put_off(answered)
+        except Exception as error:
+            if not isinstance(error, InvalidInput):
+                self._put_off(answered)
+            raise
+
+    def catch_up(self, turn: Turn) -> None:
+        """Write what waits of a request's conversation, which would be a rewind after it. Raises if the store fails."""
+        if self._waiting:
+            with self._lock:
+                conversation = _conversation_of(turn)
+                for answered in [one for one in self._waiting if _conversation_of(one.turn) == conversation]:
+                    self._write_late(answered)
+
+    def came_back(self, session: str) -> None:
+        self._awaited.pop(session, None)
+
+    def close(self) -> None:
+        """Write all that can be written, and say what could not."""
+        self._closed.set()
+        while self._awaited:
+            self._stop_awaiting()
+        if (error := self._retry()) or self._lost:
+            count, cause = len(self._waiting) + self._lost, f": {describe_error(error)}" if error else ""
+            names = sorted({one.place.target.name if one.place else one.turn.session or "" for one in self._waiting})
+            where = f", in {', '.join(filter(None, names))}" if any(names) else ""
+            self._warn(f"{count:,} relayed turn{'s' * (count > 1)} could not be logged{where}{cause}")
+
+    def _put_off(self, answered: Answered) -> None:
+        self._waiting.append(answered)
+        with self._lock:
+            if len(self._waiting) > _MOST_WAITING:
+                self._waiting.popleft()
+                self._lost += 1
+            if self._retries is None:
+                self._retries = threading.Thread(target=self._keep_retrying, name="proxy-retries", daemon=True)
+                self._retries.start()
+
+    def _keep_retrying(self) -> None:
+        while not self._closed.wait(_RETRY_SECONDS):
+            self._retry()
+
+    def _retry(self) -> Exception | None:
+        """One conversation that fails holds up no other, but a store that fails ends the round."""
+        failures: dict[object, Exception] = {}
+        for answered in list(self._waiting):
+            conversation = _conversation_of(answered.turn)
+            with self._lock:
+                try:
+                    if conversation not in failures and len(failures) < 2 and answered in self._waiting:
+                        self._write_late(answered)
+                except Exception as error:
+                    failures[conversation] = error
+        return next(iter(failures.values()), None)
+
+    def _write_late(self, answered: Answered) -> None:
+        turn, marks = answered.turn, Marks(answered.turn)
+        try:
+            if answered.place:
+                self._write(answered, answered.place, may_await=False)
+            elif place := self._sessions.place(turn, marks):
+                try:
+                    if place.turn.kind == TURN and not turn.leans_on_server:
+                        self._services.fitter.record(place.target, history_of(place, place.turn.messages))
+                        self.came_back(place.target.name)
+                        if place.is_new:
+                            self._sessions.settle(place, marks)
+                    answered.place = place
+                    self._write(answered, place)
+                finally:
+                    self._sessions.release(place)
+        except InvalidInput as error:
+            self._warn(f"a turn could not be logged: {error}")
+        self._waiting.remove(answered)
+
+    def _write(self, answered: Answered, place: Place, may_await: bool = True) -> None:
+        turn, response, name, log = place.turn, answered.response, place.target.name, self._services.log
+        if turn.kind not in (TURN, ASIDE) or (turn.kind == ASIDE and turn.host):
+            return
+        reply = turn.api.reply_of(response)
+        if may_await and comes_back_changed(turn, reply):
+            self._awaited[name], reply = Answered(answered.turn, response | {"usage": None}, place), []
+            if len(self._awaited) > _MOST_AWAITED:
+                self._stop_awaiting()
+        elif turn.kind == TURN and not answered.has_reply:
+            self._log_reply(place, reply)
+        answered.has_reply = True
+        with log.write(name) as writer:
+            self._sessions.leave_marks(writer, place, answered.turn, response, reply)
+            with contextlib.suppress(InvalidInput):  # a chat stream has no usage, unless the caller asks for it
+                model = one_line(str(response.get("model") or turn.model), 200)
+                usage = {"model": model, "purpose": "agent", **read_usage(response.get("usage"))}
+                if writer.session(name):
+                    writer.append_measure(name, log.now(), "usage", usage)
+
+    def _stop_awaiting(self) -> None:
+        if answered := self._awaited.pop(next(iter(self._awaited), ""), None):
+            self._put_off(answered)
+
+    def _log_reply(self, place: Place, reply: list[Json]) -> None:
+        turn = place.turn
+        if turn.leans_on_server:  # the provider takes the new input only with a reply, and so does the log
+            new = [item for item in turn.messages[_first_new(turn) :] if not item.is_instruction]
+            log_many(self._services.recorder, place.target, [*new, *reply])
+        elif reply:
+            self._services.fitter.record(place.target, history_of(place, [*turn.messages, *reply]))
+
+
+def _conversation_of(turn: Turn) -> object:
+    """With no name, all that have the same key, group and end user count as one."""
+    return turn.session or Marks(turn).of_start(ASKED, 0)
+
+
+def _first_new(turn: Turn) -> int:
+    """A list with references to the provider's items is the whole history, and any other holds only what is new."""
+    has_references = any(item.get("type") == "item_reference" for item in turn.messages)
+    return after_last_reply(turn.messages) if has_references else 0

@@ -1,0 +1,116 @@
+"""Many users with alike openings and canned replies, who edit, trim, retry, and have things forgotten.
+
+Each word that matters is unique, so a request can be checked against what its own caller may be sent. Only the public
+ways in are used.
+"""
+
+import copy
+import itertools
+import json
+import random
+import re
+
+import pytest
+
+from tests.proxy.agents import Chat, Messages, Responses
+from tests.proxy.checks import PIN, rows
+from tests.support.hosted import error
+
+BUDGET = 1200
+CANNED = {"hi": "Hello!", "orders": "You have no open orders.", "thanks": "You are welcome."}
+WORD = re.compile(r"w\d+x\d+z")
+
+
+class Library:
+    """An agent that calls `fit` itself."""
+
+    def __init__(self, store, session):
+        self._session, self.history, self.sent = store.session(session), [], ""
+
+    def ask(self, reply):
+        self.sent = json.dumps(self._session.fit(self.history, BUDGET).messages)
+        self.history.append({"role": "assistant", "content": reply})
+
+
+class User:
+    def __init__(self, number, agent, is_named, pick):
+        self.agent, self.is_named, self.pick = agent, is_named, pick
+        self._words = (f"w{number}x{count}z" for count in itertools.count())
+        self._trimmed = set()
+
+    def prompt(self):
+        if self.pick.random() < 0.6:
+            return self.pick.choice([*CANNED])
+        return self.telling()
+
+    def telling(self):
+        return f"Always use the code {next(self._words)}. " + "Mind the ledger. " * self.pick.choice([0, 130, 130])
+
+    def act(self):
+        """Change the list as a client would before its next request."""
+        history, pick = self.agent.history, self.pick
+        prompts = [at for at, message in enumerate(history) if message["role"] == "user"]
+        action = pick.choice(["go on"] * 6 + ["edit", "rewind", "remove", "trim", "again"]) if prompts[2:] else "go on"
+        at = pick.choice(prompts[1:] or [0])
+        if action == "edit":
+            history[pick.choice(prompts)] = {"role": "user", "content": self.telling()}
+        elif action == "rewind":
+            del history[at:]
+        elif action == "remove" and at < prompts[-1]:
+            # With the same prompt before it, the list would read as a dropped start just as well.
+            if all(history[one] != history[0] for one in prompts[1:]):
+                del history[at : at + 2]
+        elif action == "trim":
+            self._trimmed |= words_in(history[:at])
+            del history[:at]
+        elif action == "again":
+            del history[-1]
+            return
+        history.append({"role": "user", "content": self.prompt() if history else "hi"})
+
+    def may_be_sent(self):
+        return words_in(self.agent.history) | (self._trimmed if self.is_named else set())
+
+
+def words_in(value):
+    return set(WORD.findall(value if isinstance(value, str) else json.dumps(value)))
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
+@pytest.mark.parametrize("kind", [Library, Chat, Responses, Messages])
+def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, store, kind, seed):
+    pick, proxy, removed = random.Random(seed), start(budget=BUDGET), set()
+    if seed % 2:
+        store.pin(PIN)  # so that every request is made from the log
+    names = [f"user-{number}" if kind is Library or number < 2 else None for number in range(6)]
+    agents = [kind(store if kind is Library else proxy, name) for name in names]
+    users = [User(number, agent, bool(names[number]), pick) for number, agent in enumerate(agents)]
+    for turn in range(110):
+        user = pick.choice(users)
+        user.act()
+        agent, prompt = user.agent, user.agent.history[-1]["content"]
+        asked, allowed = copy.deepcopy(agent.history), user.may_be_sent()
+        if kind is not Library and pick.random() < 0.05:
+            agent.api.script.append(error(500))
+            with pytest.raises(Exception, match="500"):
+                agent.ask()
+        agent.ask(CANNED.get(prompt, "Noted."))
+        sent = agent.sent if kind is Library else json.dumps(upstream.requests[-1].body)
+        assert words_in(sent) <= allowed, turn
+        assert not (user.is_named and words_in(sent) & removed), turn
+        assert words_in(prompt) - removed <= words_in(sent), turn
+        if len(json.dumps(asked)) < BUDGET and not user.is_named:
+            assert words_in(asked) - removed <= words_in(sent), turn
+        if pick.random() < 0.05 and (word := pick.choice(sorted(words_in(asked) - removed) or [None])):
+            take_out(store, word, pick)
+            removed.add(word)
+    assert upstream.refusals == proxy.warnings == [] and rows(store, "select count(*) > 3 from folds") == [(True,)]
+
+
+def take_out(store, word, pick):
+    found = rows(store, "select session, ref from events where text like ?", f"%{word}%")
+    if pick.random() < 0.5:
+        store.forget([ref for _, ref in found])
+    else:
+        for session, ref in found:
+            store.session(session).retract(ref)
