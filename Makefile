@@ -66,6 +66,7 @@ bench: .venv/installed-dev .cache/peers/installed
 	-$(BIN)/python benchmarks/large.py $(ON_RUNS)
 	-$(BIN)/python benchmarks/server.py
 	-$(BIN)/python benchmarks/proxy.py $(ON_RUNS) --peer .cache/peers/bin/cliff
+	$(BIN)/python benchmarks/ways.py $(ON_RUNS)
 	$(BIN)/python benchmarks/cluster.py $(ON_RUNS)
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/faults.py
