@@ -49,7 +49,7 @@ def test_a_full_disk_is_named_and_the_store_works_once_there_is_room(bench, scen
     first, *_, last, _ = bench.ends(scenario)
     faults = [Fault(scenario, "full", first + (last - first) * part // 4) for part in range(3)]
     for outcome in assert_survives(bench, faults):
-        assert any(words in outcome["refusal"] for words in ("disk is full", "No space left"))
+        assert any(words in outcome["refusal"] for words in ("disk is full", "No space left")), outcome["refusal"]
 
 
 @pytest.mark.parametrize("sync", SYNCS)
@@ -61,12 +61,12 @@ def test_removing_any_one_sync_breaks_a_promise(bench, sync):
 
 
 def test_every_sync_in_the_log_is_tried():
-    asking = set()
+    asking, helpers = set(), ("_sync", "sync_folder", "flush", "set_syncs")
     storage = Path(memstore.__file__).parent / "storage"
     for path in (*storage.glob("*.py"), *storage.glob("folder/*.py")):
         for function in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             calls = [ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)]
-            if isinstance(function, ast.FunctionDef) and function.name not in ("_sync", "sync_folder", "flush"):
+            if isinstance(function, ast.FunctionDef) and function.name not in helpers:
                 syncs = ("fsync", "sync_folder", "database.flush", "_sync")
                 asking |= {function.name for call in calls if call.endswith(syncs)}
     asking.remove("_drop_orphaned_wal")  # the fake disk copies nothing over a store

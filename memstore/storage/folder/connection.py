@@ -45,7 +45,8 @@ class Connection:
             if not self.is_makeshift:
                 anchor.hold_index(self._layout.wal_index)
             if anchor.stamp and anchor.stamp.is_unlisted and self.write_lock.take():
-                anchor.stamp.list_stamps(self.sql)  # a reader too, since it leaves the log behind when it closes
+                with suppress(OSError):  # a full disk must not stop reading
+                    anchor.stamp.list_stamps(self.sql)  # a reader too, since it leaves the log behind
                 self.write_lock.release()
             self.read_lock = anchor.lend_read_lock(self._layout.wal_index)
             self._files = {str(path): identity(path) for path in (self._layout.wal, self._layout.wal_index)}

@@ -13,6 +13,7 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
+from memstore.storage import disk
 from memstore.storage.layout import Layout
 
 _COOKIE_AT, _WAL_SALT_AT, _STAMPS_AT = 40, 16, 120
@@ -73,7 +74,8 @@ class Stamp:
 
     def apply(self, sql: sqlite3.Connection) -> None:
         """Call it before each write until `is_applied`, with the write lock held."""
-        index = self.list_stamps(sql)
+        with disk.disk_errors():
+            index = self.list_stamps(sql)
         if index.is_new(_committed_cookie(sql)):
             self.is_applied = True
         else:
@@ -84,7 +86,8 @@ class Stamp:
         if self._settled is None and (index := _read_index(self._index)).checkpointed == index.frames:
             cookie = _read_cookie(self._database)
             if index.new and index.is_new(cookie):
-                self._list(cookie, cookie)
+                with suppress(OSError):  # the caller's write has committed, and the next tries again
+                    self._list(cookie, cookie)
 
     def _list(self, old: int, new: int) -> _Index:
         os.pwrite(self._index, struct.pack("=II", old, new), _STAMPS_AT)

@@ -106,6 +106,7 @@ SCENARIOS = {
     "repair": Scenario([Action(lambda world: world.store.repair(everything=True))], [*_WORK, FOLD, COMPACT]),
     # Opening upgrades the tables, and compaction makes the old summaries again.
     "upgrade": Scenario([log("a", "in the new format"), COMPACT], sample=SAMPLES / "v1"),
+    "upgrade from format 2": Scenario([log("a", "in the new format"), COMPACT], sample=SAMPLES / "v2"),
 }
 
 
