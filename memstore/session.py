@@ -227,7 +227,7 @@ class Session:
 
     def state(self) -> memstore.State:
         """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
-        return self._services.assembler.states.read(self.name, self._target.group)
+        return self._services.assembler.state(self.name, self._target.group)
 
     def audit(self, budget: int) -> memstore.Audit:
         """Report what a context of this budget holds verbatim, by ref, or not at all. Nothing is written."""

@@ -3,19 +3,20 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from memstore.compactors.tiers import Tiers
 from memstore.context.formats import FORMATTERS
 from memstore.context.head import Head
 from memstore.context.receipt import Context
 from memstore.context.renderer import Rendered, Renderer, Unanswered
-from memstore.context.request import NO_REQUEST, AsOf, ContextRequest, Request
+from memstore.context.request import AsOf, ContextRequest
 from memstore.context.served import Served, record
 from memstore.context.settings import LEAST_MESSAGE, Settings, round_budget
-from memstore.context.state import States
+from memstore.context.state import State, read_state
 from memstore.context.view import SessionMoved, View, Views
 from memstore.errors import BudgetTooSmall, InvalidInput, Unavailable
 from memstore.model.checks import check_choice, check_count, check_recall
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from memstore.context.recall.for_messages import RecallForNewMessages
     from memstore.search.engine import Search
 
-AddEvidence = Callable[[Context], Context]  # gives what is served instead of the usual context, for a query
+AddEvidence = Callable[[View, Context], Context]  # gives what is served for a query, instead of the usual context
 
 MOST_BACKLOG = 2000  # events
 _FOLD_TRIES = 3  # other writers can fill the budget again while a fold is being made
@@ -56,7 +57,6 @@ class Assembler:
         self.recorder, self.views = Recorder(log, redact=redact), views or Views(log.zone)
         self.count = remembering(tokenizer) if tokenizer else count_again
         self._tokenizer = "o200k_base" if tokenizer is None else _fingerprint(tokenizer)
-        self.states = States(self.views, log, confined)
 
     def serve(
         self, request: ContextRequest, view: View | None = None, add_evidence: AddEvidence | None = None
@@ -77,6 +77,10 @@ class Assembler:
         They take the positions after `view.position`, in the receipt and in `request.marked`. Nothing is written.
         """
         return _Build(self, view, request, self.settings_for(request), False).foresee(pending)
+
+    def state(self, session: str, group: str | None) -> State:
+        with self.views.hold(session, group) as view, view.read(self.log) as reader:
+            return read_state(reader, view, self.confined)
 
     def settings_for(self, request: ContextRequest) -> Settings:
         """Raises `InvalidInput` for any mistake in the request."""
@@ -116,7 +120,8 @@ class Assembler:
         settings = self.settings_for(request)
         try:
             if request.as_of is not None:
-                return _Build(self, self._view_as_of(request), request, settings, False).answer(add_evidence)
+                with self._view_as_of(request, view) as then:
+                    return _Build(self, then, request, settings, may_write=False).answer(add_evidence)
             may_write = may_write and not self.log.read_only
             if view:
                 return _Build(self, view, request, settings, may_write).answer(add_evidence)
@@ -125,45 +130,12 @@ class Assembler:
         except BudgetTooSmall as error:
             raise BudgetTooSmall(request.budget, error.minimum) from None
 
-    def _view_as_of(self, request: ContextRequest) -> View:
+    def _view_as_of(self, request: ContextRequest, held: View | None) -> AbstractContextManager[View]:
+        if held and held.position == request.as_of:
+            return held.stopped_at(held.position)
         view = View(request.session, request.group, self.log.zone)
         with view.read(self.log) as reader:
-            view.stop_at(self.position(reader, view.session, view.group, request.as_of))
-        return view
-
-    # The three below go once their callers have moved to `ContextRequest`.
-
-    def settings(
-        self, session: str, budget: int, format: str, max_message_tokens: int | None = None, recall: str | None = None
-    ) -> Settings:
-        options: dict[str, Any] = {"format": format, "max_message_tokens": max_message_tokens, "recall": recall}
-        return self.settings_for(ContextRequest(session=session, budget=budget, **options))
-
-    def context(
-        self,
-        session: str,
-        group: str | None,
-        budget: int,
-        format: str,
-        as_of: AsOf,
-        max_message_tokens: int | None,
-        request: Request = NO_REQUEST,
-        recall: str | None = None,
-        add_evidence: AddEvidence | None = None,
-    ) -> Context:
-        options: dict[str, Any] = {"format": format, "max_message_tokens": max_message_tokens, "recall": recall} | vars(
-            request
-        )
-        asked = ContextRequest(session=session, group=group, budget=budget, as_of=as_of, **options)
-        return self.serve(asked, add_evidence=add_evidence)
-
-    def replay(self, settings: Settings, group: str | None, as_of: AsOf, request: Request = NO_REQUEST) -> Context:
-        options: dict[str, Any] = {
-            name: getattr(settings, name) for name in ("session", "format", "max_message_tokens", "recall")
-        }
-        options |= {"budget": settings.budget + settings.reserved, "reserved": settings.reserved}
-        asked = ContextRequest(**vars(request) | options, group=group, as_of=as_of)
-        return self._answer(asked, None, lambda usual: usual, may_write=False)
+            return view.stopped_at(self.position(reader, view.session, view.group, request.as_of))
 
 
 class _Build:
@@ -181,7 +153,7 @@ class _Build:
             return with_unrecorded_evidence
         for tries_left in range(_RECORD_TRIES, -1, -1):
             (usual, served), last = self._render()
-            context = add_evidence(usual) if add_evidence else usual
+            context = add_evidence(self._view, usual) if add_evidence else usual
             if context is not usual:
                 served = served.with_evidence(context.tokens)
             last_seen = END if not tries_left else last.number if last else 0

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memstore.context.assemble import Assembler
-from memstore.context.folding import AsOf
 from memstore.context.memory.work import shared_folder_in
 from memstore.context.receipt import Context
+from memstore.context.request import ContextRequest
 from memstore.context.settings import Settings
 from memstore.context.state import State, whole_state
 from memstore.model.refs import EventRange, parse_events, parse_ref
@@ -54,12 +54,10 @@ class Audit:
         return counts
 
 
-def audit(
-    assembler: Assembler, session: str, group: str | None, budget: int, format: str = "openai", as_of: AsOf = None
-) -> Audit:
+def audit(assembler: Assembler, session: str, group: str | None, budget: int) -> Audit:
     """Compare a context with its session. Nothing is written."""
-    settings = assembler.settings(session, budget, format)
-    return audit_of(assembler.replay(settings, group, as_of), assembler.log, settings, group)
+    request = ContextRequest(session=session, group=group, budget=budget)
+    return audit_of(assembler.preview(request), assembler.log, assembler.settings_for(request), group)
 
 
 def audit_of(context: Context, log: Log, settings: Settings, group: str | None) -> Audit:

@@ -7,16 +7,15 @@ from memstore.context.active_notes import ActiveNotes
 from memstore.context.cut import choose_cut, expected_notebook, fit_in, keeps_recent, pointing_out
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
-from memstore.context.instructions import read_standing
 from memstore.context.memory.earlier import latest_by_key, write_earlier
 from memstore.context.memory.notebook import Notebook
 from memstore.context.memory.writing import REWRITTEN_FULL, Material, extended, written
 from memstore.context.others import Others
 from memstore.context.past import Past, PastReader
 from memstore.context.recent import Recent
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.settings import LEAST_MEMORY, MEMORY_SHARE, Settings
-from memstore.context.system import describe_pins, room_after, system_part
+from memstore.context.system import describe_pins, read_standing, room_after, system_part
 from memstore.model.messages import MESSAGE_FRAMING
 from memstore.model.records import Event
 from memstore.storage.reader import Reader
@@ -41,7 +40,7 @@ class FoldMaker:
         old: Head,
         recent: Recent,
         known: list[Event] | None,
-        request: Request,
+        request: CallersParts,
         free: int = 0,
     ) -> Head:
         """Fold at `active.upto`, and leave `free` tokens for evidence if the newest events allow.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from memstore.context.block import Block
 from memstore.context.formats.joining import parts_of
 from memstore.context.head import Head
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.system import SystemPart
 from memstore.model.cache_marks import without_marks
 from memstore.model.messages import ANTHROPIC, Json
@@ -50,7 +50,7 @@ class Prefix:
         return [m for m in then.marks if m[0] < position] == [m for m in self.marks if m[0] < position]
 
 
-def digest_of_start(request: Request, start: SystemPart, head: Head) -> str:
+def digest_of_start(request: CallersParts, start: SystemPart, head: Head) -> str:
     early = [*start.messages, *(item for position, item in start.later if position <= head.cut)]
     parts = [digest(item) for item in (*request.tools, {"content": start.system}, *early)]
     return _hashed(json.dumps([parts, head.cut]), *head.memory)

@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memstore.context.block import Block, block_of
+from memstore.context.block import Block, block_of, quote_group
 from memstore.context.formats import FORMATTERS, TEXT, anthropic, responses
 from memstore.context.formats.joining import NO_REPLY
-from memstore.context.formats.thinking import without_thinking
-from memstore.context.formats.turn import Piece, Turn, data_message, own_form, turn_of
+from memstore.context.formats.turn import Piece, Turn, data_message, own_form, turn_of, without_thinking
 from memstore.context.memory.notes import describe_note, name_note
-from memstore.context.quoting import quote_group
 from memstore.context.settings import LEAST_MESSAGE, Caps, Settings
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.model.answers import is_memory_answer

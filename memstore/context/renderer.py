@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from memstore.context import instructions
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block
 from memstore.context.cut import call_for_fold
@@ -18,10 +17,10 @@ from memstore.context.layout import copied, lay_out
 from memstore.context.prefix import Prefix, changes_in, digest_of_start, prefix_of
 from memstore.context.receipt import Context, Cover, Receipt
 from memstore.context.recent import Recent, Tail
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.served import Served, ServedSince, digests_of
 from memstore.context.settings import Caps, Settings
-from memstore.context.system import SystemPart, describe_pins, system_part
+from memstore.context.system import SystemPart, describe_pins, standing_after, system_part, warn_of_losses
 from memstore.context.view import View
 from memstore.errors import MemstoreError
 from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, Json
@@ -174,23 +173,23 @@ class Renderer:
         since, self._warned, logged = max(self._warned, self.head.upto), self._upto, self._tail.instructions
         if logged and logged[-1].position > since:
             new = [event for event in logged if event.position > since]
-            instructions.warn_of_losses(self._standing(logged[: -len(new)]), new)
+            warn_of_losses(self._standing(logged[: -len(new)]), new)
 
     def _standing(self, logged: Sequence[Event]) -> list[Event]:
-        return instructions.standing(self._instructions, (one for one in logged if one.position > self.head.upto))
+        return standing_after(self._instructions, (one for one in logged if one.position > self.head.upto))
 
-    def unanswered(self, reader: Reader, request: Request) -> Unanswered | None:
+    def unanswered(self, reader: Reader, request: CallersParts) -> Unanswered | None:
         messages, is_opening = self.evidence.unanswered(reader, self.active) if self.evidence else ([], False)
         rendered = self.render(request) if messages else None
         if rendered and self.evidence:  # else a fold is due, which will drop the evidence that they have
             messages = [message for message in messages if not self.evidence.is_looked_up(message)]
         return Unanswered(messages, rendered.context if rendered else None, is_opening) if messages else None
 
-    def fold(self, reader: Reader, view: View, request: Request, free: int = 0) -> Head:
+    def fold(self, reader: Reader, view: View, request: CallersParts, free: int = 0) -> Head:
         maker = FoldMaker(self.settings, self._group, view.past)
         return maker.fold(reader, self.active, self.head, self._recent, self._events, request, free)
 
-    def render_unrecorded(self, reader: Reader, view: View, request: Request, free: int = 0) -> Rendered:
+    def render_unrecorded(self, reader: Reader, view: View, request: CallersParts, free: int = 0) -> Rendered:
         """Fold without recording it. The renderer is of no further use."""
         self._adopt(reader, self.fold(reader, view, request, free))
         self.fold_position, self.evidence, self._is_outdated, self._is_group_due = None, None, False, False
@@ -200,7 +199,7 @@ class Renderer:
             raise MemstoreError(f"a new fold of {self.settings.session!r} does not fit its budget; please report this")
         return rendered
 
-    def foresee(self, request: Request, pending: Sequence[Json], whole_budget: int) -> Context | None:
+    def foresee(self, request: CallersParts, pending: Sequence[Json], whole_budget: int) -> Context | None:
         """The context once some messages have been logged, unless it would then differ by more than their addition."""
         settings, last = self.settings, self._events[-1].number if self._events else self.head.folded
         # Text cites each event by its ref, and masking changes what is logged.
@@ -215,7 +214,7 @@ class Renderer:
         rendered = self.render(request, whole_budget, events)
         return rendered.context if rendered and rendered.served == self.served.last else None
 
-    def render(self, request: Request, whole_budget: int = 0, pending: Sequence[Event] = ()) -> Rendered | None:
+    def render(self, request: CallersParts, whole_budget: int = 0, pending: Sequence[Event] = ()) -> Rendered | None:
         """The context, or None if it is time to fold. The caller's whole list may take `whole_budget`."""
         head, active, budget = self.head, self.active, self.settings.budget
         is_asked_for = active.fold_asked > head.upto or 0 < head.upto < active.restated
@@ -257,14 +256,14 @@ class Renderer:
         receipt = self._receipt(start, sent, standing, memory_tokens, tokens)
         return self._rendered(request, messages, copied(start.system.system), start, sent, receipt, prefix)
 
-    def _sent_instructions(self, request: Request) -> list[Event]:
+    def _sent_instructions(self, request: CallersParts) -> list[Event]:
         """The logged ones that open the context."""
         if not (request.sends_logged and self.settings.is_named):
             return []
         standing = self._standing(self._tail.instructions)
         return [one for one in standing if one.position <= self.head.cut or not one.parsed.stays_in_place]
 
-    def _start_for(self, request: Request, standing: list[Event]) -> _Start:
+    def _start_for(self, request: CallersParts, standing: list[Event]) -> _Start:
         active, head = self.active, self.head
         given = [list(request.tools), request.system, request.instructions, request.adds_logged, request.newest_mark]
         basis = [active.restated, *(event.position for event in standing)]
@@ -272,7 +271,7 @@ class Renderer:
             return self._start
         # The caller may change its own in place.
         tools, system, items = list(copied(request.tools)), copied(request.system), copied(request.instructions)
-        own = Request(tools, items, system, request.adds_logged)
+        own = CallersParts(tools, items, system, request.adds_logged)
         self._start_count.begin_round()
         settings, pins = replace(self.settings, count=self._start_count), describe_pins(active.pins.values())
         part = system_part(settings, own, standing, pins, may_cut=bool(head.upto))
@@ -310,7 +309,7 @@ class Renderer:
 
     def _rendered(
         self,
-        request: Request,
+        request: CallersParts,
         messages: list[Json],
         system: str | list[Json] | None,
         start: _Start,

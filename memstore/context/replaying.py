@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from memstore.context.renderer import Rendered, Renderer
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.served import Served, request_of
 from memstore.context.settings import Settings, round_budget
 from memstore.context.view import View
@@ -17,10 +17,9 @@ def replay_served(reader: Reader, settings: Settings, group: str | None, served:
     """The context at a position under what was served, or None if the caller's parts of that are forgotten."""
     if (request := request_of(reader, settings.session, served)) is None:
         return None
-    view = View(settings.session, group, settings.zone)
-    view.stop_at(upto)
-    active = view.notes(reader := view.refresh(reader), settings.confined)
-    settings = replace(settings, is_named=view.is_named)
+    with View(settings.session, group, settings.zone).stopped_at(upto) as view:
+        reader = view.refresh(reader)
+    active, settings = view.notes(reader, settings.confined), replace(settings, is_named=view.is_named)
     if served.is_whole:
         renderer = Renderer(settings, group, folds=not reader.fold_position(settings.session, settings.key, upto))
         renderer.advance(reader, view, active)
@@ -33,7 +32,7 @@ def replay_served(reader: Reader, settings: Settings, group: str | None, served:
     return renderer.render(request) or renderer.render_unrecorded(reader, view, request)
 
 
-def _callers_list(events: Iterable[Event], request: Request) -> list[Json]:
+def _callers_list(events: Iterable[Event], request: CallersParts) -> list[Json]:
     listed = [
         (event.position, message)
         for event in events

@@ -16,7 +16,7 @@ AsOf = int | datetime | str | None
 
 
 @dataclass(frozen=True)
-class Request:
+class CallersParts:
     """The caller's own parts of a model request, as plain JSON data. They count toward the budget and are never cut."""
 
     tools: Sequence[Json] = ()
@@ -41,7 +41,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContextRequest(Request):
+class ContextRequest(CallersParts):
     """All the arguments of one context."""
 
     session: str
@@ -54,9 +54,6 @@ class ContextRequest(Request):
     reserved: int = 0  # taken from the budget for a query's evidence
     # `SessionMoved` is raised if the session has an event or a retraction after this position.
     unchanged_since: int | None = None
-
-
-NO_REQUEST = Request()
 
 
 def read_tools(tools: object) -> list[Json]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from memstore.context.block import Block
 from memstore.context.prefix import Prefix, digest
 from memstore.context.receipt import Context
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.settings import Settings
 from memstore.model.messages import Json
 from memstore.model.records import Serving
@@ -89,7 +89,7 @@ class Served:
         return Served(format=row.format, prefix=prefix, upto=row.upto, number=row.number, **fields)
 
 
-def digests_of(request: Request) -> Json:
+def digests_of(request: CallersParts) -> Json:
     given, mark = request.instructions, request.newest_mark
     return {
         "tools": digest({"tools": [*map(digest, request.tools)]}) if request.tools else None,
@@ -146,7 +146,7 @@ class ServedSince:
 
 
 def record(
-    writer: Writer, session: str, served: Served, seen: int, request: Request, now: int, mask: Callable[[str], str]
+    writer: Writer, session: str, served: Served, seen: int, request: CallersParts, now: int, mask: Callable[[str], str]
 ) -> bool:
     """Add a row, with those of the caller's parts that the one before it does not name.
 
@@ -168,12 +168,12 @@ def read_served(reader: Reader, session: str) -> list[Served]:
     return [*map(Served.from_row, reader.servings(session, since_upto=-1))]
 
 
-def request_of(reader: Reader, session: str, served: Served) -> Request | None:
+def request_of(reader: Reader, session: str, served: Served) -> CallersParts | None:
     """The caller's own parts, or None if some were in a row that has been forgotten."""
     if (parts := _Parts(reader, session).find({*filter(None, served.digests)}, served.number)) is None:
         return None
     given, listed = served.request, served.request["instructions"]
-    return Request(
+    return CallersParts(
         tools=parts.get(given["tools"], ()),
         instructions=None if listed is None else [(position, parts[key]) for position, key in listed],
         system=parts.get(given["system"]),

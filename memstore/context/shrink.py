@@ -5,10 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memstore.context.formats.arguments import as_object
 from memstore.context.formats.joining import parts_of
-from memstore.context.formats.thinking import with_unharmed_thinking, without_thinking
-from memstore.context.formats.turn import with_media_note
+from memstore.context.formats.turn import as_object, with_media_note, with_unharmed_thinking, without_thinking
 from memstore.model.content import MEDIA_BLOCKS, THINKING_BLOCKS
 from memstore.model.messages import Json, parse
 from memstore.model.parsed import as_text

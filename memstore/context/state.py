@@ -1,10 +1,12 @@
 """A session's working state, as data."""
 
+from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.view import View, Views
+from memstore.context.view import View, event_bytes
 from memstore.model.calls import group_calls
 from memstore.model.records import Event, Note
 from memstore.model.times import from_micros
@@ -64,30 +66,39 @@ class State:
     unanswered: tuple[OpenCall, ...]
 
 
-class States:
-    def __init__(self, views: Views, log: Log, confined: bool) -> None:
-        self._views, self._log, self._confined = views, log, confined
+class _LatestEvents(deque[Event]):
+    """A part of the view, in which calls are looked for that have no result."""
 
-    def read(self, session: str, group: str | None) -> State:
-        with self._views.hold(session, group) as view, view.read(self._log) as reader:
-            active = view.notes(reader, self._confined)
-            return _state(reader, session, active, view.past.read(reader, active).digest)
+    def advance(self, reader: Reader, view: View) -> Self:
+        new = view.events(reader, self[-1].position, _CALLS_WITHIN) if self else None
+        if new is None or len(new) == _CALLS_WITHIN:
+            self.clear()
+            new = reader.last_events(view.session, 0, view.position, _CALLS_WITHIN)
+        self.extend(new)
+        return self
+
+    def estimate_bytes(self) -> int:
+        return sum(map(event_bytes, self))
+
+
+def read_state(reader: Reader, view: View, confined: bool) -> State:
+    active = view.notes(reader, confined)
+    return _state(reader, view, active, view.past.read(reader, active).digest)
 
 
 def whole_state(log: Log, session: str, group: str | None, upto: int, confined: bool = False) -> State:
     """Read from every chunk, so that nothing is trimmed away."""
-    view = View(session, group, log.zone)
-    view.stop_at(upto)
-    with view.read(log) as reader:
+    with View(session, group, log.zone).stopped_at(upto) as view, view.read(log) as reader:
         active = view.notes(reader, confined)
-        return _state(reader, session, active, view.past.untrimmed(reader, active))
+        return _state(reader, view, active, view.past.untrimmed(reader, active))
 
 
-def _state(reader: Reader, session: str, active: ActiveNotes, digest: Digest) -> State:
+def _state(reader: Reader, view: View, active: ActiveNotes, digest: Digest) -> State:
     progress = digest.progress
     asked = [request.asked.position for request in (*progress.requests[:1], progress.task) if request]
-    tasks = [_said(event) for event in active.keep(reader.records(EVENTS, asked, session))] or [None]
-    groups = group_calls(active.keep(reader.last_events(session, 0, active.upto, _CALLS_WITHIN)))
+    tasks = [_said(event) for event in active.keep(reader.records(EVENTS, asked, view.session))] or [None]
+    latest = view.part(_LatestEvents, lambda: _LatestEvents(maxlen=_CALLS_WITHIN)).advance(reader, view)
+    groups = group_calls(active.keep(latest))
     waiting = (pair for group in groups for pair in group.pairs if pair.answer is None)
     return State(
         phase=active.seam.text if active.seam else None,

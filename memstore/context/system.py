@@ -3,13 +3,16 @@
 import copy
 import functools
 import json
-from collections.abc import Collection, Sequence
+import logging
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from memstore.context.active_notes import ActiveNotes
 from memstore.context.formats import TEXT
 from memstore.context.formats.joining import with_text
 from memstore.context.formats.turn import own_form, with_media_note
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.settings import LEAST_MESSAGE, LEAST_ROOM, Settings, round_budget
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.errors import BudgetTooSmall
@@ -17,9 +20,12 @@ from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, Json, pa
 from memstore.model.records import Event, Note
 from memstore.model.text import extract
 from memstore.model.tokens import Tokenizer
+from memstore.storage.reader import Reader
 
 _SLACK = 16  # framing, and the opening message that one format needs
 _LEAST_EXTRACT = 12
+_MOST_TOGETHER = 32
+_LEAST_IN_COMMON = 0.5  # of the older message's words
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,9 @@ def describe_pins(pins: Collection[Note]) -> str:
     return "\n".join(["Pinned, and in force until the operator unpins them:", *lines]) if lines else ""
 
 
-def system_part(settings: Settings, request: Request, logged: Sequence[Event], pins: str, may_cut: bool) -> SystemPart:
+def system_part(
+    settings: Settings, request: CallersParts, logged: Sequence[Event], pins: str, may_cut: bool
+) -> SystemPart:
     """With `may_cut`, the logged instructions leave room for the rest, or `BudgetTooSmall` is raised.
 
     `pins` is from `describe_pins`.
@@ -141,3 +149,51 @@ def _as_messages(system: str | list[Json] | None) -> list[Json]:
 
 def _joined(texts: Sequence[str]) -> str:
     return "\n\n".join(filter(None, texts))
+
+
+def standing_after(earlier: Sequence[Event], events: Iterable[Event]) -> list[Event]:
+    """The instructions that stand once `events` have followed the `earlier` ones.
+
+    A message replaces the earlier ones of its kind, unless they were logged together with it.
+    """
+    found = list(earlier)
+    for event in events:
+        if event.role == "system":
+            first, numbers = event.number, {one.number for one in found}
+            while first - 1 in numbers and event.number - first < _MOST_TOGETHER - 1:
+                first -= 1
+            found = [one for one in found if one.parsed.instructs != event.parsed.instructs or one.number >= first]
+            found.append(event)
+    return found
+
+
+def read_standing(reader: Reader, session: str, active: ActiveNotes, latest: Iterable[int]) -> list[Event]:
+    """The same, given the position of the latest instruction of each kind."""
+    found: dict[int, Event] = {}
+    for position in latest:
+        for event in reversed(reader.last_events(session, 0, position, _MOST_TOGETHER)):
+            if event.role != "system":
+                break
+            found[event.position] = event
+    return standing_after((), active.keep(found[position] for position in sorted(found)))
+
+
+def warn_of_losses(before: Sequence[Event], events: Iterable[Event]) -> None:
+    """Say so if one of `events` replaces a message that it does not look like a new version of."""
+    replaced: list[Event] = []
+    for event in events:
+        after = standing_after(before, [event])
+        replaced += [old for old in before if old not in after and not old.parsed.stays_in_place]
+        before = after
+    kept = _words(" ".join(event.parsed.content for event in before)) if replaced else set()
+    for old in replaced:
+        if len((words := _words(old.parsed.content)) & kept) < _LEAST_IN_COMMON * len(words):
+            logging.getLogger("memstore").warning(
+                "the %s message %s of the session %r is no longer sent: a later one, with little in common,"
+                " replaced it. To keep both, log them one after the other, or pin one.",
+                *(old.parsed.instructs, old.ref, old.session),
+            )
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from datetime import tzinfo
 from operator import attrgetter, itemgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from cachetools import LRUCache
 
@@ -79,9 +79,14 @@ class View:
         with log.read() as reader:
             yield self.refresh(reader)
 
-    def stop_at(self, position: int) -> None:
-        """Show the session as it was then. Only for a view that is made directly, and before it has any part."""
-        self.position = self._end = position
+    @contextmanager
+    def stopped_at(self, position: int) -> Iterator[Self]:
+        """Show the session as it was then. No part may have read further."""
+        before, self.position, self._end = self._end, position, position
+        try:
+            yield self
+        finally:
+            self._end = before
 
     def refresh(self, reader: Reader) -> Reader:
         """Move on to a snapshot, and return its reader with what the session inherits. A forget drops every part.

@@ -23,8 +23,7 @@ from memstore.model.refs import parse_ref
 from memstore.model.streams import Collector
 from memstore.model.text import one_line
 from memstore.model.usage import read_usage
-from memstore.providers.steps import Steps
-from memstore.providers.streams import AsyncStream, Stream
+from memstore.providers.clients import AsyncStream, Steps, Stream
 from memstore.providers.window import (
     ENDPOINT,
     Base,

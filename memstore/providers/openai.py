@@ -13,9 +13,8 @@ from memstore.model.checks import check_name
 from memstore.model.messages import RESPONSES, Json
 from memstore.model.streams import Collector, ResponsesCollector
 from memstore.model.text import one_line
+from memstore.providers.clients import AsyncStream, Steps, Stream, run, run_async
 from memstore.providers.conversation import Conversation, Input, Reply, billed, body_of, items_of, sendable
-from memstore.providers.steps import Steps, run, run_async
-from memstore.providers.streams import AsyncStream, Stream
 from memstore.providers.window import Window
 from memstore.recording.recorder import Target
 from memstore.services import Services

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from memstore.context.formats.turn import data_message, own_form
-from memstore.context.instructions import read_standing, standing
 from memstore.context.layout import copied
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import render_notes
 from memstore.context.recent import Recent
 from memstore.context.settings import Caps, Settings
-from memstore.context.system import describe_pins
+from memstore.context.system import describe_pins, read_standing, standing_after
 from memstore.context.view import View
 from memstore.model.calls import Group, group_calls
 from memstore.model.messages import Json, parse
@@ -140,7 +139,9 @@ class Window:
 
     @property
     def instructions(self) -> list[Event]:
-        return [event for event in standing(self.earlier_instructions, self.events) if not event.parsed.stays_in_place]
+        return [
+            event for event in standing_after(self.earlier_instructions, self.events) if not event.parsed.stays_in_place
+        ]
 
     @property
     def trusted(self) -> str:

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 
-from memstore.context.request import Request
+from memstore.context.request import CallersParts
 from memstore.context.settings import Settings
 from memstore.context.system import system_part
 from memstore.proxy.turn import Turn
@@ -18,7 +18,7 @@ class Tally:
 
     def add(self, turn: Turn, settings: Settings, sent: int | None) -> None:
         """`sent` is None for a request that went as it came."""
-        given = system_part(settings, Request(turn.fixed, (), turn.system), (), "", may_cut=False).tokens
+        given = system_part(settings, CallersParts(turn.fixed, (), turn.system), (), "", may_cut=False).tokens
         given += sum(message.tokens for message in turn.messages)
         with self._lock:
             self.requests += 1

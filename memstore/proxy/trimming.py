@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from memstore.context.formats import thinking
-from memstore.context.formats.caching import marked
+from memstore.context.formats import turn as formatting
 from memstore.context.formats.joining import MessageList
-from memstore.context.request import Request
+from memstore.context.layout import marked
+from memstore.context.request import CallersParts
 from memstore.context.settings import LEAST_MESSAGE, Settings
 from memstore.context.shrink import bounded, shrink
 from memstore.context.system import describe_pins, system_part
@@ -36,7 +36,7 @@ def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Sett
         [] if settings.format == ANTHROPIC else [message for message in own if without_marks(message) not in later]
     )
     given = [*((0, message) for message in leading), *((1, message) for message in later)]
-    request = Request(turn.fixed, given, turn.system, cache_control=turn.body.get("cache_control"))
+    request = CallersParts(turn.fixed, given, turn.system, cache_control=turn.body.get("cache_control"))
     start = system_part(settings, request, (), describe_pins(pins), may_cut=False)
     room = settings.budget - start.tokens
     room = room if room >= LEAST_ROOM // 4 else LEAST_ROOM
@@ -50,7 +50,7 @@ def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Sett
 
 def without_thinking(messages: Sequence[Json]) -> list[Json]:
     """Claude's thinking is valid only after the very request that it was written under."""
-    bare = (thinking.without_thinking(one) if one.get("role") == "assistant" else one for one in messages)
+    bare = (formatting.without_thinking(one) if one.get("role") == "assistant" else one for one in messages)
     return [one for one, old in zip(bare, messages, strict=True) if one == old or one.get("content") != []]
 
 

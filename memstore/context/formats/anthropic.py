@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 
-from memstore.context.formats.arguments import as_object
 from memstore.context.formats.joining import parts_of
-from memstore.context.formats.turn import Answer, Piece, Said, Turn, data_message, own_form, result_text, split_media
+from memstore.context.formats.turn import (
+    Answer,
+    Piece,
+    Said,
+    Turn,
+    as_object,
+    data_message,
+    own_form,
+    result_text,
+    split_media,
+)
 from memstore.model.messages import ANTHROPIC, Json, Parsed, Result
 from memstore.model.parsed import COMPACTION
 from memstore.model.records import Event

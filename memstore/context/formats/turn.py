@@ -1,10 +1,16 @@
-"""What every format writes: one message, or a call group."""
+"""What every format writes: one message, or a call group. And what they all need in order to write it."""
 
+import json
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
+from memstore.errors import InvalidInput
 from memstore.model.calls import Group
-from memstore.model.messages import Call, Json, Parsed, Result
+from memstore.model.checks import to_json
+from memstore.model.content import THINKING_BLOCKS
+from memstore.model.messages import Call, Json, Parsed, Result, is_claudes
+from memstore.model.records import portable_json
 
 NO_RESULT = "no result recorded"
 
@@ -102,3 +108,36 @@ def split_media(message: Parsed) -> tuple[str, list[str]]:
     """The text and image URLs of a message that is being rebuilt. Only a user's images can be passed on."""
     urls = [item.url for item in message.media if item.url and message.role == "user"]
     return with_media_note(message.content, len(message.media) - len(urls)), urls
+
+
+def as_object(arguments: str) -> Json:
+    """Arguments that are no object, or that could not be sent as one, become the text of the one key `input`."""
+    try:
+        given = json.loads(portable_json(to_json(json.loads(arguments or "{}"), "the arguments")))
+    except (ValueError, RecursionError, InvalidInput):
+        given = None
+    return given if isinstance(given, dict) else {"input": arguments}
+
+
+def without_thinking(message: Json) -> Json:
+    """Without Claude's, as Anthropic, LiteLLM and OpenRouter each carry it."""
+    message = {key: value for key, value in message.items() if key != "thinking_blocks"}
+    if isinstance(extra := message.get("provider_specific_fields"), dict):
+        message["provider_specific_fields"] = without_thinking(extra)
+    if isinstance(details := message.get("reasoning_details"), list):
+        message["reasoning_details"] = [detail for detail in details if not is_claudes(detail)]
+    if isinstance(content := message.get("content"), list):
+        message["content"] = [block for block in content if not _is_thinking(block)]
+    return message
+
+
+def with_unharmed_thinking(whole: Json, cut: Json) -> Json:
+    """The cut message, less the thinking that follows a block of its own that was cut."""
+    if not isinstance(blocks := cut.get("content"), list):
+        return cut
+    same = len([*takewhile(lambda pair: pair[0] == pair[1], zip(whole["content"], blocks, strict=True))])
+    return cut | {"content": blocks[:same] + [block for block in blocks[same:] if not _is_thinking(block)]}
+
+
+def _is_thinking(block: Json) -> bool:
+    return block.get("type") in THINKING_BLOCKS and not isinstance(block.get("thinking"), list)

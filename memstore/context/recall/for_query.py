@@ -9,6 +9,7 @@ from memstore.context.recall.evidence import Evidence
 from memstore.context.receipt import Context, lacks_some, present_in
 from memstore.context.request import ContextRequest
 from memstore.context.settings import LEAST_ROOM
+from memstore.context.view import View
 from memstore.errors import BudgetTooSmall
 from memstore.model.records import Event
 from memstore.model.times import read_time
@@ -34,7 +35,7 @@ def context_for_query(assembler: Assembler, search: Search, request: ContextRequ
 
 
 def _with_evidence(
-    assembler: Assembler, search: Search, request: ContextRequest, query: str, usual: Context
+    assembler: Assembler, search: Search, request: ContextRequest, query: str, view: View, usual: Context
 ) -> Context:
     log, session, as_of, receipt = assembler.log, request.session, request.as_of, usual.receipt
     with log.read(session) as reader:
@@ -63,7 +64,7 @@ def _with_evidence(
         return evidence.append_to(usual, beside, request.format)
     reserved = evidence.tokens(evidence.choose(most, receipt.pins))
     try:
-        shrunk = assembler.preview(replace(request, as_of=usual.position, reserved=reserved))
+        shrunk = assembler.preview(replace(request, as_of=usual.position, reserved=reserved), view)
     except BudgetTooSmall:
         shrunk = usual
     items = evidence.choose(receipt.budget - shrunk.tokens, present_in(shrunk.receipt))

@@ -5,14 +5,14 @@ from dataclasses import replace
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.assemble import Assembler
 from memstore.context.formats import FORMATTERS, TEXT
-from memstore.context.formats.caching import marked
 from memstore.context.formats.turn import data_message
+from memstore.context.layout import marked
 from memstore.context.memory.earlier import Written, latest_by_key, write_earlier
 from memstore.context.others import Others
 from memstore.context.recall.evidence import Evidence
 from memstore.context.recall.for_query import most_evidence
 from memstore.context.receipt import Context, Cover, Receipt
-from memstore.context.request import NO_REQUEST
+from memstore.context.request import CallersParts
 from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
 from memstore.errors import BudgetTooSmall, InvalidInput
@@ -84,7 +84,7 @@ def store_context(
     )
     messages = [] if format == TEXT else [data_message(text)]
     if format == ANTHROPIC:
-        messages = marked(format, messages, 1, NO_REQUEST)
+        messages = marked(format, messages, 1, CallersParts())
     elif messages and system:
         messages.insert(0, {"role": "system", "content": system})
     whole, tokens = "\n\n".join(filter(None, [system, text])), system_tokens + receipt.memory_tokens

@@ -65,7 +65,7 @@ def fold(session: str, position: bodies.Offset, caller: AnyCaller) -> Response:
 def state(session: str, caller: AnyCaller) -> Response:
     """The task, phase, pins, notes, rules, files, failures and unanswered calls."""
     group = caller.check_session(session).group_name
-    return answer(caller.services.assembler.states.read(session, group))
+    return answer(caller.services.assembler.state(session, group))
 
 
 @router.get("/growth", response_model=Growth)
