@@ -117,3 +117,12 @@ def test_a_summariser_is_given_none(open_store, clock):
     store.compact(force=True)
     assert {"chunk", "daily", "session"} <= Watching.given.keys()
     assert all("[secret in e3]" in text and not leaks(text) for text in Watching.given.values())
+
+
+def test_a_shared_note_is_masked_but_for_its_author_and_a_pin_is_not(store):
+    author = store.session("release", group="shop")
+    note = author.note("finding", f"Publishing needs {TOKEN}", f"The password is {PASSWORD}", shared=True)
+    author.pin(f"Use the password {NOTED} for the mirror.", shared=True)
+    text = store.session("docs", group="shop").context(2000).text
+    assert f"Publishing needs [secret in {note}]" in text and leaks(text) == [NOTED]
+    assert all(TOKEN in session.context(2000).text for session in (author, author.fork("child")))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from memstore.model.records import Event, Note
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
+from memstore.search.masking import as_shared
 from memstore.storage.reader import END, Reader
 from memstore.visibility import is_withheld
 
@@ -40,7 +41,7 @@ class ActiveNotes:
                 if note.type in ("pin", "note", "artifact"):
                     self._withheld[note.position] = note
             elif note.type in shelves:
-                shelves[note.type][note.position] = note
+                shelves[note.type][note.position] = as_shared(reader, note, self.scopes)
             elif note.type == "seam":
                 self.seam = note
                 self.fold_asked = note.position if note.kind == "fold" else self.fold_asked
