@@ -87,6 +87,8 @@ class Visibility:
     def for_recall(reader: Reader, session: str, group: str | None, confined: bool, recall: str | None) -> "Visibility":
         """What a session recalls. Of its own parents, forks and siblings, that is only what it inherits."""
         own = Visibility.of(reader, session, group_of(reader, session, group), confined)
+        if (row := reader.session(session)) and row.is_unnamed:
+            own = replace(own, unnamed=session)
         if recall != "group" or own.group is None:
             return own
         others = set(reader.session_names(own.group)) - reader.family(session)
@@ -139,6 +141,7 @@ class Visibility:
             stream: upto
             for name, upto in self.inherited
             for stream in (f"e{name}", f"s{name}", f"n{Scope.session(name)}")
+            if not (self.unnamed and stream.startswith("n"))
         }
 
     def holds(self, record: Record) -> bool:

@@ -126,3 +126,10 @@ def test_a_shared_note_is_masked_but_for_its_author_and_a_pin_is_not(store):
     text = store.session("docs", group="shop").context(2000).text
     assert f"Publishing needs [secret in {note}]" in text and leaks(text) == [NOTED]
     assert all(TOKEN in session.context(2000).text for session in (author, author.fork("child")))
+
+
+def test_masks_that_are_longer_than_their_secrets_cost_only_the_weakest_evidence(store):
+    for number in range(40):
+        store.session(f"door-{number}", group="shop").log(user(f"Door PIN is {1000 + number}. " * 5))
+    context = store.context(800, "door")
+    assert len(context.receipt.recalled) > 3 and context.tokens <= 800 and "PIN is 10" not in context.text

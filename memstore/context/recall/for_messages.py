@@ -89,8 +89,7 @@ class RecallForNewMessages:
         opening = min(max(room * 2 // 5, room - _LEFT_TO_NOTEBOOK), 2800 + room // 20)
         most = opening if is_opening else min(room // 4, 2000 + room // 50)
         text = "\n".join(message.parsed.own_words for message in messages)
-        unnamed = None if settings.is_named else settings.session
-        visible = replace(visible, upto=messages[0].position - 1, unnamed=unnamed)
+        visible = replace(visible, upto=messages[0].position - 1)
         return RecallForNewMessages(evidence_for(search, text, messages[-1].micros, visible, settings.count, most))
 
     def row(self, context: Context, message: int) -> RecallRow:

@@ -130,3 +130,60 @@ def test_evidence_goes_with_the_message_that_called_for_it(store):
     assert "7741" in session.fit([*opening, user("How does the allotment gate open?")], 4000, recall="group").text
     edited = session.fit([*opening, user("Where does the delivery van park?")], 4000, recall="group").text
     assert "bay 12" in edited and "7741" not in edited
+
+
+def test_evidence_goes_with_a_retracted_message_although_nothing_is_folded(session, fact):
+    recalled(session)
+    asked = session.log(user(QUESTION))
+    before = recalled(session)
+    session.retract(asked)
+    after = recalled(session)
+    assert fact in before.receipt.recalled
+    assert after.receipt.fold == before.receipt.fold and not after.receipt.recalled
+
+
+@pytest.mark.parametrize("message", ["Try again.", "What was that?"])
+def test_a_message_about_nothing_recalls_nothing(store, message):
+    store.session("old", group="team").log_many([user(f"{message} The relay is down."), assistant("It is up now.")])
+    crowd_out(store, "team")
+    session = store.session("today", group="team")
+    session.log(user(message))
+    assert not session.context(4000, recall="group").receipt.recalled
+
+
+def test_a_weak_match_is_recalled_if_it_was_said_but_not_if_it_is_output(store):
+    old = store.session("old", group="team")
+    old.log(user("Does the amber relay in Oslo feed gateway seven?"))
+    refs = {}
+    for how in ("said", "output"):
+        weak = store.session(how, group="team")
+        weak.log_many(assistant(f"Padding {number}.") for number in range(3))
+        refs[how] = weak.log(assistant("The amber relay.") if how == "said" else "The amber relay.")
+    crowd_out(store, "team")
+    session = store.session("today", group="team")
+    session.log(user("Tell me if the amber relay in Oslo feeds gateway seven."))
+    found = session.context(4000, recall="group").receipt.recalled
+    assert refs["said"] in found and refs["output"] not in found
+
+
+def test_evidence_that_reads_differently_from_its_record_is_not_recalled_again(store):
+    told = store.session("old", group="team").log(user("The relay's password is plum4tree."))
+    crowd_out(store, "team")
+    session = store.session("today", group="team")
+    for _ in range(2):
+        session.log(user("What is the relay's password?"))
+        assert session.context(4000, recall="group").receipt.recalled.count(told) == 1
+        session.log(assistant("It is masked."))
+
+
+@pytest.mark.parametrize("query", [None, QUESTION])
+def test_a_conversation_with_no_name_recalls_no_note_of_its_session(store, query):
+    parent = store.session("filed", meta={"unnamed": True})
+    parent.log_many([user("Survey the network."), "fine\n" * 99 + OUTPUT + "\nfine" * 99, *work(300)])
+    inherited = parent.note("finding", "Gateway 7 answers on port 1 for another caller.")
+    parent.fork("parted")
+    session = store.session("parted", meta={"unnamed": True})
+    own = session.note("finding", "Gateway 7 answers on port 2 for another caller.")
+    session.log(user(QUESTION))
+    context = session.context(1000, query, recall="session")
+    assert OUTPUT in context.text and not {own, inherited} & {*context.receipt.recalled}

@@ -165,3 +165,19 @@ def test_a_question_about_an_empty_day_names_the_nearest_with_work(store, sessio
         assert "The nearest day with work is 2026-02-27." in context(900, "What did we do yesterday?").text
         assert "The nearest day with work is 2026-02-21." in context(900, "What did we do on 20 February?").text
         assert "nearest day" not in context(900, "What did we do on 27 February?").text
+
+
+def test_yesterday_is_counted_from_the_last_event_before_a_position(session, clock):
+    chat(session, 60)
+    chat(session, 200, day=1)
+    position = session.context(900).position
+    chat(session, 60, day=40)
+    clock.advance(days=41)
+    context = checked_context(session, 900, query="What did we do yesterday?", as_of=position)
+    assert re.findall(r"^([\d-]+) 09:00:$", context.messages[-1]["content"], re.MULTILINE) == ["2026-03-02"]
+
+
+def test_an_agent_at_work_keeps_more_than_half_of_its_room(session):
+    chat(session, 400)
+    session.log_many([user("Fix the report."), *work(3)])
+    assert 400 < checked_context(session, 2000, query="What was said about the weather?").receipt.recalled_tokens < 1000

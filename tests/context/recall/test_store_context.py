@@ -103,3 +103,9 @@ def test_retracted_events_are_left_out(store):
 
 def test_an_empty_store(open_store):
     assert "No events were logged" in open_store("empty").context(500, "anything").text
+
+
+def test_a_note_that_is_evidence_is_not_in_the_notebook_too(store):
+    note = store.session("extra", group="ann").note("finding", "The amber relay hums.")
+    context = store.context(3000, "amber relay", group="ann")
+    assert note in context.receipt.recalled and context.text.count("The amber relay hums.") == 1
