@@ -1,5 +1,6 @@
 """The `serve` command, and the commands for its tokens."""
 
+import gc
 import importlib
 import re
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ commands.add_typer(token_commands, name="token")
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8750
+_ALLOCATIONS_A_COLLECTION = 20_000
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
 TokenName = Annotated[str, typer.Argument(metavar="NAME", help="The token's name, recorded with its pins and notes.")]
@@ -104,6 +106,9 @@ def run_server(services: Services, host: str, port: int, allowed_hosts: Sequence
         say(f"This link holds a new operator token, and is shown only once:\n\n  {server.url}/#token={secret}\n")
     else:
         say("To make another token: memstore token create NAME --role reader|agent|operator")
+    # By default the collector walks the imports and every cached session so often that it takes an eighth of the time.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     server.run()
 
 
