@@ -1,6 +1,7 @@
 """Warm contexts when there are many live sessions, and when there are many pins.
 
 sessions  the median context after a new step, taken in turn over --sessions sessions / over 10, and peak memory
+fit       the same for agents that keep their own list, and call `fit` with it
 pins      the same in one session with --pins pins / with a tenth of them
 
 Each session has folded, and no two share a text. A context that makes a new fold is not warm, and is left out.
@@ -18,7 +19,7 @@ from workload import Clock, Message, load_messages, numbered, parser, scratch_st
 
 import memstore
 
-MOST = {"sessions": 2.0, "megabytes": 1000.0, "pins": 10.0}
+MOST = {"sessions": 1.5, "fit": 1.5, "megabytes": 1000.0, "pins": 10.0}
 ROUNDS = 5
 
 
@@ -38,32 +39,50 @@ class Agent:
         self._fold: int | None = None
         self.warm: list[float] = []  # seconds
 
+    def _add(self, messages: list[Message]) -> None:
+        self._session.log_many(messages)
+
+    def _context(self) -> memstore.Context:
+        return self._session.context(self._budget)
+
     def fill(self) -> "Agent":
         while self._fold is None:
-            self._session.log_many(itertools.chain.from_iterable(itertools.islice(self._work, 8)))
-            self._fold = self._session.context(self._budget).receipt.fold
+            self._add([*itertools.chain.from_iterable(itertools.islice(self._work, 8))])
+            self._fold = self._context().receipt.fold
         return self
 
     def step(self) -> None:
-        self._session.log_many(next(self._work))
-        start, fold = time.perf_counter(), self._session.context(self._budget).receipt.fold
+        self._add(next(self._work))
+        start, fold = time.perf_counter(), self._context().receipt.fold
         if fold == self._fold:
             self.warm.append(time.perf_counter() - start)
         self._fold = fold
+
+
+class FittingAgent(Agent):
+    def __init__(self, session: memstore.Session, work: Iterator[list[Message]], budget: int) -> None:
+        super().__init__(session, work, budget)
+        self._history: list[Message] = []
+
+    def _add(self, messages: list[Message]) -> None:
+        self._history += messages
+
+    def _context(self) -> memstore.Context:
+        return self._session.fit(self._history, self._budget)
 
 
 def median_of(*agents: Agent) -> float:
     return median(seconds for agent in agents for seconds in agent.warm)
 
 
-def live_sessions(messages: list[Message], count: int, budget: int) -> tuple[float, float]:
+def live_sessions(kind: type[Agent], messages: list[Message], count: int, budget: int) -> tuple[float, float]:
     with scratch_store(Clock()) as small, scratch_store(Clock()) as large:
         few, many = (
-            [Agent(store.session(f"agent-{n}"), steps(messages, n), budget).fill() for n in numbers]
+            [kind(store.session(f"agent-{n}"), steps(messages, n), budget).fill() for n in numbers]
             for store, numbers in ((small, range(count, count + 10)), (large, range(count)))
         )
         for _ in range(ROUNDS):  # in alternation, so that both meet the same spells of the machine
-            for agent in [*many, *few * 10]:
+            for agent in [*many, *few * 2]:  # more turns would make the few lists longer
                 agent.step()
     return median_of(*few), median_of(*many)
 
@@ -89,10 +108,15 @@ def main() -> bool:
     arguments.add_argument("--budget", type=int, default=8000, help="of each live session")
     options = arguments.parse_args()
     messages = load_messages(options.runs)
-    few, many = live_sessions(messages, options.sessions, options.budget)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    found = {"sessions": many / few, "megabytes": megabytes}
-    print(f"{options.sessions:,} sessions: {many * 1e3:.2f} ms, {many / few:.2f}x that of 10, in {megabytes:.0f} MB")
+    found = {}
+    for name, kind in (("sessions", Agent), ("fit", FittingAgent)):
+        few, many = live_sessions(kind, messages, options.sessions, options.budget)
+        found[name] = many / few
+        print(f"{name}: {many * 1e3:.2f} ms among {options.sessions:,}, {many / few:.2f}x that among 10")
+    found["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
+        20 if sys.platform == "darwin" else 10
+    )
+    print(f"at most {found['megabytes']:.0f} MB")
     few, many = many_pins(messages, options.pins)
     found["pins"] = many / few
     print(f"{options.pins:,} pins: {many * 1e3:.2f} ms, {many / few:.2f}x that of {options.pins // 10:,}")
