@@ -113,6 +113,8 @@ class Services:
         self._if_dropped.detach()
         self.log.database.abandon()  # in a signal handler, a worker may be waiting for the write that was interrupted
         self.upkeep.stop()
+        if "views" in vars(self):
+            self.views.clear()
         if "sql" in vars(self):
             self.sql.close()
         self.log.database.close()

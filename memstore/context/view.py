@@ -233,7 +233,11 @@ class Views:
         with self._lock:
             if generation > self._generation:
                 self._generation = generation
-                self._kept.clear()
+                self.clear()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._kept.clear()
 
     def _keep(self, parts: list[tuple[Hashable, Part]]) -> None:
         sized = [(key, (part, min(part.estimate_bytes(), MOST_BYTES))) for key, part in parts]
