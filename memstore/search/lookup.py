@@ -112,16 +112,15 @@ class Lookup:
 
     def fetch(self, reader: Reader, entries: Sequence[IndexEntry]) -> dict[IndexEntry, Record]:
         """The records that still exist, are visible, and are not summaries that have been replaced."""
-        reader, by_stream = reader.inheriting(self.visible.fork), dict[str, list[int]]()
-        for entry in entries:
-            if entry.stream in self._streams:
-                by_stream.setdefault(self._streams[entry.stream], []).append(entry.position)
-        found: dict[int, Record] = {}
-        for stream, positions in by_stream.items():
-            if stream[0] == "s":
-                positions = [position for position in positions if reader.is_current(position)]
-            table = {"e": EVENTS, "s": SUMMARIES, "n": NOTES}[stream[0]]
-            records = reader.records(table, positions, stream[1:])
+        reader, found = reader.inheriting(self.visible.fork), dict[int, Record]()
+        streams = {entry.position: self._streams[entry.stream] for entry in entries if entry.stream in self._streams}
+        for letter, table in (("e", EVENTS), ("s", SUMMARIES), ("n", NOTES)):
+            positions = [position for position, stream in streams.items() if stream[0] == letter]
+            if table is SUMMARIES:
+                positions = [*filter(reader.is_current, positions)]
+            # Short sessions share row groups, so several are read at once.
+            names = {streams[position][1:] for position in positions}
+            records = reader.records(table, positions, names.pop() if len(names) == 1 else None)
             found |= {record.position: record for record in records if self.visible.holds(record)}
         return {entry: found[entry.position] for entry in entries if entry.position in found}
 

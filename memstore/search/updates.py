@@ -42,8 +42,10 @@ _LEAST_SCORE = 0.1  # of the best, for a statement to be followed up and for a t
 _SHARE, _BEYOND_SHARE = 0.1, 0.15  # of the room; and of the statement's score, for those that exceed that
 _QUOTE_FRAMING = 20  # tokens for a ref, a date and a session
 _HOPS = 3  # from Lisbon to Porto, and from there on
-_BY_WORDS, _BY_CUES = 8, 150  # turns that are read for each
-_MOST_LINKED, _MOST_POSSIBLE = 2, 20
+_BY_WORDS, _BY_CUES, _NEWEST = 8, 150, 400  # turns that are read for each
+_MOST_LINKED = 2
+_STRONG = 0.5  # of the best score, for a statement about the user to bring all that they have stated since
+_POSSIBLE_SHARE = 0.5  # of the room, for that
 _LONGEST = 1200  # characters
 _RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
@@ -64,18 +66,21 @@ _CHANGES, _NEWS_CUES, _SELF_CUES = _Cues(_CHANGE), _Cues(_NEWS), _Cues(_SELF)
 
 class Updates(NamedTuple):
     likely: list[IndexEntry]  # they announce a change, or add news to a rare word of the statement
-    possible: list[IndexEntry]  # whatever else the user has said of themselves since, the most particular first
+    possible: list[IndexEntry]  # whatever else the user has stated since, the most particular first
     score: float = 0  # of the best statement that they follow
 
     def among(self, ranked: Scores, room: int) -> Scores:
         """A ranking with these in it. The likeliest follow the statement, within their share of `room` tokens."""
-        scores = dict.fromkeys(self.possible, _LEAST_SCORE)
-        left = room * _SHARE
-        for place, entry in enumerate(self.likely):
-            left -= entry.chars // 4 + _QUOTE_FRAMING
-            scores[entry] = self.score if left >= 0 or not place else max(_LEAST_SCORE, self.score * _BEYOND_SHARE)
+        scores = dict.fromkeys(_fitting(self.possible, room * _POSSIBLE_SHARE), _LEAST_SCORE)
+        scores |= dict.fromkeys(self.likely, max(_LEAST_SCORE, self.score * _BEYOND_SHARE))
+        scores |= dict.fromkeys(_fitting(self.likely, room * _SHARE) or self.likely[:1], self.score)
         merged = ranked | {entry: max(score, ranked.get(entry, 0)) for entry, score in scores.items()}
         return dict(sorted(merged.items(), key=lambda item: -item[1]))
+
+
+def _fitting(entries: list[IndexEntry], tokens: float) -> list[IndexEntry]:
+    totals = itertools.accumulate(entry.chars // 4 + _QUOTE_FRAMING for entry in entries)
+    return [entry for entry, total in zip(entries, totals, strict=True) if total <= tokens]
 
 
 def find_updates(reader: Reader, ranking: Ranking) -> Updates:
@@ -86,14 +91,15 @@ def find_updates(reader: Reader, ranking: Ranking) -> Updates:
         return Updates([], [])
     linked = _linked(reader, said, statements)
     later = _after(said, min(entry.micros for entry in statements))
-    cued = {entry for cues in (_CHANGES, _SELF_CUES) for entry in later.best(_weights(later, cues.words), _BY_CUES)}
-    found = dict(_statements(reader, later, sorted(cued, key=_time, reverse=True)))
+    is_personal = any(_SELF_CUES.are_in(text) and ranking.scores[one] >= _STRONG for one, text in statements.items())
+    candidates = {
+        *later.best(_weights(later, _CHANGES.words), _BY_CUES),
+        *(later.newest(_NEWEST) if is_personal else ()),
+    }
+    found = dict(_statements(reader, later, sorted(candidates, key=_time, reverse=True)))
     likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if _CHANGES.are_in(text))])
-    possible = []
-    if any(map(_SELF_CUES.are_in, statements.values())):
-        possible = [entry for entry, text in found.items() if entry not in likely and _SELF_CUES.are_in(text)]
-        possible = _most_particular({entry: found[entry] for entry in possible})
-    return Updates([*likely], possible, max(ranking.scores[entry] for entry in statements))
+    others = {entry: text for entry, text in found.items() if is_personal and entry not in likely}
+    return Updates([*likely], _most_particular(others), max(ranking.scores[entry] for entry in statements))
 
 
 def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
@@ -101,7 +107,7 @@ def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
     words = {entry: [word for word in Query.parse(text).words if not word.isdecimal()] for entry, text in texts.items()}
     uses = Counter(word for own in words.values() for word in own)
     novelty = {entry: sum(1 / uses[word] for word in own) / (len(own) + 1) for entry, own in words.items()}
-    return sorted(texts, key=lambda entry: -novelty[entry])[:_MOST_POSSIBLE]
+    return sorted(texts, key=lambda entry: -novelty[entry])
 
 
 def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) -> list[IndexEntry]:

@@ -154,11 +154,11 @@ def test_a_message_about_nothing_recalls_nothing(store, message):
 def test_a_weak_match_is_recalled_if_it_was_said_but_not_if_it_is_output(store):
     old = store.session("old", group="team")
     old.log(user("Does the amber relay in Oslo feed gateway seven?"))
-    refs = {}
+    refs, text = {}, "The amber relay in Oslo feeds it."
     for how in ("said", "output"):
         weak = store.session(how, group="team")
         weak.log_many(assistant(f"Padding {number}.") for number in range(3))
-        refs[how] = weak.log(assistant("The amber relay.") if how == "said" else "The amber relay.")
+        refs[how] = weak.log(assistant(text) if how == "said" else text)
     crowd_out(store, "team")
     session = store.session("today", group="team")
     session.log(user("Tell me if the amber relay in Oslo feeds gateway seven."))

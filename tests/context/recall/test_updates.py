@@ -25,7 +25,7 @@ CHANGED = {
     ),
     "in another language": ("Who is my dentist?", "My dentist is Dr Vale.", "Ahora me atiende la doctora Ruiz."),
     "with no spaces": ("我的快递地址是什么？", "我的快递地址是朝阳路5号。", "上周搬到南京路9号了。"),
-    "with no sign": ("What is my surname?", "My surname is Hale.", "I got married and go by Lindqvist."),
+    "with no sign": ("What is my surname?", "My surname is Hale.", "Got married, so it is Lindqvist."),
 }
 
 
