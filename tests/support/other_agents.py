@@ -3,62 +3,42 @@
 import json
 import platform
 import re
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.hosts import Call, Model, Request
+import httpx2
+
+from tests.support.hosted import Api
+from tests.support.hosts import Call, Model
 from tests.support.hosts.programs import Host, npm_installed
 
 _CPU = "arm64" if platform.machine() == "aarch64" else "x64"
 
 
-class GeminiModel(Model):
-    """The scripted model behind Gemini's API. What is not streamed is a request for a summary."""
+class GeminiModel(Api):
+    """A scripted model behind Gemini's API, with the steps of `Model`. What is not streamed asks for a summary."""
 
     SUMMARY = "<state_snapshot>You must always drop the old view.</state_snapshot>"
 
-    def answer(self, request):
-        if request.path.endswith(":countTokens"):
-            return {"totalTokens": 100}
-        step = self.SUMMARY
-        if request.path.endswith(":streamGenerateContent"):
-            self.requests.append(request)
-            step = self.script.pop(0) if self.script else "Done."
+    def input_tokens(self, request):
+        return 1000
+
+    def route(self, request, body):
+        if request.url.path.endswith(":countTokens"):
+            return httpx2.Response(200, json={"totalTokens": 100})
+        is_stream = request.url.path.endswith(":streamGenerateContent")
+        step = self.next_step("Done.") if is_stream else self.SUMMARY
         parts = [
             {"functionCall": {"name": part.name, "args": part.given}} if isinstance(part, Call) else {"text": part}
             for part in (step if type(step) is list else [step])
         ]
-        usage = {"promptTokenCount": self.input_tokens(request), "candidatesTokenCount": 20}
-        return {
+        answer = {
             "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
-            "usageMetadata": usage,
+            "usageMetadata": {"promptTokenCount": self.input_tokens(request), "candidatesTokenCount": 20},
         }
-
-    @contextmanager
-    def served(self):
-        model = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-                text = json.dumps(model.answer(Request(self.path.partition("?")[0], {}, body)))
-                is_stream = "alt=sse" in self.path
-                self.send_response(200)
-                self.send_header("content-type", "text/event-stream" if is_stream else "application/json")
-                self.end_headers()
-                self.wfile.write((f"data: {text}\n\n" if is_stream else text).encode())
-
-            def log_message(self, *_):
-                pass
-
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        if not is_stream:
+            return httpx2.Response(200, json=answer)
+        return httpx2.Response(
+            200, text=f"data: {json.dumps(answer)}\n\n", headers={"content-type": "text/event-stream"}
+        )
 
 
 class OtherAgent(Host):
