@@ -165,7 +165,8 @@ class IndexUpdate:
     def close(self) -> None:
         if self._writer:
             with self._write_errors():
-                self._writer.wait_merging_threads()
+                with suppress(ValueError):  # it loses nothing that was committed, and would hide an earlier error
+                    self._writer.wait_merging_threads()
                 for path in self._folder.iterdir():
                     path.chmod(disk.OWNER_ONLY_FILE)
 

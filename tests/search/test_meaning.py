@@ -210,6 +210,7 @@ def test_a_compatible_server(open_store, server):
 
 
 def test_a_folder_with_no_model_is_named(tmp_path):
+    pytest.importorskip("onnxruntime", reason="it comes late to a new Python")
     with pytest.raises(memstore.Unavailable, match=f"tokenizer.json in the model {tmp_path}"):
         memstore.LocalEmbedder(tmp_path).embed(["text"])
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 
 import httpx
 import pytest
@@ -92,7 +93,8 @@ def test_bad_options_name_the_cause_and_use_up_no_first_token(server, cli, tmp_p
     monkeypatch.delenv("OPENAI_API_KEY")
     assert "set OPENAI_API_KEY" in cli("serve", "--model", "m", fails=True)
     assert "no effect with --no-compact" in cli("serve", "--model", "m", "--no-compact", fails=True)
-    assert "cannot load --embedder" in cli("serve", "--embedder", tmp_path / "typo", fails=True)
+    cause = "cannot load --embedder" if find_spec("onnxruntime") else "onnxruntime is not installed"
+    assert cause in cli("serve", "--embedder", tmp_path / "typo", fails=True)
     assert "already in use" in cli("serve", "--port", server.url.rpartition(":")[2], fails=True)
     assert "--host must be" in cli("serve", "--host", "", fails=True)
     assert "one host name" in cli("serve", "--allow-host", "https://memory.example", fails=True)

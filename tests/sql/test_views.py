@@ -2,6 +2,7 @@ import duckdb
 import pytest
 
 from memstore import Entry
+from memstore.compactors.runner import Runner
 from tests.support.messages import calls, result, rows, user, work
 
 SUMMARY = "ref session start_ts end_ts text tokens source_tokens summarizer"
@@ -32,6 +33,7 @@ def fill(store, clock):
     session.score("s", 1)
     session.seam("end", fold=True)
     session.context(600)
+    Runner(store._log).build_tiers()  # which seals nothing
 
 
 def everything(run):
