@@ -86,9 +86,7 @@ class Visibility:
     @staticmethod
     def for_recall(reader: Reader, session: str, group: str | None, confined: bool, recall: str | None) -> "Visibility":
         """What a session recalls. Of its own parents, forks and siblings, that is only what it inherits."""
-        own = Visibility.of(reader, session, group_of(reader, session, group), confined)
-        if (row := reader.session(session)) and row.is_unnamed:
-            own = replace(own, unnamed=session)
+        own = Visibility.of(reader, session, group_of(reader, session, group), confined).for_agent(reader, session)
         if recall != "group" or own.group is None:
             return own
         others = set(reader.session_names(own.group)) - reader.family(session)
@@ -102,6 +100,11 @@ class Visibility:
             return replace(self, home=home)
         inherited = (one for one in ancestors if self.sessions is not None and one.session not in self.sessions)
         return replace(self, fork=session, inherited=tuple(inherited), home=home)
+
+    def for_agent(self, reader: Reader, session: str) -> "Visibility":
+        """The same for the session's model, which may be a stranger's if the session has no name."""
+        row = reader.session(session)
+        return replace(self, unnamed=session) if row and row.is_unnamed else self
 
     def between(self, since: object, until: object, zone: tzinfo) -> "Visibility":
         start = -END if since is None else read_time(since, zone)

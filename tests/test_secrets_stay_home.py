@@ -128,6 +128,14 @@ def test_a_shared_note_is_masked_but_for_its_author_and_a_pin_is_not(store):
     assert all(TOKEN in session.context(2000).text for session in (author, author.fork("child")))
 
 
+@pytest.mark.parametrize("password", [PASSWORD, "swordfish"])
+def test_a_shared_note_does_not_repeat_a_password_that_its_author_was_told(store, password):
+    author = store.session("release", group="shop")
+    author.log_many([user(f"The password is {password}."), *work(5)])
+    author.note("finding", f"Logging in with {password} works.", shared=True)
+    assert "Logging in with [secret in e1] works." in store.session("docs", group="shop").context(2000).text
+
+
 def test_masks_that_are_longer_than_their_secrets_cost_only_the_weakest_evidence(store):
     for number in range(40):
         store.session(f"door-{number}", group="shop").log(user(f"Door PIN is {1000 + number}. " * 5))

@@ -62,6 +62,7 @@ _PUNCTUATION = re.compile(rb"[.,:!?)\]}>*](?![A-Za-z0-9])")
 _PART = re.compile(r"\S{12}…|…\S|[A-Za-z]{16}|(?<!\w)(?![echdspn]\d+\b)(?=\w*\d)(?=\w*[A-Za-z])\w{6}")
 _NO_VALUE = ("$", "<", "{", "[", "%", "*", "-", "/", "~", "http")  # a variable, a template, a mask, a flag, a place
 _SHORTEST, _LONGEST = 4, 16_000  # characters of a secret; the longest are private keys
+_DISTINCT = 7  # characters, from which a secret is masked inside another word too
 _PIECE = 12  # characters in a row that a text shares with a secret by no chance
 
 
@@ -250,10 +251,12 @@ class Secrets:
 
 
 def _is_inside_word(text: str, at: int, secret: str) -> bool:
-    """A password that is a plain word or number is also part of longer ones, by chance."""
+    """A password that is a short word or number is also part of longer ones, by chance."""
+    if len(secret) >= _DISTINCT or text.endswith(" -p", 0, at):  # as mysql takes it
+        return False
     beside = text[at - 1 : at] + text[at + len(secret) : at + len(secret) + 1]
     is_alike = str.isalpha if secret.isalpha() else str.isdecimal if secret.isdecimal() else None
-    return len(secret) < _PIECE and is_alike is not None and any(is_alike(one) and one.isascii() for one in beside)
+    return is_alike is not None and any(is_alike(one) and one.isascii() for one in beside)
 
 
 def may_be_part_of_secret(line: str) -> bool:

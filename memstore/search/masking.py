@@ -14,6 +14,8 @@ SessionRange = tuple[str, int, int]  # a session, and the positions of a first a
 
 _CITATION = re.compile(r"\be([1-9]\d{0,17})(?:-e([1-9]\d{0,17}))?\b")
 _REF = re.compile(r"\b[enp]\d+\b")
+_LOGIN = re.compile(r"(?i)\b(?:log|sign)\w{0,4}[ -]?(?:in|on)|credential|passw|authenticat|unlock| -p")
+_BEFORE_NOTE = 200  # events
 _UNCITED = 50  # events: a summary of so few may list them without refs
 
 
@@ -41,8 +43,11 @@ def as_shared(reader: Reader, note: Note, scopes: Sequence[str]) -> Note:
     is_own = note.session is not None and Scope.session(reader.heir(note.session, note.position)) in scopes
     if note.type != "note" or is_own or Scope(note.scope).kind == "session":
         return note
-    secrets = Secrets()
-    secrets.add(secrets_in(f"{note.text}\n{note.reason or ''}"), note.ref)
+    secrets, text = Secrets(), f"{note.text}\n{note.reason or ''}"
+    if note.session and (may_be_part_of_secret(text) or _LOGIN.search(text)):  # it may repeat one with no label
+        for event in reader.inheriting(note.session).last_events(note.session, 0, note.position, _BEFORE_NOTE):
+            secrets.add(secrets_in(event.text), event.ref)
+    secrets.add(secrets_in(text), note.ref)
     return replace(note, text=secrets.hide(note.text), reason=note.reason and secrets.hide(note.reason))
 
 

@@ -85,12 +85,14 @@ class Tools:
         with self._services.log.read() as reader:
             group = group_of(reader, name, self._target.group)
             if self._scope == "store":
-                return Visibility().for_session(reader, name)
-            if self._scope == "session":
-                return Visibility(frozenset([name]), group).for_session(reader, name)
-            if group is None:
+                visible = Visibility()
+            elif self._scope == "session":
+                visible = Visibility(frozenset([name]), group)
+            elif group is None:
                 raise InvalidInput(f"the session {name!r} has no group, so its tools cannot have that scope")
-            return Visibility(frozenset([name, *reader.session_names(group)]), group).for_session(reader, name)
+            else:
+                visible = Visibility(frozenset([name, *reader.session_names(group)]), group)
+            return visible.for_session(reader, name).for_agent(reader, name)
 
 
 @dataclass(frozen=True)

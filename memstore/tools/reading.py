@@ -1,12 +1,13 @@
 """The tools that read. Each answer is quoted data within a cap, and says how to get more."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memstore.errors import InvalidInput
+from memstore.errors import InvalidInput, NotFound
 from memstore.model.answers import ANSWER_MARK, ANSWER_TOKENS
 from memstore.model.checks import check_count
 from memstore.model.parsed import Parsed, Result
@@ -23,11 +24,12 @@ from memstore.search.paging import read_page
 from memstore.services import Services
 from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS
-from memstore.visibility import Visibility
+from memstore.visibility import HiddenRecords, Visibility
 
 _REF = re.compile(r"[echdspn]\d+")
 _FRAME_TOKENS = 150  # the first and the last line
 _HITS, _SOURCES, _ROWS, _IMAGES = 10, 30, 100, 4
+_LOT = 100  # records read at once
 _PREVIEW_CHARS, _CELL_CHARS = 240, 300
 _SQL_SECONDS, _SQL_MEGABYTES = 10, 512
 
@@ -67,6 +69,8 @@ class ReadingTools:
             return Answer(self.expand(ref, offset))
         with self.services.log.read(self.visible.fork) as reader:
             (record,) = _as_cited(reader, [self.visible.get(reader, ref)])
+            if not self._standing(reader, [record]):
+                raise NotFound(f"there is no record {ref}")
         count, tokens = self.services.assembler.count, ANSWER_TOKENS - _FRAME_TOKENS
         while True:
             page = read_page(record, offset, tokens, grep, count)
@@ -87,12 +91,15 @@ class ReadingTools:
             if bounds := parse_range(ref):
                 first = self.visible.get(reader, f"e{bounds.first}")
                 session = reader.heir(first.session or "", first.position)
-                sources: list[Record] = [*reader.events(session, first.position - 1, bounds.last, min(end, 10**6))]
+                sources: Iterable[Record] = reader.scan(session, first.position - 1, bounds.last)
             elif isinstance(record := self.visible.get(reader, ref), Summary):
                 sources = reader.sources(record)
             else:
                 raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
-            sources = _as_cited(reader, sources[offset:end])
+            rest, listed = iter(sources), list[Record]()
+            while len(listed) < end and (lot := [*itertools.islice(rest, _LOT)]):
+                listed += self._standing(reader, _as_cited(reader, lot))
+        sources = listed[offset:end]
         if not sources:
             return f"{ANSWER_MARK} Nothing {'more ' * bool(offset)}is under {ref}."
         secrets = self._secrets_of(sources[:_SOURCES])
@@ -120,6 +127,11 @@ class ReadingTools:
         return "\n".join(
             [f"{ANSWER_MARK} The columns, then the rows, as quoted data. A value that ends in … is cut:", *lines, more]
         )
+
+    def _standing(self, reader: Reader, records: Iterable[Record]) -> list[Record]:
+        """Without retracted events. A conversation with no name gets no summary that may quote one, either."""
+        hidden = HiddenRecords(reader, self.visible, for_agent=False)
+        return [one for one in records if one not in hidden or (isinstance(one, Summary) and not self.visible.unnamed)]
 
     def _secrets_of(self, records: Iterable[Record]) -> Secrets:
         """Those of other sessions."""

@@ -75,6 +75,8 @@ def test_a_known_secret_is_masked_where_it_is_repeated_or_cut():
     secrets = Secrets()
     secrets.add(secrets_in(f"The password is hunter2, my PIN is 4821, and here is {KEY}"), "e7")
     assert secrets.hide("mysql -phunter2 4821 148210") == "mysql -p[secret in e7] [secret in e7] 148210"
+    secrets.add({"plum", "swordfish"}, "e8")
+    assert secrets.hide("mysql -pplum /xswordfish plumber") == "mysql -p[secret in e8] /x[secret in e8] plumber"
     assert secrets.hide(f"a {KEY} b", (0, 5)) == "a [secret in e7]"
     assert secrets.hide(f"a {KEY} b", (40, 99)) == "[secret in e7] b"
     for cut in (f"{KEY[:7]}…", f"…{KEY[-5:]}", KEY[10:30]):

@@ -34,7 +34,7 @@ def test_a_pasted_error_comes_before_its_near_misses(session, store, find):
     session.log_many(f"line 7: ECONNRESET: db-{n}.internal:5432 (errno=104)" for n in range(8, 400))
     session.log_many(["errno=104 (ECONNRESET) 5432 db-7.internal", ERROR.replace("104", "1041"), f"X{ERROR}"])
     assert find(ERROR)[0] == wanted
-    first, second = store.search(ERROR, limit=2)
+    first, second, *_ = (hit for hit in store.search(ERROR) if hit.ref[0] == "e")  # a summary may quote it too
     assert ERROR in first.snippet and len(first.snippet) < 300
     assert first.score > 1 >= second.score
 

@@ -213,3 +213,27 @@ def test_a_page_is_recognised_in_the_wrapping_that_a_host_gives_it(session):
     codex = f"Wall time: 0.02 seconds\nOutput:\n{json.dumps(blocks, separators=(',', ':'))}"
     assert all(map(is_memory_answer, [page, json.dumps(blocks), json.dumps({"content": blocks}), codex]))
     assert not any(map(is_memory_answer, [f"cat notes.txt\n{page}", page * 20]))
+
+
+@pytest.mark.parametrize("meta", [None, {"unnamed": True}])
+def test_no_tool_opens_what_was_retracted_and_an_edit_opens_at_its_slot(store, meta):
+    session = store.session("filed", meta=meta)
+    history = [user("Hello."), user("My card is 4111."), *work(40)]
+    session.fit(history, 100_000)
+    stranger = session.log(user("Mine is 5500."))
+    note = session.note("finding", "A card is on file.")
+    store.compact(force=True)
+    summaries = [ref for (ref,) in rows(store, "select ref from chunks union select ref from session_summaries")]
+    session.retract(stranger)
+    session.fit([history[0], user("My card is hidden."), *history[2:]], 100_000)
+
+    tools = session.tools()
+    assert "My card is hidden." in tools.call("memory_read", {"ref": "e2"})
+    assert tools.call("memory_read", {"ref": stranger}) == f"Error: there is no record {stranger}"
+    listed = "".join(tools.call("memory_expand", {"ref": f"e1-{stranger}", "offset": n}) for n in (0, 30, 60))
+    assert "My card is hidden." in listed and "4111" not in listed and "5500" not in listed
+    assert ("A card is on file." in tools.call("memory_read", {"ref": note})) == (meta is None)
+    if meta:
+        answers = [tools.call(tool, {"ref": ref}) for tool in ("memory_read", "memory_expand") for ref in summaries]
+        answers.append(tools.call("memory_search", {"query": "card 4111 5500 file"}))
+        assert not any(word in answer for answer in answers for word in ("4111", "5500", "on file"))
