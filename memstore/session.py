@@ -187,8 +187,13 @@ class Session:
         return notes.seam(self._recorder, self._target, label, fold)
 
     def log_usage(self, model: str, usage: Any, key: str | None = None) -> None:
-        """Record a response's billed tokens, from any provider's usage object. A repeated `key` adds nothing."""
-        measures.log_usage(self._recorder, self._target, model, usage, key)
+        """Record a response's billed tokens, from any provider's usage object. A repeated `key` adds nothing.
+
+        From the bills for its contexts, the session learns to keep later ones within the budget as that model counts.
+        """
+        billed = measures.log_usage(self._recorder, self._target, model, usage, key)
+        if "assembler" in vars(self._services):  # else this process has made no context
+            self._services.assembler.note_bill(self.name, model, billed)
 
     def score(self, name: str, value: float) -> None:
         """Record a task outcome."""

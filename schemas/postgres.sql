@@ -84,7 +84,7 @@ create table sessions (
   name text collate "C" primary key, group_name text collate "C", meta text collate "C", events bigint not null default 0,
   start_ts bigint, end_ts bigint, written bigint not null default 0,
   last_event bigint not null default 0, chunked bigint not null default 0, tiers bigint not null default 0,
-  logged bigint not null default 0, parent text collate "C", forked_at bigint
+  logged bigint not null default 0, parent text collate "C", forked_at bigint, token_scale text collate "C"
 );
 create index sessions_by_group on sessions (group_name) where group_name is not null;
 create index sessions_by_parent on sessions (parent) where parent is not null;

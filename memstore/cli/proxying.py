@@ -50,6 +50,7 @@ Recall = Annotated[
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="Have this model write the summaries; see settings.toml.")
 ]
+NoTools = Annotated[bool, typer.Option("--no-tools", help="Offer the model no tools to search and read its history.")]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Log, and report what would be saved, but change no request.")]
 
 
@@ -81,6 +82,7 @@ def proxy(
     model: Model = None,
     redact: Redact = False,
     shadow: Shadow = False,
+    no_tools: NoTools = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Give memory to any agent whose base URL can be changed. It prints the URLs to use."""
@@ -89,7 +91,7 @@ def proxy(
     from memstore.proxy.running import Proxy
     from memstore.proxy.upstreams import from_environment
 
-    options = Options(budget, _reach(recall), shadow)
+    options = Options(budget, _reach(recall), shadow, not no_tools)
     with _opened(store, model, redact) as services:
         # A shell that has the printed URLs may also be the one that starts the proxy again.
         urls = {name: url for name, url in from_environment(os.environ).items() if not _is_ours(url, services)}
@@ -115,6 +117,7 @@ def wrap(
     model: Model = None,
     redact: Redact = False,
     shadow: Shadow = False,
+    no_tools: NoTools = False,
     store: Annotated[
         str | None, typer.Option(metavar="PATH", envvar="MEMSTORE_PATH", help="The store; the project's by default.")
     ] = None,
@@ -126,10 +129,10 @@ def wrap(
     from memstore.proxy.wrap import process
     from memstore.proxy.wrap.programs import read_command
 
-    options, given = Options(budget, _reach(recall), shadow), _given(openai, anthropic)
+    options, given = Options(budget, _reach(recall), shadow, not no_tools), _given(openai, anthropic)
     process.find_program(command[0])
     agent = read_command(command, os.environ)
-    if agent.TAKES_TOOLS and not shadow and not importlib.util.find_spec("mcp"):
+    if agent.TAKES_TOOLS and not (shadow or no_tools) and not importlib.util.find_spec("mcp"):
         raise missing_extra("server,mcp", ImportError(name="mcp"))
     urls = agent.upstreams(given)
     hooks = list(installed_options(project_root(Path.cwd())))
@@ -142,7 +145,7 @@ def wrap(
     with _opened(store, model, redact) as services, tempfile.TemporaryDirectory(prefix="memstore-") as scratch:
         running = Proxy(services, options, urls, 0, warn)
         with running.running():
-            code = process.run(agent.through(running, not shadow, Path(scratch)))
+            code = process.run(agent.through(running, not (shadow or no_tools), Path(scratch)))
     warn(running.report())
     raise typer.Exit(code)
 

@@ -3,12 +3,13 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from memstore.compactors.tiers import Tiers
+from memstore.context.calibration import Meter, scale_of
 from memstore.context.formats import FORMATTERS
 from memstore.context.head import Head
 from memstore.context.receipt import Context
@@ -76,11 +77,36 @@ class Assembler:
 
         They take the positions after `view.position`, in the receipt and in `request.marked`. Nothing is written.
         """
+        request = self.scaled(request, view)
         return _Build(self, view, request, self.settings_for(request), False).foresee(pending)
 
     def state(self, session: str, group: str | None) -> State:
         with self.views.hold(session, group) as view, view.read(self.log) as reader:
             return read_state(reader, view, self.confined)
+
+    def scaled(self, request: ContextRequest, view: View) -> ContextRequest:
+        """The request with its budget in memstore's own tokens. A caller's own tokenizer is taken to be exact."""
+        if self.count is not count_again:
+            return request
+        if view.generation < 0:
+            with view.read(self.log):
+                pass
+        ratio = scale_of(view.row.token_scale if view.row else None, request.model).ratio
+        return request if ratio == 1 else replace(request, budget=max(1, int(request.budget / ratio)))
+
+    def note_bill(self, session: str, model: str, billed: int, is_all_counted: bool = False) -> None:
+        """Learn from the input that a model billed for the session's last context."""
+        with self.views.hold(session) as view:
+            meter = view.part(Meter, Meter)
+            if not (meter.counted and billed and view.row):
+                return
+            meter.add(model, billed, is_all_counted)
+            scale, meter.counted = meter.next_scale(scale_of(view.row.token_scale, model)), 0
+            is_needless = not view.row.token_scale and scale.ratio == scale_of(None, model).ratio == 1
+            if str(scale) != view.row.token_scale and not is_needless:
+                with self.log.write(session) as writer:
+                    writer.set_token_scale(session, str(scale))
+                view.row = view.row._replace(token_scale=str(scale))
 
     def settings_for(self, request: ContextRequest) -> Settings:
         """Raises `InvalidInput` for any mistake in the request."""
@@ -117,16 +143,30 @@ class Assembler:
     def _answer(
         self, request: ContextRequest, view: View | None, add_evidence: AddEvidence | None, may_write: bool
     ) -> Context:
-        settings = self.settings_for(request)
+        self.settings_for(request)
+        if request.as_of is not None:
+            with self._view_as_of(request, view) as then:
+                return self._built(self.scaled(request, view) if view else request, then, add_evidence, may_write=False)
+        with nullcontext(view) if view else self.views.hold(request.session, request.group) as view:
+            may_write, scaled = may_write and not self.log.read_only, self.scaled(request, view)
+            try:
+                context = self._built(scaled, view, add_evidence, may_write)
+            except BudgetTooSmall as error:
+                if error.minimum > request.budget:
+                    raise BudgetTooSmall(request.budget, error.minimum) from None
+                context = self._built(replace(request, budget=error.minimum), view, add_evidence, may_write)
+            if may_write:
+                meter = view.part(Meter, Meter)
+                meter.counted, meter.budget, meter.is_folded = (
+                    context.tokens,
+                    request.budget,
+                    bool(context.receipt.fold),
+                )
+            return context
+
+    def _built(self, request: ContextRequest, view: View, add_evidence: AddEvidence | None, may_write: bool) -> Context:
         try:
-            if request.as_of is not None:
-                with self._view_as_of(request, view) as then:
-                    return _Build(self, then, request, settings, may_write=False).answer(add_evidence)
-            may_write = may_write and not self.log.read_only
-            if view:
-                return _Build(self, view, request, settings, may_write).answer(add_evidence)
-            with self.views.hold(request.session, request.group) as view:
-                return _Build(self, view, request, settings, may_write).answer(add_evidence)
+            return _Build(self, view, request, self.settings_for(request), may_write).answer(add_evidence)
         except BudgetTooSmall as error:
             raise BudgetTooSmall(request.budget, error.minimum) from None
 

@@ -48,6 +48,7 @@ class ContextRequest(CallersParts):
     budget: int
     format: str = OPENAI
     group: str | None = None
+    model: str | None = None  # if the caller says which is asked, and so passes all that it will be sent
     as_of: AsOf = None
     max_message_tokens: int | None = None
     recall: str | None = None

@@ -13,6 +13,7 @@ from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
 from memstore.context.view import SessionMoved, View
 from memstore.errors import Unavailable
+from memstore.fitting import compacted
 from memstore.fitting.align import Alignment, align
 from memstore.fitting.listing import Known, Listing
 from memstore.fitting.matching import Remembers
@@ -62,7 +63,7 @@ class Fitter:
         with self._following(target, history, request.format) as follower:
             for _ in range(_TRIES):
                 try:
-                    return self._assembler.serve(follower.asking(request, follower.record(target)), follower.view)
+                    return self._serve(follower, follower.record(target), request)
                 except SessionMoved:
                     continue
         raise Unavailable(f"other callers keep changing the session {target.name!r}; give each list its own")
@@ -71,7 +72,8 @@ class Fitter:
         """What `fit` will give, if the list only adds to the last context. Nothing is written."""
         with self._following(target, history, request.format) as follower, suppress(SessionMoved):
             alignment, listing = follower.align(), follower.listing
-            if 0 < len(alignment.new) <= _MOST_FORESEEN and not replace(alignment, new=[]).changes:
+            only_grows = 0 < len(alignment.new) <= _MOST_FORESEEN and not replace(alignment, new=[]).changes
+            if only_grows and not listing.compaction:
                 follower.expect(alignment)
                 pending = [listing.messages[listing.index_of(at)] for at in alignment.new]
                 return self._assembler.foresee(follower.asking(request, alignment), pending, follower.view)
@@ -120,13 +122,33 @@ class Fitter:
             alignment, listing = follower.align(), follower.listing
             comparison, shared = follower.compare(alignment), follower.count_shared(alignment)
             # An earlier context would hold what has been retracted since.
-            if not comparison.last or (comparison.parts and follower.last_change > comparison.last):
+            if (
+                not comparison.last
+                or listing.compaction
+                or (comparison.parts and follower.last_change > comparison.last)
+            ):
                 return None, follower.sendable(alignment, 0)
             request = follower.asking(request, alignment)
             instructions = [*(request.instructions or ())][: sum(at <= shared for at, _ in listing.instructions)]
             as_of = comparison.last if comparison.parts else None
             request = replace(request, instructions=instructions, whole=None, as_of=as_of)
             return self._assembler.preview(request, follower.view), comparison.rest
+
+    def _serve(self, follower: "_Follower", alignment: Alignment, request: ContextRequest) -> Context:
+        view, request = follower.view, follower.asking(request, alignment)
+        if (compaction := follower.listing.compaction) is None or request.format == TEXT:
+            return self._assembler.serve(request, view)
+        with view.read(self._assembler.log) as reader:
+            active = view.notes(reader)
+        stale = follower.listing.index_of(sum(node.slot < active.restated for node in alignment.held.values()))
+        settings = self._assembler.settings_for(self._assembler.scaled(request, view))
+        messages, pins = follower.sendable(alignment, 0), [*active.pins.values()]
+        if not any(map(compacted.compaction_in, messages)):  # the operator has taken it out
+            return self._assembler.serve(request, view)
+        if context := compacted.as_it_stands(messages, stale, pins, request, settings):
+            return context
+        request = replace(request, tools=[*request.tools, compaction], whole=None)
+        return compacted.after(compaction, self._assembler.serve(request, view))
 
     @contextmanager
     def _following(self, target: Target, history: History, format: str | None = None) -> Iterator["_Follower"]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from memstore.errors import InvalidInput
+from memstore.fitting.compacted import compaction_in
 from memstore.fitting.matching import Listed
 from memstore.fitting.timeline import CALLER_ID
 from memstore.model.cache_marks import marks_in
@@ -25,6 +26,7 @@ class Known(NamedTuple):
     id: str | None = None
     is_error: bool | None = None
     origin: str | None = None
+    meta: Json | None = None
 
 
 class _Item(NamedTuple):
@@ -33,6 +35,7 @@ class _Item(NamedTuple):
     size: int
     listed: Listed | None  # None for an instruction
     is_marked: bool = False  # for the provider's cache
+    compaction: Json | None = None
 
 
 class Listing:
@@ -63,6 +66,11 @@ class Listing:
         """Those of the `listed` that have cache marks, by index."""
         return [(at, item.copy) for at, item in enumerate(one for one in self._items if one.listed) if item.is_marked]
 
+    @property
+    def compaction(self) -> Json | None:
+        """The provider's last one."""
+        return next(filter(None, map(operator.attrgetter("compaction"), reversed(self._items))), None)
+
     def estimate_bytes(self) -> int:
         return 1000 * len(self._items) + sum(map(operator.attrgetter("size"), self._items))
 
@@ -74,7 +82,7 @@ class Listing:
         """One of the `listed`, ready to log."""
         at = self.index_of(at)
         known = self._known[at] if self._known else Known()
-        meta = meta if known.id is None else {CALLER_ID: known.id, **meta}
+        meta = ({} if known.id is None else {CALLER_ID: known.id}) | (known.meta or {}) | meta
         entry = Entry(self._items[at].copy, meta=meta or None, is_error=known.is_error)
         return check_entry(self._recorder, entry, now, known.origin or origin)
 
@@ -111,7 +119,7 @@ class Listing:
             return _Item(copy, hash(text), len(text), None)
         masked = self._recorder.masked(text, is_json=True)
         identity = identify(copy if masked == text else json.loads(masked))
-        return _Item(copy, hash(text), len(text), Listed(identity), bool(marks_in(copy)))
+        return _Item(copy, hash(text), len(text), Listed(identity), bool(marks_in(copy)), compaction_in(copy))
 
 
 def _sharing_texts(copy: Any, equal: Any) -> Any:

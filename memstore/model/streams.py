@@ -39,6 +39,8 @@ class AnthropicCollector:
             self._message = dict(event["message"])
         elif kind == "content_block_start":
             self._blocks[index], self._pieces[index] = dict(event["content_block"]), {}
+            if self._blocks[index].get("type") == "fallback":  # another model has taken over, and is the one billed
+                self._message["model"] = self._blocks[index]["to"]["model"]
         elif kind == "content_block_delta":
             self._extend(index, event["delta"])
         elif kind == "content_block_stop":
@@ -95,7 +97,9 @@ class ChatCollector:
 def _merge(whole: Json, delta: Json) -> None:
     for name, value in delta.items():
         known = whole.get(name)
-        if isinstance(value, dict):
+        if name == "content" and value and (isinstance(known, list) or isinstance(value, list)):
+            whole[name] = _joined_parts(known, value)
+        elif isinstance(value, dict):
             _merge(whole.setdefault(name, {}), value)
         elif isinstance(value, list):
             for item in value:
@@ -104,6 +108,24 @@ def _merge(whole: Json, delta: Json) -> None:
             whole[name] = known + value
         elif value is not None:
             whole[name] = value or known or value
+
+
+def _joined_parts(known: Any, value: Any) -> list[Any]:
+    """Mistral streams content as strings and as lists by turns, and its thinking as a list within the list."""
+    parts = _as_parts(known)
+    for part in _as_parts(value):
+        kind = part.get("type") if isinstance(part, dict) else None
+        if parts and kind in ("text", "thinking") and parts[-1].get("type") == kind and kind in part:
+            old, new = parts[-1].get(kind), part[kind]
+            is_text = isinstance(old, str) and isinstance(new, str)
+            parts[-1] = parts[-1] | part | {kind: old + new if is_text else _joined_parts(old, new)}
+        else:
+            parts.append(part)
+    return parts
+
+
+def _as_parts(content: Any) -> list[Any]:
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else [*(content or ())]
 
 
 def _merge_item(items: list[Any], item: Any) -> None:

@@ -17,9 +17,9 @@ from memstore.errors import NotFound
 from memstore.fitting.fitter import History
 from memstore.fitting.matching import Remembers
 from memstore.model.times import from_micros
-from memstore.proxy.apis import TURN
 from memstore.proxy.marks import ANSWERED, ASKED, BEFORE, Marks, marked
 from memstore.proxy.turn import Message, Turn, after_last_reply, is_reply
+from memstore.proxy.wires.wire import TURN
 from memstore.recording.forgotten import Gaps
 from memstore.recording.forks import fork
 from memstore.recording.recorder import Target
@@ -181,7 +181,7 @@ def longest_start(reader: Reader, marks: Marks) -> tuple[list[Found], int]:
 def found_by_id(reader: Reader, turn: Turn, marks: Marks) -> Iterator[Found]:
     """The copies of the newest thing that the request names by a provider's id."""
     items = (one.get("id") for one in reversed(marks.said) if one.get("type") == "item_reference")
-    ids = itertools.chain([turn.body.get("previous_response_id"), turn.conversation_id], items)
+    ids = itertools.chain(turn.wire.held_ids(turn.body), items)
     for given in itertools.islice(filter(None, ids), _STARTS_TRIED):
         yield from found_by(reader, marks.of_id(given))
 

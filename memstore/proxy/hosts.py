@@ -9,8 +9,8 @@ from dataclasses import replace
 from memstore.context.formats.joining import parts_of
 from memstore.model.checks import check_name
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction
-from memstore.proxy.apis import ASIDE, COMPACTION, TURN
 from memstore.proxy.turn import HostTurn, Message, Turn, is_reply, text_of, texts_of
+from memstore.proxy.wires.wire import ASIDE, COMPACTION, TURN
 
 # Claude Code has no header for these.
 _ASKS_FOR_SUMMARY = re.compile(r"\s*(?:CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of)")
@@ -26,9 +26,9 @@ _CODEX_WORKERS = (None, "collab_spawn", "review")  # other sub-agents serve the 
 
 def as_its_host_means(turn: Turn, headers: Mapping[str, str]) -> Turn | None:
     """The turn with all that its host tells, if it has one. None for a request that is no part of a conversation."""
-    if turn.api.format == ANTHROPIC and (root := headers.get("x-claude-code-session-id")):
+    if turn.wire.format == ANTHROPIC and (root := headers.get("x-claude-code-session-id")):
         return _from_claude_code(turn, check_name(root, "the session's id"), headers.get("x-claude-code-agent-id"))
-    if turn.api.format == RESPONSES and (thread := headers.get("thread-id")):
+    if turn.wire.format == RESPONSES and (thread := headers.get("thread-id")):
         return _from_codex(turn, check_name(thread, "the thread's id"), headers)
     return turn
 
@@ -89,7 +89,7 @@ def _from_codex(turn: Turn, thread: str, headers: Mapping[str, str]) -> Turn | N
 
 def since_summary(turn: Turn) -> Turn:
     """Compaction leaves the user's old messages before the summary, where they would look like edits."""
-    if turn.api.format != RESPONSES or not (at := _summary_at(turn.messages)):
+    if turn.wire.format != RESPONSES or not (at := _summary_at(turn.messages)):
         return turn
     return replace(turn, messages=[*filter(is_instruction, turn.messages[:at]), *turn.messages[at:]])
 
@@ -98,7 +98,7 @@ def history_to_compact(turn: Turn) -> list[Message]:
     """The messages of a compaction request, without the host's instruction at their end."""
     at = max(at for at, message in enumerate(turn.messages) if not is_instruction(message))
     last = turn.messages[at]
-    if turn.api.format == ANTHROPIC:
+    if turn.wire.format == ANTHROPIC:
         parts = [part for part in parts_of(last["content"], ANTHROPIC) if not _ASKS_FOR_SUMMARY.match(text_of(part))]
         return turn.messages[:at] + ([Message(last, content=parts)] if parts else [])
     is_instructing = last.get("type") == "compaction_trigger" or (turn.body.get("stream") and _user_texts(last))

@@ -1,27 +1,29 @@
-"""The store's part in one exchange with the model: before the request goes out, and when its answer is whole."""
+"""The store's part in one exchange with the model: before a request goes out, and when an answer is whole."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-
-from cachetools import LRUCache
+from dataclasses import dataclass, field, replace
 
 from memstore.context.settings import round_budget
-from memstore.errors import BudgetTooSmall
+from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import MAX_BATCH
 from memstore.model.messages import Json
 from memstore.model.text import describe_error
-from memstore.proxy.apis import COMPACTION, COUNT, TURN, Api
+from memstore.model.usage import read_usage
 from memstore.proxy.filing import Place
 from memstore.proxy.hosts import as_its_host_means
+from memstore.proxy.lookups import MOST_ROUNDS, Lookups, calls_in
 from memstore.proxy.marks import ASKED, Marks
+from memstore.proxy.overflow import Windows, refuses_thinking, share_that_fits
+from memstore.proxy.references import References
 from memstore.proxy.sessions import Sessions, WrongGroup
 from memstore.proxy.shaping import Shaper
 from memstore.proxy.tally import Tally
 from memstore.proxy.transcribing import Answered, Transcriber
 from memstore.proxy.trimming import Fitted, without_thinking
-from memstore.proxy.turn import Turn, TurnReader
+from memstore.proxy.turn import Message, Turn, TurnReader
+from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, Wire
 from memstore.services import Services
 
 # A host is made to compact well before its history is too large for the proxy.
@@ -29,7 +31,12 @@ COMPACT_AT_BYTES = 24 * 2**20
 _COMPACT_AT_MESSAGES = MAX_BATCH // 2
 _COMPACT_AT_REMINDERS = 40  # instructions within the history, which no fold removes
 _SPARE_TOKENS = 4000  # for the history, when the instructions and pins alone pass the budget
-_SESSIONS_KEPT = 1024
+_MOST_RETRIES = 3
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+class EndlessLookups(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -37,16 +44,23 @@ class Options:
     budget: int
     recall: str | None = None
     is_shadow: bool = False
+    offers_tools: bool = True
 
 
 @dataclass
 class Exchange:
-    turn: Turn
+    """One request of a client's, with each call to the model that it takes."""
+
+    turn: Turn  # as it came
     marks: Marks
     budget: int
     place: Place | None = None  # None while the store fails
     fitted: Fitted | None = None  # None if the request goes as it came
     warning: str | None = None
+    responses: list[Json] = field(default_factory=list)  # all but the last only called the memory tools
+    detour: int = 0  # the messages of those calls and their results
+    sent_before: int = 0  # tokens, in the requests before the last
+    retries: int = 0
     wants_compaction: bool = False
     is_reduced: bool = False  # after the upstream found it too long
     is_ahead: bool = False  # of the log, which has yet to catch up
@@ -62,35 +76,54 @@ class Exchange:
     @property
     def is_changed(self) -> bool:
         fitted, turn = self.fitted, self.turn
-        return bool(fitted and (fitted.messages != turn.messages or (fitted.system or None) != (turn.system or None)))
+        if fitted is None:
+            return False
+        return (
+            bool(fitted.lookups) or fitted.messages != turn.messages or (fitted.system or None) != (turn.system or None)
+        )
+
+    @property
+    def lookup_names(self) -> list[str]:
+        return self.turn.wire.tool_names(self.fitted.lookups) if self.fitted else []
+
+    @property
+    def shown(self) -> Json | None:
+        """The response that the client gets, unless that is the upstream's own."""
+        return self.turn.wire.joined(self.responses, self.lookup_names) if self.detour else None
 
 
 class Keeper:
     """Its methods block. Only a mistake in memstore's own headers raises: any other failure becomes a warning."""
 
     def __init__(self, services: Services, options: Options, secret: str, warn: Callable[[str], None]) -> None:
-        self.options, self._warn, self._reader = options, warn, TurnReader(secret)
+        self._services, self.options, self._warn, self._reader = services, options, warn, TurnReader(secret)
         self._sessions, self._shaper, self.tally = Sessions(services), Shaper(services, options.recall), Tally()
+        self._lookups = Lookups(services, options.recall, options.offers_tools and not options.is_shadow)
+        self._references, self._windows = References(services.log), Windows(options.budget)
         self._transcriber = Transcriber(services, self._sessions, warn)
         self.close = self._transcriber.close
-        # By session and model, where the upstream takes less.
-        self._budgets, self._lock = LRUCache[tuple[str, str], int](_SESSIONS_KEPT), threading.Lock()
 
-    def begin(self, api: Api, kind: str, headers: Mapping[str, str], content: bytes) -> Exchange | None:
+    def begin(self, wire: Wire, kind: str, headers: Mapping[str, str], content: bytes) -> Exchange | None:
         """None for a request that passes through. `release` the exchange when it is over."""
-        turn = self._reader.read(api, kind, headers, content)
+        turn = self._reader.read(wire, kind, headers, content)
         if (turn := turn and as_its_host_means(turn, headers)) is None:
             return None
         exchange = Exchange(turn, Marks(turn), self.options.budget)
         with self._failing_open(exchange):
             self._transcriber.catch_up(turn)
-            if (place := self._sessions.place(turn, exchange.marks)) is None:
+            if (whole := self._references.resolved(turn)) is not turn:
+                exchange.turn, exchange.marks = whole, Marks(whole)
+            if (place := self._sessions.place(whole, exchange.marks)) is None:
                 return None
-            exchange.place = place
-            exchange.fitted = self._shaper.foreseen(place, self._budget_of(exchange))
-        exchange.budget, exchange.is_ahead = self._budget_of(exchange), exchange.fitted is not None
+            exchange.place = place  # so that it is released if the next line fails
+            exchange.place = place = self._lookups.prepared(place, whole, exchange.marks)
+            exchange.budget = self._windows.budget_of(exchange.session, turn.model)
+            foreseen = self._shaper.foreseen(place, exchange.budget)
+            if foreseen and not (foreseen.is_folded and self._lookups.can_offer(place.turn)):
+                exchange.fitted, exchange.is_ahead = foreseen, True
         if not exchange.is_ahead:
             self._shape(exchange)
+        self._warn_if_over(exchange)
         if turn.host and turn.kind == TURN and not self.options.is_shadow:
             exchange.wants_compaction = len(content) > COMPACT_AT_BYTES or _is_crowded(exchange)
         return exchange
@@ -105,41 +138,63 @@ class Keeper:
 
     def content(self, exchange: Exchange) -> bytes | None:
         """The body to send, or None for the caller's own."""
-        if exchange.fitted is None or self.options.is_shadow or not exchange.is_changed:
+        fitted, turn = exchange.fitted, exchange.turn
+        if fitted is None or self.options.is_shadow or not exchange.is_changed:
             return None
-        return exchange.turn.rewritten(exchange.fitted.messages, exchange.fitted.system)
+        fields = {"tools": [*turn.body.get("tools", ()), *fitted.lookups]} if fitted.lookups else {}
+        fields |= turn.wire.no_calls if len(exchange.responses) > MOST_ROUNDS else {}
+        return turn.rewritten(fitted.messages, fitted.system, fields)
 
-    def reduce(self, exchange: Exchange, share: float) -> bytes | None:
-        """A smaller body, if one can be made."""
+    def mended(self, exchange: Exchange, status: int, error: str) -> bytes | None:
+        """Another body, if the upstream may take it after this refusal."""
         self.catch_up(exchange)
-        if self.options.is_shadow or not (before := exchange.fitted and exchange.fitted.tokens):
+        fitted, exchange.retries = exchange.fitted, exchange.retries + 1
+        if self.options.is_shadow or not (fitted and fitted.tokens) or exchange.retries > _MOST_RETRIES:
             return None
-        exchange.budget, exchange.is_reduced = max(1, int(before * share)), True
-        self._shape(exchange)
-        if not exchange.fitted or exchange.fitted.tokens >= before:
-            return None
-        self._say(exchange, f"the upstream found the context too long, so its budget is now {exchange.budget:,}")
-        return self.content(exchange)
-
-    def drop_thinking(self, exchange: Exchange) -> bytes | None:
-        """For thinking that was written under a request which the store has no true record of."""
-        self.catch_up(exchange)
-        if self.options.is_shadow or not (fitted := exchange.fitted) or not exchange.is_changed:
-            return None
-        exchange.fitted = fitted._replace(messages=without_thinking(fitted.messages))
+        for_output = next(filter(None, map(exchange.turn.body.get, _OUTPUT_LIMITS)), None)
+        if share := share_that_fits(status, error, int(fitted.tokens * fitted.scale), for_output):
+            exchange.budget, exchange.is_reduced = max(1, int(fitted.tokens * fitted.scale * share)), True
+            self._shape(exchange)
+            if not exchange.fitted or exchange.fitted.tokens >= fitted.tokens:
+                return None
+            self._say(exchange, f"the upstream found the context too long, so its budget is now {exchange.budget:,}")
+        elif refuses_thinking(status, error) and exchange.is_changed:
+            # It was written under a request which the store has no true record of.
+            exchange.fitted = fitted._replace(messages=without_thinking(fitted.messages))
         return None if exchange.fitted == fitted else self.content(exchange)
 
-    def finish(self, exchange: Exchange, response: Json) -> None:
-        """Log a whole answer, and its usage."""
+    def finish(self, exchange: Exchange, response: Json) -> bytes | None:
+        """Log a whole answer and its usage. If it only calls the memory tools, give the body of the next request."""
         self.catch_up(exchange)
-        if exchange.is_reduced:
-            with self._lock:
-                self._budgets[exchange.session, exchange.turn.model] = exchange.budget
+        turn, place = exchange.turn, exchange.place
+        self._learn_from(exchange, response)
+        reply = turn.wire.reply_of(response) if exchange.lookup_names and turn.kind == TURN else []
+        calls, has_others = calls_in(reply, exchange.lookup_names)
+        results = turn.wire.results(self._lookups.answer(place, calls, len(exchange.responses))) if calls else []
+        exchange.responses.append(response)
+        exchange.detour += len(reply) + len(results) if calls or exchange.detour else 0
+        goes_on = bool(calls) and not has_others
+        if goes_on and len(exchange.responses) > MOST_ROUNDS + 1:
+            raise EndlessLookups(
+                f"the model called the memory tools {len(exchange.responses)} times, and gave no answer"
+            )
+        shown, detour = (None, 0) if goes_on else (exchange.shown, exchange.detour)
         try:
-            self._transcriber.log(Answered(exchange.turn, response, exchange.place))
+            self._transcriber.log(Answered(turn, response, place, results, shown, detour, goes_on))
         except Exception as error:
             self._say(exchange, f"a reply could not be logged yet: {describe_error(error)}")
-        self._free(exchange)
+        if not goes_on:
+            self._free(exchange)
+            return None
+        if place:
+            messages = [*place.turn.messages, *map(Message, reply + results)]
+            exchange.place = place._replace(turn=replace(place.turn, messages=messages), is_new=False)
+        exchange.sent_before, exchange.retries = (
+            exchange.sent_before + (exchange.fitted or Fitted([], None, 0)).tokens,
+            0,
+        )
+        self._shape(exchange, reply + results)
+        return self.content(exchange)
 
     def release(self, exchange: Exchange) -> None:
         self.catch_up(exchange)
@@ -148,7 +203,7 @@ class Keeper:
     def count(self, exchange: Exchange) -> None:
         if exchange.turn.kind != COUNT:
             settings = self._shaper.settings(exchange.turn, exchange.session, exchange.budget)
-            sent = exchange.fitted.tokens if exchange.fitted and exchange.is_changed else 0
+            sent = exchange.fitted.tokens + exchange.sent_before if exchange.fitted and exchange.is_changed else 0
             self.tally.add(exchange.turn, settings, sent or None)
 
     def _free(self, exchange: Exchange) -> None:
@@ -156,22 +211,22 @@ class Keeper:
             self._sessions.release(exchange.place)
         exchange.is_released = True
 
-    def _budget_of(self, exchange: Exchange) -> int:
-        with self._lock:
-            return self._budgets.get((exchange.session, exchange.turn.model), self.options.budget)
-
-    def _shape(self, exchange: Exchange) -> None:
+    def _shape(self, exchange: Exchange, added: list[Json] | None = None) -> None:
         exchange.fitted, marks = None, exchange.marks
         with self._failing_open(exchange):
             if place := exchange.place:
                 exchange.fitted = self._within_budget(exchange, place)
+                if exchange.fitted.is_folded and self._lookups.can_offer(place.turn):
+                    exchange.place = place = self._lookups.offered(place)  # now that the cache is lost anyway
+                    exchange.fitted = self._within_budget(exchange, place)
                 if place.turn.kind in (TURN, COMPACTION):
                     self._transcriber.came_back(place.target.name)
                 if place.is_new and place.turn.kind == TURN and not place.turn.leans_on_server:
                     self._sessions.settle(place, marks)
         if exchange.fitted is None:
             try:
-                exchange.fitted = self._shaper.without_store(exchange.turn, marks, exchange.session, exchange.budget)
+                session, budget = exchange.session, exchange.budget
+                exchange.fitted = self._shaper.without_store(exchange.turn, marks, session, budget, added or [])
             except Exception as error:
                 self._say(exchange, f"a request went as it came, since it could not be read: {describe_error(error)}")
 
@@ -183,6 +238,36 @@ class Keeper:
             held = "the tools, the instructions and the pins"
             self._say(exchange, f"a budget of {error.budget:,} cannot hold {held}, so {budget:,} is used")
             return self._shaper.fitted(place, exchange.marks, budget)
+
+    def _warn_if_over(self, exchange: Exchange) -> None:
+        fitted, turn, budget = exchange.fitted, exchange.turn, self.options.budget
+        if fitted is None or exchange.warning or self.options.is_shadow or turn.kind == COUNT:
+            return
+        if fitted.tokens * fitted.scale > 1.02 * budget and not turn.body.get("resumption"):
+            self._say(exchange, f"a request is over the budget of {budget:,}, since its instructions and tools fill it")
+        elif (not fitted.tokens or turn.body.get("resumption")) and sum(one.tokens for one in turn.messages) > budget:
+            self._say(exchange, _left_to_the_provider(budget))
+
+    def _learn_from(self, exchange: Exchange, response: Json) -> None:
+        """What the bill says of the model's tokens and of its window."""
+        turn, fitted, name = exchange.turn, exchange.fitted, exchange.session
+        if exchange.is_reduced:
+            self._windows.reduce(name, turn.model, exchange.budget)
+        try:
+            billed = read_usage(response.get("usage"))["input_tokens"]
+        except InvalidInput:
+            return
+        is_cut_by_request = turn.body.get("context_management") or turn.body.get("truncation") == "auto"
+        if self.options.is_shadow or turn.kind != TURN or not fitted:
+            return
+        if turn.leans_on_server:
+            if billed > self.options.budget:
+                self._say(exchange, _left_to_the_provider(self.options.budget))
+        elif not is_cut_by_request and (warning := self._windows.note_bill(name, turn.model, fitted.tokens, billed)):
+            self._say(exchange, warning)
+        elif exchange.place and not _has_run_tools(response):
+            with contextlib.suppress(Exception):  # if the store fails, logging the reply will say so
+                self._services.assembler.note_bill(name, turn.model, billed, is_all_counted=True)
 
     @contextlib.contextmanager
     def _failing_open(self, exchange: Exchange) -> Iterator[None]:
@@ -198,6 +283,19 @@ class Keeper:
     def _say(self, exchange: Exchange, warning: str) -> None:
         exchange.warning = warning
         self._warn(warning)
+
+
+def _left_to_the_provider(budget: int) -> str:
+    return f"a request is over the budget of {budget:,}, and cannot be shortened, since the provider holds a part of it"
+
+
+def _has_run_tools(response: Json) -> bool:
+    """The bill then adds up several passes, and what the provider's own tools found."""
+    parts = response.get("content") or response.get("output") or ()
+    kinds = (str(part.get("type")) for part in parts if isinstance(part, dict))
+    return any(
+        kind.endswith(("_tool_use", "search_call", "interpreter_call", "mcp_call", "compaction")) for kind in kinds
+    )
 
 
 def _is_crowded(exchange: Exchange) -> bool:

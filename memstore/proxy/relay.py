@@ -12,12 +12,15 @@ from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
 from memstore.errors import InvalidInput
-from memstore.model.text import describe_error
-from memstore.proxy import apis
+from memstore.model.messages import ANTHROPIC
+from memstore.model.text import describe_error, one_line
+from memstore.proxy import wires
 from memstore.proxy.access import Headers, admit
 from memstore.proxy.bodies import MOST_BYTES, Receive, TooLarge, decoded, read_body
-from memstore.proxy.keeper import Exchange, Keeper
+from memstore.proxy.keeper import EndlessLookups, Exchange, Keeper
+from memstore.proxy.overflow import is_unread_and_over
 from memstore.proxy.replies import StreamReader, asking_for_compaction, read_whole
+from memstore.proxy.wires.wire import Splice, Wire
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
@@ -37,9 +40,11 @@ class Relay:
         self.keeper, self.warn, self._secret = keeper, warn, secret
         self._upstreams = {name: httpx2.URL(url) for name, url in upstreams.items()}
         self.on_a_thread = functools.partial(run_sync, limiter=anyio.CapacityLimiter(_THREADS))
-        self.client = httpx2.AsyncClient(
-            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS), limits=httpx2.Limits(max_connections=None)
-        )
+        timeout, limits = httpx2.Timeout(None, connect=_CONNECT_SECONDS), httpx2.Limits(max_connections=None)
+        try:
+            self.client = httpx2.AsyncClient(timeout=timeout, limits=limits)
+        except (ValueError, httpx2.InvalidURL):  # its text may hold a password
+            raise InvalidInput("HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must be http, https or socks5 URLs") from None
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         if (admitted := admit(self._secret, scope["raw_path"], scope["headers"])) is None:
@@ -47,7 +52,8 @@ class Relay:
         provider, slash, path = admitted[0][1:].decode("latin-1").partition("/")
         if provider not in self._upstreams or {".", ".."} & {*unquote(path).replace("\\", "/").split("/")}:
             return await _refuse(send, 404, "there is no such path; use a base URL that the proxy printed")
-        url = _joined(self._upstreams[provider], slash + path, scope["query_string"])
+        base = self._upstreams[provider]
+        url = _joined(base, _versioned(provider, base, slash + path), scope["query_string"])
         call = _Call(self, scope["method"], url, admitted[1], send)
         if call.headers.get("upgrade", "").lower() == "websocket":
             return await _refuse(send, 426, "the proxy takes no WebSocket")  # Codex then falls back at once
@@ -55,7 +61,7 @@ class Relay:
             if await call.read(receive):
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(_cancel_on_hang_up, receive, tasks.cancel_scope)
-                    await call.run(apis.route(provider, slash + path) if scope["method"] == "POST" else None, tasks)
+                    await call.run(wires.route(provider, slash + path) if scope["method"] == "POST" else None, tasks)
                     tasks.cancel_scope.cancel()
         except TooLarge:
             await _refuse(send, 413, f"the request is over the proxy's limit of {MOST_BYTES >> 20} MB")
@@ -76,7 +82,7 @@ class _Call:
         self._content = content or b""
         return content is not None
 
-    async def run(self, route: tuple[apis.Api, str] | None, tasks: TaskGroup) -> None:
+    async def run(self, route: tuple[Wire, str] | None, tasks: TaskGroup) -> None:
         try:
             content = await self._relay.on_a_thread(self._begin, *route) if route else None
             if self._exchange and self._exchange.is_ahead:
@@ -86,6 +92,8 @@ class _Call:
             await self._fail(413, f"the request is over the proxy's limit of {MOST_BYTES >> 20} MB")
         except InvalidInput as error:
             await self._fail(400, str(error))
+        except EndlessLookups as error:
+            await (self._break_off(str(error)) if self._has_started else self._fail(502, str(error)))
         except httpx2.HTTPError as error:
             self._relay.warn(cause := f"the call to {self._url.netloc.decode()} failed: {type(error).__name__}")
             await self._fail(502, cause)
@@ -105,15 +113,20 @@ class _Call:
             with anyio.CancelScope(shield=True):
                 await self._relay.on_a_thread(self._keeper.release, self._exchange)
 
-    def _begin(self, api: apis.Api, kind: str) -> bytes | None:
+    def _begin(self, wire: Wire, kind: str) -> bytes | None:
         plain = decoded(self._content, self.headers.get("content-encoding", "identity").lower())
-        self._exchange = self._keeper.begin(api, kind, self.headers, plain) if plain else None
+        self._exchange = self._keeper.begin(wire, kind, self.headers, plain) if plain else None
         return self._keeper.content(self._exchange) if self._exchange else None
 
     async def _pass_through(self) -> None:
+        options, own = self._keeper.options, Headers()
+        if not options.is_shadow and await self._relay.on_a_thread(is_unread_and_over, self._content, options.budget):
+            path = one_line(self._url.path, 100)
+            self._relay.warn(warning := f"a request to {path} is over the budget, and went as it came")
+            own.append((b"x-memstore-warning", quote(warning, _PRINTABLE).encode()))
         response = await self._ask(self._forwarded, self._content)
         try:
-            await self._start(response.status_code, _end_to_end(response.headers.raw))
+            await self._start(response.status_code, _end_to_end(response.headers.raw) + own)
             async for piece in response.aiter_raw():
                 await self._write(piece)
             await self._write(b"", is_last=True)
@@ -121,40 +134,57 @@ class _Call:
             await _close(response)
 
     async def _converse(self, exchange: Exchange, content: bytes | None) -> None:
-        response = await self._ask_with(content)
-        try:
-            if response.is_client_error and (
-                content := await self._relay.on_a_thread(self._mended, exchange, await _error(response))
-            ):
-                response = await self._ask_with(content)
-            self._content = content = b""  # the answer may take minutes
-            if not response.is_success:
-                return await self._answer(exchange, response, await response.aread())
-            if exchange.turn.body.get("stream") and "json" not in response.headers.get("content-type", ""):
-                return await self._stream(exchange, response)
-            await self._whole(exchange, response)
-        finally:
-            await _close(response)
-            if response.is_success:
-                with anyio.CancelScope(shield=True):
-                    await self._relay.on_a_thread(self._keeper.count, exchange)
+        """Ask again for as long as a refusal can be mended, or the model only calls the memory tools."""
+        splice = exchange.turn.wire.splice(exchange.lookup_names)
+        while True:
+            response = await self._ask_with(content)
+            content = None  # the answer may take minutes
+            try:
+                if not response.is_success:
+                    content = await self._refused(exchange, response)
+                elif exchange.turn.body.get("stream") and "json" not in response.headers.get("content-type", ""):
+                    content = await self._stream(exchange, response, splice)
+                else:
+                    content = await self._whole(exchange, response)
+            finally:
+                await _close(response)
+                if response.is_success and content is None:
+                    with anyio.CancelScope(shield=True):
+                        await self._relay.on_a_thread(self._keeper.count, exchange)
+            if content is None:
+                return
 
-    def _mended(self, exchange: Exchange, error: tuple[int, str]) -> bytes | None:
-        if share := apis.share_that_fits(*error):
-            return self._keeper.reduce(exchange, share)
-        return self._keeper.drop_thinking(exchange) if apis.refuses_thinking(*error) else None
+    async def _refused(self, exchange: Exchange, response: httpx2.Response) -> bytes | None:
+        """This and the next two give the body to send next, or None once the client has its answer."""
+        error = await response.aread()
+        text = error.decode(errors="replace")
+        if content := await self._relay.on_a_thread(self._keeper.mended, exchange, response.status_code, text):
+            return content
+        if self._has_started:
+            await self._break_off(f"the upstream answered {response.status_code}: {one_line(text, 500)}")
+        else:
+            await self._answer(exchange, response, error)
+        return None
 
-    async def _whole(self, exchange: Exchange, response: httpx2.Response) -> None:
-        content = await response.aread()
+    async def _whole(self, exchange: Exchange, response: httpx2.Response) -> bytes | None:
+        self._content, content = b"", await response.aread()
         if answer := read_whole(exchange.turn, content):
-            await self._relay.on_a_thread(self._keeper.finish, exchange, answer)
-            content = asking_for_compaction(content) if exchange.wants_compaction else content
+            if following := await self._relay.on_a_thread(self._keeper.finish, exchange, answer):
+                return following
+            if exchange.detour or exchange.wants_compaction:
+                shown = exchange.shown or answer
+                shown = asking_for_compaction(shown) if exchange.wants_compaction else shown
+                content = exchange.turn.credentials.unmasked(json.dumps(shown).encode())
         await self._answer(exchange, response, content)
+        return None
 
-    async def _stream(self, exchange: Exchange, response: httpx2.Response) -> None:
+    async def _stream(self, exchange: Exchange, response: httpx2.Response, splice: Splice) -> bytes | None:
         """The answer is logged before its last event is sent, so that the client's next request finds it."""
-        reader, pieces = StreamReader(exchange.turn, exchange.wants_compaction), response.aiter_bytes()
-        await self._start(response.status_code, _answer_headers(exchange, response))
+        self._content, splice.ours, splice.earlier = b"", exchange.lookup_names, [*exchange.responses]
+        reader, pieces = StreamReader(exchange.turn, splice, exchange.wants_compaction), response.aiter_bytes()
+        if not self._has_started:
+            await self._start(response.status_code, _answer_headers(exchange, response))
+        following = None
         try:
             async for piece in pieces:
                 await self._write(reader.feed(piece))
@@ -163,12 +193,22 @@ class _Call:
         finally:
             if answer := reader.response():
                 with anyio.CancelScope(shield=True):
-                    await self._relay.on_a_thread(self._keeper.finish, exchange, answer)
+                    following = await self._relay.on_a_thread(self._keeper.finish, exchange, answer)
+        if reader.refusal:
+            following = await self._relay.on_a_thread(self._keeper.mended, exchange, 400, reader.refusal)
+        if following:
+            return following
         await self._release()
         await self._write(reader.rest())
         async for piece in pieces:
             await self._write(piece)
         await self._write(b"", is_last=True)
+        return None
+
+    async def _break_off(self, message: str) -> None:
+        """End a stream that has begun with an error, which each provider's clients raise."""
+        await self._release()
+        await self._write(b"event: error\ndata: %s\n\n" % _error_body("api_error", message), is_last=True)
 
     async def _answer(self, exchange: Exchange, response: httpx2.Response, content: bytes) -> None:
         await self._release()
@@ -214,17 +254,26 @@ async def _close(response: httpx2.Response) -> None:
         await response.aclose()
 
 
-async def _error(response: httpx2.Response) -> tuple[int, str]:
-    return response.status_code, (await response.aread()).decode(errors="replace")
-
-
 async def _refuse(send: Send, status: int, message: str) -> None:
     """In a shape that both providers' clients read."""
     kind = "api_error" if status >= 500 else "request_too_large" if status == 413 else "invalid_request_error"
-    content = json.dumps({"type": "error", "error": {"type": kind, "message": f"memstore: {message}"}}).encode()
+    content = _error_body(kind, message)
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": content})
+
+
+def _error_body(kind: str, message: str) -> bytes:
+    return json.dumps({"type": "error", "error": {"type": kind, "message": f"memstore: {message}"}}).encode()
+
+
+def _versioned(provider: str, base: httpx2.URL, path: str) -> str:
+    """Anthropic's SDKs put the API's version in the path, and Vercel's takes it to end the base URL."""
+    if provider != ANTHROPIC:
+        return path
+    if base.path.rstrip("/").endswith("/v1"):
+        return path.removeprefix("/v1") if path.startswith("/v1/") else path
+    return f"/v1{path}" if path.startswith("/messages") else path
 
 
 def _joined(base: httpx2.URL, path: str, query: bytes) -> httpx2.URL:

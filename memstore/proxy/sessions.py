@@ -10,7 +10,6 @@ from memstore.importers.proxied import hand_to_proxy, is_proxied
 from memstore.model.messages import Json
 from memstore.model.refs import EventRange
 from memstore.model.retractions import RETRACTION
-from memstore.proxy.apis import ASIDE, COUNT, TURN
 from memstore.proxy.filing import (
     Filing,
     Place,
@@ -23,6 +22,7 @@ from memstore.proxy.filing import (
 from memstore.proxy.hosts import history_to_compact, since_summary
 from memstore.proxy.marks import ANSWERED, ASKED, Marks, leave
 from memstore.proxy.turn import HostTurn, Turn, after_last_reply, is_reply
+from memstore.proxy.wires.wire import ASIDE, COUNT, TURN
 from memstore.recording.recorder import Target
 from memstore.recording.retractions import append_change
 from memstore.services import Services
@@ -78,9 +78,7 @@ class Sessions:
         if place.turn.kind == ASIDE:
             writer.register_key(_aside_key(name, marks, len(marks.said)), row.last_event)
             return
-        if given.body.get("store") is not False and given.api.list_field == "input":
-            ids = [response.get("id"), given.conversation_id, *(item.get("id") for item in reply)]
-            left += map(marks.of_id, filter(None, ids))
+        left += map(marks.of_id, given.wire.given_ids(given.body, response))
         if place.is_unnamed and not given.leans_on_server:
             left += marks.of_exchange(sum(one.is_said for one in given.messages), place.has_gone_on)
         elif given.host and reply:

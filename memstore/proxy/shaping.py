@@ -3,27 +3,28 @@
 import contextlib
 import threading
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
+from memstore.context.calibration import scale_of
 from memstore.context.formats.joining import NO_REPLY
 from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
-from memstore.context.settings import Settings
+from memstore.context.settings import Settings, round_budget
 from memstore.context.system import describe_pins
 from memstore.fitting.fitter import History
 from memstore.fitting.listing import Known
 from memstore.model.authorship import AGENT
-from memstore.model.messages import Json
+from memstore.model.messages import ANTHROPIC, Json
 from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE
-from memstore.proxy.apis import COMPACTION, TURN
 from memstore.proxy.filing import Place
 from memstore.proxy.hosts import history_to_compact
 from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.trimming import Fitted, trim, without_thinking
 from memstore.proxy.turn import Turn, after_last_reply, count_leading_instructions, is_reply
+from memstore.proxy.wires.wire import COMPACTION, TURN
 from memstore.services import Services
 
 _FILL_WITHOUT_STORE = 0.75  # after a cut, so that the next requests only grow and keep the provider's cache
@@ -38,7 +39,7 @@ class _Sent:
     name: str | None  # that the request gave it
     length: int  # of the caller's history, in the messages that marks count
     mark: bytes  # of that history
-    messages: list[Json]  # in its place
+    fitted: Fitted  # in its place
     pins: Collection[Note]
 
     def followed_by(self, turn: Turn) -> list[Json]:
@@ -46,8 +47,8 @@ class _Sent:
         ends = [at + 1 for at, message in enumerate(turn.messages) if message.is_said]
         new = turn.messages[ends[self.length - 1] :]
         # The instructions that ended the history are in both, unless a fold has moved them.
-        repeated = min(count_leading_instructions(new), count_leading_instructions(self.messages[::-1]))
-        return [*self.messages, *new[repeated:]]
+        repeated = min(count_leading_instructions(new), count_leading_instructions(self.fitted.messages[::-1]))
+        return [*self.fitted.messages, *new[repeated:]]
 
 
 class Shaper:
@@ -56,24 +57,24 @@ class Shaper:
         self._sent, self._lock = LRUCache[str, _Sent](_SESSIONS_KEPT), threading.Lock()
         self._shared_pins: Collection[Note] = self._pins("", None)
 
-    def settings(self, turn: Turn, session: str, budget: int) -> Settings:
-        return self._services.assembler.settings_for(self._request(turn, session, None, budget))
+    def settings(self, turn: Turn, session: str, budget: int, scale: float = 1) -> Settings:
+        return self._services.assembler.settings_for(self._request(turn, session, None, max(1, int(budget / scale))))
 
     def foreseen(self, place: Place, budget: int) -> Fitted | None:
         """What `fitted` will give, if that can be told before anything is written."""
         turn, target = place.turn, place.target
-        if place.is_new or turn.kind != TURN or turn.leans_on_server:
+        if place.is_new or turn.kind != TURN or turn.leans_on_server or turn.body.get("resumption"):
             return None
         request = self._request(turn, target.name, target.group, budget)
         context = self._services.fitter.foresee(target, history_of(place, turn.messages), request)
-        return _fitted(context) if context else None
+        return _fitted(context, turn, budget) if context else None
 
     def fitted(self, place: Place, marks: Marks, budget: int) -> Fitted:
         """Log what is to be logged, and give what is to be sent."""
         turn, target, fitter = place.turn, place.target, self._services.fitter
         if turn.leans_on_server:
             pins = self._pins(target.name, target.group)
-            self._keep(_Sent(target.name, turn.session, 0, b"", [], pins))
+            self._keep(_Sent(target.name, turn.session, 0, b"", Fitted([], None, 0), pins))
             return _with_pins(turn, pins)
         if turn.kind == COMPACTION and not place.is_unnamed:
             history = history_of(place, history_to_compact(turn))._replace(remembers="trimmed")
@@ -83,15 +84,19 @@ class Shaper:
         request = self._request(turn, target.name, target.group, budget)
         if turn.kind != TURN:
             return self._unlogged(place, request)
+        if turn.body.get("resumption"):  # the provider checks it against the request that was paused
+            fitter.record(target, history_of(place, turn.messages))
+            paused = self._last_before(turn, marks)
+            return paused.fitted._replace(messages=paused.followed_by(turn)) if paused else _with_pins(turn, ())
         context = fitter.fit(target, history_of(place, turn.messages), request)
         last = self._last_of(target.name)
         is_same = last and tuple(pin.ref for pin in last.pins) == context.receipt.pins
         pins = last.pins if last and is_same else self._pins(target.name, target.group)
-        self._keep(_sent(target.name, turn, marks, context.messages, pins))
-        return _fitted(context)
+        self._keep(_sent(target.name, turn, marks, fitted := _fitted(context, turn, budget), pins))
+        return fitted
 
-    def without_store(self, turn: Turn, marks: Marks, session: str, budget: int) -> Fitted:
-        """The last fitted request with the new messages, or failing that the caller's own, trimmed."""
+    def without_store(self, turn: Turn, marks: Marks, session: str, budget: int, added: list[Json]) -> Fitted:
+        """The last fitted request with the new messages, or else the caller's own; then the `added` ones; trimmed."""
         last = None if turn.leans_on_server else self._last_before(turn, marks)
         session = last.session if last else session
         root = (turn.host.parent or session) if turn.host else None
@@ -101,13 +106,18 @@ class Shaper:
             pins = self._pins(session, turn.group or root)
         if turn.leans_on_server:
             return _with_pins(turn, pins)
-        history = last.followed_by(turn) if last else without_thinking(turn.messages)
+        history = (last.followed_by(turn) if last else without_thinking(turn.messages)) + added
         if last and list(last.pins) != list(pins):
             history = without_thinking(history)
         fill = _FILL_WITHOUT_STORE if turn.kind == TURN else 1
-        fitted = trim(turn, history, pins, self.settings(turn, session, budget), fill)
+        scale = last.fitted.scale if last else scale_of(None, turn.model).ratio
+        turn, settings = (
+            replace(turn, lookups=last.fitted.lookups if last else ()),
+            self.settings(turn, session, budget, scale),
+        )
+        fitted = trim(turn, history, pins, settings, fill)._replace(scale=scale)
         if turn.kind == TURN:
-            self._keep(_sent(session, turn, marks, fitted.messages, pins))
+            self._keep(_sent(session, turn, marks, fitted, pins))
         return fitted
 
     def _request(self, turn: Turn, session: str, group: str | None, budget: int) -> ContextRequest:
@@ -115,7 +125,8 @@ class Shaper:
             session=session,
             group=group,
             budget=budget,
-            format=turn.api.format,
+            format=turn.wire.format,
+            model=turn.model,
             system=turn.system,
             tools=turn.fixed,
             cache_control=turn.body.get("cache_control"),
@@ -132,7 +143,8 @@ class Shaper:
         history, pins = [*start, *rest], self._pins(target.name, target.group)
         if tuple(pin.ref for pin in pins) != (context.receipt.pins if context else ()):
             history = without_thinking(history)
-        return trim(turn, history, pins, self._services.assembler.settings_for(request))
+        scale = last.fitted.scale if (last := self._last_of(target.name)) else scale_of(None, turn.model).ratio
+        return trim(turn, history, pins, self.settings(turn, target.name, request.budget, scale))._replace(scale=scale)
 
     def _keep(self, sent: _Sent) -> None:
         with self._lock:
@@ -160,20 +172,23 @@ class Shaper:
         return pins
 
 
-def history_of(place: Place, messages: Sequence[Json]) -> History:
+def history_of(place: Place, messages: Sequence[Json], last_meta: Json | None = None) -> History:
     """A sub-agent's task is written by its parent, which does not speak for the user."""
     host = place.turn.host
     known = [Known(origin=AGENT if _is_prompt(one) else None) for one in messages] if host and host.parent else []
+    if last_meta:
+        known = [*(known[:-1] or [Known()] * (len(messages) - 1)), Known(meta=last_meta)]
     return History(messages, known, place.remembers)
 
 
-def _sent(session: str, turn: Turn, marks: Marks, messages: list[Json], pins: Collection[Note]) -> _Sent:
+def _sent(session: str, turn: Turn, marks: Marks, fitted: Fitted, pins: Collection[Note]) -> _Sent:
     length = len(marks.said)
-    return _Sent(session, turn.session, length, marks.of_start(ASKED, length), messages, pins)
+    return _Sent(session, turn.session, length, marks.of_start(ASKED, length), fitted, pins)
 
 
-def _fitted(context: Context) -> Fitted:
-    return Fitted(context.messages, context.system, context.tokens)
+def _fitted(context: Context, turn: Turn, budget: int) -> Fitted:
+    scale, is_folded = max(1, round_budget(budget) / context.receipt.budget), context.receipt.fold is not None
+    return Fitted(context.messages, context.system, context.tokens, turn.lookups, scale, is_folded)
 
 
 def _is_prompt(message: Json) -> bool:
@@ -183,6 +198,7 @@ def _is_prompt(message: Json) -> bool:
 
 
 def _with_pins(turn: Turn, pins: Collection[Note]) -> Fitted:
-    """In `instructions`, since the provider does not carry those on to later responses. Nothing is counted."""
+    """In `instructions`, which OpenAI does not carry on to later responses. A thread of Anthropic's has its first."""
+    pins = () if turn.wire.format == ANTHROPIC else pins
     system = "\n\n".join(filter(None, [str(turn.system or ""), describe_pins(pins)])) if pins else turn.system
     return Fitted([*turn.messages], system, 0)

@@ -3,20 +3,21 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from memstore.errors import InvalidInput
 from memstore.model.messages import Json
 from memstore.model.text import describe_error, one_line
 from memstore.model.usage import read_usage
-from memstore.proxy.apis import ASIDE, TURN
 from memstore.proxy.filing import Place
 from memstore.proxy.hosts import comes_back_changed
+from memstore.proxy.lookups import describe_detour, list_detour
 from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.sessions import Sessions
 from memstore.proxy.shaping import history_of
 from memstore.proxy.turn import Turn, after_last_reply
+from memstore.proxy.wires.wire import ASIDE, TURN
 from memstore.recording.events import log_many
 from memstore.services import Services
 
@@ -30,6 +31,10 @@ class Answered:
     turn: Turn  # as it came
     response: Json
     place: Place | None  # None if the store failed before the request was logged
+    results: Sequence[Json] = ()  # of its calls of the memory tools
+    shown: Json | None = None  # what the client got instead, for this answer and those before it in the turn
+    detour: int = 0  # the messages that those answers and their results make
+    goes_on: bool = False  # another answer follows in the same turn
     has_reply: bool = False  # in the log, which then lacks only its marks and its usage
 
 
@@ -46,8 +51,8 @@ class Transcriber:
         try:
             if answered.place:
                 self._write(answered, answered.place)
-            elif answered.turn.kind == TURN:
-                self._put_off(answered)
+            elif answered.turn.kind == TURN and not answered.goes_on:
+                self._put_off(Answered(answered.turn, answered.shown or answered.response, None))
         except Exception as error:
             if not isinstance(error, InvalidInput):
                 self._put_off(answered)
@@ -126,16 +131,21 @@ class Transcriber:
         turn, response, name, log = place.turn, answered.response, place.target.name, self._services.log
         if turn.kind not in (TURN, ASIDE) or (turn.kind == ASIDE and turn.host):
             return
-        reply = turn.api.reply_of(response)
+        reply, shown = turn.wire.reply_of(response), turn.wire.reply_of(answered.shown or response)
+        has_detour = bool(answered.detour and reply and shown)
         if may_await and comes_back_changed(turn, reply):
-            self._awaited[name], reply = Answered(answered.turn, response | {"usage": None}, place), []
+            self._awaited[name], shown = Answered(answered.turn, response | {"usage": None}, place), []
             if len(self._awaited) > _MOST_AWAITED:
                 self._stop_awaiting()
         elif turn.kind == TURN and not answered.has_reply:
-            self._log_reply(place, reply)
+            detour = describe_detour(answered.turn, shown, answered.detour) if has_detour else None
+            self._log_reply(place, [*reply, *answered.results], detour)
         answered.has_reply = True
         with log.write(name) as writer:
-            self._sessions.leave_marks(writer, place, answered.turn, response, reply)
+            if not answered.goes_on:
+                self._sessions.leave_marks(writer, place, answered.turn, answered.shown or response, shown)
+            if has_detour and (row := writer.session(name)):
+                list_detour(writer, name, row.last_event)
             with contextlib.suppress(InvalidInput):  # a chat stream has no usage, unless the caller asks for it
                 model = one_line(str(response.get("model") or turn.model), 200)
                 usage = {"model": model, "purpose": "agent", **read_usage(response.get("usage"))}
@@ -146,13 +156,13 @@ class Transcriber:
         if answered := self._awaited.pop(next(iter(self._awaited), ""), None):
             self._put_off(answered)
 
-    def _log_reply(self, place: Place, reply: list[Json]) -> None:
+    def _log_reply(self, place: Place, reply: list[Json], last_meta: Json | None) -> None:
         turn = place.turn
         if turn.leans_on_server:  # the provider takes the new input only with a reply, and so does the log
             new = [item for item in turn.messages[_first_new(turn) :] if not item.is_instruction]
             log_many(self._services.recorder, place.target, [*new, *reply])
         elif reply:
-            self._services.fitter.record(place.target, history_of(place, [*turn.messages, *reply]))
+            self._services.fitter.record(place.target, history_of(place, [*turn.messages, *reply], last_meta))
 
 
 def _conversation_of(turn: Turn) -> object:
@@ -162,5 +172,4 @@ def _conversation_of(turn: Turn) -> object:
 
 def _first_new(turn: Turn) -> int:
     """A list with references to the provider's items is the whole history, and any other holds only what is new."""
-    has_references = any(item.get("type") == "item_reference" for item in turn.messages)
-    return after_last_reply(turn.messages) if has_references else 0
+    return after_last_reply(turn.messages) if turn.has_references else 0

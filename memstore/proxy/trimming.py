@@ -25,6 +25,9 @@ class Fitted(NamedTuple):
     messages: list[Json]
     system: str | list[Json] | None
     tokens: int
+    lookups: Sequence[Json] = ()  # the memory tools that go with it
+    scale: float = 1  # the provider's tokens for each of these
+    is_folded: bool = False
 
 
 def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Settings, fill: float = 1) -> Fitted:
@@ -45,7 +48,7 @@ def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Sett
         tokens = _size(history, settings, room)
     mark = next(reversed(marks_in([message for message in turn.messages if not message.is_instruction])), None)
     messages = marked(settings.format, start.messages + history, 0, request, lost=mark)
-    return Fitted(messages, start.system, start.tokens + tokens)
+    return Fitted(messages, start.system, start.tokens + tokens, turn.lookups)
 
 
 def without_thinking(messages: Sequence[Json]) -> list[Json]:

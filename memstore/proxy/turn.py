@@ -6,7 +6,7 @@ import operator
 import re
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,8 +18,8 @@ from memstore.model.checks import check_name
 from memstore.model.identity import digest_of
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction, is_message, parse
 from memstore.model.tokens import count_again
-from memstore.proxy.apis import Api
 from memstore.proxy.credentials import Credentials
+from memstore.proxy.wires.wire import Wire
 
 SESSION_HEADER, GROUP_HEADER = "x-memstore-session", "x-memstore-group"
 
@@ -68,7 +68,7 @@ class HostTurn:
 
 @dataclass(frozen=True, repr=False)
 class Turn:
-    api: Api
+    wire: Wire
     kind: str
     body: Json  # without the list
     messages: list[Message]
@@ -77,11 +77,12 @@ class Turn:
     group: str | None
     host: HostTurn | None = None
     # Instructions that a host writes in the user's role, such as CLAUDE.md. They are not among the `messages`.
-    preamble: Sequence[Json] = field(default_factory=list)
+    preamble: Sequence[Json] = ()
+    lookups: Sequence[Json] = ()  # the definitions of the memory tools that the proxy adds
 
     @property
     def system(self) -> str | list[Json] | None:
-        return self.body.get(self.api.system_field) if self.api.system_field else None
+        return self.body.get(self.wire.system_field) if self.wire.system_field else None
 
     @property
     def model(self) -> str:
@@ -90,7 +91,7 @@ class Turn:
     @property
     def fixed(self) -> list[Json]:
         """What counts toward the budget besides the messages and `system`."""
-        return [*(self.body.get("tools") or ()), *(self.body.get("functions") or ()), *self.preamble]
+        return [*(self.body.get("tools") or ()), *self.lookups, *(self.body.get("functions") or ()), *self.preamble]
 
     @property
     def end_user(self) -> list[object]:
@@ -115,31 +116,26 @@ class Turn:
         start = max(texts, key=len, default="")[:_LOOP_CHARS]
         return start if self.host else _NUMBERS.sub("0", start)[: _LOOP_CHARS // 2]
 
-    @property
-    def conversation_id(self) -> object:
-        given = self.body.get("conversation")
-        return given.get("id") if isinstance(given, dict) else given
-
     @cached_property
+    def has_references(self) -> bool:
+        return self.wire.format == RESPONSES and any(item.get("type") == "item_reference" for item in self.messages)
+
+    @property
     def leans_on_server(self) -> bool:
         """Whether the provider holds a part of the history."""
-        return self.api.format == RESPONSES and bool(
-            self.body.get("previous_response_id")
-            or self.conversation_id
-            or any(item.get("type") == "item_reference" for item in self.messages)
-        )
+        return self.has_references or bool(self.wire.held_ids(self.body))
 
-    def rewritten(self, messages: Sequence[Json], system: str | list[Json] | None) -> bytes:
-        """The request's body with another history."""
-        body = self.body | {self.api.list_field: self._with_preamble(messages)}
-        if self.api.system_field and system:
-            body[self.api.system_field] = system
+    def rewritten(self, messages: Sequence[Json], system: str | list[Json] | None, fields: Json) -> bytes:
+        """The request's body with another history, and some other fields."""
+        body = self.body | fields | {self.wire.list_field: self._with_preamble(messages)}
+        if self.wire.system_field and system:
+            body[self.wire.system_field] = system
         return self.credentials.unmasked(_encode(body).encode())
 
     def _with_preamble(self, messages: Sequence[Json]) -> Sequence[Json]:
         if not self.preamble:
             return messages
-        if self.api.format == ANTHROPIC:
+        if self.wire.format == ANTHROPIC:
             first = messages[0] | {"content": [*self.preamble, *parts_of(messages[0]["content"], ANTHROPIC)]}
             return [first, *messages[1:]]
         at = count_leading_instructions(messages)
@@ -153,7 +149,7 @@ class TurnReader:
         self._secret, self._lock = secret, threading.Lock()
         self._messages = LRUCache[bytes, Message](_KEPT_BYTES, operator.attrgetter("size"))
 
-    def read(self, api: Api, kind: str, headers: Mapping[str, str], content: bytes) -> Turn | None:
+    def read(self, wire: Wire, kind: str, headers: Mapping[str, str], content: bytes) -> Turn | None:
         """None for a body that holds no conversation. The upstream will say what is wrong with it."""
         session, group = (
             None if name not in headers else check_name(headers[name], f"the header {name.title()}")
@@ -161,13 +157,13 @@ class TurnReader:
         )
         credentials = Credentials(headers, self._secret)
         try:
-            body, items = _split(api, credentials.masked(content))
+            body, items = _split(wire, credentials.masked(content))
             messages = self._list(items)
         except (KeyError, TypeError, ValueError, RecursionError):
             return None
         if not all(isinstance(body.get(name), list | None) for name in ("tools", "functions")):
             return None
-        turn = Turn(api, kind, body, messages, credentials, session, group)
+        turn = Turn(wire, kind, body, messages, credentials, session, group)
         return turn if turn.leans_on_server or not all(one.is_instruction for one in messages) else None
 
     def _list(self, items: Sequence[msgspec.Raw]) -> list[Message]:
@@ -186,17 +182,17 @@ class TurnReader:
         return message
 
 
-def _split(api: Api, content: bytes) -> tuple[Json, list[msgspec.Raw]]:
+def _split(wire: Wire, content: bytes) -> tuple[Json, list[msgspec.Raw]]:
     """A body without its list, and the list's items as they were written."""
     try:
         fields = _fields_of(content)
-        items = _items_of(fields.pop(api.list_field))
+        items = _items_of(fields.pop(wire.list_field))
         return {name: json.loads(bytes(value)) for name, value in fields.items()}, items
     except msgspec.DecodeError:  # for a string in the list's place, or for half an emoji, as JavaScript cuts one
         body = {**json.loads(content)}
-        listed = body.pop(api.list_field)
+        listed = body.pop(wire.list_field)
         listed = (
-            [{"role": "user", "content": listed}] if api.format == RESPONSES and isinstance(listed, str) else listed
+            [{"role": "user", "content": listed}] if wire.format == RESPONSES and isinstance(listed, str) else listed
         )
         return body, [msgspec.Raw(json.dumps(item, allow_nan=False)) for item in listed]
 

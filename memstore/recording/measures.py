@@ -17,16 +17,19 @@ def log_usage(
     key: str | None,
     purpose: str = "agent",
     ts: int | None = None,
-) -> None:
-    data = {"model": check_name(model, "the model"), "purpose": purpose, **read_usage(usage)}
+) -> int:
+    """Return the input that was billed."""
+    billed = read_usage(usage)
+    data = {"model": check_name(model, "the model"), "purpose": purpose, **billed}
     hashed = None if key is None else fingerprint(target.name, "usage", check_text(key, "the key", MAX_KEY))
     ts = recorder.log.now() if ts is None else ts
     if hashed:
         with recorder.log.read() as reader:
             if reader.key_position(hashed) and not reader.session(target.name):
-                return  # a late retry must not bring back a forgotten name
+                return 0  # a late retry must not bring back a forgotten name
     with recorder.write(target) as (writer, _):
         writer.append_measure(target.name, ts, "usage", data, hashed)
+    return billed["input_tokens"]
 
 
 def score(recorder: Recorder, target: Target, name: str, value: float) -> None:

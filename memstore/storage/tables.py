@@ -175,7 +175,7 @@ create table sessions (
   name text primary key, group_name text, meta text, events integer not null default 0,
   start_ts integer, end_ts integer, written integer not null default 0,
   last_event integer not null default 0, chunked integer not null default 0, tiers integer not null default 0,
-  logged integer not null default 0, parent text, forked_at integer
+  logged integer not null default 0, parent text, forked_at integer, token_scale text
 ) without rowid;
 create index sessions_by_group on sessions (group_name) where group_name is not null;
 create index sessions_by_parent on sessions (parent) where parent is not null;

@@ -36,9 +36,9 @@ def foreseen(monkeypatch):
     """The requests that went out before they were logged. Each must be what `fit` then gave, cache marks aside."""
     found, shape = [], Keeper._shape
 
-    def checked(keeper, exchange):
+    def checked(keeper, exchange, *added):
         early = exchange.fitted if exchange.is_ahead else None
-        shape(keeper, exchange)
+        shape(keeper, exchange, *added)
         if early and exchange.place:
             found.append((early, exchange.fitted))
 

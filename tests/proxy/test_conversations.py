@@ -23,7 +23,7 @@ def test_a_long_run_stays_within_budget_and_is_logged_once(proxy, upstream, stor
     for request in upstream.requests:
         assert tokens_in(request.body) <= 3000
         assert PIN in request.text and INSTRUCTIONS in request.text
-        assert request.body["tools"] == agent.request()["tools"]
+        assert request.body["tools"][:1] == agent.request()["tools"]
     assert tokens_in(agent.request()) > 7000
     assert len(store.sessions()) == 1
     assert_logged_once(store, agent.history)
@@ -82,7 +82,8 @@ def test_a_count_is_of_the_fitted_request_and_changes_nothing(proxy, upstream, s
 @pytest.mark.parametrize("how", ["previous_response_id", "conversation", "item_reference"])
 def test_a_request_that_leans_on_the_server_is_logged_and_pinned_but_not_cut(proxy, upstream, store, how):
     store.pin(PIN)
-    client, said, items, last = Responses(proxy).client, [], [], None
+    client, said, last = Responses(proxy).client, [], None
+    items = [{"type": "item_reference", "id": upstream.store(upstream.openai.message("From elsewhere."))}]
     for text in ("yes", "yes", "word " * 5000):
         items.append({"role": "user", "content": text})
         state = {
@@ -95,6 +96,7 @@ def test_a_request_that_leans_on_the_server_is_logged_and_pinned_but_not_cut(pro
         said += [text, "Done."]
         assert text in upstream.requests[-1].text and PIN in upstream.requests[-1].text
     assert texts(store) == said and len(store.sessions()) == 1
+    assert ["over the budget of 3,000" in warning for warning in proxy.warnings] == [True]
 
 
 @pytest.mark.parametrize("session", ["work", None])

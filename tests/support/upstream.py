@@ -48,6 +48,10 @@ class Upstream:
         self._stored[answer["id"]] = self._stored[body.get("conversation") or ""] = body["input"] + answer["output"]
         return httpx2.Response(200, json=answer)
 
+    def store(self, item):
+        self._stored[item["id"]] = item
+        return item["id"]
+
     def _whole_input(self, body):
         items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
         items = [self._stored[item["id"]] if item.get("type") == "item_reference" else item for item in items]

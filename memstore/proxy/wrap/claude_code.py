@@ -3,6 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.settings import settings_file
@@ -13,13 +14,18 @@ from memstore.proxy.wrap.command import MCP_SERVER, Command, Launch
 from memstore.storage.disk import disk_errors
 from memstore.tools.definitions import READING
 
-_BASE_URL = "ANTHROPIC_BASE_URL"
+_BASE_URL, _TOOL_SEARCH = "ANTHROPIC_BASE_URL", "ENABLE_TOOL_SEARCH"
 
 
 class ClaudeCode(Command):
     TAKES_TOOLS = True
 
     def upstreams(self, given: dict[str, str]) -> dict[str, str]:
+        url = self._own(_BASE_URL)
+        return super().upstreams({ANTHROPIC: str(url)} if url else {}) | given
+
+    def _own(self, variable: str) -> object:
+        """What the user has set it to, wherever Claude Code looks."""
         local = settings_file("claude-code", Path.cwd())
         files = {
             "user": settings_file("claude-code", None),
@@ -28,12 +34,14 @@ class ClaudeCode(Command):
         }
         sources = next((value.split(",") for *_, value in self._values_of("--setting-sources")), files)
         layers = [*(_read(path) for source, path in files.items() if source in sources), self._given_settings()]
-        urls = [self.environment.get(_BASE_URL), *(_object(layer, "env").get(_BASE_URL) for layer in layers)]
-        url = next(filter(None, reversed(urls)), None)
-        return super().upstreams({ANTHROPIC: str(url)} if url else {}) | given
+        values = [self.environment.get(variable), *(_object(layer, "env").get(variable) for layer in layers)]
+        return next(filter(None, reversed(values)), None)
 
     def through(self, proxy: Proxy, offers_tools: bool, scratch: Path) -> Launch:
         variables, settings = {_BASE_URL: proxy.base_urls[ANTHROPIC]}, self._given_settings()
+        # It turns tool search off for any base URL but Anthropic's, and then sends every MCP tool with each request.
+        if urlsplit(str(self._own(_BASE_URL) or "")).hostname in (None, "api.anthropic.com"):
+            variables[_TOOL_SEARCH] = str(self._own(_TOOL_SEARCH) or "true")
         settings["env"] = _object(settings, "env") | variables
         options = [f"--settings={scratch / 'settings.json'}"]
         if offers_tools:

@@ -27,6 +27,7 @@ class SessionRow(NamedTuple):
     chunked: int
     parent: str | None  # the session that it is a fork of
     forked_at: int | None
+    token_scale: str | None  # what its provider bills for each token that is counted, and then the model
 
     @property
     def is_unnamed(self) -> bool:
@@ -167,6 +168,9 @@ class SessionWrites(SessionReads, Writes):
         if meta is not None and meta != found[0][1]:
             self._run("update sessions set meta = ? where name = ?", meta, name)
         return joined
+
+    def set_token_scale(self, session: str, scale: str) -> None:
+        self._run("update sessions set token_scale = ? where name = ?", scale, session)
 
     def set_parent(self, session: str, parent: str | None, forked_at: int | None) -> None:
         self._run("update sessions set parent = ?, forked_at = ? where name = ?", parent, forked_at, session)

@@ -1,0 +1,168 @@
+"""The memory tools that the proxy offers and answers itself, so that an unchanged agent can open what has left.
+
+The client never sees their calls. They are logged as events, and put back in each later list that still has all that
+came before them.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from memstore.model.messages import Call, Json, parse
+from memstore.model.text import describe_error
+from memstore.proxy.filing import Place
+from memstore.proxy.marks import ANSWERED, Marks
+from memstore.proxy.turn import Message, Turn
+from memstore.proxy.wires.wire import COUNT, TURN
+from memstore.services import Services
+from memstore.storage.reader import Reader
+from memstore.storage.writer import Writer, fingerprint
+from memstore.tools.definitions import PREFIX, tools_for
+from memstore.tools.dispatch import Tools
+
+DETOUR = "memstore_detour"  # in the meta of a detour's last event
+MOST_ROUNDS = 5  # of our calls in one turn, after which the model is told to answer
+
+_OFFERED = ("search", "read")
+_MOST_CALLS = 8  # in one answer
+_ENOUGH = "Error: that is enough lookups for one turn. Go on with what you have."
+
+
+class Detour(NamedTuple):
+    """What the model really wrote and was told, where the client saw one reply."""
+
+    start: int  # of that reply in the client's list, among the `said` messages
+    end: int
+    mark: str  # of the list up to its end
+    messages: list[Message]
+
+
+class _Detours:
+    """A session's, as far as they have been read."""
+
+    def __init__(self) -> None:
+        self.found: list[Detour] = []
+        self.counts: dict[str, int] = {}  # for each session that it inherits from, and itself
+
+    def estimate_bytes(self) -> int:
+        return 10_000 * len(self.found)
+
+
+class Lookups:
+    def __init__(self, services: Services, recall: str | None, is_on: bool) -> None:
+        self._services, self._recall, self._is_on = services, recall, is_on
+
+    def prepared(self, place: Place, given: Turn, marks: Marks) -> Place:
+        """The place with the tools, if its session has had them, and with the earlier detours back in its list."""
+        turn, name = place.turn, place.target.name
+        if turn.leans_on_server:
+            return place
+        with self._services.log.read(name) as reader:
+            if not any(reader.key_position(_has_tools(one.session)) for one in reader.stretches(name)):
+                return place
+        with self._services.views.hold(name) as view, view.read(self._services.log) as reader:
+            detours = _read_detours(reader, name, view.part(_Detours, _Detours))
+        messages = _with_detours(turn.messages, given, marks, detours)
+        return place._replace(turn=replace(turn, messages=messages, lookups=self._definitions(turn)))
+
+    def can_offer(self, turn: Turn) -> bool:
+        """Whether the tools may be added to a session that has not had them."""
+        is_free = turn.kind == TURN and not turn.lookups and turn.wire.leaves_the_choice(turn.body)
+        return is_free and bool(self._definitions(turn))
+
+    def offered(self, place: Place) -> Place:
+        """The place with the tools, which its session keeps from now on."""
+        name = place.target.name
+        with self._services.log.write(name) as writer:
+            if row := writer.session(name):
+                writer.register_key(_has_tools(name), row.last_event or row.forked_at or 0)
+        return place._replace(turn=replace(place.turn, lookups=self._definitions(place.turn)))
+
+    def answer(self, place: Place | None, calls: Sequence[Call], rounds: int) -> list[tuple[Call, str]]:
+        """After so many `rounds` of this turn. Nothing here raises."""
+        allowed = _MOST_CALLS if rounds < MOST_ROUNDS else 0
+        return [(call, self._call(place, call) if at < allowed else _ENOUGH) for at, call in enumerate(calls)]
+
+    def _call(self, place: Place | None, call: Call) -> str:
+        if place is None:
+            return "Error: the memory store is not available now. Go on without it."
+        try:
+            with self._services.log.read() as reader:
+                row = reader.session(place.target.name)
+            is_wide = self._recall == "group" and row and row.group_name is not None
+            tools = Tools(self._services, place.target, place.turn.wire.format, "group" if is_wide else "session")
+            return tools.call(call.tool, call.arguments)
+        except Exception as error:
+            return f"Error: the memory store is not available now ({describe_error(error)}). Go on without it."
+
+    def _definitions(self, turn: Turn) -> list[Json]:
+        """A tool of the client's with the same name wins, also under the prefix that MCP gives it."""
+        tools, wire = turn.body.get("tools") or (), turn.wire
+        if not (self._is_on and tools and turn.kind in (TURN, COUNT)) or (turn.host and turn.host.rewrites_calls):
+            return []
+        taken = json.dumps(wire.tool_names([tool for tool in tools if isinstance(tool, dict)]))
+        ours = (tool for tool in tools_for("session") if tool.name in _OFFERED)
+        return [tool.definition(wire.format) for tool in ours if f'{PREFIX}{tool.name}"' not in taken]
+
+
+def calls_in(reply: Sequence[Json], names: Sequence[str]) -> tuple[list[Call], bool]:
+    """A reply's calls of our tools, and whether it has others."""
+    calls = [call for message in reply for call in parse(message).calls]
+    ours = [call for call in calls if call.tool in names]
+    return ours, len(ours) < len(calls)
+
+
+def describe_detour(given: Turn, shown: list[Json], events: int) -> Json:
+    """For the meta of the last of so many events, in whose place the client was `shown` one reply."""
+    marks = Marks(given, shown)
+    start, end = sum(one.is_said for one in given.messages), len(marks.said)
+    return {DETOUR: {"start": start, "end": end, "mark": marks.of_start(ANSWERED, end).hex(), "events": events}}
+
+
+def list_detour(writer: Writer, session: str, position: int) -> None:
+    number = 0
+    while writer.register_key(_detour_key(session, number), position) not in (None, position):
+        number += 1
+
+
+def _read_detours(reader: Reader, session: str, known: _Detours) -> list[Detour]:
+    for name, upto in reader.stretches(session):
+        while (position := reader.key_position(_detour_key(name, known.counts.get(name, 0)))) and position <= upto:
+            known.counts[name] = known.counts.get(name, 0) + 1
+            for last in reader.events(session, position - 1, position, 1):
+                told = (last.meta or {}).get(DETOUR, {"events": 0})
+                events = reader.last_events(session, 0, position, told["events"])
+                if events and events[-1].number - events[0].number == told["events"] - 1:  # none has been forgotten
+                    messages = [Message(event.message) for event in events]
+                    known.found.append(Detour(told["start"], told["end"], told["mark"], messages))
+    return known.found
+
+
+def _with_detours(messages: list[Message], given: Turn, marks: Marks, detours: list[Detour]) -> list[Message]:
+    """`messages` may lack a start of the `given` ones. Of two detours in one place, the later counts."""
+    said = marks.said
+    ours = {
+        one.start: one
+        for one in detours
+        if one.end <= len(said) and one.mark == marks.of_start(ANSWERED, one.end).hex()
+    }
+    if not ours:
+        return messages
+    ends = [0, *(at + 1 for at, message in enumerate(given.messages) if message.is_said)]
+    messages, shift = [*messages], len(messages) - len(given.messages)
+    for detour in sorted(ours.values(), reverse=True):
+        start, end = ends[detour.start] + shift, ends[detour.end] + shift
+        while start < end and messages[start].is_instruction:
+            start += 1
+        if start >= 0:
+            messages[start:end] = detour.messages
+    return messages
+
+
+def _has_tools(session: str) -> bytes:
+    return fingerprint(session, "has the memory tools")
+
+
+def _detour_key(session: str, number: int) -> bytes:
+    return fingerprint(session, "detour", number)

@@ -1,0 +1,91 @@
+"""What an upstream will not take: stale thinking, or too many tokens, which it may refuse or cut in silence."""
+
+import itertools
+import re
+import threading
+
+from cachetools import LRUCache
+
+from memstore.model.tokens import count_tokens
+
+_TOO_LONG = re.compile(
+    r"context[_ ](?:length|window|size|limit)|(?:prompt|input|request|messages?) (?:is |are )?too (?:long|large)"
+    r"|max(?:imum)?[_ ](?:prompt|input|number of tokens)|too many (?:input )?tokens",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"(?<![\w.-])\d{1,3}(?:,\d{3})+(?!\w)|(?<![\w.-])\d{3,8}(?![\w-])")
+_UNBOUND_THINKING = re.compile(r"Invalid `signature` in `thinking` block|bound to a different conversation")
+_CONVERSATION = re.compile(rb'"(?:role|prompt|contents)"\s*:')
+_DATA = re.compile(r"[\w+/=]{1000,}")  # an attachment in base64
+_REFUSALS = (400, 413, 422)
+_LEAST_WINDOW = 1000
+_MARGIN = 0.85
+_SESSIONS_KEPT = 1024
+
+
+def share_that_fits(status: int, message: str, counted: int, for_output: object) -> float | None:
+    """If an error says that a request of `counted` tokens is too long, about how much of it would have been taken.
+
+    In any wording or language, such an error names about that size and a smaller limit.
+    """
+    if status not in _REFUSALS:
+        return None
+    named = dict.fromkeys(int(found.replace(",", "")) for found in _NUMBER.findall(message))
+    numbers = [number for number in named if number != status]
+    # Some name the room for the output too, and the sum of the two.
+    sums = (min(pair) for pair in itertools.combinations(numbers, 2) if sum(pair) in numbers)
+    output = for_output if isinstance(for_output, int) and for_output in numbers and numbers[2:] else next(sums, 0)
+    rest = [one for one in numbers if one >= _LEAST_WINDOW and one != output and not (output and one - output in named)]
+    size = min(rest, key=lambda number: abs(number - counted), default=0) if output else max(rest, default=0)
+    limit = next((one for one in rest if one != size), 0) - output if output else min(rest, default=0)
+    is_said = status == 413 or _TOO_LONG.search(message)
+    if 0 < limit < size and (is_said or 0.7 * counted < size < 3 * counted):
+        return _MARGIN * limit / size
+    if is_said:
+        return min(0.5, _MARGIN * size / counted) if 0 < size < counted else 0.5
+    return None
+
+
+def refuses_thinking(status: int, message: str) -> bool:
+    """Whether an error says that Claude's thinking follows another request than the one that it was written after."""
+    return status == 400 and bool(_UNBOUND_THINKING.search(message))
+
+
+def is_unread_and_over(content: bytes, budget: int) -> bool:
+    """Whether a body that the proxy passes on as it is looks like a conversation, and is over the budget."""
+    if len(content) < 2 * budget or not _CONVERSATION.search(content):
+        return False
+    return count_tokens(_DATA.sub("", content.decode(errors="replace"))[: 10 * budget]) > budget
+
+
+class Windows:
+    """The budgets of the sessions whose upstream takes less than the proxy's own, for each model."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget, self._lock = budget, threading.Lock()
+        self._budgets = LRUCache[tuple[str, str], int](_SESSIONS_KEPT)
+        self._short_bills = LRUCache[tuple[str, str], int](_SESSIONS_KEPT)
+
+    def budget_of(self, session: str, model: str) -> int:
+        with self._lock:
+            return self._budgets.get((session, model), self._budget)
+
+    def reduce(self, session: str, model: str, budget: int) -> None:
+        with self._lock:
+            self._budgets[session, model] = budget
+
+    def note_bill(self, session: str, model: str, counted: int, billed: int) -> str | None:
+        """A warning, if the bill shows that the server dropped a part of the request, as Ollama does.
+
+        Some servers bill only what they had not cached, so the budget falls only once two such bills agree.
+        """
+        with self._lock:
+            last = self._short_bills.pop((session, model), 0)
+            if not _LEAST_WINDOW <= billed < 0.75 * counted:
+                return None
+            self._short_bills[session, model] = billed
+        warning = f"the upstream billed {billed:,} tokens of about {counted:,}, so it may drop the oldest messages"
+        if not 0.8 * last <= billed <= 1.25 * last:
+            return warning
+        self.reduce(session, model, budget := int(_MARGIN * max(last, billed)))
+        return f"{warning}; its budget is now {budget:,}"

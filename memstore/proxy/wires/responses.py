@@ -1,0 +1,76 @@
+"""OpenAI's Responses."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar
+
+from memstore.model.messages import OPENAI, RESPONSES, Call, Json, parse
+from memstore.model.streams import ResponsesCollector
+from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, Splice, Wire
+
+_OPENING = ("response.created", "response.queued", "response.in_progress")
+
+
+class _ResponsesSplice(Splice):
+    _sequence = -1
+
+    def shown(self, event: Json) -> Json | None:
+        kind, shown = event.get("type"), event
+        if kind in _OPENING and self.has_begun:
+            return None
+        if kind == "response.output_item.added":
+            item = event["item"]
+            self._add_part(event.get("output_index"), item.get("name"), _awaits_the_client(item))
+        if "output_index" in event:
+            self.has_output = True
+            if (renumbered := self._renumbered(event, "output_index")) is None:
+                return None
+            shown = renumbered
+        if kind in ("response.completed", "response.incomplete") and (self.earlier or self._has_our_call):
+            if self.goes_on:
+                return None
+            shown = event | {"response": ResponsesWire().joined([*self.earlier, event["response"]], self.ours)}
+        if isinstance(number := event.get("sequence_number"), int):
+            self._sequence = self._sequence + 1 if self.has_begun or self._has_our_call else number
+            shown = shown if number == self._sequence else shown | {"sequence_number": self._sequence}
+        return shown
+
+
+def _awaits_the_client(item: Json) -> bool:
+    """As opposed to a call that the provider runs itself."""
+    return item.get("type") == "mcp_approval_request" or ("call_id" in item and bool(parse(item).calls))
+
+
+class ResponsesWire(Wire):
+    provider, format, list_field, system_field = OPENAI, RESPONSES, "input", "instructions"
+    routes: ClassVar[Mapping[str, str]] = {
+        "/responses": TURN,
+        "/responses/input_tokens": COUNT,
+        "/responses/compact": COMPACTION,
+    }
+    collector, splice = ResponsesCollector, _ResponsesSplice
+
+    def reply_of(self, response: Json) -> list[Json]:
+        return list(response["output"]) if response.get("status") in (None, "completed", "incomplete") else []
+
+    def joined(self, responses: Sequence[Json], ours: Collection[str]) -> Json:
+        items = (item for response in responses for item in response.get("output") or ())
+        output = [item for item in items if not (item.get("type") == "function_call" and item.get("name") in ours)]
+        return responses[-1] | {"output": output}
+
+    def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        return [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in answers]
+
+    def held_ids(self, body: Json) -> list[object]:
+        return [*filter(None, [body.get("previous_response_id"), _conversation(body)])]
+
+    def given_ids(self, body: Json, response: Json) -> list[object]:
+        items = (item.get("id") for item in self.reply_of(response))
+        return [] if body.get("store") is False else [*filter(None, [response.get("id"), _conversation(body), *items])]
+
+    def leaves_the_choice(self, body: Json) -> bool:
+        return super().leaves_the_choice(body) and not body.get("background")
+
+
+def _conversation(body: Json) -> object:
+    given = body.get("conversation")
+    return given.get("id") if isinstance(given, dict) else given

@@ -1,0 +1,94 @@
+"""What the proxy needs to know of a model API, outside its messages."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar
+
+from memstore.model.messages import Call, Json
+from memstore.model.streams import Collector
+
+# The kinds of request.
+TURN = "turn"  # fitted and logged
+COUNT = "count"  # a token count, fitted but not logged
+COMPACTION = "compaction"  # a host's own; the history is logged, but neither its instruction nor the reply
+ASIDE = "aside"  # a question about the history, fitted but not logged
+
+
+class Splice:
+    """Makes one stream for the client out of several answers, without the calls of the tools named `ours`."""
+
+    def __init__(self, ours: Collection[str]) -> None:
+        self.ours, self._answers = ours, 0
+        self.earlier: list[Json] = []  # the responses before this one
+        self._next_index = 0
+
+    def begin_answer(self) -> None:
+        self._answers += 1
+        self._indexes: dict[object, int | None] = {}  # of this answer's parts as the client has them, or None for ours
+        self.has_output = self._has_our_call = self._has_other_call = False
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the client has had the start of an earlier answer."""
+        return self._answers > 1
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the answer only calls our tools, so that another follows."""
+        return self._has_our_call and not self._has_other_call
+
+    def shown(self, event: Json) -> Json | None:
+        """The event as the client gets it: the same object if nothing changes, and None if it gets none."""
+        raise NotImplementedError
+
+    def _add_part(self, index: object, tool: object = None, is_call: bool = False) -> None:
+        is_ours = is_call and tool in self.ours
+        self._has_our_call |= is_ours
+        self._has_other_call |= is_call and not is_ours
+        self._indexes[index], self.has_output = None if is_ours else self._next_index, True
+        self._next_index += not is_ours
+
+    def _renumbered(self, part: Json, field: str) -> Json | None:
+        index = self._indexes.get(part.get(field), part.get(field))
+        if index == part.get(field) or not self.ours:
+            return part
+        return None if index is None else part | {field: index}
+
+
+class Wire:
+    """One API. The defaults are those that most have."""
+
+    provider: ClassVar[str]
+    format: ClassVar[str]
+    routes: ClassVar[Mapping[str, str]]  # the kind of request, by the end of its path
+    list_field: ClassVar[str]
+    system_field: ClassVar[str | None] = None
+    no_calls: ClassVar[Json] = {"tool_choice": "none"}  # the fields that forbid the model to call a tool
+    collector: ClassVar[type[Collector]]
+    splice: ClassVar[type[Splice]]
+
+    def reply_of(self, response: Json) -> list[Json]:
+        """A whole response's messages, as a caller adds them to its history."""
+        raise NotImplementedError
+
+    def joined(self, responses: Sequence[Json], ours: Collection[str]) -> Json:
+        """The last response, with the output of all but for the calls of our tools."""
+        raise NotImplementedError
+
+    def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        """The messages that give the model the results of its calls."""
+        raise NotImplementedError
+
+    def held_ids(self, body: Json) -> list[object]:
+        """The ids by which a request names a history that the provider holds, the newest first."""
+        return []
+
+    def given_ids(self, body: Json, response: Json) -> list[object]:
+        """The ids by which a later request may name this exchange."""
+        return []
+
+    def leaves_the_choice(self, body: Json) -> bool:
+        """Whether the model is free to call any of the tools, or none, in a single answer."""
+        return body.get("tool_choice") in (None, "auto")
+
+    def tool_names(self, tools: Sequence[Json]) -> list[str]:
+        return [str(tool.get("name")) for tool in tools]

@@ -1,0 +1,187 @@
+"""The memory tools that the proxy offers and answers itself."""
+
+import itertools
+import json
+
+import anthropic
+import openai
+import pytest
+
+from memstore.model.identity import digest_of
+from tests.proxy.agents import Chat, Messages
+from tests.proxy.checks import rows, texts, tokens_in
+from tests.proxy.test_failures import unreadable
+
+BUDGET = 5000
+VALUE = "heron4471"
+SHELL = ("shell", {"command": "ls"})
+
+
+@pytest.fixture
+def proxy(start):
+    return start(budget=BUDGET)
+
+
+def calling(agent, *tools, saying=None):
+    """A reply that calls each of some (name, arguments)."""
+    api = agent.api
+    if isinstance(agent, Chat):
+        functions = [{"name": name, "arguments": json.dumps(given)} for name, given in tools]
+        calls = [{"id": api.new_id("call"), "type": "function", "function": one} for one in functions]
+        return {"role": "assistant", "content": saying, "tool_calls": calls}
+    thought, *calls = api.thought_and_calls(len(tools))
+    field, written = ("input", dict) if isinstance(agent, Messages) else ("arguments", json.dumps)
+    calls = [call | {"name": name, field: written(given)} for call, (name, given) in zip(calls, tools, strict=True)]
+    return [thought, *(agent.text(saying) if saying else ()), *calls]
+
+
+def ours_in(request):
+    return [name for name in ("memory_search", "memory_read") if f'"{name}"' in json.dumps(request.body.get("tools"))]
+
+
+def folded(agent, store):
+    """Work until the context has lost a value and has just folded. Returns the call that reads the value."""
+    agent.api.script.append(agent.call())
+    agent.say("Find the rounding fault.")
+    agent.history.append(agent.result(f"{'ledger row checked ' * 60}{VALUE} {'export batch loaded ' * 60}"))
+    agent.ask()
+    agent.work("Go on.", 22)
+    folds = rows(store, "select count(*) from folds")
+    while rows(store, "select count(*) from folds") == folds:
+        agent.work("And on.", 1)
+    assert VALUE not in agent.upstream.requests[-1].text
+    return "memory_read", {"ref": rows(store, "select ref from events where text like ?", f"%{VALUE}%")[0][0]}
+
+
+def assert_each_extends_the_last(kind, requests):
+    for before, after in itertools.pairwise(requests):
+        old, new = ([*map(digest_of, request.body[kind.FIELD])] for request in (before, after))
+        assert new[: len(old)] == old and before.body["tools"] == after.body["tools"] and VALUE in after.text
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("session", ["work", None])
+def test_the_model_fetches_a_value_and_the_client_sees_one_reply(proxy, upstream, store, kind, session, stream):
+    agent = kind(proxy, session, stream=stream)
+    read, before = folded(agent, store), len(agent.history)
+    agent.api.script += [calling(agent, read, saying="Let me look. "), agent.text("It is a heron.")]
+    agent.say("Which bird was it?")
+    agent.say("Thanks.")
+
+    seen = json.dumps(agent.history[before:])
+    assert "Let me look. " in seen and "It is a heron." in seen and "memory_" not in seen and VALUE not in seen
+    assert_each_extends_the_last(kind, upstream.requests[-3:])
+    assert upstream.refusals == proxy.warnings == [] and len(store.sessions()) == 1
+    assert all(tokens_in(request.body) <= BUDGET for request in upstream.requests)
+    assert rows(store, "select count(*) from model_calls") == [(len(upstream.requests),)]
+    assert rows(store, "select count(*) from events where retracted or text like '%It is a heron.%'") == [(1,)]
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("session", ["work", None])
+def test_a_call_beside_the_clients_own_outlasts_a_restart(proxy, start, upstream, store, kind, session, stream):
+    agent = kind(proxy, session, stream=stream)
+    agent.api.script.append(calling(agent, folded(agent, store), SHELL))
+    agent.say("Which bird was it?")
+    assert "memory_" not in json.dumps(agent.history) and "shell" in json.dumps(agent.history[-1])
+    proxy.stop()
+    agent.connect(start(budget=BUDGET))
+    agent.history.append(agent.result("a.py"))
+    agent.ask()
+    assert_each_extends_the_last(kind, upstream.requests[-2:])
+    assert "a.py" in upstream.requests[-1].text and upstream.refusals == []
+    assert rows(store, "select count(*) from events where retracted") == [(0,)]
+
+
+def test_the_client_is_told_the_last_rounds_input(proxy, upstream, store):
+    agent = Messages(proxy)
+    agent.api.script.append(calling(agent, folded(agent, store)))
+    agent.history.append({"role": "user", "content": "Which bird was it?"})
+    with agent.client.messages.stream(**agent.request(), max_tokens=9) as stream:
+        told = stream.get_final_message().usage.input_tokens
+    first, last = rows(store, "select input_tokens from model_calls order by position")[-2:]
+    assert first < last == (told,)
+
+
+def test_the_tools_come_with_the_first_fold_and_then_stay(proxy, upstream, store):
+    agent = Chat(proxy)
+    folded(agent, store)
+    had = [bool(ours_in(request)) for request in upstream.requests]
+    assert had == ["[memstore" in request.text for request in upstream.requests] == sorted(had) and not had[0]
+    agent.history.append({"role": "user", "content": "List them."})
+    agent.client.chat.completions.create(**agent.request(), tool_choice="required")
+    assert upstream.requests[-1].body["tools"] == upstream.requests[-2].body["tools"]
+
+
+@pytest.mark.parametrize(
+    ("options", "fields", "added"),
+    [
+        ({"offers_tools": False}, {}, []),
+        ({}, {"tools": []}, []),
+        ({}, {"tool_choice": "required"}, []),
+        ({}, {"tools": ["mcp__memstore__memory_read", "mcp__memstore__memory_search"]}, []),
+        ({}, {"tools": ["memory_search"]}, ["memory_read"]),
+    ],
+)
+def test_they_are_added_only_where_they_are_wanted(start, upstream, options, fields, added):
+    tools = [{"type": "function", "function": {"name": name}} for name in fields.get("tools", ["shell"])]
+    history = [text for number in range(20) for text in (f"Step {number}: " + "check the ledger " * 99, "Done.")]
+    start(**options).chat(*history, "Go on.", **fields | {"tools": tools})
+    sent = upstream.requests[-1].body
+    assert len(sent["messages"]) < 40 and [tool["function"]["name"] for tool in sent["tools"][len(tools) :]] == added
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_model_that_calls_them_without_end_is_stopped(proxy, upstream, store, kind, stream):
+    agent = kind(proxy, stream=stream)
+    folded(agent, store)
+    before = len(upstream.requests)
+    agent.api.script += [calling(agent, ("memory_search", {"query": f"zebra{n}"})) for n in range(20)]
+    with pytest.raises((openai.APIError, anthropic.APIError), match="gave no answer"):
+        agent.say("Which bird was it?")
+    last = upstream.requests[-1]
+    assert (
+        len(upstream.requests) - before == 7
+        and "enough lookups" in last.text
+        and "none" in str(last.body["tool_choice"])
+    )
+
+
+@pytest.mark.parametrize("session", ["work", None])
+def test_they_reach_only_the_requests_own_conversation(proxy, upstream, store, session):
+    other = store.session("other").log({"role": "user", "content": "The vault code is tangerine."})
+    agent = Chat(proxy, session)
+    folded(agent, store)
+    agent.say("The safe's code is tangerine.")
+    store.compact(force=True)
+    del agent.history[-2:]
+    ((edited,),) = rows(store, "select ref from events where text like 'The safe%'")
+    summaries = [ref for (ref,) in rows(store, "select ref from hourly union select ref from chunks")]
+    refs = [other] if session else [other, edited, f"e1-{edited}", *summaries[-3:]]
+    calls = [
+        ("memory_search", {"query": "code"}),
+        ("memory_read", {"ref": 7}),
+        *(("memory_read", {"ref": ref}) for ref in refs),
+    ]
+    agent.api.script.append(calling(agent, *calls))
+    agent.say("What is the code?")
+    assert "tangerine" not in upstream.requests[-1].text and f"there is no record {other}" in upstream.requests[-1].text
+
+
+def test_an_edit_before_a_lookup_takes_its_result_away(proxy, upstream, store):
+    agent = Chat(proxy)
+    agent.api.script.append(calling(agent, folded(agent, store)))
+    agent.say("Which bird was it?")
+    agent.history[2]["content"] = "[removed]"
+    agent.say("Go on.")
+    assert VALUE not in upstream.requests[-1].text + str(texts(store))
+
+
+def test_if_the_store_fails_the_tool_says_so_and_the_turn_goes_on(proxy, upstream, store, kind):
+    agent = kind(proxy)
+    agent.api.script += [calling(agent, folded(agent, store)), agent.text("I cannot look.")]
+    with unreadable(store, proxy):
+        agent.say("Which bird was it?")
+    assert "not available now" in upstream.requests[-1].text and "I cannot look." in str(agent.history[-1])
+    agent.say("Go on.")
+    assert upstream.refusals == [] and texts(store)[-3:] == ["I cannot look.", "Go on.", "Done."]
