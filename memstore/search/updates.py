@@ -38,15 +38,16 @@ _SELF = """
 
 _LOOKED_AT, _STATEMENTS = 12, 4  # of the best turns, how many are read, and how many of those are followed up
 _LEAST_SCORE = 0.1  # of the best, for a statement to be followed up and for a turn to be shown unasked
-# Each update takes the place of a match. Twice this share cost LoCoMo a point and a half of its evidence.
+# Each update takes the place of a match. Twice this share cost LoCoMo over a point of its evidence.
 _SHARE, _BEYOND_SHARE = 0.1, 0.15  # of the room; and of the statement's score, for those that exceed that
+_LEAST_SHARE = 50  # tokens
 _QUOTE_FRAMING = 20  # tokens for a ref, a date and a session
 _HOPS = 3  # from Lisbon to Porto, and from there on
 _BY_WORDS, _BY_CUES, _NEWEST = 8, 150, 400  # turns that are read for each
 _MOST_LINKED = 2
 _STRONG = 0.5  # of the best score, for a statement about the user to bring all that they have stated since
 _POSSIBLE_SHARE = 0.5  # of the room, for that
-_LONGEST = 1200  # characters
+_ONE_FACT, _LONGEST = 100, 1200  # characters
 _RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
 
@@ -73,14 +74,19 @@ class Updates(NamedTuple):
         """A ranking with these in it. The likeliest follow the statement, within their share of `room` tokens."""
         scores = dict.fromkeys(_fitting(self.possible, room * _POSSIBLE_SHARE), _LEAST_SCORE)
         scores |= dict.fromkeys(self.likely, max(_LEAST_SCORE, self.score * _BEYOND_SHARE))
-        scores |= dict.fromkeys(_fitting(self.likely, room * _SHARE) or self.likely[:1], self.score)
+        scores |= dict.fromkeys(_fitting(self.likely, max(_LEAST_SHARE, room * _SHARE)), self.score)
         merged = ranked | {entry: max(score, ranked.get(entry, 0)) for entry, score in scores.items()}
         return dict(sorted(merged.items(), key=lambda item: -item[1]))
 
 
 def _fitting(entries: list[IndexEntry], tokens: float) -> list[IndexEntry]:
-    totals = itertools.accumulate(entry.chars // 4 + _QUOTE_FRAMING for entry in entries)
-    return [entry for entry, total in zip(entries, totals, strict=True) if total <= tokens]
+    """Long ones are passed over. A telltale word in a long message is mostly chance."""
+    fitting = []
+    for entry in entries:
+        if (cost := entry.chars // 4 + _QUOTE_FRAMING) <= tokens:
+            fitting.append(entry)
+            tokens -= cost
+    return fitting
 
 
 def find_updates(reader: Reader, ranking: Ranking) -> Updates:
@@ -99,7 +105,9 @@ def find_updates(reader: Reader, ranking: Ranking) -> Updates:
     found = dict(_statements(reader, later, sorted(candidates, key=_time, reverse=True)))
     likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if _CHANGES.are_in(text))])
     others = {entry: text for entry, text in found.items() if is_personal and entry not in likely}
-    return Updates([*likely], _most_particular(others), max(ranking.scores[entry] for entry in statements))
+    # A long message is about many things, so a change is less likely to be about the one that matched.
+    score = max(ranking.scores[entry] * min(1, _ONE_FACT / entry.chars) for entry in statements)
+    return Updates([*likely], _most_particular(others), max(score, _LEAST_SCORE))
 
 
 def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
