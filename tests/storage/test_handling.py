@@ -360,6 +360,33 @@ def test_a_write_that_a_restore_interrupts_is_refused(tmp_path):
     assert_is_the_backup(tmp_path)
 
 
+def test_a_store_that_cannot_be_stamped_is_not_taken_for_overwritten(open_store, monkeypatch):
+    open_store().close()
+    connect = sqlite3.connect
+
+    def ignore_stamps(action, name, value, *where):
+        return sqlite3.SQLITE_IGNORE if name == "schema_version" and value else sqlite3.SQLITE_OK
+
+    def defensive(*arguments, **options):
+        (made := connect(*arguments, **options)).set_authorizer(ignore_stamps)
+        return made
+
+    monkeypatch.setattr(connection.sqlite3, "connect", defensive)
+    monkeypatch.setattr("memstore.storage.folder.stamp._DRIFT", 2)
+    store = open_store()
+    for _ in range(3):
+        store.forget([store.session("work").log("to go")])  # each vacuum moves the cookie
+    assert store.get(store.session("work").log("kept")).text == "kept"
+
+
+def test_a_change_of_schema_by_another_program_is_not_taken_for_a_restore(store, session):
+    with pytest.raises(ZeroDivisionError), store._log.write():
+        1 / 0  # noqa: B018 (the first stamp is rolled back)
+    with closing(sqlite3.connect(store.path / "log.sqlite")) as other:
+        other.executescript("create index mine on events (ts); pragma wal_checkpoint")
+    assert session.log("kept") == "e1"
+
+
 def test_no_write_is_dropped_from_a_crashed_store_that_was_only_moved(tmp_path):
     with store_with_a_backup(tmp_path, "backup") as store:
         store.forget(["e1"])  # the vacuum moves the stamp

@@ -29,7 +29,7 @@ class _Index(NamedTuple):
     new: int  # 0 until the first write
 
     def allows(self, cookie: int) -> bool:
-        return not self.new or cookie == self.old or self.is_new(cookie)
+        return not self.new or self.old <= cookie < self.old + _DRIFT or self.is_new(cookie)
 
     def is_new(self, cookie: int) -> bool:
         return self.new <= cookie < self.new + _DRIFT
@@ -80,6 +80,9 @@ class Stamp:
             self.is_applied = True
         else:
             sql.execute(f"pragma schema_version = {index.new}")
+            if not index.is_new(kept := _committed_cookie(sql)):  # in its defensive mode, SQLite ignores that
+                with disk.disk_errors():
+                    self._list(index.old, kept)
 
     def settle(self) -> None:
         """Stop allowing the old stamp if a checkpoint has synced the new one. Call it with the write lock held."""
