@@ -19,6 +19,7 @@ class Alignment:
     summaries: list[int] = field(default_factory=list)  # to log, in the place of what was trimmed
     new: list[int] = field(default_factory=list)  # to log at the end
     barred: list[int] = field(default_factory=list)  # neither sent nor logged
+    reworked: list[int] = field(default_factory=list)  # held, but with other reasoning or citations
     new_from: int = 0  # the session holds nothing of the list from here on
     list_start: int | None = 0  # the slot of its first message: 0 if nothing stays before it, None if that is new
     is_whole: bool = False  # once the changes are made, the list and the session are the same
@@ -45,7 +46,7 @@ def align(
         plan.held = {indexes[at]: node for at, node in plan.held.items()}
         plan.stand_ins = {indexes[at]: slot for at, slot in plan.stand_ins.items()}
         plan.summaries, plan.new = [indexes[at] for at in plan.summaries], [indexes[at] for at in plan.new]
-        plan.barred = [indexes[at] for at in plan.barred]
+        plan.barred, plan.reworked = [indexes[at] for at in plan.barred], [indexes[at] for at in plan.reworked]
         plan.new_from, plan.is_whole = [*indexes, len(listed)][plan.new_from], False
     return plan
 
@@ -102,6 +103,14 @@ class _Planner:
         said = [node for node in dropped if not node.identity.only_reasons]
         may_trim = (is_opening or self._remembers == "trimmed") and not any(map(self._matcher.known_by_id, new))
         is_before_window = is_opening and slots.start > 0 and not said
+        # A window that moves on and edits its first message puts no summary there.
+        has_slid = is_opening and slots.start > 0 and not self._timeline.summaries and self._remembers == "start"
+        if (
+            has_slid
+            and new
+            and [self._listed[at].identity.role for at in new] == [n.identity.role for n in said[-len(new) :]]
+        ):
+            dropped = said = said[-len(new) :]
         if may_trim and (not new or is_before_window or len(new) < len(said) + len(self._summaries) * is_opening):
             plan.summaries += new
             if new and self._remembers != "trimmed":
@@ -143,7 +152,9 @@ class _Planner:
         plan.list_start = first if is_window or timeline.since else 0
         unlogged = len(plan.stand_ins) + len(plan.new)
         has_all = len(staying) + len(plan.restore) == len(plan.held) == len(listed) - unlogged
-        is_exact = all(listed[at].identity.digest == node.identity.digest for at, node in plan.held.items())
+        unlike = {at: node.identity for at, node in plan.held.items() if listed[at].identity != node.identity}
+        plan.reworked = [at for at, logged in unlike.items() if listed[at].identity.digest == logged.digest]
+        is_exact = len(plan.reworked) == len(unlike)
         if not has_all or self._barred:
             sent = {*plan.held, *plan.stand_ins, *plan.summaries, *plan.new}.difference(self._barred)
             plan.barred = [at for at in range(len(listed)) if at not in sent]

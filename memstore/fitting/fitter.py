@@ -9,6 +9,7 @@ from typing import NamedTuple
 from memstore.background import foreground
 from memstore.context.assemble import Assembler
 from memstore.context.formats import TEXT
+from memstore.context.formats.turn import without_thinking
 from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
 from memstore.context.view import SessionMoved, View
@@ -17,8 +18,9 @@ from memstore.fitting import compacted
 from memstore.fitting.align import Alignment, align
 from memstore.fitting.listing import Known, Listing
 from memstore.fitting.matching import Remembers
-from memstore.fitting.timeline import IS_SUMMARY, LIST_START, Timeline
+from memstore.fitting.timeline import IS_SUMMARY, LIST_START, Timeline, starting_at
 from memstore.model.authorship import MACHINE
+from memstore.model.cache_marks import without_marks
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json
 from memstore.model.refs import EventRange
@@ -50,6 +52,8 @@ class Comparison(NamedTuple):
     last: int  # the position of the last event that both start with, or 0
     parts: bool  # whether `fit` would retract something
     replies_lost: int  # how many replies it would take off the session's end
+    drops_start: bool  # whether it is a window: no longer than the session, and without its start
+    is_unrelated: bool  # whether it shares nothing, where the last list held a history
     rest: list[Json]  # what follows `last` in the list, without what the operator took out
 
 
@@ -76,7 +80,8 @@ class Fitter:
             if only_grows and not listing.compaction:
                 follower.expect(alignment)
                 pending = [listing.messages[listing.index_of(at)] for at in alignment.new]
-                return self._assembler.foresee(follower.asking(request, alignment), pending, follower.view)
+                context = self._assembler.foresee(follower.asking(request, alignment), pending, follower.view)
+                return follower.with_own_extras(context, alignment) if context else None
         return None
 
     def branch(self, target: Target, history: History, name: str) -> Target | None:
@@ -84,7 +89,10 @@ class Fitter:
         with self._following(target, history) as follower:
             alignment, listed = follower.align(), follower.listing.listed
             last = follower.compare(alignment).last
-        child = fork(self._recorder, target, name, f"e{last}", may_be_empty=True) if last else None
+        with self._recorder.log.read() as reader:  # many forks of one opening would otherwise make a chain
+            owner = next((one.session for one in reader.ancestors(target.name) if last <= one.upto), target.name)
+        parent = target if history.remembers != "nothing" else Target(owner, target.group)
+        child = fork(self._recorder, parent, name, f"e{last}", may_be_empty=True) if last else None
         if barred := {at: node.position if (node := alignment.held.get(at)) else last + 1 for at in alignment.barred}:
             with self._recorder.log.write(name) as writer:
                 inherited = [EventRange(position, position) for position in barred.values() if position <= last]
@@ -93,6 +101,11 @@ class Fitter:
                     writer, name, [(one, listed[at].identity.digest) for at, one in barred.items() if one > last]
                 )
         return child
+
+    def sendable(self, target: Target, history: History) -> list[Json]:
+        """The list without what the operator has taken out. Nothing is written."""
+        with self._following(target, history) as follower:
+            return follower.sendable(follower.align(), 0)
 
     def record(self, target: Target, history: History) -> None:
         """The same with no context, for a list that ends with the model's last reply."""
@@ -137,7 +150,7 @@ class Fitter:
     def _serve(self, follower: "_Follower", alignment: Alignment, request: ContextRequest) -> Context:
         view, request = follower.view, follower.asking(request, alignment)
         if (compaction := follower.listing.compaction) is None or request.format == TEXT:
-            return self._assembler.serve(request, view)
+            return follower.with_own_extras(self._assembler.serve(request, view), alignment)
         with view.read(self._assembler.log) as reader:
             active = view.notes(reader)
         stale = follower.listing.index_of(sum(node.slot < active.restated for node in alignment.held.values()))
@@ -210,6 +223,20 @@ class _Follower:
             unchanged_since=self._upto,
         )
 
+    def with_own_extras(self, context: Context, alignment: Alignment) -> Context:
+        """A reply's reasoning and citations as the list has them, since a change of those makes no edit."""
+        listing = self.listing
+        if not alignment.reworked or context.messages is listing.messages:
+            return context
+        newest = alignment.reworked[-len(context.messages) :]
+        own = {listing.listed[at].identity.digest: listing.messages[listing.index_of(at)] for at in newest}
+        messages = [*context.messages]
+        for at, message in enumerate(messages):
+            if message.get("role") == "assistant" and (given := own.get(digest_of(message))):
+                has_thinking = without_thinking(message) != message  # which is then still valid here
+                messages[at] = without_marks(given if has_thinking else without_thinking(given))
+        return replace(context, messages=messages)
+
     def count_shared(self, alignment: Alignment) -> int:
         """How many messages open the list before its first difference."""
         first_retracted = min((node.slot for node in alignment.retract), default=END)
@@ -221,7 +248,16 @@ class _Follower:
         lost = [node.identity.role == "assistant" for node in alignment.retract if node.slot > end]
         replies_lost = sum(is_reply for is_reply, _ in itertools.groupby(lost))
         parts = bool(alignment.retract or alignment.restore)
-        return Comparison(self._slot_before(shared, alignment), parts, replies_lost, self.sendable(alignment, shared))
+        at, first = next(iter(alignment.held.items()), (0, None))
+        before = (
+            sum(node.slot < first.slot for node in alignment.retract if not node.identity.only_reasons)
+            if first
+            else END
+        )
+        drops_start = before > at and len(self.listing.listed) <= len(self._timeline.branch)
+        is_unrelated = not first and len(starting_at(self._timeline.branch, self._timeline.list_start)) > 2
+        last, rest = self._slot_before(shared, alignment), self.sendable(alignment, shared)
+        return Comparison(last, parts, replies_lost, drops_start, is_unrelated, rest)
 
     def sendable(self, alignment: Alignment, start: int) -> list[Json]:
         """The list after so many messages, without those that the operator took out."""

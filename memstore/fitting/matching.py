@@ -154,7 +154,9 @@ class Matcher:
                 if node.slot > start:
                     is_sure = at == 0 and (not same or (is_declared and run > same))
                 else:
-                    is_sure = node.slot < start and (run >= _SURE_RUN or (index == at == 0 and len(listed) > 1))
+                    is_opening = index == at == 0 and len(listed) > 1
+                    is_known_turn = run > 1 and len(copies) == 1 and one.identity.role == "user"
+                    is_sure = node.slot < start and (is_opening or is_known_turn or run >= _SURE_RUN)
                 if is_sure and run:
                     yield self._from(branch[index - at].slot if index > at else 0)
 
@@ -194,8 +196,10 @@ class Matcher:
         reaches_end = not self.branch or self.branch[-1].slot <= next(reversed(pairs.values())).slot
         if any(one.is_barred for one in pairs.values()):
             return False
+        # A framework gives new ids to what is new, but also to a whole history that its caller sends again.
         if all(one.caller_id and not self.known_by_id(index) for index, one in enumerate(listed)):
-            is_sent_again = reaches_end and [*pairs] == [*range(len(pairs))]
+            is_as_long = next(reversed(pairs)) + 1 >= len(starting_at(self.branch, start))
+            is_sent_again = (reaches_end and (is_as_long or len(pairs) > 2)) or len(pairs) == len(listed)
             return not (is_sent_again and any(one.identity.role == "assistant" for one in listed))
         if others:
             return False

@@ -29,6 +29,7 @@ from memstore.recording.recorder import Target
 from memstore.session import parts_of
 from memstore.storage.queries.base import fingerprint
 from memstore.storage.reader import END, Reader
+from memstore.visibility import group_of
 
 try:
     from agents import (
@@ -154,6 +155,7 @@ class Session:
 
     def _newest(self, limit: int | None) -> list[Event]:
         with self._log.read(self.session_id) as reader:
+            group_of(reader, self.session_id, self._target.group)  # a wrong one is refused
             return list(itertools.islice(self._backwards(reader), None if limit is None else max(limit, 0)))
 
     def _backwards(self, reader: Reader) -> Iterator[Event]:

@@ -88,8 +88,11 @@ class Selection:
                 events = range_ref(record.first_event, record.last_event)
                 raise InvalidInput(f"{ref} is a summary, which would be built again; forget its events, in {events}")
             if isinstance(record, Event):
-                self.events[record.session].add(record.position)
-                self._digests[record.session].update(_digest(record))
+                # Contexts cite an edited message by the ref of its first text.
+                edit = Retractions(reader.retractions(record.session)).in_slot(record.position)
+                for event in [record, *reader.events(record.session, edit - 1, edit, 1)]:
+                    self.events[event.session].add(event.position)
+                    self._digests[event.session].update(_digest(event))
             elif record.type == "forgetting":
                 raise InvalidInput(f"{ref} only records that something was forgotten")
             else:

@@ -44,7 +44,6 @@ class Place(NamedTuple):
     is_new: bool = False  # to the proxy, which has yet to `settle` it
     remembers: Remembers = "start"
     is_unnamed: bool = False
-    has_gone_on: bool = False  # from a reply that the proxy relayed
 
 
 class Found(NamedTuple):
@@ -79,8 +78,10 @@ class Filing:
             if forgotten and not (copies and Gaps(reader, copies[0].row.name).of(marks.said[forgotten - 1].digest)):
                 return self._started(_without_start(turn, forgotten), {_FORGOTTEN: forgotten})
             end = after_last_reply(marks.said)
+            if end and not _has_any(reader, [marks.of_start(ANSWERED, end)]):
+                copies = _by_reply_alone(reader, marks, end) or copies
             if not (copies and end):
-                return self._started(turn)._replace(has_gone_on=bool(end and any(marked(reader, marks.of_reply(end)))))
+                return self._started(turn)
             # Only a group reads a conversation's past, so only there must an edit take back the turns after it.
             may_rewind = turn.group is not None and _are_of_one_session(copies) and is_loop(reader, copies[0].row, turn)
         return self._parting(in_unnamed(copies[0].row, turn), copies[0], may_rewind)
@@ -101,10 +102,10 @@ class Filing:
         yield from _ends(reader, marks.of_start(ANSWERED, end))
         if not _has_any(reader, [marks.of_start(ANSWERED, end)]):  # so the client has rewritten something
             yield from _ends(reader, marks.of_start(ASKED, start))
-            if len([*itertools.islice(marked(reader, marks.of_reply(end)), 2)]) == 1:  # a canned reply is no sign
-                yield from _ends(reader, marks.of_reply(end))
             yield from _one_turn_on(reader, turn, marks, after_last_reply(said[:start]))
-        yield from (found for found in _one_turn_on(reader, turn, marks, end) if is_loop(reader, found.row, turn))
+        # A start that was never relayed is a fixed opening, such as examples, and what follows it is no edit.
+        if _has_any(reader, [marks.of_start(ANSWERED, end), marks.of_start(BEFORE, after_last_reply(said[:start]))]):
+            yield from (one for one in _one_turn_on(reader, turn, marks, end) if is_loop(reader, one.row, turn))
 
     def _parting(self, place: Place, found: Found, may_rewind: bool) -> Place:
         fitter, turn = self._services.fitter, place.turn
@@ -117,7 +118,7 @@ class Filing:
             except BaseException:
                 self.release(place)
                 raise
-            if may_rewind or not comparison.replies_lost:
+            if (may_rewind and comparison.last) or not (comparison.replies_lost or comparison.drops_start):
                 return place
             self.release(place)
         name = self._new_name()
@@ -158,7 +159,7 @@ class Filing:
 
 def in_unnamed(row: SessionRow, turn: Turn) -> Place:
     turn = _without_start(turn, json.loads(row.meta or "{}").get(_FORGOTTEN, 0))
-    return Place(Target(row.name, row.group_name), turn, False, "nothing", is_unnamed=True, has_gone_on=True)
+    return Place(Target(row.name, row.group_name), turn, False, "nothing", is_unnamed=True)
 
 
 def longest_start(reader: Reader, marks: Marks) -> tuple[list[Found], int]:
@@ -171,8 +172,9 @@ def longest_start(reader: Reader, marks: Marks) -> tuple[list[Found], int]:
         found = [marks.of_start(kind, length) for kind in kinds]
         if copies := [one for mark in found for one in itertools.islice(found_by(reader, mark), 2)]:
             return copies, forgotten
-        # A request with no reply to it in the list may as well be a new user's.
-        if not forgotten and (length < len(said) or replies[length - 1]) and _has_any(reader, found):
+        # A start that the list holds no reply to may as well be a new user's.
+        is_answered = any(replies[length:])
+        if not forgotten and _has_any(reader, found if is_answered else [marks.of_start(ANSWERED, length)]):
             end = after_last_reply(said)
             forgotten = end if _has_any(reader, [marks.of_reply(end)]) and _is_last_turn(said, length, end) else length
     return [], forgotten
@@ -217,6 +219,12 @@ def _is_last_turn(said: list[Message], start: int, end: int) -> bool:
 
 def _ends(reader: Reader, mark: bytes) -> Iterator[Found]:
     return (found for found in found_by(reader, mark) if found.is_last)
+
+
+def _by_reply_alone(reader: Reader, marks: Marks, end: int) -> list[Found]:
+    """Where the list's last reply was relayed, unless it is a canned one."""
+    is_unique = len([*itertools.islice(marked(reader, marks.of_reply(end)), 2)]) == 1
+    return [*found_by(reader, marks.of_reply(end))] if is_unique else []
 
 
 def _one_turn_on(reader: Reader, turn: Turn, marks: Marks, length: int) -> list[Found]:

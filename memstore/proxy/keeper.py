@@ -212,7 +212,7 @@ class Keeper:
         exchange.is_released = True
 
     def _shape(self, exchange: Exchange, added: list[Json] | None = None) -> None:
-        exchange.fitted, marks = None, exchange.marks
+        exchange.fitted, marks, filed = None, exchange.marks, exchange.place
         with self._failing_open(exchange):
             if place := exchange.place:
                 exchange.fitted = self._within_budget(exchange, place)
@@ -225,8 +225,8 @@ class Keeper:
                     self._sessions.settle(place, marks)
         if exchange.fitted is None:
             try:
-                session, budget = exchange.session, exchange.budget
-                exchange.fitted = self._shaper.without_store(exchange.turn, marks, session, budget, added or [])
+                session, budget = filed.target.name if filed else exchange.session, exchange.budget
+                exchange.fitted = self._shaper.without_store(exchange.turn, marks, session, budget, added or [], filed)
             except Exception as error:
                 self._say(exchange, f"a request went as it came, since it could not be read: {describe_error(error)}")
 

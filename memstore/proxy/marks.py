@@ -37,19 +37,19 @@ class Marks:
         return self._mark(kind, hashlib.sha256(self._digests[: length * _DIGEST_BYTES]).hexdigest())
 
     def of_reply(self, length: int) -> bytes:
-        """Stands for a reply and its place alone, for a client that has changed something before it."""
-        return self._mark("reply", length, self.said[length - 1].digest.hex())
+        """Stands for the last of so many messages alone, for a client that has changed something before it."""
+        return self._mark("reply", self.said[length - 1].digest.hex())
 
     def of_id(self, given: object) -> bytes:
         """For a response, an item or a conversation that the provider holds."""
         return self._mark("id", given)
 
-    def of_exchange(self, asked: int, has_gone_on: bool) -> list[bytes]:
-        """`asked` of the messages were the request's. It `has_gone_on` if they held a reply that was relayed."""
+    def of_exchange(self, asked: int) -> list[bytes]:
+        """`asked` of the messages were the request's."""
         marks = [self.of_start(ASKED, asked)]
         if len(self.said) > asked:
             marks += [self.of_start(ANSWERED, len(self.said)), self.of_reply(len(self.said))]
-        if has_gone_on and (before := after_last_reply(self.said[:asked])):
+        if before := after_last_reply(self.said[:asked]):
             marks.append(self.of_start(BEFORE, before))
         return marks
 

@@ -48,6 +48,7 @@ class Sessions:
             row, root = reader.session(turn.session), turn.host and (turn.host.parent or turn.session)
             target = host_target(reader, turn.session, root, turn.group) if root else Target(turn.session, turn.group)
             is_in_loop = row is not None and is_loop(reader, row, turn)
+            has_loop = is_in_loop or reader.key_position(_has_loop(turn.session)) is not None
         if row and turn.group not in (None, row.group_name):
             raise WrongGroup(f"the session {row.name!r} is not in the group {turn.group!r}; its first write fixed that")
         if row and row.is_unnamed and not turn.leans_on_server:
@@ -56,9 +57,9 @@ class Sessions:
             return self._of_host(turn, turn.host, marks, target, row, is_in_loop)
         if turn.leans_on_server and turn.kind == TURN:
             self._rewind(target, turn, marks)
-        elif row and turn.kind == TURN and not is_in_loop and self._is_aside(target, turn, marks):
+        elif turn.kind == TURN and has_loop and not is_in_loop and self._is_aside(target, turn, marks):
             turn = replace(turn, kind=ASIDE)
-        return Place(target, since_summary(turn) if row else turn, is_new=not is_in_loop)
+        return Place(target, since_summary(turn) if row else turn, is_new=not (row and has_loop))
 
     def settle(self, place: Place, marks: Marks) -> None:
         """Once its first request is logged, leave what the session's next one is known by."""
@@ -66,7 +67,7 @@ class Sessions:
         with self._log.write(name) as writer:
             if (row := writer.session(name)) and (position := row.last_event or row.forked_at):
                 writer.register_key(loop_key(name, place.turn), position)
-                writer.register_key(fingerprint(name, "has a loop"), position)
+                writer.register_key(_has_loop(name), position)
                 if place.is_unnamed and row.last_event:
                     leave(writer, [marks.of_start(ASKED, len(marks.said))], position)
 
@@ -80,18 +81,18 @@ class Sessions:
             return
         left += map(marks.of_id, given.wire.given_ids(given.body, response))
         if place.is_unnamed and not given.leans_on_server:
-            left += marks.of_exchange(sum(one.is_said for one in given.messages), place.has_gone_on)
+            left += marks.of_exchange(sum(one.is_said for one in given.messages))
         elif given.host and reply:
             left.append(marks.of_start(ANSWERED, len(marks.said)))
         leave(writer, left, row.last_event)
 
     def _is_aside(self, target: Target, turn: Turn, marks: Marks) -> bool:
-        """A request with other instructions takes back no turn, unless its client then goes on from its reply."""
+        """Whether a request with other instructions leaves the conversation, and does not go on from another such."""
         with self._log.read() as reader:
-            goes_on = reader.key_position(_aside_key(target.name, marks, after_last_reply(marks.said)))
-            if goes_on or not reader.key_position(fingerprint(target.name, "has a loop")):
+            if reader.key_position(_aside_key(target.name, marks, after_last_reply(marks.said))):
                 return False
-        return bool(self._services.fitter.compare(target, History(turn.messages)).replies_lost)
+        comparison = self._services.fitter.compare(target, History(turn.messages))
+        return bool(comparison.replies_lost) or comparison.is_unrelated
 
     def _of_host(
         self, turn: Turn, host: HostTurn, marks: Marks, target: Target, row: SessionRow | None, is_in_loop: bool
@@ -142,6 +143,10 @@ class Sessions:
 
 def _history_of(turn: Turn) -> object:
     return turn.messages if turn.kind in (TURN, COUNT, ASIDE) else history_to_compact(turn)
+
+
+def _has_loop(session: str) -> bytes:
+    return fingerprint(session, "has a loop")
 
 
 def _aside_key(session: str, marks: Marks, length: int) -> bytes:

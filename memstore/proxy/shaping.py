@@ -25,6 +25,7 @@ from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.trimming import Fitted, trim, without_thinking
 from memstore.proxy.turn import Turn, after_last_reply, count_leading_instructions, is_reply
 from memstore.proxy.wires.wire import COMPACTION, TURN
+from memstore.recording.recorder import Target
 from memstore.services import Services
 
 _FILL_WITHOUT_STORE = 0.75  # after a cut, so that the next requests only grow and keep the provider's cache
@@ -41,6 +42,7 @@ class _Sent:
     mark: bytes  # of that history
     fitted: Fitted  # in its place
     pins: Collection[Note]
+    removals: object = None  # changes with each forget in the store, and each retraction in the session
 
     def followed_by(self, turn: Turn) -> list[Json]:
         """What was sent, and then what a request has after this one's history."""
@@ -88,14 +90,17 @@ class Shaper:
             fitter.record(target, history_of(place, turn.messages))
             paused = self._last_before(turn, marks)
             return paused.fitted._replace(messages=paused.followed_by(turn)) if paused else _with_pins(turn, ())
+        removals = self._removals(target.name)
         context = fitter.fit(target, history_of(place, turn.messages), request)
         last = self._last_of(target.name)
         is_same = last and tuple(pin.ref for pin in last.pins) == context.receipt.pins
         pins = last.pins if last and is_same else self._pins(target.name, target.group)
-        self._keep(_sent(target.name, turn, marks, fitted := _fitted(context, turn, budget), pins))
+        self._keep(_sent(target.name, turn, marks, fitted := _fitted(context, turn, budget), pins, removals))
         return fitted
 
-    def without_store(self, turn: Turn, marks: Marks, session: str, budget: int, added: list[Json]) -> Fitted:
+    def without_store(
+        self, turn: Turn, marks: Marks, session: str, budget: int, added: list[Json], place: Place | None
+    ) -> Fitted:
         """The last fitted request with the new messages, or else the caller's own; then the `added` ones; trimmed."""
         last = None if turn.leans_on_server else self._last_before(turn, marks)
         session = last.session if last else session
@@ -106,7 +111,14 @@ class Shaper:
             pins = self._pins(session, turn.group or root)
         if turn.leans_on_server:
             return _with_pins(turn, pins)
-        history = (last.followed_by(turn) if last else without_thinking(turn.messages)) + added
+        own, removals = [*(place.turn if place and not added else turn).messages], last.removals if last else None
+        with contextlib.suppress(Exception):
+            removals = self._removals(session)
+            own = self._services.fitter.sendable(
+                Target(session), History(own, (), place.remembers if place else "start")
+            )
+        is_current = last and last.removals == removals
+        history = (last.followed_by(turn) if last and is_current else without_thinking(own)) + added
         if last and list(last.pins) != list(pins):
             history = without_thinking(history)
         fill = _FILL_WITHOUT_STORE if turn.kind == TURN else 1
@@ -117,7 +129,7 @@ class Shaper:
         )
         fitted = trim(turn, history, pins, settings, fill)._replace(scale=scale)
         if turn.kind == TURN:
-            self._keep(_sent(session, turn, marks, fitted, pins))
+            self._keep(_sent(session, turn, marks, fitted, pins, removals))
         return fitted
 
     def _request(self, turn: Turn, session: str, group: str | None, budget: int) -> ContextRequest:
@@ -162,6 +174,10 @@ class Shaper:
         same = (one for one in earlier if one.mark == marks.of_start(ASKED, one.length))
         return max(same, key=lambda one: one.length, default=None)
 
+    def _removals(self, session: str) -> object:
+        with self._services.views.hold(session) as view, view.read(self._services.log) as reader:
+            return view.generation, sum(change.is_operators for change in view.notes(reader).retracted.changes)
+
     def _pins(self, session: str, group: str | None) -> Collection[Note]:
         log = self._services.log
         with log.read() as reader:
@@ -181,9 +197,9 @@ def history_of(place: Place, messages: Sequence[Json], last_meta: Json | None = 
     return History(messages, known, place.remembers)
 
 
-def _sent(session: str, turn: Turn, marks: Marks, fitted: Fitted, pins: Collection[Note]) -> _Sent:
+def _sent(session: str, turn: Turn, marks: Marks, fitted: Fitted, pins: Collection[Note], removals: object) -> _Sent:
     length = len(marks.said)
-    return _Sent(session, turn.session, length, marks.of_start(ASKED, length), fitted, pins)
+    return _Sent(session, turn.session, length, marks.of_start(ASKED, length), fitted, pins, removals)
 
 
 def _fitted(context: Context, turn: Turn, budget: int) -> Fitted:

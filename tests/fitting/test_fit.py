@@ -112,10 +112,10 @@ def test_an_edit_reaches_the_notebook_and_the_later_messages_keep_their_refs(sto
 
 @pytest.mark.parametrize(
     ("how", "number", "left"),
-    [("forget", "4471", {"9902"}), ("forget", "9902", set()), ("retract", "9902", set()), ("retract", "4471", set())],
+    [("forget", "4471", set()), ("forget", "9902", set()), ("retract", "9902", set()), ("retract", "4471", set())],
 )
 def test_either_text_of_an_edit_can_be_taken_out(store, session, how, number, left):
-    """A context cites the new text by the old one's ref, so to retract that takes both."""
+    """A context cites the new text by the old one's ref, so to take that out takes both."""
     session.fit(paying(4471), 4000)
     session.fit(paying(9902), 4000)
     store.compact(force=True)
@@ -165,6 +165,21 @@ def test_the_first_message_of_a_trimmed_list_can_be_edited(fit, start):
     fit([*start, *CHAT[6:], NEXT])
     sent = fit([*start, user("Send $50."), CHAT[7], NEXT])
     assert sent == [*CHAT[:6], user("Send $50."), CHAT[7], *start, NEXT]
+
+
+def test_a_window_that_moves_on_can_edit_its_first_message_or_go_back(fit):
+    chat = [(assistant if n % 2 else user)(f"Message {n}.") for n in range(13)]
+    for end in range(1, 12, 2):
+        fit(chat[max(0, end - 5) : end])
+    assert fit([user("Changed."), *chat[9:]]) == [*chat[:8], user("Changed."), *chat[9:]]
+    assert fit([*chat[4:6], NEXT]) == [*chat[:6], NEXT]
+
+
+@pytest.mark.parametrize("changed", [{}, {"reasoning_content": "It is secret."}])
+def test_reasoning_is_sent_as_the_list_has_it(store, fit, changed):
+    store.pin("Be brief.")
+    fit([CHAT[0], CHAT[1] | {"reasoning_content": "It is 4471."}, CHAT[2]])
+    assert fit([CHAT[0], CHAT[1] | changed, CHAT[2]])[2] == CHAT[1] | changed and len(logged(store)) == 3
 
 
 def test_a_summary_that_is_rewritten_replaces_the_old_one(fit):

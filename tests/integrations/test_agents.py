@@ -153,3 +153,9 @@ def test_recall_reaches_the_group_but_not_an_agent_behind_a_handoffs_filter(stor
     asyncio.run(run(memory, first, "What is my vault code?", handoffs=handoffs))
     assert ["amber-17" in str(call.input) for call in (*first.calls, *behind.calls)] == [True] * 2 + [False] * 3
     assert "shard_99" not in str([call.input for call in behind.calls])
+
+
+def test_a_wrong_group_gets_no_items(store):
+    store.session("chat", "ann").log(user("My code is amber-17."))
+    with pytest.raises(memstore.InvalidInput, match="group"):
+        asyncio.run(Session(store.session("chat", "bob"), BUDGET).get_items())

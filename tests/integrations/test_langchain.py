@@ -141,3 +141,12 @@ def test_threads_that_share_a_session_take_nothing_from_each_other(session):
         agent.invoke({"messages": [("user", f"Question {n}.")]}, {"configurable": {"thread_id": thread}})
     turns = [text for n in range(5) for text in (f"Question {n}.", f"Reply {n}.")]
     assert [message.content for message in calls[-1][1:]] == turns[:-1]
+
+
+def test_a_history_that_is_sent_again_without_ids_can_be_edited_and_asked_again(session):
+    agent, calls = agent_with(MemstoreMiddleware(session, 8000), ["Sure?", "Sent.", "Sent 50.", "Done."])
+    history = [("user", "Send 5000."), ("assistant", "Sure?"), ("user", "Yes.")]
+    edited = [("user", "Send 50."), *history[1:], ("assistant", "Sent."), ("user", "How much?")]
+    for messages in (history[:1], history, edited, edited):
+        agent.invoke({"messages": messages})
+        assert [message.content for message in calls[-1][1:]] == [text for _, text in messages]

@@ -76,6 +76,20 @@ def test_a_last_turn_is_logged_once_the_store_works_again(proxy, store, session,
     assert texts(store) == ["Hello", "Done.", "And?", "Done.", "Goodbye.", "Done."] and len(store.sessions()) == 1
 
 
+@pytest.mark.parametrize("session", ["work", None])
+@pytest.mark.parametrize("how", ["forget", "retract"])
+def test_what_the_operator_took_out_stays_out_while_the_store_is_locked(proxy, upstream, store, session, how):
+    agent = Chat(proxy, session)
+    for text in ("Hello", "I am tangerine.", "Go on."):
+        agent.say(text)
+    ((name, ref),) = rows(store, "select session, ref from events where text like '%tangerine%'")
+    store.forget([ref]) if how == "forget" else store.session(name).retract(ref)
+    with locked(store, proxy):
+        for _ in range(2):
+            agent.say("And on.")
+            assert "tangerine" not in upstream.requests[-1].text and "Hello" in upstream.requests[-1].text
+
+
 def test_what_could_never_be_logged_is_named_at_exit(proxy, store):
     with locked(store, proxy):
         Chat(proxy, "work").say("Hello")

@@ -112,6 +112,55 @@ def test_a_client_that_rewrites_its_last_turn_stays_in_one_session(proxy, store,
     assert [info.events for info in store.sessions()] == [3 * 12 - 1]
 
 
+def said(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        lambda history, turn: [*history[:-1], said(f"Documents {turn}"), history[-1]],
+        lambda history, turn: [*history, said(f"State {turn}")],
+        lambda history, turn: [said(f"Time {turn}"), *history],
+    ],
+    ids=["before the prompt", "after it", "first"],
+)
+def test_a_passing_message_leaves_a_client_in_its_session(proxy, upstream, store, sent):
+    history = []
+    for turn in range(12):
+        history.append(said(f"Question {turn}"))
+        upstream.openai.script.append(reply := {"role": "assistant", "content": f"Reply {turn}"})
+        proxy.chat(messages=sent(history, turn))
+        history.append(reply)
+    assert [info.events for info in store.sessions()] == [36]
+
+
+def test_requests_that_open_with_the_same_examples_store_them_once_and_retract_nothing(proxy, store):
+    for number in range(5):
+        proxy.chat("Is it red?", "Done.", "Is it blue?", "Done.", f"Question {number}")
+    assert len(logged(store)) == 4 + 5 * 2 and len({info.parent for info in store.sessions()}) == 2
+
+
+def test_a_forgotten_message_stays_out_of_a_window_with_no_name(proxy, upstream, store):
+    agent = Chat(proxy)
+    for number, text in enumerate(["Hello", "Go on.", "I am tangerine.", "And on.", "And on."]):
+        if number == 3:
+            store.forget([ref for (ref,) in rows(store, "select ref from events where text like '%tangerine%'")])
+        agent.history = agent.history[-4:]
+        agent.say(text, reply=f"Reply {number}")
+        assert ("tangerine" in upstream.requests[-1].text + str(texts(store))) == (number == 2)
+
+
+def test_a_titler_under_the_sessions_name_gets_only_its_own_words(proxy, upstream, store):
+    agent, titler = Chat(proxy, "work"), {"role": "system", "content": "Write a title."}
+    for number in range(3):
+        agent.say(f"Request {number}", reply=f"Reply {number}")
+    for start in ([], agent.history, agent.history[:2]):
+        agent.client.chat.completions.create(model="m", messages=[titler, *start, said("The title?")])
+        assert upstream.requests[-1].body["messages"] == [titler, *start, said("The title?")]
+    assert texts(store)[:6] == [message["content"] for message in agent.history]
+
+
 def test_conversations_that_open_with_the_same_words_stay_apart(proxy, upstream, store):
     names = {session_of(proxy.chat("Hello")) for _ in range(3)}
     later = [session_of(proxy.chat("Hello", "Done.", prompt)) for prompt in ("A", "A", "B")]
