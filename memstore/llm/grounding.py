@@ -6,7 +6,7 @@ These checks catch a made-up ref, name, number, quote or request. They cannot te
 import re
 from collections.abc import Sequence
 
-from memstore.llm.passages import AGENT, ASKED, DECISION, HEADINGS, USER, Passage
+from memstore.llm.passages import AGENT, ASKED, DECISION, HEADINGS, USER, Excerpt
 from memstore.model.records import Claim
 from memstore.model.text import readable, well_formed
 
@@ -51,7 +51,7 @@ def _squeezed(text: str) -> str:
 
 
 class Sources:
-    def __init__(self, passages: Sequence[Passage]) -> None:
+    def __init__(self, passages: Sequence[Excerpt]) -> None:
         self._passages = passages
         self._refs = {ref for passage in passages for ref in passage.refs}
         self._text = " ".join(_squeezed(passage.text) for passage in passages).casefold()
@@ -99,7 +99,7 @@ class Sources:
         )
 
 
-def _as_request(quote: str, users: Sequence[Passage]) -> Claim | None:
+def _as_request(quote: str, users: Sequence[Excerpt]) -> Claim | None:
     """The user's whole sentences around a quote, since a part of one can say the opposite."""
     wanted = re.compile(re.escape(quote.strip("\"“”' .…")), re.IGNORECASE)
     for passage in users:
@@ -112,13 +112,13 @@ def _as_request(quote: str, users: Sequence[Passage]) -> Claim | None:
     return None
 
 
-def _was_said(text: str, users: Sequence[Passage]) -> bool:
+def _was_said(text: str, users: Sequence[Excerpt]) -> bool:
     words = key_words(text)
     is_there = 2 * len(words & key_words(" ".join(user.text for user in users))) >= len(words)
     return bool(users) and is_there and not _drops_negation(text, users)
 
 
-def _drops_negation(text: str, passages: Sequence[Passage]) -> bool:
+def _drops_negation(text: str, passages: Sequence[Excerpt]) -> bool:
     """Whether the clauses most like a text forbid what it states."""
     words = key_words(text)
     clauses = [clause for passage in passages for clause in _CLAUSE_END.split(passage.text)]

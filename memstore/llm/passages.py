@@ -38,7 +38,7 @@ _OVERLAP = 0.05  # so that a name or sentence at a cut is whole in one of the pi
 
 
 @dataclass(frozen=True)
-class Passage:
+class Excerpt:
     refs: tuple[str, ...]
     source: str  # who wrote it, or the kind of claim that it is
     text: str
@@ -49,7 +49,7 @@ class Passage:
         return json.dumps({"refs": self.refs, "from": self.source, "text": self.text}, ensure_ascii=False)
 
 
-def of_events(events: Sequence[Event]) -> list[Passage]:
+def of_events(events: Sequence[Event]) -> list[Excerpt]:
     pairs = (pair for group in group_calls(events) for pair in group.pairs)
     passages, replies = [], {id(pair.result): reply for pair in pairs if (reply := reply_in(pair)) and reply.text}
     for event in events:
@@ -62,15 +62,15 @@ def of_events(events: Sequence[Event]) -> list[Passage]:
         ]
         texts.append(("system prompt" if event.role == "system" else speaker, event.parsed.content))
         texts += [(AGENT, f"calls {call.tool}: {_unescaped(call.arguments)}") for call in event.calls]
-        passages += [Passage((event.ref,), source, readable(text).strip()) for source, text in texts if text.strip()]
+        passages += [Excerpt((event.ref,), source, readable(text).strip()) for source, text in texts if text.strip()]
     return passages
 
 
-def of_claims(claims: Iterable[Claim]) -> list[Passage]:
-    return [Passage(claim.refs, USER if claim.kind == ASKED else claim.kind, claim.text) for claim in claims]
+def of_claims(claims: Iterable[Claim]) -> list[Excerpt]:
+    return [Excerpt(claim.refs, USER if claim.kind == ASKED else claim.kind, claim.text) for claim in claims]
 
 
-def of_summaries(summaries: Iterable[Summary]) -> list[Passage]:
+def of_summaries(summaries: Iterable[Summary]) -> list[Excerpt]:
     passages = []
     for summary in summaries:
         if summary.claims and all(claim.kind in HEADINGS and claim.refs for claim in summary.claims):
@@ -79,13 +79,13 @@ def of_summaries(summaries: Iterable[Summary]) -> list[Passage]:
         # Words count as the user's only if the digest, which code built, says so.
         best = digest_in(summary).best(max(summary.tokens, _LEAST_QUOTED))
         for _, quote in sorted({one.key: one for passage in best for one in passage.with_leads()}.items()):
-            passages.append(Passage((f"e{quote.position}",), _SPEAKERS.get(quote.speaker, quote.speaker), quote.text))
+            passages.append(Excerpt((f"e{quote.position}",), _SPEAKERS.get(quote.speaker, quote.speaker), quote.text))
     return passages
 
 
-def split(passages: Sequence[Passage], most: int) -> list[tuple[list[Passage], int]]:
+def split(passages: Sequence[Excerpt], most: int) -> list[tuple[list[Excerpt], int]]:
     """Parts of at most `most` tokens, each with its size. Together they hold every character."""
-    parts: list[tuple[list[Passage], int]] = []
+    parts: list[tuple[list[Excerpt], int]] = []
     for piece, tokens in (sized for passage in passages for sized in _pieces(passage, most)):
         held, used = parts.pop() if parts and parts[-1][1] + tokens <= most else ([], 0)
         held.append(piece)
@@ -93,7 +93,7 @@ def split(passages: Sequence[Passage], most: int) -> list[tuple[list[Passage], i
     return parts
 
 
-def _pieces(passage: Passage, most: int) -> Iterator[tuple[Passage, int]]:
+def _pieces(passage: Excerpt, most: int) -> Iterator[tuple[Excerpt, int]]:
     text, tokens = passage.text, count_tokens(passage.line) + 1
     if tokens <= most or len(text) < 20:
         yield passage, tokens

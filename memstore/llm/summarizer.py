@@ -10,7 +10,7 @@ from memstore.errors import InvalidInput
 from memstore.llm import passages
 from memstore.llm.client import BadAnswer, Limits, Model, Prompt, TooLong, object_schema
 from memstore.llm.grounding import CLAIM_CHARS, Sources
-from memstore.llm.passages import HEADINGS, Passage
+from memstore.llm.passages import HEADINGS, Excerpt
 from memstore.llm.probes import probe_new_folds
 from memstore.model.records import EXTRACTIVE, Claim
 from memstore.model.refs import parse_ref
@@ -129,7 +129,7 @@ class _Composer:
         self.meter = model.meter(host, job.session)
         self.used = Counter(dropped_claims=0)
 
-    def write(self, sources: list[Passage]) -> list[Claim]:
+    def write(self, sources: list[Excerpt]) -> list[Claim]:
         most = part_tokens(self._prompt, self._model.limits)
         parts = passages.split(sources, most)
         self._check_cap([tokens for _, tokens in parts])
@@ -152,7 +152,7 @@ class _Composer:
             raise InvalidInput(f"this summary may take {tokens:,} tokens, and daily_tokens is {limits.daily_tokens:,}")
         self.meter.require(tokens)
 
-    def _claims(self, part: list[Passage], tokens: int) -> list[Claim]:
+    def _claims(self, part: list[Excerpt], tokens: int) -> list[Claim]:
         text = "\n".join(passage.line for passage in part)
         try:
             given = self._model.ask(self._host, self._job.session, self._prompt, text, self.used).get("claims")

@@ -96,3 +96,13 @@ def test_a_missing_extra_gives_the_install_command(extra):
     code = f"import sys; sys.modules['{extra}'] = None; import memstore.integrations.{extra}"
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert f"pip install 'agent-memstore[{extra}]'" in error.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_a_store_of_several_groups_is_served_only_by_name(store):
+    for name in ("ann", "bob"):
+        store.session(f"chat-{name}", group=name).log(user(f"My diagnosis is {name}itis."))
+    calls = [("memory_context", {}), ("memory_search", {"query": "diagnosis"})]
+    for options, shown in (([], []), (["--group", "ann"], ["annitis"]), (["--scope", "store"], ["annitis", "bobitis"])):
+        for text, is_error in talk(store, options, {}, calls)[1]:
+            assert [word for word in ("annitis", "bobitis") if word in text] == shown and is_error == (not shown)

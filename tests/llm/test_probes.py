@@ -52,3 +52,12 @@ def test_a_probe_waits_for_the_cap_and_a_failed_one_is_recorded(with_model, stor
     assert not with_model().compact() and not with_model(probe=True, daily_tokens=100).compact()
     assert [with_model(probe=True).compact().failed for _ in range(2)] == [1, 0]
     assert rows(store, "select job from compactions where outcome = 'failed'") == [("probe",)]
+
+
+def test_the_probing_model_is_given_no_secret(with_model, session, pin, api):
+    api.answer = ANSWER
+    session.log(user("The password is plum4tree."))
+    assert "plum4tree" in session.context(1500).text
+    with_model(probe=True).compact()
+    sent = json.dumps(api.requests)
+    assert "The password is [secret in e" in sent and "plum4tree" not in sent

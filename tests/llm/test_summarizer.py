@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from memstore import InvalidInput, OpenAISummarizer, SummaryJob
-from memstore.llm.passages import Passage, split
+from memstore.llm.passages import Excerpt, split
 from memstore.maintenance.status import status
 from tests.support.chat_servers import DeepSeek, Mistral
 from tests.support.data import ROOT
@@ -232,7 +232,7 @@ def test_many_claims_are_condensed_by_another_call(with_model, api):
 
 
 def test_text_with_no_spaces_is_split_within_the_limit():
-    parts = split([Passage(("e1",), "tool", '记忆\\"🧠' * 3000)], 300)
+    parts = split([Excerpt(("e1",), "tool", '记忆\\"🧠' * 3000)], 300)
     assert all(tokens <= 300 for _, tokens in parts)
     assert sum(piece.text.count("🧠") for part, _ in parts for piece in part) >= 3000
 
