@@ -12,7 +12,7 @@ _BY_NAME = (
 )
 _LEAST, _MOST = 1.0, 2.0  # a bill outside these says more of the server than of its tokenizer
 _LEAST_SPAN = 1000  # tokens between two bills, before their difference means anything
-_RISE, _FALL = 1.03, 0.88  # a new scale costs a fold, so a small error stays
+_RISE, _FALL = 1.02, 0.97  # a new scale costs a fold, so a small error stays
 _NEARLY_FULL = 0.9
 
 
@@ -55,9 +55,6 @@ class Meter:
             self.ratio = min(_MOST, max(_LEAST, (billed - self._first[1]) / span))
         elif span < 0:
             self._first = self.counted, billed
-
-    def expected_bill(self, counted: int) -> float:
-        return self._first[1] + (counted - self._first[0]) * (self.ratio or scale_of(None, self._model).ratio)
 
     def next_scale(self, old: Scale) -> Scale:
         """After a fold, it changes only when the next one is due anyway."""
