@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from memstore.store import Store, open
     from memstore.tools.dispatch import Tools
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AnthropicConversation",
     "AsyncAnthropicConversation",

@@ -1,4 +1,8 @@
-"""Keeping all that is derived from the log in step with it: summaries, segments and the search files."""
+"""Keeping all that is derived from the log in step with it: summaries, segments and the search files.
+
+The schedule has one interval job, and the log says what is due. A job at midnight would skip a day when the clocks go
+forward, and miss downtime.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 An offer may cost money. So a process holds a summary while it works on it, a summary is offered only once those
 below it are settled, and a summariser that keeps failing is left alone until the store has new events.
+
+It has its own worker and reserves each summary, so a slow model delays neither the tiers, sealing nor `close`, and two
+processes never pay for one summary.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Token counts with o200k_base, from the vocabulary shipped in the package."""
+"""Token counts with o200k_base, from the vocabulary shipped in the package.
+
+The vocabulary is in the package, since tiktoken's own first use downloads with no timeout. Events are counted at
+compaction, so that appends stay cheap.
+"""
 
 from __future__ import annotations
 

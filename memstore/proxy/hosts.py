@@ -106,7 +106,10 @@ def history_to_compact(turn: Turn) -> list[Message]:
 
 
 def comes_back_changed(turn: Turn, reply: list[Json]) -> bool:
-    """Claude Code tidies a call's arguments before it runs the call. It leaves those that start a sub-agent."""
+    """Claude Code tidies a call's arguments before it runs the call. It leaves those that start a sub-agent.
+
+    Logged as it was relayed, each would look like an edit, so it is logged when it comes back.
+    """
     if not (turn.host and turn.host.rewrites_calls):
         return False
     blocks = (block for message in reply for block in message["content"])

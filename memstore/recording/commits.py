@@ -1,4 +1,7 @@
-"""Events that arrive while the disk syncs share the next commit."""
+"""Events that arrive while the disk syncs share the next commit.
+
+Writes are serial in SQLite, so the sync would otherwise bound the server's rate.
+"""
 
 from collections import deque
 from collections.abc import Callable

@@ -1,6 +1,9 @@
 """The word index: one on disk, and one in memory for the records that it does not hold yet.
 
 The cursors of the one on disk are one of its documents, so a commit is whole or absent.
+
+It holds no text and no word positions, and so stays near a tenth of the messages' size. It stores how far it has read
+and has its own lock, so its content and progress commit together, and each machine can keep its own.
 """
 
 import json

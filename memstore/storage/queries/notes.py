@@ -1,4 +1,7 @@
-"""Pins, notes, proposals, artifacts, seams and retractions. None is ever sealed."""
+"""Pins, notes, proposals, artifacts, seams and retractions. None is ever sealed.
+
+They are few, and every context needs them.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
