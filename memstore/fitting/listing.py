@@ -20,6 +20,10 @@ from memstore.recording.recorder import Recorder
 from memstore.storage.writer import NewEvent
 
 
+class Frozen(dict[str, Any]):
+    """A message of plain data that nobody changes, so that no copy of it is needed."""
+
+
 class Known(NamedTuple):
     """What an adapter knows of a message."""
 
@@ -89,7 +93,9 @@ class Listing:
     def _read_items(self, messages: list[Any]) -> list[_Item]:
         """Also turns the messages into plain data, in place."""
         earlier, items = self._items, self._items[: len(messages)]
-        changed = itertools.compress(itertools.count(), map(operator.ne, messages, [item.copy for item in items]))
+        copies = [item.copy for item in items]
+        others = [*itertools.compress(itertools.count(), map(operator.is_not, messages, copies))]
+        changed = [at for at in others if messages[at] != copies[at]]
         shift, places = 0, dict[int, int]()  # a caller that trims moves its messages forward
         for at in [*changed, *range(len(items), len(messages))]:
             if shift and 0 <= at + shift < len(earlier) and messages[at] == earlier[at + shift].copy:
@@ -124,6 +130,8 @@ class Listing:
 
 def _sharing_texts(copy: Any, equal: Any) -> Any:
     """A string cannot change, so the copy need not hold a second one."""
+    if isinstance(equal, Frozen):
+        return equal
     if isinstance(equal, dict):
         return {key: _sharing_texts(value, equal[key]) for key, value in copy.items()}
     if type(equal) is list:

@@ -18,7 +18,8 @@ from memstore.fitting.fitter import History
 from memstore.fitting.matching import Remembers
 from memstore.model.times import from_micros
 from memstore.proxy.marks import ANSWERED, ASKED, BEFORE, Marks, marked
-from memstore.proxy.turn import Message, Turn, after_last_reply, is_reply
+from memstore.proxy.splitting import Message
+from memstore.proxy.turn import Turn, after_last_reply, is_reply
 from memstore.proxy.wires.wire import TURN
 from memstore.recording.forgotten import Gaps
 from memstore.recording.forks import fork

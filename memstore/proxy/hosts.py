@@ -9,7 +9,8 @@ from dataclasses import replace
 from memstore.context.formats.joining import parts_of
 from memstore.model.checks import check_name
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction
-from memstore.proxy.turn import HostTurn, Message, Turn, is_reply, text_of, texts_of
+from memstore.proxy.splitting import Message
+from memstore.proxy.turn import HostTurn, Turn, is_reply, text_of, texts_of
 from memstore.proxy.wires.wire import ASIDE, COMPACTION, TURN
 
 # Claude Code has no header for these.

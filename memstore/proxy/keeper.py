@@ -19,10 +19,11 @@ from memstore.proxy.overflow import Windows, refuses_thinking, share_that_fits
 from memstore.proxy.references import References
 from memstore.proxy.sessions import Sessions, WrongGroup
 from memstore.proxy.shaping import Shaper
+from memstore.proxy.splitting import Message
 from memstore.proxy.tally import Tally
 from memstore.proxy.transcribing import Answered, Transcriber
 from memstore.proxy.trimming import Fitted, without_thinking
-from memstore.proxy.turn import Message, Turn, TurnReader
+from memstore.proxy.turn import Turn, TurnReader
 from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, Wire
 from memstore.services import Services
 

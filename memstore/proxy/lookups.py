@@ -13,7 +13,8 @@ from memstore.model.messages import Call, Json, parse
 from memstore.model.text import describe_error
 from memstore.proxy.filing import Place
 from memstore.proxy.marks import ANSWERED, Marks
-from memstore.proxy.turn import Message, Turn
+from memstore.proxy.splitting import Message
+from memstore.proxy.turn import Turn
 from memstore.proxy.wires.wire import COUNT, TURN
 from memstore.services import Services
 from memstore.storage.reader import Reader

@@ -11,7 +11,8 @@ import json
 from collections.abc import Iterator
 
 from memstore.model.messages import Json
-from memstore.proxy.turn import Message, Turn, after_last_reply
+from memstore.proxy.splitting import Message
+from memstore.proxy.turn import Turn, after_last_reply
 from memstore.storage.reader import Reader
 from memstore.storage.writer import Writer, fingerprint
 

@@ -7,7 +7,8 @@ from cachetools import LRUCache
 
 from memstore.proxy.filing import found_by
 from memstore.proxy.marks import Marks
-from memstore.proxy.turn import Message, Turn
+from memstore.proxy.splitting import Message
+from memstore.proxy.turn import Turn
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
 

@@ -111,7 +111,8 @@ class Shaper:
             pins = self._pins(session, turn.group or root)
         if turn.leans_on_server:
             return _with_pins(turn, pins)
-        own, removals = [*(place.turn if place and not added else turn).messages], last.removals if last else None
+        own: list[Json] = [*(place.turn if place and not added else turn).messages]
+        removals = last.removals if last else None
         with contextlib.suppress(Exception):
             removals = self._removals(session)
             own = self._services.fitter.sendable(

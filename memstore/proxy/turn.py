@@ -1,58 +1,24 @@
 """A request that holds a conversation."""
 
-import hashlib
 import json
-import operator
 import re
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-
-import msgspec
-from cachetools import LRUCache
 
 from memstore.context.formats.joining import parts_of
 from memstore.model.checks import check_name
-from memstore.model.identity import digest_of
-from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction, is_message, parse
-from memstore.model.tokens import count_again
+from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction, parse
 from memstore.proxy.credentials import Credentials
+from memstore.proxy.splitting import Message, Splitter
 from memstore.proxy.wires.wire import Wire
 
 SESSION_HEADER, GROUP_HEADER = "x-memstore-session", "x-memstore-group"
 
-_KEPT_BYTES = 128 * 2**20
 _LOOP_CHARS = 200
 _NUMBERS = re.compile(r"\d+")
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
-
-
-class Message(dict[str, Any]):
-    """One of a request's list. Requests share it, so it is never changed."""
-
-    size = 0  # in memory, roughly
-
-    @cached_property
-    def digest(self) -> bytes:
-        return digest_of(self)
-
-    @cached_property
-    def is_instruction(self) -> bool:
-        return is_instruction(self)
-
-    @cached_property
-    def is_said(self) -> bool:
-        """Whether a later list can be expected to hold it. Callers drop reasoning from older turns."""
-        return not self.is_instruction and self.get("type") != "reasoning"
-
-    @cached_property
-    def tokens(self) -> int:
-        return parse(self).tokens(count_again)
 
 
 @dataclass(frozen=True)
@@ -143,11 +109,8 @@ class Turn:
 
 
 class TurnReader:
-    """Each request repeats its history, so a message is parsed once, and then known by the hash of its bytes."""
-
     def __init__(self, secret: str) -> None:
-        self._secret, self._lock = secret, threading.Lock()
-        self._messages = LRUCache[bytes, Message](_KEPT_BYTES, operator.attrgetter("size"))
+        self._secret, self._splitter = secret, Splitter()
 
     def read(self, wire: Wire, kind: str, headers: Mapping[str, str], content: bytes) -> Turn | None:
         """None for a body that holds no conversation. The upstream will say what is wrong with it."""
@@ -157,44 +120,16 @@ class TurnReader:
         )
         credentials = Credentials(headers, self._secret)
         try:
-            body, items = _split(wire, credentials.masked(content))
-            messages = self._list(items)
+            body, given = self._splitter.split(credentials.masked(content), wire.list_field)
+            if isinstance(given, str) and wire.format != RESPONSES:
+                return None
+            messages = [Message(role="user", content=given)] if isinstance(given, str) else given
         except (KeyError, TypeError, ValueError, RecursionError):
             return None
         if not all(isinstance(body.get(name), list | None) for name in ("tools", "functions")):
             return None
         turn = Turn(wire, kind, body, messages, credentials, session, group)
         return turn if turn.leans_on_server or not all(one.is_instruction for one in messages) else None
-
-    def _list(self, items: Sequence[msgspec.Raw]) -> list[Message]:
-        keys = [hashlib.sha256(item).digest() for item in items]
-        with self._lock:
-            known = [*map(self._messages.get, keys)]
-        return [found or self._parsed(key, item) for found, key, item in zip(known, keys, items, strict=True)]
-
-    def _parsed(self, key: bytes, item: msgspec.Raw) -> Message:
-        if not (isinstance(fields := json.loads(bytes(item)), dict) and is_message(fields)):
-            raise ValueError("not a message")
-        message = Message(fields)
-        message.size = min(1000 + len(item), _KEPT_BYTES)
-        with self._lock:
-            self._messages[key] = message
-        return message
-
-
-def _split(wire: Wire, content: bytes) -> tuple[Json, list[msgspec.Raw]]:
-    """A body without its list, and the list's items as they were written."""
-    try:
-        fields = _fields_of(content)
-        items = _items_of(fields.pop(wire.list_field))
-        return {name: json.loads(bytes(value)) for name, value in fields.items()}, items
-    except msgspec.DecodeError:  # for a string in the list's place, or for half an emoji, as JavaScript cuts one
-        body = {**json.loads(content)}
-        listed = body.pop(wire.list_field)
-        listed = (
-            [{"role": "user", "content": listed}] if wire.format == RESPONSES and isinstance(listed, str) else listed
-        )
-        return body, [msgspec.Raw(json.dumps(item, allow_nan=False)) for item in listed]
 
 
 def count_leading_instructions(messages: Sequence[Json]) -> int:

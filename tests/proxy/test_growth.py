@@ -10,8 +10,9 @@ from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("session", ["work", None])
-def test_most_small_steps_are_foreseen(proxy, upstream, store, kind, session, foreseen):
-    agent = kind(proxy, session)
+def test_most_small_steps_are_foreseen(start, upstream, store, kind, session, foreseen):
+    # Two of the mocks bill their JSON, which is a third more than memstore counts.
+    agent = kind(start(budget=3000 if kind is Chat else 4000), session)
     for number in range(4):
         agent.work(f"Do part {number}.", 6, words=120)
     assert len(foreseen) > 20 and rows(store, "select count(*) > 0 from folds") == [(True,)]
