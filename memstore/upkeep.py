@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from memstore.background import Worker
 from memstore.errors import MemstoreError
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from memstore.search.engine import Search
     from memstore.storage.layout import Layout
     from memstore.storage.log import Log
+
+Done = TypeVar("Done")
 
 
 class Upkeep:
@@ -87,12 +89,13 @@ class Upkeep:
         self._log.erase_copies(lambda: self.search.purge())  # `search` is slow to import, and seldom needed
 
     def schedule(self, interval: float = 5, report: Callable[[Compaction], object] = lambda done: None) -> None:
-        """Compact at each interval. The log says what is due, so downtime and clock changes skip nothing."""
+        """Compact and expire at each interval. The log says what is due, so downtime and clock changes skip nothing."""
 
         def tick() -> None:
             self._reported("run", lambda: self.compact(wait=False), report)
             if self._upgrading:
                 self._upgrading.wake()
+            self._reported("retention", self._expire, lambda done: None)
 
         if self._summarizer:  # in a worker of its own, so that nothing else ever waits for a model
             self._upgrading = Worker("summarizer", lambda: self._reported("upgrade", self._upgrade, report))
@@ -123,6 +126,12 @@ class Upkeep:
 
         return IdleCheck(self._log)
 
+    def _expire(self) -> None:
+        from memstore.maintenance.retention import expire, read_days
+
+        if days := read_days(self._layout.settings):
+            expire(self._log, days, lambda: self.search.purge())
+
     def _upgrade(self) -> Compaction:
         from memstore.compactors.runner import Runner
 
@@ -131,7 +140,7 @@ class Upkeep:
             runner.upgrade(self.upgrader)
         return runner.result()
 
-    def _reported(self, job: str, work: Callable[[], Compaction], report: Callable[[Compaction], object]) -> None:
+    def _reported(self, job: str, work: Callable[[], Done], report: Callable[[Done], object]) -> None:
         """A failure is logged and recorded for `status`, once for as long as it lasts."""
         try:
             report(work())
@@ -140,7 +149,7 @@ class Upkeep:
             error, is_stopped = describe_error(failure), self._compacting and self._compacting.is_stopped
             if error != self._last_errors.get(job) and not is_stopped:
                 self._last_errors[job] = error
-                logging.getLogger("memstore").exception("compaction failed")
+                logging.getLogger("memstore").exception("%s failed", job if job == "retention" else "compaction")
                 with suppress(MemstoreError), self._log.write(UPKEEP) as writer:
                     outcome = {"job": job, "outcome": "failed", "error": error}
                     writer.append_measure(None, self._log.now(), "compaction", outcome)

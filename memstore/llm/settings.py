@@ -1,7 +1,6 @@
 """The command line's model settings, from `settings.toml` in the store."""
 
 import os
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,9 @@ from memstore.errors import InvalidInput
 from memstore.llm.client import Limits, Model
 from memstore.llm.summarizer import OpenAISummarizer
 from memstore.model.checks import check_choice
-from memstore.storage.text_files import read_text
+from memstore.storage.settings_file import check_field, settings_table
 
 _TYPES = {"name": str, "base_url": str, "api": str, "probe": bool} | dict.fromkeys(vars(Limits()), int)
-_TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number"}
 
 
 @dataclass(frozen=True)
@@ -41,25 +39,16 @@ class ModelSettings:
 
 
 def read_settings(path: Path) -> ModelSettings:
-    text = read_text(path, missing_ok=True)
-    try:
-        given = tomllib.loads(text)
-        fields = given.pop("model", {})
-        if given or not isinstance(fields, dict):
-            raise InvalidInput(f"{next(iter(given), 'model')} is not a setting here; settings go under [model]")
+    with settings_table(path, "model") as fields:
         for name, value in fields.items():
             _check(name, value)
         return ModelSettings(Limits(**{name: fields.pop(name) for name in vars(Limits()) if name in fields}), **fields)
-    except ValueError as error:
-        raise InvalidInput(f"{path}: {error}") from None
 
 
 def _check(name: str, value: Any) -> None:
     if "key" in name.lower():
         raise InvalidInput(f"remove {name}: keys come only from OPENAI_API_KEY, or MEMSTORE_MODEL_KEY with a base_url")
-    kind = _TYPES[check_choice(name, "a setting", _TYPES)]
-    if type(value) is not kind:
-        raise InvalidInput(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r:.40}")
+    check_field(name, value, _TYPES)
     if name == "api":
         check_choice(value, "api", ("chat", "responses"))
     if name == "base_url":

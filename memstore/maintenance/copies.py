@@ -15,7 +15,7 @@ from memstore.model.times import system_clock
 from memstore.storage import disk
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
-from memstore.storage.opening import MIGRATING, create_folder, new_id, open_log
+from memstore.storage.opening import MIGRATING, PROXY_KEY, create_folder, new_id, open_log
 from memstore.storage.reader import Reader
 from memstore.storage.segments import LocalFiles, Segment
 from memstore.storage.sweep import sweep
@@ -41,7 +41,7 @@ def backup(log: Log, source: Layout, path: Path) -> None:
     except BaseException:
         if not target.database.exists():  # leave the folder empty, for the next try
             shutil.rmtree(target.segments, ignore_errors=True)
-            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease, target.settings]:
+            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease, *target.own_files]:
                 leftover.unlink(missing_ok=True)
         raise
 
@@ -115,14 +115,18 @@ def _copy(old: Log, reader: Reader, new: Log) -> Migration:
         copied += 1
     with new.write() as writer:
         writer.copy_from(reader)
+        if key := reader.settings().get(PROXY_KEY):
+            writer.drop_setting(PROXY_KEY)
+            writer.add_setting(PROXY_KEY, key)
     sessions = reader.sessions()
     return Migration(len(sessions), sum(row.events for row in sessions), len(segments), copied)
 
 
 def _copy_settings(old: Layout, new: Layout) -> None:
     with disk.disk_errors():
-        if old.settings.exists():
-            disk.publish(new.settings, old.settings.read_bytes())
+        for source, target in zip(old.own_files, new.own_files, strict=True):
+            if source.exists():
+                disk.publish(target, source.read_bytes())
 
 
 def _check(old: Log, new: Log) -> None:

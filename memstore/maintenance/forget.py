@@ -52,43 +52,48 @@ class Forgotten:
 
 
 def forget(recorder: Recorder, selector: Selector, dry_run: bool, purge: Purge) -> Forgotten:
-    log, selection = recorder.log, Selection(selector)
+    log = recorder.log
     if dry_run:
         with log.read() as reader:
-            return _count(trace(log, reader, selection.advance(reader)))
+            return _count(trace(log, reader, Selection(selector).advance(reader)))
     with log.database.lease(wait=True):
-        erase(log, purge)  # a repeat of an interrupted call finishes it, though its refs are no longer found
-        _check_no_file_is_needed(log)
-        removal, digests = Removal(log), Digests()
-        with log.read() as reader:
-            removal.prepare(reader, trace(log, reader, selection.advance(reader)).positions)
-            digests.read(reader, selection.events)
-        with log.write() as writer:
-            traces = trace(log, writer, selection.advance(writer))
-            if not traces:
-                return Forgotten()
-            births = {session: writer.chunk_births(session) for session in traces.summaries}
-            digests.read(writer, selection.events)
-            digests.leave(writer, selector.kind != "refs", traces.sessions)
-            removal.commit(writer, traces.positions)
-            for position, share in selection.heirs.items():
-                writer.hand_over(position, share)
-            writer.drop_notes(traces.notes)
-            for session, gone in traces.summaries.items():
-                rebuild(log, writer, session, gone, births[session])
-                recount(writer, session)
-            hand_up(writer, traces.sessions)
-            writer.drop_scopes(traces.sessions)
-            writer.drop_sessions(traces.sessions)
-            writer.drop_servings(traces.sessions)
-            writer.drop_recalls(traces.sessions)
-            if selector.before is not None:
-                writer.drop_servings(selection.sessions, selector.before)
-            if selector.kind == "group":
-                writer.drop_tokens_of(str(selector.group))
-            done = _count(traces)
-            ref = record_forgetting(recorder, writer, selector.kind, str(done), selector.refs[:MAX_REFS])
-        erase(log, purge)
+        return forget_under_lease(recorder, selector, purge)
+
+
+def forget_under_lease(recorder: Recorder, selector: Selector, purge: Purge) -> Forgotten:
+    log, selection = recorder.log, Selection(selector)
+    erase(log, purge)  # a repeat of an interrupted call finishes it, though its refs are no longer found
+    _check_no_file_is_needed(log)
+    removal, digests = Removal(log), Digests()
+    with log.read() as reader:
+        removal.prepare(reader, trace(log, reader, selection.advance(reader)).positions)
+        digests.read(reader, selection.events)
+    with log.write() as writer:
+        traces = trace(log, writer, selection.advance(writer))
+        if not traces:
+            return Forgotten()
+        births = {session: writer.chunk_births(session) for session in traces.summaries}
+        digests.read(writer, selection.events)
+        digests.leave(writer, selector.kind != "refs", traces.sessions)
+        removal.commit(writer, traces.positions)
+        for position, share in selection.heirs.items():
+            writer.hand_over(position, share)
+        writer.drop_notes(traces.notes)
+        for session, gone in traces.summaries.items():
+            rebuild(log, writer, session, gone, births[session])
+            recount(writer, session)
+        hand_up(writer, traces.sessions)
+        writer.drop_scopes(traces.sessions)
+        writer.drop_sessions(traces.sessions)
+        writer.drop_servings(traces.sessions)
+        writer.drop_recalls(traces.sessions)
+        if selector.before is not None:
+            writer.drop_servings(selection.sessions, selector.before)
+        if selector.kind == "group":
+            writer.drop_tokens_of(str(selector.group))
+        done = _count(traces)
+        ref = record_forgetting(recorder, writer, selector.kind, str(done), selector.refs[:MAX_REFS])
+    erase(log, purge)
     return replace(done, ref=ref)
 
 

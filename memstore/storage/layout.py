@@ -36,6 +36,11 @@ class Layout(NamedTuple):
         return self.root / "proxy.secret"
 
     @property
+    def own_files(self) -> tuple[Path, ...]:
+        """Those outside the log that a copy of the store needs."""
+        return self.settings, self.proxy_secret
+
+    @property
     def lease(self) -> Path:
         return self.root / ".lease"
 

@@ -18,6 +18,7 @@ from memstore.storage.segments import LocalFiles, Segments
 from memstore.storage.writer import Writer
 
 MIGRATING = "migrating"  # a row of `settings` that names the source, for as long as the copy is not whole
+PROXY_KEY = "proxy_key"  # another, without which the proxy would not know the conversations that it has filed
 
 
 def open_log(
