@@ -154,7 +154,7 @@ def _options_of(carry: bool, redact: bool, store: str | None) -> Options:
 @commands.command()
 def mcp(
     session: Annotated[str | None, typer.Option(help="Keep notes to this session, and give its context.")] = None,
-    group: Annotated[str | None, typer.Option(help="The session's group.")] = None,
+    group: Annotated[str | None, typer.Option(envvar="MEMSTORE_GROUP", help="The session's group.")] = None,
     scope: Annotated[
         str | None, typer.Option(help="What the tools see: session, group or store. By default, the narrowest named.")
     ] = None,

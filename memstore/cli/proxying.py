@@ -1,14 +1,17 @@
 """The `proxy` and `wrap` commands."""
 
 import gc
+import hashlib
 import importlib.util
 import logging
 import os
+import re
 import signal
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,18 +19,20 @@ import typer
 from typer.core import TyperCommand
 
 from memstore.cli.integrations import Redact
-from memstore.cli.options import DEFAULT_STORE, StorePath
+from memstore.cli.options import DEFAULT_STORE, StorePath, is_default_store
 from memstore.cli.output import say, warn
-from memstore.cli.serving import Port
-from memstore.errors import missing_extra
-from memstore.integrations.hooks.project import hide_from_git, project_root, project_store
+from memstore.cli.serving import AllowedHosts, Port, check_hosts
+from memstore.errors import InvalidInput, missing_extra
+from memstore.integrations.hooks.project import STORE, hide_from_git, project_root, project_store
 from memstore.integrations.hooks.settings import hooked_store, installed_options
-from memstore.model.checks import check_choice
+from memstore.model.checks import check_choice, check_name
 from memstore.model.locations import is_url
 from memstore.model.messages import ANTHROPIC, OPENAI
 from memstore.model.text import describe_error
+from memstore.server import tokens
 from memstore.services import Services
 from memstore.storage.folder import sqlite
+from memstore.storage.settings_file import check_field, settings_table
 
 commands = typer.Typer()
 
@@ -52,6 +57,9 @@ Model = Annotated[
 ]
 NoTools = Annotated[bool, typer.Option("--no-tools", help="Offer the model no tools to search and read its history.")]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Log, and report what would be saved, but change no request.")]
+GroupFrom = Annotated[
+    str | None, typer.Option(metavar="FIELD", help="Give a group to each user that this field of a request names.")
+]
 
 
 class _WithBareRecall(TyperCommand):
@@ -64,6 +72,33 @@ class _WithBareRecall(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+class _WithSettings(_WithBareRecall):
+    """An option that is not given comes from the store's settings.toml, which one of the options locates."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        from memstore.proxy.upstreams import DEFAULTS
+
+        super().parse_args(ctx, [*args])
+        with Services(ctx.params["store"]) as opened:
+            path = opened.layout.settings
+        types = {str(option.name): _type_of(option) for option in self.params if option.name != "store"}
+        with settings_table(path, "proxy") as fields:
+            for name, value in fields.items():
+                check_field(name, value, types)
+                # A store may come with a repository that was cloned, and an upstream is sent the callers' keys.
+                if name in DEFAULTS and is_default_store(ctx):
+                    raise InvalidInput(f"it names the {name} upstream; if you trust it, name the store with --store")
+            ctx.default_map, ctx.params = fields, {}
+            try:
+                return super().parse_args(ctx, args)
+            except typer.BadParameter as error:  # the command line's own have passed already
+                raise InvalidInput(error.format_message()) from None
+
+
+def _type_of(option: Any) -> type:
+    return list if option.multiple else str if option.default is None else type(option.default)
+
+
 class _OneLine(logging.Handler):
     """A traceback from the background would fill the agent's screen."""
 
@@ -72,12 +107,19 @@ class _OneLine(logging.Handler):
         warn(record.getMessage() + cause)
 
 
-@commands.command(cls=_WithBareRecall)
+@commands.command(cls=_WithSettings)
 def proxy(
     budget: Budget = DEFAULT_BUDGET,
     openai: OpenAI = None,
     anthropic: Anthropic = None,
+    host: Annotated[
+        str | None,
+        typer.Option(help="Serve a team on this address. Each request then needs a token."),
+    ] = None,
     port: Port = DEFAULT_PORT,
+    allow_host: AllowedHosts = None,
+    drain: Annotated[int, typer.Option(min=1, help="The seconds that a shutdown gives the requests under way.")] = 60,
+    group_from: GroupFrom = None,
     recall: Recall = None,
     model: Model = None,
     redact: Redact = False,
@@ -85,23 +127,33 @@ def proxy(
     no_tools: NoTools = False,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
-    """Give memory to any agent whose base URL can be changed. It prints the URLs to use."""
+    """Give memory to any agent whose base URL can be changed. It prints the URLs to use.
+
+    Options may also stand under [proxy] in the store's settings.toml.
+    """
     _check_extra()
     from memstore.proxy.keeper import Options
-    from memstore.proxy.running import Proxy
+    from memstore.proxy.running import Proxy, Team
     from memstore.proxy.upstreams import from_environment
 
-    options = Options(budget, _reach(recall), shadow, not no_tools)
+    options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from))
+    if host is not None:
+        check_hosts(host, allow_host or ())
+    elif allow_host:
+        raise InvalidInput("--allow-host has no effect without --host")
+    team = None if host is None else Team(host, allow_host or ())
     with _opened(store, model, redact) as services:
         # A shell that has the printed URLs may also be the one that starts the proxy again.
         urls = {name: url for name, url in from_environment(os.environ).items() if not _is_ours(url, services)}
-        running = Proxy(services, options, urls | _given(openai, anthropic), port, warn)
+        running = Proxy(services, options, urls | _given(openai, anthropic), port, warn, team, drain)
         stopped = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stopped.set())
+            signal.signal(number, lambda *_: running.stop_draining() if stopped.is_set() else stopped.set())
         with running.running():
             warn(f"forwarding to {running.describe_upstreams()}, and logging in {services.location}")
             say("\n".join(f"{name.upper()}_BASE_URL={url}" for name, url in running.base_urls.items()))
+            if team:
+                warn("in the place of TOKEN, each caller puts one from: memstore token create NAME --role agent")
             while not stopped.wait(1):  # on Windows an endless wait cannot be interrupted
                 pass
     warn(running.report())
@@ -113,6 +165,9 @@ def wrap(
     budget: Budget = DEFAULT_BUDGET,
     openai: OpenAI = None,
     anthropic: Anthropic = None,
+    session: Annotated[str | None, typer.Option(metavar="NAME", help="The session of requests that name none.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="NAME", help="The group of requests that name none.")] = None,
+    group_from: GroupFrom = None,
     recall: Recall = None,
     model: Model = None,
     redact: Redact = False,
@@ -126,10 +181,16 @@ def wrap(
     _check_extra()
     from memstore.proxy.keeper import Options
     from memstore.proxy.running import Proxy
+    from memstore.proxy.turn import GROUP_HEADER, SESSION_HEADER
     from memstore.proxy.wrap import process
     from memstore.proxy.wrap.programs import read_command
 
-    options, given = Options(budget, _reach(recall), shadow, not no_tools), _given(openai, anthropic)
+    if group is not None and group_from is not None:
+        raise InvalidInput("give --group or --group-from, not both")
+    named = ((SESSION_HEADER, "--session", session), (GROUP_HEADER, "--group", group))
+    headers = {header: check_name(name, option) for header, option, name in named if name is not None}
+    options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from), headers)
+    given = _given(openai, anthropic)
     process.find_program(command[0])
     agent = read_command(command, os.environ)
     if agent.TAKES_TOOLS and not (shadow or no_tools) and not importlib.util.find_spec("mcp"):
@@ -141,6 +202,11 @@ def wrap(
         hide_from_git(folder := Path(store).expanduser().resolve())
         store = str(folder)
     agent.environment |= {"MEMSTORE_PATH": store, "MEMSTORE_PROXIED": "shadow" if shadow else "1"}
+    if recall == "group":
+        options = replace(options, project_group=_project_group(store))
+    # A hook may be the first to see a session, and the first write fixes its group.
+    agent.environment["MEMSTORE_PROXIED_GROUP"] = group or options.project_group or ""
+    agent.environment |= {"MEMSTORE_GROUP": group} if group else {}
     agent.environment |= {"MEMSTORE_REDACT": "1"} if redact else {}
     with _opened(store, model, redact) as services, tempfile.TemporaryDirectory(prefix="memstore-") as scratch:
         running = Proxy(services, options, urls, 0, warn)
@@ -161,6 +227,20 @@ def _reach(recall: str | None) -> str | None:
     return None if recall is None else check_choice(recall, "--recall", _REACHES)
 
 
+def _field(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
+        raise InvalidInput(f"--group-from takes a request's field, as in user or metadata.user_id, not {name!r:.40}")
+    return name
+
+
+def _project_group(store: str) -> str:
+    """A store inside the project moves with it. Any other may serve several projects of one name."""
+    root = project_root(Path.cwd())
+    if store == str(root / STORE):
+        return "project"
+    return f"project-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
+
+
 def _given(openai: str | None, anthropic: str | None) -> dict[str, str]:
     return {name: url for name, url in ((OPENAI, openai), (ANTHROPIC, anthropic)) if url is not None}
 
@@ -168,15 +248,18 @@ def _given(openai: str | None, anthropic: str | None) -> dict[str, str]:
 def _is_ours(url: str, services: Services) -> bool:
     from memstore.proxy.access import read_secret
 
-    return read_secret(services.layout.proxy_secret) in url
+    hashes = (tokens.hash_of(part) for part in url.split("/") if part.startswith(tokens.PREFIX))
+    return read_secret(services.layout.proxy_secret) in url or any(tokens.find(services.log, one) for one in hashes)
 
 
 @contextmanager
 def _opened(store: str, model: str | None, redact: bool) -> Iterator[Services]:
     from memstore.llm.settings import read_settings
+    from memstore.maintenance.retention import read_days
 
     with Services(store) as opened:
         settings = read_settings(opened.layout.settings)
+        read_days(opened.layout.settings)  # so that a mistake is told now
     summarizer = None if (chosen := model or settings.name) is None else settings.summarizer(chosen)
     with _tuned(), Services(store, summarizer=summarizer, redact=redact, author="proxy") as services:
         services.upkeep.schedule()

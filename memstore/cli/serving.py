@@ -31,6 +31,9 @@ DEFAULT_PORT = 8750
 _ALLOCATIONS_A_COLLECTION = 20_000
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
+AllowedHosts = Annotated[
+    list[str] | None, typer.Option(help="A host name by which clients call the server; repeatable.")
+]
 TokenName = Annotated[str, typer.Argument(metavar="NAME", help="The token's name, recorded with its pins and notes.")]
 
 
@@ -38,9 +41,7 @@ TokenName = Annotated[str, typer.Argument(metavar="NAME", help="The token's name
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(help="A host name by which clients call the server; repeatable.")
-    ] = None,
+    allow_host: AllowedHosts = None,
     max_body_mb: Annotated[int, typer.Option(min=1, help="The largest request.")] = Limits.body_mb,
     sql_timeout: Annotated[float, typer.Option(min=0.01, help="The most seconds for a query.")] = Limits.sql_seconds,
     sql_rows: Annotated[int, typer.Option(min=1, help="The most rows in a query's answer.")] = Limits.sql_rows,
@@ -58,12 +59,10 @@ def serve(
 ) -> None:
     """Serve the HTTP API and the page, and compact in the background."""
     from memstore.llm.settings import read_settings
+    from memstore.maintenance.retention import read_days
 
     check_extra()
-    check_name(host, "--host")  # an empty one would listen on every address
-    for name in allow_host or ():
-        if not re.fullmatch(r"[\w.:\[\]-]+", name):
-            raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
+    check_hosts(host, allow_host or ())
     if model is not None and not compact:
         raise InvalidInput("--model has no effect with --no-compact; give it to the process that compacts")
     local_model = None if embedder is None else _loaded(embedder)
@@ -71,12 +70,20 @@ def serve(
     if compact:
         with open_to_write(store, timezone=timezone) as opened:
             settings = read_settings(Layout(opened.path).settings)
+            read_days(Layout(opened.path).settings)  # so that a mistake is told now
         if (chosen := settings.name if model is None else model) is not None:
             summarizer = settings.summarizer(chosen)
     with Services(store, timezone, summarizer=summarizer, embedder=local_model) as services:
         if compact:
             services.upkeep.schedule()
         run_server(services, host, port, allow_host or (), Limits(max_body_mb, sql_timeout, sql_rows))
+
+
+def check_hosts(host: str, allowed: Sequence[str]) -> None:
+    check_name(host, "--host")  # an empty one would listen on every address
+    for name in allowed:
+        if not re.fullmatch(r"[\w.:\[\]-]+", name):
+            raise InvalidInput(f"--allow-host takes one host name, as in memory.example.com, not {name!r}")
 
 
 def _loaded(name: str) -> "Embedder":

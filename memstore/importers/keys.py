@@ -12,13 +12,13 @@ from memstore.storage.reader import Reader
 from memstore.storage.writer import Writer, fingerprint
 
 
-def host_target(reader: Reader, session: str, root: str, group: str | None = None) -> Target:
-    """A host's session starts a group, which its sub-agents join. One that exists keeps the group that it has."""
+def host_target(reader: Reader, session: str, root: str, group: str | None = None, usual: str | None = None) -> Target:
+    """A host's session joins the `usual` group or starts one, and its sub-agents follow. One that exists stays put."""
     target = Target.checked(session, group)
     if group is not None:
         return target
     row = reader.session(session) or reader.session(Target.checked(root).name)
-    return Target(session, row.group_name if row else root)
+    return Target(session, row.group_name if row else usual or root)
 
 
 def position_of(reader: Reader, session: str, key: str | None) -> int | None:

@@ -5,6 +5,8 @@ import hashlib
 import re
 from collections.abc import Mapping
 
+TOKEN_HEADER = "x-memstore-token"
+
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _REAL_KEY = re.compile(r"[\w.~+/=-]{20,}", re.ASCII)  # local servers are given words such as "test"
 
@@ -16,6 +18,7 @@ class Credentials:
     def __init__(self, headers: Mapping[str, str], secret: str) -> None:
         keys = [headers[name].rpartition(" ")[2] for name in _HEADERS if name in headers]
         self.digest = hashlib.blake2b("\n".join([secret, *keys]).encode()).digest()
+        keys.append(headers.get(TOKEN_HEADER, ""))  # not in the digest, so that a conversation outlasts its token
         self._stand_ins = {key.encode(): _stand_in(key, secret) for key in keys if _REAL_KEY.fullmatch(key)}
 
     def masked(self, content: bytes) -> bytes:

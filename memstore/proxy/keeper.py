@@ -12,6 +12,7 @@ from memstore.model.messages import Json
 from memstore.model.text import describe_error
 from memstore.model.usage import read_usage
 from memstore.proxy.filing import Place
+from memstore.proxy.groups import confined_to, in_users_group
 from memstore.proxy.hosts import as_its_host_means
 from memstore.proxy.lookups import MOST_ROUNDS, Lookups, calls_in
 from memstore.proxy.marks import ASKED, Marks
@@ -46,6 +47,9 @@ class Options:
     recall: str | None = None
     is_shadow: bool = False
     offers_tools: bool = True
+    group_from: str | None = None  # the field of a request that names its user
+    headers: Mapping[str, str] = field(default_factory=dict)  # memstore's own, for a request that lacks them
+    project_group: str | None = None  # that new runs of a host join
 
 
 @dataclass
@@ -98,17 +102,24 @@ class Keeper:
 
     def __init__(self, services: Services, options: Options, secret: str, warn: Callable[[str], None]) -> None:
         self._services, self.options, self._warn, self._reader = services, options, warn, TurnReader(secret)
-        self._sessions, self._shaper, self.tally = Sessions(services), Shaper(services, options.recall), Tally()
+        self._sessions, self._shaper, self.tally = (
+            Sessions(services, options.project_group),
+            Shaper(services, options.recall),
+            Tally(),
+        )
         self._lookups = Lookups(services, options.recall, options.offers_tools and not options.is_shadow)
         self._references, self._windows = References(services.log), Windows(options.budget)
         self._transcriber = Transcriber(services, self._sessions, warn)
-        self.close = self._transcriber.close
+        self.close, self._has_asked_for_group = self._transcriber.close, False
 
-    def begin(self, wire: Wire, kind: str, headers: Mapping[str, str], content: bytes) -> Exchange | None:
+    def begin(
+        self, wire: Wire, kind: str, headers: Mapping[str, str], content: bytes, tokens_group: str | None = None
+    ) -> Exchange | None:
         """None for a request that passes through. `release` the exchange when it is over."""
-        turn = self._reader.read(wire, kind, headers, content)
+        turn = self._reader.read(wire, kind, {**self.options.headers, **headers}, content)
         if (turn := turn and as_its_host_means(turn, headers)) is None:
             return None
+        turn = self._grouped(turn, tokens_group)
         exchange = Exchange(turn, Marks(turn), self.options.budget)
         with self._failing_open(exchange):
             self._transcriber.catch_up(turn)
@@ -183,7 +194,7 @@ class Keeper:
         try:
             self._transcriber.log(Answered(turn, response, place, results, shown, detour, goes_on))
         except Exception as error:
-            self._say(exchange, f"a reply could not be logged yet: {describe_error(error)}")
+            self._say(exchange, "a reply could not be logged yet", error)
         if not goes_on:
             self._free(exchange)
             return None
@@ -207,6 +218,14 @@ class Keeper:
             sent = exchange.fitted.tokens + exchange.sent_before if exchange.fitted and exchange.is_changed else 0
             self.tally.add(exchange.turn, settings, sent or None)
 
+    def _grouped(self, turn: Turn, tokens_group: str | None) -> Turn:
+        if self.options.group_from:
+            turn = in_users_group(turn, self.options.group_from, tokens_group)
+        if self.options.project_group and not (turn.host or turn.group or self._has_asked_for_group):
+            self._has_asked_for_group = True
+            self._warn("the command names no group, so --recall group finds no other run; give --group NAME")
+        return turn if tokens_group is None else confined_to(turn, tokens_group)
+
     def _free(self, exchange: Exchange) -> None:
         if exchange.place and not exchange.is_released:
             self._sessions.release(exchange.place)
@@ -229,7 +248,7 @@ class Keeper:
                 session, budget = filed.target.name if filed else exchange.session, exchange.budget
                 exchange.fitted = self._shaper.without_store(exchange.turn, marks, session, budget, added or [], filed)
             except Exception as error:
-                self._say(exchange, f"a request went as it came, since it could not be read: {describe_error(error)}")
+                self._say(exchange, "a request went as it came, since it could not be read", error)
 
     def _within_budget(self, exchange: Exchange, place: Place) -> Fitted:
         try:
@@ -279,11 +298,13 @@ class Keeper:
         except Exception as error:
             self._free(exchange)
             exchange.place = None
-            self._say(exchange, f"the store failed, so requests are trimmed and logged later: {describe_error(error)}")
+            self._say(exchange, "the store failed, so requests are trimmed and logged later", error)
 
-    def _say(self, exchange: Exchange, warning: str) -> None:
-        exchange.warning = warning
-        self._warn(warning)
+    def _say(self, exchange: Exchange, warning: str, cause: Exception | None = None) -> None:
+        """A cause may name what is another group's, so a confined caller is not told it."""
+        whole = f"{warning}: {describe_error(cause)}" if cause else warning
+        exchange.warning = warning if self._services.is_confined else whole
+        self._warn(whole)
 
 
 def _left_to_the_provider(budget: int) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
@@ -10,17 +11,25 @@ import anyio
 import httpx2
 from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from memstore.errors import InvalidInput
+from memstore.errors import InvalidInput, MemstoreError
+from memstore.maintenance.status import status as status_of
 from memstore.model.messages import ANTHROPIC
 from memstore.model.text import describe_error, one_line
 from memstore.proxy import wires
-from memstore.proxy.access import Headers, admit
+from memstore.proxy.access import Caller, Headers, admit_by_secret, admit_by_token
 from memstore.proxy.bodies import MOST_BYTES, Receive, TooLarge, decoded, read_body
 from memstore.proxy.keeper import EndlessLookups, Exchange, Keeper
 from memstore.proxy.overflow import is_unread_and_over
 from memstore.proxy.replies import StreamReader, asking_for_compaction, read_whole
+from memstore.proxy.turn import GROUP_HEADER
 from memstore.proxy.wires.wire import Splice, Wire
+from memstore.server.answers import Refusal
+from memstore.server.gate import Checkpoint, check_group, check_health, check_rights
+from memstore.server.metrics import Metrics
+from memstore.server.tokens import AGENT, READER
+from memstore.services import Services
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
@@ -35,9 +44,67 @@ _THREADS = 3  # more would only take the interpreter from the one that holds the
 _PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
 
 
+class Entrance:
+    """Admits a request, and answers those about the proxy itself. With a `checkpoint`, only a token admits."""
+
+    def __init__(self, relay: "Relay", services: Services, secret: str, checkpoint: Checkpoint | None) -> None:
+        self._relay, self._services, self._secret, self._checkpoint = relay, services, secret, checkpoint
+        self._metrics = Metrics()
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        started, route, status = time.perf_counter(), "other", 0
+
+        async def send_noting_status(message: dict[str, Any]) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            if self._checkpoint:
+                headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+                self._checkpoint.check_host(headers.get(b"host", ""), headers.get(b"origin"))
+            if scope["raw_path"] == b"/healthz":
+                route = "health"
+                await self._from_store(check_health, self._services.log)
+                return await _respond(send_noting_status, 200, b"{}")
+            caller = await self._admit(scope)
+            if caller.path == b"/metrics":
+                route = "metrics"
+                return await self._send_metrics(caller, send_noting_status)
+            route = self._relay.provider_of(caller.path) or route
+            await self._relay(scope, receive, send_noting_status, caller)
+        except Refusal as refusal:
+            if refusal.__cause__:
+                self._relay.warn(f"the store failed: {describe_error(refusal.__cause__)}")
+            await _refuse(send_noting_status, refusal.status_code, refusal.detail)
+        finally:
+            self._metrics.observe(route, status, time.perf_counter() - started)
+
+    async def _admit(self, scope: Mapping[str, Any]) -> Caller:
+        if self._checkpoint:
+            return await admit_by_token(self._checkpoint, scope)
+        return admit_by_secret(self._secret, scope["raw_path"], scope["headers"])
+
+    async def _send_metrics(self, caller: Caller, send: Send) -> None:
+        if caller.token:
+            check_rights(caller.token, READER, whole_store=True)
+        status = await self._from_store(status_of, self._services.log, self._services.layout.root)
+        await _respond(send, 200, self._metrics.render(status), CONTENT_TYPE_LATEST)
+
+    async def _from_store(self, read: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return await run_sync(read, *arguments)
+        except (MemstoreError, OSError) as error:
+            raise Refusal("unavailable", "the store does not answer; the proxy's log has the cause") from error
+
+
 class Relay:
-    def __init__(self, keeper: Keeper, upstreams: Mapping[str, str], secret: str, warn: Callable[[str], None]) -> None:
-        self.keeper, self.warn, self._secret = keeper, warn, secret
+    """The `confined` keeper serves the tokens that have a group."""
+
+    def __init__(
+        self, keeper: Keeper, confined: Keeper, upstreams: Mapping[str, str], warn: Callable[[str], None]
+    ) -> None:
+        self._keeper, self._confined, self.warn = keeper, confined, warn
         self._upstreams = {name: httpx2.URL(url) for name, url in upstreams.items()}
         self.on_a_thread = functools.partial(run_sync, limiter=anyio.CapacityLimiter(_THREADS))
         timeout, limits = httpx2.Timeout(None, connect=_CONNECT_SECONDS), httpx2.Limits(max_connections=None)
@@ -46,15 +113,23 @@ class Relay:
         except (ValueError, httpx2.InvalidURL):  # its text may hold a password
             raise InvalidInput("HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must be http, https or socks5 URLs") from None
 
-    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
-        if (admitted := admit(self._secret, scope["raw_path"], scope["headers"])) is None:
-            return await _refuse(send, 403, "the URL lacks the proxy's secret; use a base URL that the proxy printed")
-        provider, slash, path = admitted[0][1:].decode("latin-1").partition("/")
+    def provider_of(self, path: bytes) -> str | None:
+        name = path[1:].partition(b"/")[0].decode("latin-1")
+        return name if name in self._upstreams else None
+
+    def keeper_of(self, group: str | None) -> Keeper:
+        return self._keeper if group is None else self._confined
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send, caller: Caller) -> None:
+        provider, slash, path = caller.path[1:].decode("latin-1").partition("/")
         if provider not in self._upstreams or {".", ".."} & {*unquote(path).replace("\\", "/").split("/")}:
             return await _refuse(send, 404, "there is no such path; use a base URL that the proxy printed")
         base = self._upstreams[provider]
         url = _joined(base, _versioned(provider, base, slash + path), scope["query_string"])
-        call = _Call(self, scope["method"], url, admitted[1], send)
+        call = _Call(self, scope["method"], url, caller, send)
+        if caller.token:
+            check_rights(caller.token, AGENT)
+            check_group(caller.token, call.headers.get(GROUP_HEADER))
         if call.headers.get("upgrade", "").lower() == "websocket":
             return await _refuse(send, 426, "the proxy takes no WebSocket")  # Codex then falls back at once
         try:
@@ -70,8 +145,10 @@ class Relay:
 class _Call:
     """One request, and its answer."""
 
-    def __init__(self, relay: Relay, method: str, url: httpx2.URL, headers: Headers, send: Send) -> None:
-        self._relay, self._keeper, self._method, self._url, self._send = relay, relay.keeper, method, url, send
+    def __init__(self, relay: Relay, method: str, url: httpx2.URL, caller: Caller, send: Send) -> None:
+        self._relay, self._method, self._url, self._send = relay, method, url, send
+        self._group, headers = caller.token.group if caller.token else None, caller.headers
+        self._keeper = relay.keeper_of(self._group)
         self.headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in headers}
         self._forwarded = [one for one in _end_to_end(headers) if not one[0].startswith(b"x-memstore-")]
         self._content, self._has_started = b"", False
@@ -99,7 +176,7 @@ class _Call:
             await self._fail(502, cause)
         except Exception as error:
             self._relay.warn(cause := f"a request failed in the proxy: {describe_error(error)}")
-            await self._fail(500, cause)
+            await self._fail(500, cause if self._group is None else "a request failed in the proxy")
         finally:
             await self._release()
 
@@ -115,7 +192,7 @@ class _Call:
 
     def _begin(self, wire: Wire, kind: str) -> bytes | None:
         plain = decoded(self._content, self.headers.get("content-encoding", "identity").lower())
-        self._exchange = self._keeper.begin(wire, kind, self.headers, plain) if plain else None
+        self._exchange = self._keeper.begin(wire, kind, self.headers, plain, self._group) if plain else None
         return self._keeper.content(self._exchange) if self._exchange else None
 
     async def _pass_through(self) -> None:
@@ -257,8 +334,11 @@ async def _close(response: httpx2.Response) -> None:
 async def _refuse(send: Send, status: int, message: str) -> None:
     """In a shape that both providers' clients read."""
     kind = "api_error" if status >= 500 else "request_too_large" if status == 413 else "invalid_request_error"
-    content = _error_body(kind, message)
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
+    await _respond(send, status, _error_body(kind, message))
+
+
+async def _respond(send: Send, status: int, content: bytes, media_type: str = "application/json") -> None:
+    headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(content))]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": content})
 

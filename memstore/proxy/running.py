@@ -1,38 +1,60 @@
-"""A proxy on a loopback port."""
+"""A proxy on a port: one person's on loopback, or a team's."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import uvicorn
 
 from memstore.model.tokens import encoding
 from memstore.proxy import upstreams
-from memstore.proxy.access import read_secret
+from memstore.proxy.access import read_key, read_secret
 from memstore.proxy.keeper import Keeper, Options
-from memstore.proxy.relay import Relay
-from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen
+from memstore.proxy.relay import Entrance, Relay
+from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen, origin_of
+from memstore.server.gate import Checkpoint
 from memstore.services import Services
 
 _GRACE_SECONDS = 10
 _QUIET_SECONDS = 60  # before a warning is repeated
 
 
+class Team(NamedTuple):
+    """Where a proxy listens that takes the server's tokens."""
+
+    host: str
+    allowed_hosts: Sequence[str] = ()
+
+
 class Proxy:
     """The port is bound at once, so requests queue until it runs."""
 
     def __init__(
-        self, services: Services, options: Options, urls: Mapping[str, str], port: int, warn: Callable[[str], None]
+        self,
+        services: Services,
+        options: Options,
+        urls: Mapping[str, str],
+        port: int,
+        warn: Callable[[str], None],
+        team: Team | None = None,
+        drain_seconds: int = _GRACE_SECONDS,
     ) -> None:
         self.secret, self._warn, self._warned = read_secret(services.layout.proxy_secret), warn, dict[str, float]()
         self.upstreams = upstreams.choose(urls, self.secret)
-        self._keeper = Keeper(services, options, self.secret, self._warn_seldom)
-        self._socket = listen("127.0.0.1", port, "--port")
-        self.origin = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        key, self._team = read_key(services.log, self.secret), team
+        self._keeper = self._confined = Keeper(services, options, key, self._warn_seldom)
+        if team:
+            self._confined = Keeper(services.confined, options, key, self._warn_seldom)
+            self._confined.tally = self._keeper.tally
+        relay = Relay(self._keeper, self._confined, self.upstreams, self._warn_seldom)
+        checkpoint = Checkpoint(services.log, team.allowed_hosts) if team else None
+        self._socket = listen(team.host, port) if team else listen("127.0.0.1", port, "--port")
+        self.origin = origin_of(self._socket)
         config = uvicorn.Config(
-            Relay(self._keeper, self.upstreams, self.secret, self._warn_seldom),
+            Entrance(relay, services, self.secret, checkpoint),
             interface="asgi3",
             http=TimedProtocol,
             lifespan="off",
@@ -43,14 +65,14 @@ class Proxy:
             server_header=False,
             date_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_GRACE_SECONDS,
+            timeout_graceful_shutdown=drain_seconds,
         )
         self._server = uvicorn.Server(config)
 
     @property
     def base_urls(self) -> dict[str, str]:
-        """For each provider's clients."""
-        return {name: f"{self.origin}/{self.secret}/{name}" for name in self.upstreams}
+        """For each provider's clients. A team's have a word in the place of each caller's token."""
+        return {name: f"{self.origin}/{'TOKEN' if self._team else self.secret}/{name}" for name in self.upstreams}
 
     def describe_upstreams(self) -> str:
         """By their hosts alone, since a URL may hold a key."""
@@ -69,7 +91,12 @@ class Proxy:
         finally:
             self._server.should_exit = True
             thread.join()
-            self._keeper.close()
+            for keeper in {self._keeper, self._confined}:
+                keeper.close()
+
+    def stop_draining(self) -> None:
+        """Wait no longer for the requests under way."""
+        self._server.force_exit = True
 
     def _run(self) -> None:
         encoding()  # now, or each of the first requests would load its own copy

@@ -35,9 +35,9 @@ class WrongGroup(InvalidInput):
 
 
 class Sessions:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, project_group: str | None = None) -> None:
         self._services, self._log, self._recorder = services, services.log, services.recorder
-        self._filing = Filing(services)
+        self._filing, self._project_group = Filing(services), project_group
         self.release = self._filing.release
 
     def place(self, turn: Turn, marks: Marks) -> Place | None:
@@ -46,7 +46,9 @@ class Sessions:
             return self._filing.place(turn, marks)
         with self._log.read() as reader:
             row, root = reader.session(turn.session), turn.host and (turn.host.parent or turn.session)
-            target = host_target(reader, turn.session, root, turn.group) if root else Target(turn.session, turn.group)
+            target = Target(turn.session, turn.group)
+            if root:
+                target = host_target(reader, turn.session, root, turn.group, self._project_group)
             is_in_loop = row is not None and is_loop(reader, row, turn)
             has_loop = is_in_loop or reader.key_position(_has_loop(turn.session)) is not None
         if row and turn.group not in (None, row.group_name):
@@ -120,11 +122,12 @@ class Sessions:
         with self._log.read() as reader:
             copies = [] if host.parent else longest_start(reader, marks)[0]
             source = copies[0].row.name if copies else host.parent
-            if not (source and is_proxied(reader, source)):
+            row = reader.session(source) if source else None
+            if not (row and is_proxied(reader, row.name) and turn.group in (None, row.group_name)):
                 return False
         with contextlib.suppress(InvalidInput):  # a request beside this one has just made it
             history = History(_history_of(since_summary(turn)))
-            return self._services.fitter.branch(Target(source), history, target.name) is not None
+            return self._services.fitter.branch(Target(row.name), history, target.name) is not None
         return True
 
     def _shares_a_start(self, target: Target, turn: Turn) -> bool:

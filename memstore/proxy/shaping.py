@@ -108,7 +108,7 @@ class Shaper:
         known = last or self._last_of(session) or self._last_of(root)
         pins = known.pins if known else self._shared_pins
         with contextlib.suppress(Exception):  # a store that is full or locked can still be read
-            pins = self._pins(session, turn.group or root)
+            pins = self._pins(session, turn.group, root)
         if turn.leans_on_server:
             return _with_pins(turn, pins)
         own: list[Json] = [*(place.turn if place and not added else turn).messages]
@@ -179,10 +179,11 @@ class Shaper:
         with self._services.views.hold(session) as view, view.read(self._services.log) as reader:
             return view.generation, sum(change.is_operators for change in view.notes(reader).retracted.changes)
 
-    def _pins(self, session: str, group: str | None) -> Collection[Note]:
+    def _pins(self, session: str, group: str | None, usual: str | None = None) -> Collection[Note]:
+        """Raises if the session is in another group than the one named. A new one would be in the `usual` group."""
         log = self._services.log
         with log.read() as reader:
-            group = row.group_name if (row := reader.session(session)) else group
+            group = group or (row.group_name if (row := reader.session(session)) else usual)
         with self._services.views.hold(session, group) as view, view.read(log) as reader:
             pins = list(view.notes(reader).pins.values())
         self._shared_pins = [pin for pin in pins if pin.scope == STORE_SCOPE]

@@ -36,6 +36,7 @@ class Answered:
     detour: int = 0  # the messages that those answers and their results make
     goes_on: bool = False  # another answer follows in the same turn
     has_reply: bool = False  # in the log, which then lacks only its marks and its usage
+    awaited_at: int | None = None  # the session's last event, when the host was given a reply that is not yet logged
 
 
 class Transcriber:
@@ -111,7 +112,9 @@ class Transcriber:
         turn, marks = answered.turn, Marks(answered.turn)
         try:
             if answered.place:
-                self._write(answered, answered.place, may_await=False)
+                # Another proxy may have gone on with the session, and the reply would then rewind it.
+                if answered.awaited_at in (None, self._last_event(answered.place)):
+                    self._write(answered, answered.place, may_await=False)
             elif place := self._sessions.place(turn, marks):
                 try:
                     if place.turn.kind == TURN and not turn.leans_on_server:
@@ -134,13 +137,14 @@ class Transcriber:
         reply, shown = turn.wire.reply_of(response), turn.wire.reply_of(answered.shown or response)
         has_detour = bool(answered.detour and reply and shown)
         if may_await and comes_back_changed(turn, reply):
-            self._awaited[name], shown = Answered(answered.turn, response | {"usage": None}, place), []
+            awaited = Answered(answered.turn, response | {"usage": None}, place, awaited_at=self._last_event(place))
+            self._awaited[name], shown = awaited, []
             if len(self._awaited) > _MOST_AWAITED:
                 self._stop_awaiting()
         elif turn.kind == TURN and not answered.has_reply:
             detour = describe_detour(answered.turn, shown, answered.detour) if has_detour else None
             self._log_reply(place, [*reply, *answered.results], detour)
-        answered.has_reply = True
+        answered.has_reply, answered.awaited_at = True, None
         with log.write(name) as writer:
             if not answered.goes_on:
                 self._sessions.leave_marks(writer, place, answered.turn, answered.shown or response, shown)
@@ -151,6 +155,10 @@ class Transcriber:
                 usage = {"model": model, "purpose": "agent", **read_usage(response.get("usage"))}
                 if writer.session(name):
                     writer.append_measure(name, log.now(), "usage", usage)
+
+    def _last_event(self, place: Place) -> int:
+        with self._services.log.read() as reader:
+            return row.last_event if (row := reader.session(place.target.name)) else 0
 
     def _stop_awaiting(self) -> None:
         if answered := self._awaited.pop(next(iter(self._awaited), ""), None):

@@ -11,7 +11,7 @@ from memstore.errors import NotFound
 from memstore.model.public_fields import rows_of
 from memstore.model.records import Record
 from memstore.recording.recorder import Recorder, Target
-from memstore.server.answers import Refusal
+from memstore.server.gate import check_group, check_rights
 from memstore.server.limits import SQL_MEMORY_MB, Limits
 from memstore.server.tokens import AGENT, OPERATOR, READER, Token
 from memstore.services import Services
@@ -45,8 +45,7 @@ class Caller:
 
     def group(self, asked: str | None) -> str | None:
         """The group that a request is about, or None for any."""
-        if self.token.group is not None and asked not in (None, self.token.group):
-            raise Refusal("forbidden", f"this token is confined to the group {self.token.group!r}")
+        check_group(self.token, asked)
         return self.token.group or asked
 
     def target(self, name: str, group: str | None = None, meta: dict[str, Any] | None = None) -> Target:
@@ -97,10 +96,7 @@ class _Needs(HTTPBearer):
 
     async def __call__(self, request: HTTPConnection) -> Any:
         token: Token = request.state.token
-        if not token.is_at_least(self._role):
-            raise Refusal("forbidden", f"this needs the {self._role} role, and the token has the {token.role} role")
-        if self._whole_store and token.group is not None:
-            raise Refusal("forbidden", "this covers the whole store, and the token is confined to a group")
+        check_rights(token, self._role, self._whole_store)
         services: Services = request.app.state.services
         return Caller(token, services if token.group is None else services.confined, request.app.state.limits)
 

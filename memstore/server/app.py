@@ -15,7 +15,7 @@ from memstore.errors import MemstoreError
 from memstore.model.tokens import encoding
 from memstore.recording.commits import GroupCommit
 from memstore.server.answers import explain
-from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen
+from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen, origin_of
 from memstore.server.gate import Gate
 from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
@@ -81,9 +81,7 @@ class Server:
 
     @property
     def url(self) -> str:
-        address, port = self._socket.getsockname()[:2]
-        address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-        return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        return origin_of(self._socket)
 
     def stop_on_signals(self) -> None:
         # Uvicorn raises a signal again once it has stopped, which would end the process before the store closes.

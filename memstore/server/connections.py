@@ -39,6 +39,13 @@ def listen(host: str, port: int, options: str = "--host or --port") -> socket.so
     return listener
 
 
+def origin_of(listener: socket.socket) -> str:
+    """The URL by which this machine can call it."""
+    address, port = listener.getsockname()[:2]
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
 class TimedProtocol(HttpToolsProtocol):
     """Gives each request a deadline. Uvicorn times only the silence after an answer."""
 

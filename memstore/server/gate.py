@@ -34,11 +34,56 @@ _HEADERS = (
 )
 
 
+class Checkpoint:
+    """Who may call a store over the network. The proxy asks here too. Each check raises a `Refusal`."""
+
+    def __init__(self, log: Log, hosts: Iterable[str]) -> None:
+        self._log, self._hosts = log, frozenset(map(_host_name, hosts))
+        self._checked = TTLCache[str, tokens.Token](_TOKENS_KEPT, _RECHECK_SECONDS)  # by hash
+
+    def check_host(self, host: str, origin: str | None) -> None:
+        # Another site can point its own name at this server, but it cannot make a browser send an address instead.
+        name = _host_name(host)
+        if name != "localhost" and name not in self._hosts and not _is_address(name):
+            raise Refusal("bad_host", f"the host {name!r:.100} is not allowed; start the server with --allow-host")
+        if origin is not None:
+            site = origin.partition("://")[2]
+            # A proxy may rewrite Host, so a named host is a good origin too.
+            if site.lower() != host.lower() and _host_name(site) not in self._hosts:
+                raise Refusal("bad_origin", f"a page from {origin!r:.100} may not call this server")
+
+    async def token(self, secret: str) -> tokens.Token:
+        hashed = tokens.hash_of(secret.strip())
+        if token := self._checked.get(hashed):
+            return token
+        token = await run_in_threadpool(tokens.find, self._log, hashed)
+        if token is None:
+            raise Refusal("unauthorized", "the token is unknown or has been revoked")
+        self._checked[hashed] = token
+        return token
+
+
+def check_rights(token: tokens.Token, role: str, whole_store: bool = False) -> None:
+    if not token.is_at_least(role):
+        raise Refusal("forbidden", f"this needs the {role} role, and the token has the {token.role} role")
+    if whole_store and token.group is not None:
+        raise Refusal("forbidden", "this covers the whole store, and the token is confined to a group")
+
+
+def check_group(token: tokens.Token, asked: str | None) -> None:
+    if token.group is not None and asked not in (None, token.group):
+        raise Refusal("forbidden", f"this token is confined to the group {token.group!r}")
+
+
+def check_health(log: Log) -> None:
+    """Raises unless the log can be read."""
+    with log.read() as reader:
+        reader.last_position()
+
+
 class Gate:
     def __init__(self, app: ASGIApp, log: Log, hosts: Iterable[str], limits: Limits, metrics: Metrics) -> None:
-        self._app, self._log, self._limits, self._metrics = app, log, limits, metrics
-        self._hosts = frozenset(map(_host_name, hosts))
-        self._checked = TTLCache[str, tokens.Token](_TOKENS_KEPT, _RECHECK_SECONDS)  # by hash
+        self._app, self._checkpoint, self._limits, self._metrics = app, Checkpoint(log, hosts), limits, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), 0
@@ -60,11 +105,11 @@ class Gate:
                 code = "unavailable" if isinstance(error, MemstoreError) else "internal"
                 await failure(code, "the server failed; its log has the cause")(scope, receive, send_with_headers)
         finally:
-            self._metrics.observe(scope, status, time.perf_counter() - started)
+            self._metrics.observe(getattr(scope.get("route"), "name", "other"), status, time.perf_counter() - started)
 
     async def _admit(self, scope: Scope) -> None:
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
-        self._check_host(headers.get(b"host", ""), headers.get(b"origin"))
+        self._checkpoint.check_host(headers.get(b"host", ""), headers.get(b"origin"))
         if scope["path"] not in _OPEN_PATHS and not scope["path"].startswith("/static/"):
             scope.setdefault("state", {})["token"] = await self._token(headers.get(b"authorization", ""))
         self._check_size(int(headers.get(b"content-length", 0)))
@@ -72,29 +117,11 @@ class Gate:
         others = (header for header in scope["headers"] if header[0] != b"content-type")
         scope["headers"] = [*others, (b"content-type", b"application/json")]
 
-    def _check_host(self, host: str, origin: str | None) -> None:
-        # Another site can point its own name at this server, but it cannot make a browser send an address instead.
-        name = _host_name(host)
-        if name != "localhost" and name not in self._hosts and not _is_address(name):
-            raise Refusal("bad_host", f"the host {name!r:.100} is not allowed; start the server with --allow-host")
-        if origin is not None:
-            site = origin.partition("://")[2]
-            # A proxy may rewrite Host, so a named host is a good origin too.
-            if site.lower() != host.lower() and _host_name(site) not in self._hosts:
-                raise Refusal("bad_origin", f"a page from {origin!r:.100} may not call this server")
-
     async def _token(self, authorization: str) -> tokens.Token:
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal("unauthorized", "send a token, as the header Authorization: Bearer TOKEN")
-        hashed = tokens.hash_of(secret.strip())
-        if token := self._checked.get(hashed):
-            return token
-        token = await run_in_threadpool(tokens.find, self._log, hashed)
-        if token is None:
-            raise Refusal("unauthorized", "the token is unknown or has been revoked")
-        self._checked[hashed] = token
-        return token
+        return await self._checkpoint.token(secret)
 
     def _limited(self, receive: Receive) -> Receive:
         size = 0

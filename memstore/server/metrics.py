@@ -3,7 +3,6 @@
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from starlette.types import Scope
 
 _GAUGES = {
     "bytes": "The store's size.",
@@ -25,8 +24,7 @@ class Metrics:
         self._summaries = Gauge("memstore_summaries", "Current summaries.", ["tier"], registry=registry)
         self._gauges = {name: Gauge(f"memstore_{name}", text, registry=registry) for name, text in _GAUGES.items()}
 
-    def observe(self, scope: Scope, status: int, seconds: float) -> None:
-        route = getattr(scope.get("route"), "name", "other")
+    def observe(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
 

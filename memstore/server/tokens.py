@@ -15,6 +15,8 @@ from memstore.storage.writer import Writer
 # Each role may do all that those before it may.
 READER, AGENT, OPERATOR = ROLES = ("reader", "agent", "operator")
 
+PREFIX = "mst_"  # of every secret
+
 _NAME_CHARS = 64
 
 
@@ -73,7 +75,7 @@ def hash_of(secret: str) -> str:
 
 
 def _insert(writer: Writer, name: str, role: str, group: str | None, now: int) -> str:
-    secret = f"mst_{secrets.token_urlsafe(32)}"
+    secret = f"{PREFIX}{secrets.token_urlsafe(32)}"
     writer.add_token(TokenRow(hash_of(secret), name, role, group, now))
     return secret
 

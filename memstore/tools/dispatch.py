@@ -87,11 +87,11 @@ class Tools:
             if self._scope == "store":
                 visible = Visibility()
             elif self._scope == "session":
-                visible = Visibility(frozenset([name]), group)
+                visible = Visibility(frozenset([name]), group, self._services.is_confined)
             elif group is None:
                 raise InvalidInput(f"the session {name!r} has no group, so its tools cannot have that scope")
             else:
-                visible = Visibility(frozenset([name, *reader.session_names(group)]), group)
+                visible = Visibility(frozenset([name, *reader.session_names(group)]), group, self._services.is_confined)
             return visible.for_session(reader, name).for_agent(reader, name)
 
 

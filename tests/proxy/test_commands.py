@@ -190,3 +190,38 @@ def test_no_command_line_holds_the_secret_and_a_web_proxy_never_sees_it(home, pr
     launch = read_command([program], environment).through(proxy.proxy, True, tmp_path)
     assert proxy.proxy.secret in str(launch.environment) and proxy.proxy.secret not in str(launch.arguments)
     assert launch.environment["NO_PROXY"] == launch.environment["no_proxy"] == "internal,127.0.0.1"
+
+
+def wrapped(user, *options, says, headers=None):
+    """Run a command that makes one request, and give what `wrap` said."""
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": says}]}
+    body["tools"] = [{"name": "shell", "input_schema": {"type": "object"}}]
+    request = (
+        f"Request(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', {json.dumps(body).encode()}, {headers or {}})"
+    )
+    command = [sys.executable, "-c", f"import os; from urllib.request import *; urlopen({request})"]
+    return subprocess.run([*MEMSTORE, "wrap", *options, "--", *command], capture_output=True, check=True, **user).stderr
+
+
+def test_wrap_names_the_session_and_the_group_or_warns_that_recall_needs_one(user, tmp_path):
+    assert "names no group" not in wrapped(user, "--recall", "group", "--group", "g", "--session", "s", says="Hi")
+    with memstore.open(tmp_path / ".memstore", read_only=True) as store:
+        assert [(info.name, info.group) for info in store.sessions()] == [("s", "g")]
+    assert "names no group" in wrapped(user, "--recall", "group", says="Hi")
+
+
+def test_with_group_recall_a_hosts_runs_in_a_project_share_a_group_and_an_older_one_resumes(user, upstream, tmp_path):
+    def run(name, says, *options):
+        return wrapped(user, *options, says=says, headers={"x-claude-code-session-id": name})
+
+    run("old", "Hi")
+    run("old", "Hi", "--recall", "group")
+    run("one", "My locker code is plover8812.", "--recall", "group")
+    assert "names no group" not in run("two", "What is my locker code?", "--recall", "group")
+    assert "plover8812" in upstream.requests[-1].text
+    with memstore.open(tmp_path / ".memstore", read_only=True) as store:
+        assert {info.name: info.group for info in store.sessions()} == {
+            "old": "old",
+            "one": "project",
+            "two": "project",
+        }

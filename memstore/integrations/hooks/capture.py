@@ -51,7 +51,8 @@ def capture(store: Path, payload: Json, redact: bool) -> None:
                 _catch_up(recorder, bookmarks, file)
             if is_wrapped and payload["hook_event_name"] in CAPTURED:
                 with recorder.log.read() as reader:
-                    target = host_target(reader, session_of(payload), payload["session_id"])
+                    usual = os.environ.get("MEMSTORE_PROXIED_GROUP")
+                    target = host_target(reader, session_of(payload), payload["session_id"], usual=usual)
                 hand_to_proxy(recorder, target)
             elif payload.get("source") == "resume" and not is_wrapped:
                 take_from_proxy(recorder, session_of(payload))

@@ -46,7 +46,7 @@ class Codex(Command):
             config[f"{table}.env_http_headers.X-Memstore-Secret"] = "MEMSTORE_PROXY_SECRET"
         if offers_tools:
             server = MCP_SERVER | {
-                "env_vars": ["MEMSTORE_PATH", "MEMSTORE_REDACT"],
+                "env_vars": ["MEMSTORE_PATH", "MEMSTORE_REDACT", "MEMSTORE_GROUP"],
                 "required": True,
                 "startup_timeout_sec": 60,
             }

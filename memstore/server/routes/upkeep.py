@@ -14,6 +14,7 @@ from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Operator, Unconfined
 from memstore.server.answers import answer
 from memstore.server.bodies import Route
+from memstore.server.gate import check_health
 
 router = APIRouter(tags=["upkeep"], route_class=Route)
 
@@ -71,8 +72,7 @@ def _doomed(record: Record) -> shapes.Doomed:
 @router.get("/healthz", response_model=shapes.Done)
 def health(request: Request) -> Response:
     """Answers 200 while the log can be read. It needs no token."""
-    with request.app.state.services.log.read() as reader:
-        reader.last_position()
+    check_health(request.app.state.services.log)
     return answer({})
 
 
