@@ -105,7 +105,8 @@ def running(*command: object) -> Iterator[tuple[str, subprocess.Popen[str]]]:
 @contextmanager
 def our_proxy(upstream: str, budget: int) -> Iterator[tuple[str, psutil.Process, Path]]:
     with tempfile.TemporaryDirectory() as folder:
-        options = ["--budget", budget, "--openai", f"{upstream}/v1", "--anthropic", upstream, "--store", folder]
+        options = ["--budget", budget, "--openai", f"{upstream}/v1", "--anthropic", upstream, "--gemini", upstream]
+        options += ["--store", folder]
         with running(sys.executable, "-m", "memstore", "proxy", *options, "--port") as (_, process):
             assert process.stdout
             yield process.stdout.readline().strip().partition("=")[2], psutil.Process(process.pid), Path(folder)

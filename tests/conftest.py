@@ -19,8 +19,9 @@ os.environ.update(
     OPENAI_API_KEY="test",
     ANTHROPIC_BASE_URL="http://127.0.0.1:9",
     ANTHROPIC_API_KEY="test",
+    GOOGLE_GEMINI_BASE_URL="http://127.0.0.1:9",
 )
-for variable in ("MEMSTORE_PATH", "MEMSTORE_PROXIED", "CLAUDE_PROJECT_DIR"):
+for variable in ("MEMSTORE_PATH", "MEMSTORE_PROXIED", "CLAUDE_PROJECT_DIR", "AZURE_OPENAI_ENDPOINT"):
     os.environ.pop(variable, None)
 
 settings.register_profile(

@@ -27,7 +27,7 @@ from memstore.integrations.hooks.project import STORE, hide_from_git, project_ro
 from memstore.integrations.hooks.settings import hooked_store, installed_options
 from memstore.model.checks import check_choice, check_name
 from memstore.model.locations import is_url
-from memstore.model.messages import ANTHROPIC, OPENAI
+from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI
 from memstore.model.text import describe_error
 from memstore.server import tokens
 from memstore.services import Services
@@ -48,6 +48,7 @@ OpenAI = Annotated[
 Anthropic = Annotated[
     str | None, typer.Option("--anthropic", metavar="URL", help="The base URL of the Anthropic-style service.")
 ]
+Gemini = Annotated[str | None, typer.Option("--gemini", metavar="URL", help="The base URL of the Gemini API.")]
 Recall = Annotated[
     str | None,
     typer.Option(metavar="[REACH]", help="Add evidence for each prompt from its session or, with `group`, its group."),
@@ -112,6 +113,7 @@ def proxy(
     budget: Budget = DEFAULT_BUDGET,
     openai: OpenAI = None,
     anthropic: Anthropic = None,
+    gemini: Gemini = None,
     host: Annotated[
         str | None,
         typer.Option(help="Serve a team on this address. Each request then needs a token."),
@@ -134,7 +136,7 @@ def proxy(
     _check_extra()
     from memstore.proxy.keeper import Options
     from memstore.proxy.running import Proxy, Team
-    from memstore.proxy.upstreams import from_environment
+    from memstore.proxy.upstreams import VARIABLES, from_environment
 
     options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from))
     if host is not None:
@@ -145,13 +147,13 @@ def proxy(
     with _opened(store, model, redact) as services:
         # A shell that has the printed URLs may also be the one that starts the proxy again.
         urls = {name: url for name, url in from_environment(os.environ).items() if not _is_ours(url, services)}
-        running = Proxy(services, options, urls | _given(openai, anthropic), port, warn, team, drain)
+        running = Proxy(services, options, urls | _given(openai, anthropic, gemini), port, warn, team, drain)
         stopped = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: running.stop_draining() if stopped.is_set() else stopped.set())
         with running.running():
             warn(f"forwarding to {running.describe_upstreams()}, and logging in {services.location}")
-            say("\n".join(f"{name.upper()}_BASE_URL={url}" for name, url in running.base_urls.items()))
+            say("\n".join(f"{VARIABLES[name][0]}={url}" for name, url in running.base_urls.items()))
             if team:
                 warn("in the place of TOKEN, each caller puts one from: memstore token create NAME --role agent")
             while not stopped.wait(1):  # on Windows an endless wait cannot be interrupted
@@ -165,6 +167,7 @@ def wrap(
     budget: Budget = DEFAULT_BUDGET,
     openai: OpenAI = None,
     anthropic: Anthropic = None,
+    gemini: Gemini = None,
     session: Annotated[str | None, typer.Option(metavar="NAME", help="The session of requests that name none.")] = None,
     group: Annotated[str | None, typer.Option(metavar="NAME", help="The group of requests that name none.")] = None,
     group_from: GroupFrom = None,
@@ -190,7 +193,7 @@ def wrap(
     named = ((SESSION_HEADER, "--session", session), (GROUP_HEADER, "--group", group))
     headers = {header: check_name(name, option) for header, option, name in named if name is not None}
     options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from), headers)
-    given = _given(openai, anthropic)
+    given = _given(openai, anthropic, gemini)
     process.find_program(command[0])
     agent = read_command(command, os.environ)
     if agent.TAKES_TOOLS and not (shadow or no_tools) and not importlib.util.find_spec("mcp"):
@@ -241,8 +244,9 @@ def _project_group(store: str) -> str:
     return f"project-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
 
 
-def _given(openai: str | None, anthropic: str | None) -> dict[str, str]:
-    return {name: url for name, url in ((OPENAI, openai), (ANTHROPIC, anthropic)) if url is not None}
+def _given(openai: str | None, anthropic: str | None, gemini: str | None) -> dict[str, str]:
+    urls = {OPENAI: openai, ANTHROPIC: anthropic, GEMINI: gemini}
+    return {name: url for name, url in urls.items() if url is not None}
 
 
 def _is_ours(url: str, services: Services) -> bool:

@@ -60,7 +60,7 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Context:
-    """What to send to a model. `messages` is empty in the text format, and `system` is set in the anthropic one."""
+    """What to send to a model. `messages` is empty in the text format, and `system` is set in anthropic and gemini."""
 
     messages: list[Any]  # dicts, typed so that any SDK takes them
     system: Any  # a string or None, unless `fit` was given blocks

@@ -13,7 +13,7 @@ from memstore.context.settings import LEAST_MESSAGE, Caps, Settings
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.model.answers import is_memory_answer
 from memstore.model.calls import Group, boundaries, group_calls
-from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, RESPONSES, Json, Parsed, Result, parse
+from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, OPENAI, RESPONSES, Json, Parsed, Result, parse
 from memstore.model.records import Event, Note
 from memstore.model.text import fits
 from memstore.model.times import stamp
@@ -81,6 +81,9 @@ class Recent:
 
     def _ids(self, groups: Sequence[Group]) -> Iterator[tuple[int, Ids]]:
         """Replace the ids that the provider would refuse. Only chat messages may reuse one in a later turn."""
+        if self._format == GEMINI:  # which needs none
+            yield from ((group.first, Ids(tuple(pair.call.id for pair in group.pairs))) for group in groups)
+            return
         used, items = set[str](), set[str]()
         is_valid = _VALID_ID[self._format].fullmatch
         for group in groups:
@@ -190,7 +193,9 @@ class Recent:
         """The events of which the format cannot carry a part."""
         kept = {piece.position for piece in pieces if not piece.is_changed}
         for position, message in turn.messages:
-            keeps_media = message.role == "user" and self._format != TEXT and all(item.url for item in message.media)
+            start = "data:" if self._format == GEMINI else ""
+            can_go = all(item.url and item.url.startswith(start) for item in message.media)
+            keeps_media = message.role == "user" and self._format != TEXT and can_go
             loses = message.reasoning or (message.media and not keeps_media)
             if loses and position not in kept:
                 yield position
@@ -272,7 +277,7 @@ class Tail:
             self._settled_events += 1
         for group in groups:
             self._settled_ids.update(result.id for result in group.orphans)
-            if self._format != OPENAI:  # where an id may be used again in a later turn
+            if self._format not in (OPENAI, GEMINI):  # where an id may be used again in a later turn
                 self._settled_ids.update(pair.call.id for pair in group.pairs)
             if self._format == RESPONSES:
                 self._settled_ids.update(responses.item_ids(group))

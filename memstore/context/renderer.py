@@ -23,7 +23,7 @@ from memstore.context.settings import Caps, Settings
 from memstore.context.system import SystemPart, describe_pins, standing_after, system_part, warn_of_losses
 from memstore.context.view import View
 from memstore.errors import MemstoreError
-from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, Json
+from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, Json
 from memstore.model.records import Event
 from memstore.model.refs import range_ref
 from memstore.model.text import CHARS_PER_TOKEN_AT_MOST
@@ -240,7 +240,7 @@ class Renderer:
                 return self._rendered(request, whole, request.system, start, blocks, receipt, own)
 
         memory_tokens = start.memory_tokens
-        if self.settings.format == ANTHROPIC and not head.memory:
+        if self.settings.format in (ANTHROPIC, GEMINI) and not head.memory:
             memory_tokens = self.settings.count(anthropic.OPENING) + MESSAGE_FRAMING
         room = budget - start.system.tokens - memory_tokens
         sent = self.served.with_valid_thinking(blocks, prefix, instructed)

@@ -9,7 +9,7 @@ from typing import Any
 from memstore.errors import InvalidInput
 from memstore.model.cache_marks import marks_in
 from memstore.model.checks import to_json
-from memstore.model.messages import ANTHROPIC, OPENAI, RESPONSES, Json
+from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
 from memstore.model.records import portable_json
 
 AsOf = int | datetime | str | None
@@ -23,7 +23,7 @@ class CallersParts:
     # System, developer and tool-list items, each with the position of the event that it follows, or 0 if it leads.
     # None if the caller keeps no list: the session's logged instructions then open the context.
     instructions: Sequence[tuple[int, Json]] | None = None
-    system: str | list[Json] | None = None  # beside the list, in the anthropic and responses formats
+    system: str | list[Json] | None = None  # beside the list, in every format but openai
     adds_logged: bool = False  # whether the session's logged instructions follow the caller's, as the pins do
     # The caller's list, if it holds the whole session. It is the answer whenever nothing has to be added or cut.
     whole: list[Json] | None = None
@@ -72,7 +72,7 @@ def read_tools(tools: object) -> list[Json]:
 
 def read_system(system: object, format: str) -> str | list[Json] | None:
     """A request's instructions beside its list, as plain data."""
-    if system is not None and format not in (ANTHROPIC, RESPONSES):
+    if system is not None and format not in (ANTHROPIC, GEMINI, RESPONSES):
         raise InvalidInput(f"the {format} format has no `system` beside the list; put a system message in it")
     if isinstance(system, str | None):
         return system

@@ -16,7 +16,7 @@ from memstore.context.request import CallersParts
 from memstore.context.settings import LEAST_MESSAGE, LEAST_ROOM, Settings, round_budget
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.errors import BudgetTooSmall
-from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING, OPENAI, Json, parse
+from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, OPENAI, Json, parse
 from memstore.model.records import Event, Note
 from memstore.model.text import extract
 from memstore.model.tokens import Tokenizer
@@ -59,7 +59,7 @@ def system_part(
     later = [(position, item) for position, item in given if position]
     later += [(event.position, copy.deepcopy(item)) for event in logged if (item := _in_place(event, kind))]
     hoisted = [*{event.message_json: event for event in logged if _is_hoisted(event)}.values()]
-    system, is_beside = request.system, kind in (ANTHROPIC, TEXT) or bool(request.system)
+    system, is_beside = request.system, kind in (ANTHROPIC, GEMINI, TEXT) or bool(request.system)
     shown = whole = [_message(event, TEXT if is_beside else kind) for event in hoisted]
     if may_cut:
         taken = _tokens(settings, request.tools, system, [*messages, *(item for _, item in later)])
@@ -68,7 +68,8 @@ def system_part(
 
     if is_beside:
         if added := _joined([*(message["content"] for message in shown), pins]):
-            system = with_text({"content": system}, added, OPENAI)["content"] if system else added
+            form = GEMINI if kind == GEMINI else OPENAI
+            system = with_text({"content": system}, added, form)["content"] if system else added
     else:
         messages += copy.deepcopy(shown)
         # Many chat templates take only one system message.

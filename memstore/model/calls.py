@@ -51,8 +51,8 @@ class Group:
 def group_calls(events: Iterable[Event]) -> list[Group]:
     """Group events in log order.
 
-    A result answers the latest open call with its id. One that comes before its call stays an
-    orphan, and also answers that call unless another result does.
+    A result answers the latest open call with its id, and several in one message answer in order. One that comes
+    before its call stays an orphan, and also answers that call unless another result does.
     """
     groups: list[Group] = []
     waiting: dict[str, list[tuple[Group, Pair]]] = {}
@@ -74,16 +74,16 @@ def group_calls(events: Iterable[Event]) -> list[Group]:
             _link(turn, event.parsed.needs, opened, is_after_gap)
             opened |= dict.fromkeys(event.parsed.opens, turn)
             continue
-        turn, orphans = None, []
-        for result in event.results:
-            if waiting.get(result.id):
-                group, pair = waiting[result.id].pop()
+        turn, orphans = None, list[Result]()
+        for result in reversed(event.results):
+            if calls := waiting.get(result.id) or (result.tool and waiting.get(result.tool)):
+                group, pair = calls.pop()
                 pair.answer, pair.result, group.last = event, result, event.position
                 group.is_late |= group is not groups[-1]
                 if result.is_running:
                     opened[result.id] = group
             else:
-                orphans.append(result)
+                orphans.insert(0, result)
                 if result.id not in waiting:  # else it repeats an answer
                     early[result.id] = (event, result)
         if orphans or event.role != "tool":

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-Format = Literal["openai", "responses", "anthropic", "text"]
-MessageFormat = Literal["openai", "responses", "anthropic"]
+Format = Literal["openai", "responses", "anthropic", "gemini", "text"]
+MessageFormat = Literal["openai", "responses", "anthropic", "gemini"]
 PinKind = Literal["goal", "constraint", "preference", "decision"]
 NoteKind = Literal["decision", "dead_end", "finding", "hypothesis", "question", "next_step"]
 Recall = Literal["session", "group"]

@@ -10,6 +10,7 @@ from memstore.model.content import Content, Unread, read_result
 from memstore.model.items import is_reference, parse_item
 from memstore.model.parsed import (
     ANTHROPIC,
+    GEMINI,
     MESSAGE_FRAMING,
     OPENAI,
     RESPONSES,
@@ -20,9 +21,11 @@ from memstore.model.parsed import (
     Result,
     as_text,
 )
+from memstore.model.parts import is_content, parse_content
 
 __all__ = [
     "ANTHROPIC",
+    "GEMINI",
     "MESSAGE_FRAMING",
     "OPENAI",
     "RESPONSES",
@@ -62,7 +65,8 @@ _OWN_FIELDS = {
 
 def is_message(value: object) -> bool:
     if isinstance(value, dict):
-        return isinstance(value.get("role"), str) or isinstance(value.get("type"), str) or is_reference(value)
+        is_named = isinstance(value.get("role"), str) or isinstance(value.get("type"), str)
+        return is_named or is_reference(value) or is_content(value)
     return isinstance(value, str)
 
 
@@ -83,6 +87,8 @@ def is_claudes(detail: Any) -> bool:
 def parse(message: Any) -> Parsed:
     if not isinstance(message, dict):
         return Parsed("observation", as_text(message))
+    if "parts" in message and is_content(message):
+        return parse_content(message)
     role, kind = message.get("role"), message.get("type")
     if isinstance(role, str):
         is_item = isinstance(kind, str) and kind != "message" and message.keys().isdisjoint(("content", "message"))
@@ -160,7 +166,7 @@ def _as_sent(message: Json) -> Json:
 
 
 def _content_of(message: Json) -> Any:
-    """Gemini keeps it in `parts`, and some logs in `message`. Failing that, it is all that is not understood."""
+    """Some libraries keep it in `parts`, and some logs in `message`. Failing that, it is all that is not understood."""
     if message.get("content") is not None:
         return message["content"]
     match message:

@@ -9,8 +9,8 @@ from memstore.model.tokens import Tokenizer
 
 Json = dict[str, Any]
 
-OPENAI, RESPONSES, ANTHROPIC = "openai", "responses", "anthropic"
-EVERY_PROVIDER = frozenset({OPENAI, RESPONSES, ANTHROPIC})
+OPENAI, RESPONSES, ANTHROPIC, GEMINI = "openai", "responses", "anthropic", "gemini"
+EVERY_PROVIDER = frozenset({OPENAI, RESPONSES, ANTHROPIC})  # that takes a role and a content
 
 MESSAGE_FRAMING = 4
 CALL_FRAMING = 4
@@ -46,6 +46,7 @@ class Result:
     media: tuple[Media, ...] = field(default=(), repr=False)
     original: Json | None = field(default=None, repr=False)
     valid_for: frozenset[str] = field(default=frozenset(), repr=False)
+    tool: str = field(default="", repr=False)  # Gemini's name it, and answer a call that has no id by that
 
     @property
     def is_running(self) -> bool:
@@ -63,7 +64,7 @@ class Parsed:
     results: tuple[Result, ...] = ()
     media: tuple[Media, ...] = ()
     name: str | None = None
-    reasoning: tuple[Json, ...] = ()  # Anthropic thinking blocks, or one Responses reasoning item
+    reasoning: tuple[Json, ...] = ()  # Anthropic thinking blocks, Gemini's thoughts, or one Responses reasoning item
     unread: str = ""  # all else that is sent and that a model may read, such as reasoning and unknown fields
     hidden_tokens: int = 0  # an estimate for signatures and encrypted content
     original: Json | None = None  # as it can be sent again

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 
 TOKEN_HEADER = "x-memstore-token"
+KEY_IN_URL = "?key"  # stands among the headers for that of the query
 
-_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", KEY_IN_URL)
 _REAL_KEY = re.compile(r"[\w.~+/=-]{20,}", re.ASCII)  # local servers are given words such as "test"
 
 

@@ -153,8 +153,8 @@ class Keeper:
         fitted, turn = exchange.fitted, exchange.turn
         if fitted is None or self.options.is_shadow or not exchange.is_changed:
             return None
-        fields = {"tools": [*turn.body.get("tools", ()), *fitted.lookups]} if fitted.lookups else {}
-        fields |= turn.wire.no_calls if len(exchange.responses) > MOST_ROUNDS else {}
+        fields = {"tools": turn.wire.with_tools(turn.body.get("tools", ()), fitted.lookups)} if fitted.lookups else {}
+        fields |= turn.wire.no_calls(turn.body) if len(exchange.responses) > MOST_ROUNDS else {}
         return turn.rewritten(fitted.messages, fitted.system, fields)
 
     def mended(self, exchange: Exchange, status: int, error: str) -> bytes | None:
@@ -274,7 +274,7 @@ class Keeper:
         if exchange.is_reduced:
             self._windows.reduce(name, turn.model, exchange.budget)
         try:
-            billed = read_usage(response.get("usage"))["input_tokens"]
+            billed = read_usage(response.get(turn.wire.usage_field))["input_tokens"]
         except InvalidInput:
             return
         is_cut_by_request = turn.body.get("context_management") or turn.body.get("truncation") == "auto"
@@ -315,7 +315,7 @@ def _has_run_tools(response: Json) -> bool:
     """The bill then adds up several passes, and what the provider's own tools found."""
     parts = response.get("content") or response.get("output") or ()
     kinds = (str(part.get("type")) for part in parts if isinstance(part, dict))
-    return any(
+    return "toolUsePromptTokenCount" in (response.get("usageMetadata") or ()) or any(
         kind.endswith(("_tool_use", "search_call", "interpreter_call", "mcp_call", "compaction")) for kind in kinds
     )
 

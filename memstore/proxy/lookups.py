@@ -57,7 +57,7 @@ class Lookups:
     def prepared(self, place: Place, given: Turn, marks: Marks) -> Place:
         """The place with the tools, if its session has had them, and with the earlier detours back in its list."""
         turn, name = place.turn, place.target.name
-        if turn.leans_on_server:
+        if turn.leans_on_server or turn.wire.follows_a_cache(turn.body):
             return place
         with self._services.log.read(name) as reader:
             if not any(reader.key_position(_has_tools(one.session)) for one in reader.stretches(name)):
@@ -99,10 +99,11 @@ class Lookups:
 
     def _definitions(self, turn: Turn) -> list[Json]:
         """A tool of the client's with the same name wins, also under the prefix that MCP gives it."""
-        tools, wire = turn.body.get("tools") or (), turn.wire
-        if not (self._is_on and tools and turn.kind in (TURN, COUNT)) or (turn.host and turn.host.rewrites_calls):
+        wire = turn.wire
+        names = wire.tool_names([tool for tool in turn.body.get("tools") or () if isinstance(tool, dict)])
+        if not (self._is_on and names and turn.kind in (TURN, COUNT)) or (turn.host and turn.host.rewrites_calls):
             return []
-        taken = json.dumps(wire.tool_names([tool for tool in tools if isinstance(tool, dict)]))
+        taken = json.dumps(names)
         ours = (tool for tool in tools_for("session") if tool.name in _OFFERED)
         return [tool.definition(wire.format) for tool in ours if f'{PREFIX}{tool.name}"' not in taken]
 

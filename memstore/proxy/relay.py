@@ -20,6 +20,7 @@ from memstore.model.text import describe_error, one_line
 from memstore.proxy import wires
 from memstore.proxy.access import Caller, Headers, admit_by_secret, admit_by_token
 from memstore.proxy.bodies import MOST_BYTES, Receive, TooLarge, decoded, read_body
+from memstore.proxy.credentials import KEY_IN_URL
 from memstore.proxy.keeper import EndlessLookups, Exchange, Keeper
 from memstore.proxy.overflow import is_unread_and_over
 from memstore.proxy.replies import StreamReader, asking_for_compaction, read_whole
@@ -150,6 +151,8 @@ class _Call:
         self._group, headers = caller.token.group if caller.token else None, caller.headers
         self._keeper = relay.keeper_of(self._group)
         self.headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in headers}
+        if key := url.params.get("key"):  # as Gemini takes it. Only the keeper reads these headers.
+            self.headers[KEY_IN_URL] = key
         self._forwarded = [one for one in _end_to_end(headers) if not one[0].startswith(b"x-memstore-")]
         self._content, self._has_started = b"", False
         self._exchange: Exchange | None = None
@@ -219,7 +222,9 @@ class _Call:
             try:
                 if not response.is_success:
                     content = await self._refused(exchange, response)
-                elif exchange.turn.body.get("stream") and "json" not in response.headers.get("content-type", ""):
+                elif exchange.turn.wire.streams(exchange.turn.body) and "json" not in response.headers.get(
+                    "content-type", ""
+                ):
                     content = await self._stream(exchange, response, splice)
                 else:
                     content = await self._whole(exchange, response)
@@ -251,7 +256,7 @@ class _Call:
             if exchange.detour or exchange.wants_compaction:
                 shown = exchange.shown or answer
                 shown = asking_for_compaction(shown) if exchange.wants_compaction else shown
-                content = exchange.turn.credentials.unmasked(json.dumps(shown).encode())
+                content = exchange.turn.credentials.unmasked(json.dumps(exchange.turn.wire.as_answer(shown)).encode())
         await self._answer(exchange, response, content)
         return None
 
@@ -285,7 +290,8 @@ class _Call:
     async def _break_off(self, message: str) -> None:
         """End a stream that has begun with an error, which each provider's clients raise."""
         await self._release()
-        await self._write(b"event: error\ndata: %s\n\n" % _error_body("api_error", message), is_last=True)
+        wire = self._exchange.turn.wire if self._exchange else Wire()
+        await self._write(wire.error_event(_error("api_error", message)), is_last=True)
 
     async def _answer(self, exchange: Exchange, response: httpx2.Response, content: bytes) -> None:
         await self._release()
@@ -332,9 +338,9 @@ async def _close(response: httpx2.Response) -> None:
 
 
 async def _refuse(send: Send, status: int, message: str) -> None:
-    """In a shape that both providers' clients read."""
+    """In a shape that every provider's clients read."""
     kind = "api_error" if status >= 500 else "request_too_large" if status == 413 else "invalid_request_error"
-    await _respond(send, status, _error_body(kind, message))
+    await _respond(send, status, json.dumps(_error(kind, message)).encode())
 
 
 async def _respond(send: Send, status: int, content: bytes, media_type: str = "application/json") -> None:
@@ -343,8 +349,8 @@ async def _respond(send: Send, status: int, content: bytes, media_type: str = "a
     await send({"type": "http.response.body", "body": content})
 
 
-def _error_body(kind: str, message: str) -> bytes:
-    return json.dumps({"type": "error", "error": {"type": kind, "message": f"memstore: {message}"}}).encode()
+def _error(kind: str, message: str) -> dict[str, Any]:
+    return {"type": "error", "error": {"type": kind, "message": f"memstore: {message}"}}
 
 
 def _versioned(provider: str, base: httpx2.URL, path: str) -> str:

@@ -15,8 +15,8 @@ _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
 
 def read_whole(turn: Turn, content: bytes) -> Json | None:
     try:
-        response = json.loads(turn.credentials.masked(content))
-    except (ValueError, RecursionError):
+        response = turn.wire.whole(json.loads(turn.credentials.masked(content)))
+    except (ValueError, RecursionError, TypeError, AttributeError):
         return None
     return response if isinstance(response, dict) and not response.get("error") else None
 

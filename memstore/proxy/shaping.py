@@ -65,7 +65,8 @@ class Shaper:
     def foreseen(self, place: Place, budget: int) -> Fitted | None:
         """What `fitted` will give, if that can be told before anything is written."""
         turn, target = place.turn, place.target
-        if place.is_new or turn.kind != TURN or turn.leans_on_server or turn.body.get("resumption"):
+        is_left_alone = turn.leans_on_server or turn.body.get("resumption") or turn.wire.follows_a_cache(turn.body)
+        if place.is_new or turn.kind != TURN or is_left_alone:
             return None
         request = self._request(turn, target.name, target.group, budget)
         context = self._services.fitter.foresee(target, history_of(place, turn.messages), request)
@@ -78,6 +79,10 @@ class Shaper:
             pins = self._pins(target.name, target.group)
             self._keep(_Sent(target.name, turn.session, 0, b"", Fitted([], None, 0), pins))
             return _with_pins(turn, pins)
+        if turn.wire.follows_a_cache(turn.body):  # beside which it takes no instructions, and so no pins
+            if turn.kind == TURN:
+                fitter.record(target, history_of(place, turn.messages))
+            return _with_pins(turn, ())
         if turn.kind == COMPACTION and not place.is_unnamed:
             history = history_of(place, history_to_compact(turn))._replace(remembers="trimmed")
             # A host may leave out the last messages, which it means to keep. That is no rewind.
@@ -102,6 +107,8 @@ class Shaper:
         self, turn: Turn, marks: Marks, session: str, budget: int, added: list[Json], place: Place | None
     ) -> Fitted:
         """The last fitted request with the new messages, or else the caller's own; then the `added` ones; trimmed."""
+        if turn.wire.follows_a_cache(turn.body):
+            return _with_pins(turn, ())
         last = None if turn.leans_on_server else self._last_before(turn, marks)
         session = last.session if last else session
         root = (turn.host.parent or session) if turn.host else None

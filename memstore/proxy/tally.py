@@ -27,7 +27,10 @@ class Tally:
 
     def report(self, is_shadow: bool) -> str:
         if not self.requests:
-            return "no conversation came through the proxy"
+            return (
+                "no conversation came through the proxy. A client bypasses it if its own code or settings give"
+                " a base URL, or if it uses Bedrock or Vertex."
+            )
         requests, saved = f"{self.requests:,} request{'' if self.requests == 1 else 's'}", self.given - self.sent
         change = f"saved {saved:,} ({saved / self.given:.0%})" if saved >= 0 else f"saved 0, as memory added {-saved:,}"
         if is_shadow:

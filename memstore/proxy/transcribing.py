@@ -151,8 +151,8 @@ class Transcriber:
             if has_detour and (row := writer.session(name)):
                 list_detour(writer, name, row.last_event)
             with contextlib.suppress(InvalidInput):  # a chat stream has no usage, unless the caller asks for it
-                model = one_line(str(response.get("model") or turn.model), 200)
-                usage = {"model": model, "purpose": "agent", **read_usage(response.get("usage"))}
+                model = one_line(str(response.get(turn.wire.model_field) or turn.model), 200)
+                usage = {"model": model, "purpose": "agent", **read_usage(response.get(turn.wire.usage_field))}
                 if writer.session(name):
                     writer.append_measure(name, log.now(), "usage", usage)
 

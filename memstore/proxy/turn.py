@@ -48,11 +48,11 @@ class Turn:
 
     @property
     def system(self) -> str | list[Json] | None:
-        return self.body.get(self.wire.system_field) if self.wire.system_field else None
+        return self.wire.system_of(self.body)
 
     @property
     def model(self) -> str:
-        return str(self.body.get("model"))
+        return self.wire.model_of(self.body)
 
     @property
     def fixed(self) -> list[Json]:
@@ -93,9 +93,7 @@ class Turn:
 
     def rewritten(self, messages: Sequence[Json], system: str | list[Json] | None, fields: Json) -> bytes:
         """The request's body with another history, and some other fields."""
-        body = self.body | fields | {self.wire.list_field: self._with_preamble(messages)}
-        if self.wire.system_field and system:
-            body[self.wire.system_field] = system
+        body = self.wire.written(self.body | fields, self._with_preamble(messages), system)
         return self.credentials.unmasked(_encode(body).encode())
 
     def _with_preamble(self, messages: Sequence[Json]) -> Sequence[Json]:
@@ -123,11 +121,12 @@ class TurnReader:
             body, given = self._splitter.split(credentials.masked(content), wire.list_field)
             if isinstance(given, str) and wire.format != RESPONSES:
                 return None
-            messages = [Message(role="user", content=given)] if isinstance(given, str) else given
+            body, listed = wire.tidied(body, [{"role": "user", "content": given}] if isinstance(given, str) else given)
         except (KeyError, TypeError, ValueError, RecursionError):
             return None
         if not all(isinstance(body.get(name), list | None) for name in ("tools", "functions")):
             return None
+        messages = [one if isinstance(one, Message) else Message(one) for one in listed]
         turn = Turn(wire, kind, body, messages, credentials, session, group)
         return turn if turn.leans_on_server or not all(one.is_instruction for one in messages) else None
 
@@ -139,7 +138,7 @@ def count_leading_instructions(messages: Sequence[Json]) -> int:
 def is_reply(message: Json) -> bool:
     """Whether a model wrote it."""
     if "role" in message:
-        return bool(message["role"] == "assistant")
+        return message["role"] in ("assistant", "model")
     return message["type"] == "item_reference" or parse(message).role == "assistant"
 
 

@@ -1,16 +1,23 @@
-"""The two services that the proxy calls. It calls no other."""
+"""The services that the proxy calls. It calls no other."""
 
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from memstore.errors import InvalidInput
-from memstore.model.messages import ANTHROPIC, OPENAI
+from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI
 
-DEFAULTS = {OPENAI: "https://api.openai.com/v1", ANTHROPIC: "https://api.anthropic.com"}
+AZURE = "azure"  # OpenAI's APIs at an endpoint of the user's own, so it has no default
+DEFAULTS = {
+    OPENAI: "https://api.openai.com/v1",
+    ANTHROPIC: "https://api.anthropic.com",
+    GEMINI: "https://generativelanguage.googleapis.com",
+}
 # What the SDKs read, and then the older names that LiteLLM and LangChain read.
 VARIABLES = {
     OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     ANTHROPIC: ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
+    GEMINI: ("GOOGLE_GEMINI_BASE_URL",),
+    AZURE: ("AZURE_OPENAI_ENDPOINT",),
 }
 
 
@@ -21,12 +28,14 @@ def from_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 def choose(urls: Mapping[str, str], secret: str) -> dict[str, str]:
     """Each provider's base URL, checked. An error never repeats one, since it may hold a key."""
-    chosen = {name: urls.get(name, default).strip() for name, default in DEFAULTS.items()}
+    chosen = {name: url.strip() for name, url in (DEFAULTS | dict(urls)).items()}
     for name, url in chosen.items():
         if not _is_base_url(url):
-            raise InvalidInput(f"the {name} upstream must be a base URL such as {DEFAULTS[name]}")
+            example = DEFAULTS.get(name, "https://NAME.openai.azure.com")
+            raise InvalidInput(f"the {name} upstream must be a base URL such as {example}")
         if secret in url:
-            raise InvalidInput(f"the {name} upstream is this store's own proxy; give --{name}, or unset its variable")
+            option = f"give --{name}, or " if name in DEFAULTS else ""
+            raise InvalidInput(f"the {name} upstream is this store's own proxy; {option}unset its variable")
     return chosen
 
 

@@ -11,7 +11,7 @@ MASK = "[redacted]"
 
 _SECRET_FIELD, _SECRET_VALUE = re.compile(rf"(?i){NAME}$"), re.compile(f"{VALUE}|{QUOTED_VALUE}")
 # A provider refuses these once they are changed, and they hold no readable text.
-_OPAQUE_FIELDS = ("signature", "encrypted_content")
+_OPAQUE_FIELDS = ("signature", "encrypted_content", "thoughtSignature", "thought_signature")
 _OPAQUE_TYPES = ("base64", "redacted_thinking")
 _DATA_URL = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z\d+/=]*+\Z")
 _SHORTEST = 8

@@ -325,7 +325,7 @@ def test_calls_at_once_double_nothing(store, open_store, shares_a_store):
         ([NEXT, {"type": "function_call"}], {}, "format='responses'"),
         ([NEXT, HumanMessage("Hello")], {}, "item 1 .* convert_to_openai_messages"),
         ([NEXT], {"recall": "store"}, "recall"),
-        ([NEXT], {"format": "gemini"}, "the format"),
+        ([NEXT], {"format": "bedrock"}, "the format"),
         ([NEXT], {"system": "Hi."}, "no `system`"),
         ([NEXT], {"format": "anthropic", "system": 3}, "system must be"),
         ([NEXT], {"tools": [print]}, "tools"),

@@ -7,13 +7,24 @@ from memstore.model.tokens import count_tokens
 
 PIN = "Never change the public API."
 
-_OPAQUE = ("signature", "encrypted_content", "cache_control", "id", "call_id", "tool_use_id", "type", "status")
+_OPAQUE = (
+    "thoughtSignature",
+    "signature",
+    "encrypted_content",
+    "cache_control",
+    "id",
+    "call_id",
+    "tool_use_id",
+    "type",
+    "status",
+)
 
 
 def tokens_in(body):
     """The texts and the tool definitions, counted apart from the product's own reader."""
     tools = sum(count_tokens(json.dumps(tool, ensure_ascii=False)) for tool in body.get("tools", ()))
-    return tools + sum(_tokens(body.get(name)) for name in ("system", "instructions", "messages", "input"))
+    names = ("system", "instructions", "systemInstruction", "messages", "input", "contents")
+    return tools + sum(_tokens(body.get(name)) for name in names)
 
 
 def _tokens(value):

@@ -18,7 +18,7 @@ class Running:
     def __init__(self, path, upstream, budget=3000, redact=False, url=None, clock=system_clock, team=None, **options):
         self.upstream, self.warnings, self._stack = upstream, [], ExitStack()
         self.services = self._stack.enter_context(Services(path, sync=False, redact=redact, clock=clock))
-        urls = {"openai": f"{url or upstream.url}/v1", "anthropic": url or upstream.url}
+        urls = {"openai": f"{url or upstream.url}/v1", "anthropic": url or upstream.url, "gemini": url or upstream.url}
         self.proxy = Proxy(self.services, Options(budget, **options), urls, 0, self.warnings.append, team)
         self.urls, self.stop = self.proxy.base_urls, self._stack.close
         self._stack.enter_context(self.proxy.running())

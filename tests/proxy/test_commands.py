@@ -82,6 +82,21 @@ def test_wrap_keeps_the_users_upstream_and_passes_on_the_streams_and_the_exit_co
     assert (tmp_path / ".memstore" / ".gitignore").read_text() == "*\n"
 
 
+def test_wrap_redirects_the_azure_client_and_says_when_nothing_came(user, upstream, tmp_path):
+    user["env"] |= {"AZURE_OPENAI_ENDPOINT": f"{upstream.url}/", "AZURE_OPENAI_API_KEY": "test"}
+    asks = "import openai; openai.AzureOpenAI(api_version='v', %s).chat.completions.create(model='d', messages=[%r])"
+
+    def said(arguments):
+        command = [*MEMSTORE, "wrap", sys.executable, "-c", asks % (arguments, {"role": "user", "content": "Hi"})]
+        return subprocess.run(command, capture_output=True, check=True, **user).stderr
+
+    assert "in 1 request" in said("")
+    assert upstream.requests[-1].path == "/openai/deployments/d/chat/completions?api-version=v"
+    assert "bypasses it" in said(f"azure_endpoint={upstream.url!r}") and len(upstream.requests) == 2
+    with memstore.open(tmp_path / ".memstore", read_only=True) as store:
+        assert texts(store) == ["Hi", "Done."]
+
+
 def _alone():
     """A background job inherits an ignored SIGINT, which wrap would rightly leave ignored."""
     os.setsid()

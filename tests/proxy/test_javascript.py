@@ -25,6 +25,7 @@ def test_a_javascript_agent_gets_memory_from_wrap(store, tmp_path):
         calls = ({"id": f"call_{number}", "type": "function", "function": function} for number in range(25))
         upstream.openai.script = [{"role": "assistant", "content": None, "tool_calls": [call]} for call in calls]
         urls = {"OPENAI_BASE_URL": f"{upstream.url}/v1", "ANTHROPIC_BASE_URL": upstream.url}
+        urls["GOOGLE_GEMINI_BASE_URL"] = upstream.url
         command = [sys.executable, "-m", "memstore", "wrap", "--budget", "3000", "--store", store.path]
         done = subprocess.run(
             [*command, "--", "node", tmp_path / "client.mjs"],

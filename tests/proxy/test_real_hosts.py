@@ -76,9 +76,9 @@ def opened(host):
 
 
 def wrapped(host, model, prompt, *options, resume=None):
-    """The host's own upstream comes from its settings. The other is never called."""
+    """The host's own upstream comes from its settings. The others are never called."""
     other = ["--openai", f"{model.url}/v1"] if isinstance(host, ClaudeCode) else ["--anthropic", model.url]
-    through = [*MEMSTORE, "wrap", "--budget", BUDGET, *other, "--"]
+    through = [*MEMSTORE, "wrap", "--budget", BUDGET, *other, "--gemini", model.url, "--"]
     return host.run(prompt, *options, resume=resume, through=through, timeout=500)
 
 

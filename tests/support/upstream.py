@@ -1,12 +1,14 @@
 """The strict stand-ins behind one loopback port, with streams, token counts and the state that Responses keeps."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
+from tests.support.gemini import GeminiApi, chunks_of
 from tests.support.hosted import AnthropicApi, OpenAIApi, error, size
 from tests.support.hosts.model import Request
 from tests.support.rules import check_anthropic, check_responses
@@ -17,17 +19,23 @@ class Upstream:
     """`deliver(events, connection)` writes a stream, and may stall or break it."""
 
     def __init__(self):
-        self.openai, self.anthropic = OpenAIApi(), AnthropicApi()
+        self.openai, self.anthropic, self.gemini = OpenAIApi(), AnthropicApi(), GeminiApi()
         self.openai.answer = lambda _: {"role": "assistant", "content": "Done."}
         self.requests, self.contents, self._stored = [], [], {}
         self.deliver = lambda events, connection: [connection.write(event) for event in events]
 
     @property
     def refusals(self):
-        return self.openai.refusals + self.anthropic.refusals
+        return self.openai.refusals + self.anthropic.refusals + self.gemini.refusals
 
     def answer(self, request):
         body, path = request.body, request.path.partition("?")[0]
+        if path.startswith("/v1beta/"):
+            url = self.gemini.url + request.path
+            response = self.gemini(httpx2.Request("POST", url, headers=request.headers, content=json.dumps(body)))
+            is_array = response.is_success and ":stream" in path and "alt=sse" not in url
+            return httpx2.Response(200, json=chunks_of(response.json())) if is_array else response
+        path = re.sub(r"^/openai(/deployments/[^/]+)?", "/v1", path)  # Azure's
         if path.endswith(("/count_tokens", "/input_tokens")):
             check_anthropic(
                 *map(body.get, ("messages", "system", "tools", "cache_control"))
@@ -89,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         upstream.contents.append(content)
         response = upstream.answer(request)
         self.send_response(response.status_code)
-        if response.status_code == 200 and isinstance(body, dict) and body.get("stream"):
+        if response.status_code == 200 and isinstance(body, dict) and (body.get("stream") or "alt=sse" in self.path):
             self.send_header("content-type", "text/event-stream")
             self.send_header("transfer-encoding", "chunked")
             self.end_headers()
@@ -111,6 +119,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def stream_of(whole, body):
+    if "candidates" in whole:
+        return [f"data: {json.dumps(chunk)}\r\n\r\n".encode() for chunk in chunks_of(whole)]
     if "choices" in whole:
         return [f"data: {data}\n\n".encode() for data in [*map(json.dumps, _chunks(whole, body)), "[DONE]"]]
     return [event + b"\n\n" for event in streamed(whole).content.split(b"\n\n")[:-1]]

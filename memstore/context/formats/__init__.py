@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from memstore.context.formats import anthropic, openai, responses, text
+from memstore.context.formats import anthropic, gemini, openai, responses, text
 from memstore.context.formats.turn import Piece, Turn
-from memstore.model.messages import ANTHROPIC, OPENAI, RESPONSES, Json
+from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
 
 
 class Formatter(NamedTuple):
@@ -18,5 +18,6 @@ FORMATTERS = {
     OPENAI: Formatter(openai.pieces, openai.join),
     RESPONSES: Formatter(responses.pieces, responses.join),
     ANTHROPIC: Formatter(anthropic.pieces, anthropic.join),
+    GEMINI: Formatter(gemini.pieces, gemini.join),
     TEXT: Formatter(text.pieces, text.join),
 }

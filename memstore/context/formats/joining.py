@@ -2,7 +2,7 @@
 
 from memstore.context.formats.turn import data_message
 from memstore.model.items import TEXT_OUTPUTS
-from memstore.model.messages import OPENAI, RESPONSES, Json, is_instruction
+from memstore.model.messages import GEMINI, OPENAI, RESPONSES, Json, is_instruction
 
 # Strict chat templates refuse a user's message straight after a tool's.
 NO_REPLY = {"role": "assistant", "content": "[no reply recorded]"}
@@ -22,8 +22,9 @@ class MessageList:
         first, last = messages[0], self.messages[-1] if self.messages else {}
         if (continues or self._ends_in_data) and first.get("role") == "user":
             if last.get("role") == "user":
-                content = _joined(self.messages.pop()["content"], first["content"], self._format)
-                messages = [first | {"content": content}, *messages[1:]]
+                key = _content_key(first)
+                content = _joined(self.messages.pop()[key], first[key], self._format)
+                messages = [first | {key: content}, *messages[1:]]
             elif last.get("role") in ("tool", "function"):
                 self.messages.append(dict(NO_REPLY))
         self.messages += messages
@@ -37,22 +38,30 @@ class MessageList:
         if last.get("role") in ("user", "tool", "function") or last.get("type") in TEXT_OUTPUTS:
             self.messages[at] = with_text(last, text, self._format)
         else:
-            self.messages.append(data_message(text))
+            self.messages.append(data_message(text, self._format))
         self._ends_in_data = True
 
 
 def with_text(message: Json, text: str, format: str) -> Json:
-    key = "output" if message.get("type") in TEXT_OUTPUTS else "content"
+    key = _content_key(message)
     return message | {key: _joined(message.get(key) or "", text, format)}
+
+
+def _content_key(message: Json) -> str:
+    if message.get("type") in TEXT_OUTPUTS:
+        return "output"
+    return "parts" if "parts" in message and "content" not in message else "content"
 
 
 def parts_of(content: str | list[Json], format: str) -> list[Json]:
     if isinstance(content, list):
         return content
+    if format == GEMINI:
+        return [{"text": content}] if content else []
     return [{"type": "input_text" if format == RESPONSES else "text", "text": content}] if content else []
 
 
 def _joined(first: str | list[Json], second: str | list[Json], format: str) -> str | list[Json]:
-    if isinstance(first, str) and isinstance(second, str) and format in (OPENAI, RESPONSES):
+    if isinstance(first, str) and isinstance(second, str) and format in (OPENAI, RESPONSES, GEMINI):
         return f"{first}\n\n{second}" if first else second
     return parts_of(first, format) + parts_of(second, format)

@@ -9,7 +9,7 @@ from memstore.errors import InvalidInput
 from memstore.model.calls import Group
 from memstore.model.checks import to_json
 from memstore.model.content import THINKING_BLOCKS
-from memstore.model.messages import Call, Json, Parsed, Result, is_claudes
+from memstore.model.messages import GEMINI, Call, Json, Parsed, Result, is_claudes
 from memstore.model.records import portable_json
 
 NO_RESULT = "no result recorded"
@@ -27,6 +27,7 @@ class Answer(NamedTuple):
     result: Result
     is_missing: bool
     envelope: Json  # the message that held the result
+    place: int  # of the call, among those of the turn
 
 
 class Piece(NamedTuple):
@@ -51,18 +52,19 @@ def turn_of(group: Group, ids: tuple[str, ...], when: str) -> Turn:
     new_ids, said = iter(ids), {}
     for event in group.events:
         said[event.position] = Said(event.position, _renamed(event.parsed, [next(new_ids) for _ in event.calls]))
-    placed = []
+    placed: list[tuple[tuple[bool, int, int], Answer]] = []
     for pair, new_id in zip(group.pairs, ids, strict=True):
         event, result = pair.answer or pair.caller, pair.result or Result(new_id, NO_RESULT)
         index = event.results.index(result) if pair.answer else 0
-        if result.id != new_id:
+        if result.id != new_id and GEMINI not in result.valid_for:
             key = next((key for key in ("tool_call_id", "tool_use_id") if key in (result.original or {})), "call_id")
             result = replace(result, id=new_id, original=result.original and result.original | {key: new_id})
         caller, call = (
             said[pair.caller.position],
             pair.call if pair.call.id == new_id else replace(pair.call, id=new_id),
         )
-        answer = Answer(event.position, caller, call, result, pair.answer is None, event.parsed.original or {})
+        envelope = event.parsed.original or {}
+        answer = Answer(event.position, caller, call, result, pair.answer is None, envelope, len(placed))
         placed.append(((answer.is_missing, event.position, index), answer))
     return Turn(tuple(said.values()), tuple(answer for _, answer in sorted(placed, key=lambda one: one[0])), when)
 
@@ -72,7 +74,7 @@ def _renamed(message: Parsed, ids: list[str]) -> Parsed:
         return message
     calls = tuple(replace(call, id=new) for call, new in zip(message.calls, ids, strict=True))
     original, new_ids = message.original or {}, iter(ids)
-    if not message.valid_for or original.get("function_call"):
+    if message.valid_for <= {GEMINI} or original.get("function_call"):
         return replace(message, calls=calls, valid_for=frozenset())
     if "role" not in original:
         changes: Json = {"call_id": ids[0]}
@@ -89,9 +91,9 @@ def own_form(part: Parsed | Result, format: str) -> Json | None:
     return part.original if format in part.valid_for else None
 
 
-def data_message(text: str) -> Json:
-    """Every format takes memstore's own labelled data in this form."""
-    return {"role": "user", "content": text}
+def data_message(text: str, format: str | None = None) -> Json:
+    """The form of memstore's own labelled data."""
+    return {"role": "user", "parts": [{"text": text}]} if format == GEMINI else {"role": "user", "content": text}
 
 
 def with_media_note(text: str, omitted: int) -> str:

@@ -17,7 +17,7 @@ from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
 from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import check_choice, check_count
-from memstore.model.messages import ANTHROPIC, MESSAGE_FRAMING
+from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING
 from memstore.model.scopes import scopes_of
 from memstore.model.times import stamp
 from memstore.search.engine import Search
@@ -82,13 +82,13 @@ def store_context(
         covered=tuple(covers),
         history=tuple(cover.ref for cover in covers),
     )
-    messages = [] if format == TEXT else [data_message(text)]
+    messages = [] if format == TEXT else [data_message(text, format)]
     if format == ANTHROPIC:
         messages = marked(format, messages, 1, CallersParts())
-    elif messages and system:
+    elif messages and system and format != GEMINI:
         messages.insert(0, {"role": "system", "content": system})
     whole, tokens = "\n\n".join(filter(None, [system, text])), system_tokens + receipt.memory_tokens
-    context = Context(messages, system if format == ANTHROPIC else None, whole, tokens, visible.upto, receipt)
+    context = Context(messages, system if format in (ANTHROPIC, GEMINI) else None, whole, tokens, visible.upto, receipt)
     return evidence.append_to(context, items, format) if evidence else context
 
 

@@ -30,7 +30,6 @@ class _MessagesSplice(Splice):
 class MessagesWire(Wire):
     provider, format, list_field, system_field = ANTHROPIC, ANTHROPIC, "messages", "system"
     routes: ClassVar[Mapping[str, str]] = {"/messages": TURN, "/messages/count_tokens": COUNT}
-    no_calls: ClassVar[Json] = {"tool_choice": {"type": "none"}}
     collector, splice = AnthropicCollector, _MessagesSplice
 
     def reply_of(self, response: Json) -> list[Json]:
@@ -44,6 +43,9 @@ class MessagesWire(Wire):
     def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
         blocks = [{"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in answers]
         return [{"role": "user", "content": blocks}]
+
+    def no_calls(self, body: Json) -> Json:
+        return {"tool_choice": {"type": "none"}}
 
     def held_ids(self, body: Json) -> list[object]:
         thread = body.get("thread")

@@ -1,7 +1,8 @@
 """What the proxy needs to know of a model API, outside its messages."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from memstore.model.messages import Call, Json
 from memstore.model.streams import Collector
@@ -55,16 +56,54 @@ class Splice:
 
 
 class Wire:
-    """One API. The defaults are those that most have."""
+    """One API, at the path of one request. The defaults are those that most have."""
 
     provider: ClassVar[str]
     format: ClassVar[str]
     routes: ClassVar[Mapping[str, str]]  # the kind of request, by the end of its path
     list_field: ClassVar[str]
     system_field: ClassVar[str | None] = None
-    no_calls: ClassVar[Json] = {"tool_choice": "none"}  # the fields that forbid the model to call a tool
+    usage_field: ClassVar[str] = "usage"  # of a response, as is the next
+    model_field: ClassVar[str] = "model"
     collector: ClassVar[type[Collector]]
     splice: ClassVar[type[Splice]]
+
+    def __init__(self, path: str = "") -> None:
+        self.path = path
+
+    def tidied(self, body: Json, messages: Sequence[Json]) -> tuple[Json, Sequence[Json]]:
+        """A request in one form, where the API takes several. Raises `ValueError` if it is in none."""
+        return body, messages
+
+    def model_of(self, body: Json) -> str:
+        return str(body.get("model"))
+
+    def streams(self, body: Json) -> bool:
+        return bool(body.get("stream"))
+
+    def system_of(self, body: Json) -> str | list[Json] | None:
+        return body.get(self.system_field) if self.system_field else None
+
+    def written(self, body: Json, messages: Sequence[Json], system: str | list[Json] | None) -> Json:
+        """The body with another history."""
+        return (
+            body | {self.list_field: messages} | ({self.system_field: system} if self.system_field and system else {})
+        )
+
+    def follows_a_cache(self, body: Json) -> bool:
+        """Whether the provider holds the instructions and a start that the proxy has never seen."""
+        return False
+
+    def whole(self, answer: Any) -> Any:
+        """The response in an answer that is JSON. `as_answer` is the reverse."""
+        return answer
+
+    def as_answer(self, response: Json) -> object:
+        return response
+
+    def error_event(self, error: Json) -> bytes:
+        """What ends a stream so that the API's clients raise an error."""
+        return b"event: error\ndata: %s\n\n" % json.dumps(error).encode()
 
     def reply_of(self, response: Json) -> list[Json]:
         """A whole response's messages, as a caller adds them to its history."""
@@ -89,6 +128,13 @@ class Wire:
     def leaves_the_choice(self, body: Json) -> bool:
         """Whether the model is free to call any of the tools, or none, in a single answer."""
         return body.get("tool_choice") in (None, "auto")
+
+    def no_calls(self, body: Json) -> Json:
+        """The fields that forbid the model to call a tool."""
+        return {"tool_choice": "none"}
+
+    def with_tools(self, tools: Sequence[Json], added: Sequence[Json]) -> list[Json]:
+        return [*tools, *added]
 
     def tool_names(self, tools: Sequence[Json]) -> list[str]:
         return [str(tool.get("name")) for tool in tools]

@@ -8,7 +8,7 @@ import { readable, verbatim } from "./text.js";
 import { count, stamp } from "./words.js";
 
 const PREVIEW_CHARS = 1000;
-const FORMATS = ["openai", "responses", "anthropic", "text"];
+const FORMATS = ["openai", "responses", "anthropic", "gemini", "text"];
 const STATUSES = { verbatim: "Verbatim", by_ref: "By ref", absent: "Absent" };
 const ORIGINS = { served: "Served", inferred: "Served, by inference", worked_out: "Only worked out" };
 

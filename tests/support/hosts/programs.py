@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import portalocker
@@ -31,6 +32,19 @@ def npm_installed(name, *packages):
     return folder / "node_modules"
 
 
+def pip_installed(name, *packages):
+    """The Python of an environment of their own."""
+    folder = ROOT / ".cache" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    python, listed = folder / "bin" / "python", folder / "installed"
+    with portalocker.Lock(folder / "lock", timeout=600):
+        if not listed.exists() or listed.read_text().split() != [*packages]:
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+            listed.write_text("\n".join(packages))
+    return python
+
+
 class Host:
     """One user's copy of a host, with a git repository to work in. `env` is all that its processes inherit."""
 
@@ -44,6 +58,7 @@ class Host:
             "HOME": str(self.home),
             "TMPDIR": str(folder / "tmp"),
             "LANG": "C.UTF-8",
+            "GOOGLE_GEMINI_BASE_URL": url,
             "CLAUDE_CONFIG_DIR": str(self.home / ClaudeCode.FOLDER),
             "CODEX_HOME": str(self.home / Codex.FOLDER),
         }
