@@ -1,4 +1,4 @@
-"""Fit the ranker's weights, and write them to memstore/reading/ranker/weights.json.
+"""Fit the ranker's weights, and write them to memstore/reading/weights.json.
 
 A passage is a positive example at a moment if it holds evidence for one of that moment's key facts.
 Rules are fitted on rule_examples.tsv, which is model-written, against what users say in ordinary chats.
@@ -21,19 +21,17 @@ from retention import replay
 from workload import Run
 
 from memstore.model.records import Event
-from memstore.reading.digest.building import digest_of
+from memstore.reading import ranker
+from memstore.reading.digest import digest_of
 from memstore.reading.passages import BULK, Passage
-from memstore.reading.prose import sentences_in
-from memstore.reading.ranker import weights
-from memstore.reading.ranker.features import FEATURES, Setting, features_of
-from memstore.reading.ranker.rules import cues_in
-from memstore.reading.ranker.standing import STANDING
+from memstore.reading.prose import sentences_in, words_in
+from memstore.reading.ranker import FEATURES, Setting, cues_in, features_of
+from memstore.reading.standing import STANDING
 from memstore.reading.steps import read_steps
-from memstore.reading.words import words_in
 
 Array = numpy.typing.NDArray[numpy.float32]
 
-VOICES = sorted(set(weights.VOICES.values()))
+VOICES = sorted(set(ranker.VOICES.values()))
 NAMES = [*FEATURES, *STANDING]
 # How strongly each kind of weight is pulled toward zero.
 SHARED_PENALTY, VOICE_PENALTY, WORD_PENALTY, RULE_PENALTY = 1.0, 4.0, 12.0, 1.0
@@ -76,7 +74,7 @@ def examples_of(name: str, run: Run, facts: list[Fact]) -> Iterator[Example]:
         needs, standing = needs_of(pool, [fact for fact in facts if fact.at == at]), digest.standing(pool)
         for passage, need in zip(pool, needs, strict=True):
             values = (*seen[int(passage.score)], *standing.features(passage))
-            yield Example(name, weights.VOICES[passage.speaker], values, words_in(passage.text), need)
+            yield Example(name, ranker.VOICES[passage.speaker], values, words_in(passage.text), need)
 
 
 def needs_of(pool: list[Passage], facts: list[Fact]) -> list[float]:
@@ -144,8 +142,8 @@ def install(path: Path, fitted: dict[str, Any]) -> None:
         f'"{name}": {json.dumps(part, ensure_ascii=False, separators=(",", ":"))}' for name, part in fitted.items()
     )
     path.write_text("{\n" + ",\n".join(parts) + "\n}\n", encoding="utf-8")
-    weights.WEIGHTS = path
-    weights.weights.cache_clear()
+    ranker.WEIGHTS = path
+    ranker.weights.cache_clear()
 
 
 def main() -> None:
@@ -155,10 +153,10 @@ def main() -> None:
     parser.add_argument("--leave-out", type=int, metavar="BUDGET")
     options = parser.parse_args()
     runs = [run for folder in options.data for run in load_facts(folder / "runs", folder / "facts")]
-    rules = {"rule_words": fit_rules(options.chats) if options.chats else weights.weights().rule_words}
+    rules = {"rule_words": fit_rules(options.chats) if options.chats else ranker.weights().rule_words}
     examples = [example for run in runs for example in examples_of(*run)]
     if not options.leave_out:
-        install(weights.WEIGHTS, fit_passages(examples) | rules)
+        install(ranker.WEIGHTS, fit_passages(examples) | rules)
         print(
             f"Fitted on {len(examples):,} passages, of which {sum(one.need > 0 for one in examples):,} hold evidence."
         )

@@ -138,6 +138,9 @@ def state(session: SessionName, as_json: AsJson = False, store: StorePath = DEFA
         rows.append(("first task", found.first_task.ref, found.first_task.text))
     if found.task:
         rows.append(("task", found.task.ref, found.task.text))
+    rows += [("also said", said.ref, said.text) for said in found.amendments]
+    if found.answer:
+        rows.append(("answer", found.answer.ref, found.answer.text))
     for note in (*found.pins, *found.proposals, *found.notes, *found.artifacts):
         kind = f"{note.kind} {note.type}" if note.type in ("pin", "proposal") else note.kind
         reason = f" (reason: {note.reason})" if note.reason else ""

@@ -11,11 +11,9 @@ from memstore.model.retractions import Retractions
 from memstore.model.text import one_line, readable
 from memstore.model.times import hour_start
 from memstore.model.tokens import count_tokens
-from memstore.reading.digest.building import digest_of
-from memstore.reading.digest.claims import digest_in
-from memstore.reading.digest.codec import decode, encode
-from memstore.reading.digest.digest import Digest, merged
-from memstore.reading.layout import times
+from memstore.reading.codec import decode, digest_in, encode
+from memstore.reading.digest import Digest, digest_of, merged
+from memstore.reading.passages import times
 from memstore.reading.steps import read_steps
 
 _TINY = 40  # tokens: at this size, the sources themselves are the best summary

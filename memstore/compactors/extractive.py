@@ -2,27 +2,30 @@
 
 from memstore.model.text import one_line, short_path
 from memstore.model.tokens import count_again
-from memstore.reading.digest.digest import Digest
+from memstore.reading.digest import Digest
+from memstore.reading.ledger import count_line
+from memstore.reading.passages import PRINTED
 from memstore.reading.requests import Request
-from memstore.reading.story import Story
+from memstore.reading.story import FLOOR, Story
 
-TIER_TOKENS = {"chunk": 350, "hourly": 900, "daily": 1300, "session": 1600}
+TIER_TOKENS = {"chunk": 500, "hourly": 1400, "daily": 1500, "session": 1700}
 
-_TOKENS_A_FILE = 100  # of the whole summary, for each changed file that it names
-_TOKENS_A_REQUEST = 300  # the same, for each request that it opens with
-_BAR = 0.0001  # a summary is not filled up with routine lines
+_TOKENS_A_FILE = 200  # of the whole summary, for each changed file that it names
+_TOKENS_A_REQUEST = 300  # the same, for each request that it opens with, and each kind of step that it counts
 
 
 def summarize(digest: Digest, most: int) -> str:
     """At most `most` tokens. Empty if nothing fits."""
     opening, ending = _opening(digest, most), _changed_files(digest, most)
+    ending = [*filter(None, [count_line(digest.deeds, 1 + most // _TOKENS_A_REQUEST)]), *ending]
     if (room := most - sum(count_again(line) + 1 for line in (*opening, *ending))) < 0:
         opening, ending, room = [], [], most
-    pool = digest.pool()
+    told = "\n".join(opening)
+    pool = [passage for passage in digest.pool() if passage.speaker in PRINTED or passage.text not in told]
     standing = digest.standing(pool, is_brief=True)
     story = Story(pool, standing, (), opening, count_again)
     story.account_for(digest.deeds, standing)
-    story.choose(room, bar=_BAR)
+    story.choose(room, bar=2 * FLOOR)  # it is not filled up with routine lines
     return "\n".join([*opening, *story.lines(room), *ending])
 
 

@@ -11,12 +11,12 @@ from memstore.model.calls import Group, Pair, boundaries, group_calls
 from memstore.model.records import Event
 from memstore.reading.actions import action_of
 from memstore.reading.authors import is_request, says_unchanged
-from memstore.reading.digest.digest import Digest
-from memstore.reading.words import rough_tokens, without_times
+from memstore.reading.digest import Digest
+from memstore.reading.prose import rough_tokens, without_times
 
 _EXPLICIT, _NEW_TASK, _GREEN = 3, 2, 1
 _KEEP_SHARE = 0.85
-_SHRINKS_TO = 0.1  # the share of a history's tokens that its notebook takes, given the room
+_SHRINKS_TO = 0.25  # the share of a history's tokens that its notebook takes, given the room
 _MOST_POLLS, _POLLS_KEPT = 30, 8  # of one call with one answer, among the recent events
 
 

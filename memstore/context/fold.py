@@ -8,8 +8,7 @@ from memstore.context.cut import choose_cut, expected_notebook, fit_in, keeps_re
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.memory.earlier import latest_by_key, write_earlier
-from memstore.context.memory.notebook import Notebook
-from memstore.context.memory.writing import REWRITTEN_FULL, Material, extended, written
+from memstore.context.memory.notebook import REWRITTEN_FULL, Material, Notebook, extended, written
 from memstore.context.others import Others
 from memstore.context.past import Past, PastReader
 from memstore.context.recent import Recent
@@ -18,10 +17,12 @@ from memstore.context.settings import LEAST_MEMORY, MEMORY_SHARE, Settings
 from memstore.context.system import describe_pins, read_standing, room_after, system_part
 from memstore.model.messages import MESSAGE_FRAMING
 from memstore.model.records import Event
+from memstore.reading.story import FLOOR
 from memstore.storage.reader import Reader
 
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of a notebook
 _FULL = 0.88  # of the room, so that the next fold does not follow at once
+_STARVED, _STARVED_TOKENS = 0.78, 100
 _GROUP_SHARE = 0.3  # of the memory, which the session's own notebook leaves for the group's
 _FIRST_GROUP_SHARE = 0.2  # of the room
 _GROUP_TOKENS = 4000  # the group's notebook has at most these and a quarter of the budget
@@ -66,8 +67,10 @@ class FoldMaker:
             kept = events[choose_cut(events, seams, past.digest, old, recent, open_room) :]
             if kept and kept[0].number > 1:
                 head = replace(head, cut=kept[0].position - 1, folded=kept[0].number - 1)
+        # A caller that keeps its own list passes all its tools. Any other may have some that it does not pass.
+        may_read = request.instructions is None or offers_reading(request)
         recent_tokens = sum(block.tokens for block in recent.newest_first(kept))
-        material = self._material(reader, active, past, head.cut, kept)
+        material = replace(self._material(reader, active, past, head.cut, kept), may_read=may_read)
         most = min(max(LEAST_MEMORY, int(room * MEMORY_SHARE)), room - recent_tokens)
         if settings.reserved:  # it serves one call, so no later event needs room
             most = room - recent_tokens
@@ -121,13 +124,18 @@ class FoldMaker:
         self, active: ActiveNotes, old: Head, known: list[Event] | None, material: Material, most: int
     ) -> Notebook | None:
         """The old notebook with what has left since, if it is still true and has the room."""
+        if old.notebook.lacks_reading_hint == material.may_read:
+            return None
         if old.notebook.bar is None or not known or max(active.revised, active.fold_asked) > old.upto:
             return None
         steps = self._past.steps([event for event in known if event.position <= material.cut])
         notes = [note for note in material.notes if note.position > old.upto]
         notebook = extended(old.notebook, old.cut, material, steps, notes, most)
-        has_room = material.tokens(notebook) <= most and notebook.notes_left_out == old.notebook.notes_left_out
-        return notebook if has_room else None
+        tokens = material.tokens(notebook)
+        has_room = tokens <= most and notebook.notes_left_out == old.notebook.notes_left_out
+        # It was written in a squeeze, as beside a very large result, and left out what there is room for now.
+        is_starved = old.notebook.bar > FLOOR and tokens + _STARVED_TOKENS < most * _STARVED
+        return notebook if has_room and not is_starved else None
 
     def _rewritten(
         self, reader: Reader, active: ActiveNotes, past: Past, material: Material, others: Others | None, most: int
@@ -153,3 +161,9 @@ class FoldMaker:
             if (over := material.tokens(notebook) - most) <= 0 or not notebook.texts:
                 return notebook
             tokens -= over + 4  # the parts are counted one by one, which is not exact
+
+
+def offers_reading(request: CallersParts) -> bool:
+    """Whether the request has the tool that opens a ref, under whatever prefix a host gives it."""
+    declared = (one for tool in request.tools for one in (tool, tool.get("function"), *(tool.get("tools") or ())))
+    return any(isinstance(one, dict) and str(one.get("name")).endswith("memory_read") for one in declared)

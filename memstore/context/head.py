@@ -1,4 +1,4 @@
-"""The stable start of a context, as a fold records it. schemas/fold.schema.json describes the stored form."""
+"""The stable start of a context, as a fold records it. schemas/fold.body.json describes the stored form."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from memstore.context.memory.notebook import Notebook
 from memstore.context.settings import Caps
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Head:
     covers: list[tuple[str, int, int]] = field(default_factory=list)  # a ref, and its first and last event
     history_tokens: int = 0  # of every event up to `upto`
     tokens_after: int = 0
+    is_outdated: bool = False  # an earlier release made it, so it serves no new context
 
     @property
     def memory(self) -> list[str]:
@@ -50,20 +51,20 @@ class Head:
 
     @staticmethod
     def from_json(text: str) -> Head:
-        """The first version held one system message, and a notebook that cannot be added to."""
         stored = json.loads(text)
         settled, added, state = [*stored["memory"], "", "", ""][:3]
         listed = tuple(stored["history"]), tuple(stored["notes"]), stored["notes_left_out"]
+        is_outdated = stored.get("version") != VERSION
+        bar = None if is_outdated else stored["bar"]
         return Head(
             caps=Caps(**stored["caps"]),
             upto=stored["upto"],
             cut=stored["cut"],
             folded=stored["folded"],
-            instructions=stored["instructions"]
-            if "version" in stored
-            else list(filter(None, [stored["system_event"]])),
-            notebook=Notebook(settled, added, state, stored.get("bar"), *listed, stored.get("recalled", "")),
+            instructions=stored.get("instructions", []),
+            notebook=Notebook(settled, added, state, bar, *listed, stored.get("recalled", "")),
             covers=[(ref, first, last) for ref, first, last in stored["covers"]],
             history_tokens=stored["history_tokens"],
             tokens_after=stored["tokens_after"],
+            is_outdated=is_outdated,
         )

@@ -11,8 +11,8 @@ from memstore.context.memory.notes import describe_note
 from memstore.context.past import Past, PastReader, Piece
 from memstore.model.records import Note
 from memstore.model.scopes import Scope
-from memstore.reading.digest.digest import merged
-from memstore.reading.words import rough_tokens
+from memstore.reading.digest import merged
+from memstore.reading.prose import rough_tokens
 from memstore.search.masking import QuoteMasker
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS

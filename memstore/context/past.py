@@ -13,13 +13,12 @@ from memstore.model.records import Event, Summary
 from memstore.model.refs import TIERS, range_ref
 from memstore.reading.actions import action_of
 from memstore.reading.authors import says_unchanged
-from memstore.reading.digest.building import digest_of
-from memstore.reading.digest.claims import digest_in
-from memstore.reading.digest.digest import Digest, joined, merged
+from memstore.reading.codec import digest_in
+from memstore.reading.digest import Digest, digest_of, joined, merged
 from memstore.reading.passages import Passage
-from memstore.reading.ranker.selection import union
+from memstore.reading.prose import rough_tokens
+from memstore.reading.selection import union
 from memstore.reading.steps import Step, read_steps
-from memstore.reading.words import rough_tokens
 from memstore.storage.reader import Listing, Reader, Stretch
 from memstore.storage.tables import EVENTS, SUMMARIES
 
@@ -113,10 +112,8 @@ class PastReader:
                 backlog.add(last)
             last = piece
         self._backlog, settled = backlog, backlog or Past(digest, [])
-        past = Past(joined([settled.digest]), [*settled.pieces])
-        if last:
-            past.add(last)
-        return Past(past.digest, pieces + past.pieces)
+        newest = [last] if last else []
+        return Past(joined([settled.digest, *(one.digest for one in newest)]), [*pieces, *settled.pieces, *newest])
 
     def estimate_bytes(self) -> int:
         """Within a factor of about two."""
@@ -183,6 +180,7 @@ class PastReader:
             self._inherited(reader, active, finest=True), chunks, self._ranges(reader, active, roots)
         ):
             piece.digest.passages, piece.digest.deeds = piece.digest.rules, []
+            piece.digest.usual.clear()
             digest.absorb(piece.digest)
             self._pieces.clear()
         return digest

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block
 from memstore.context.cut import call_for_fold
-from memstore.context.fold import FoldMaker
+from memstore.context.fold import FoldMaker, offers_reading
 from memstore.context.formats import TEXT, anthropic
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
@@ -217,8 +217,10 @@ class Renderer:
     def render(self, request: CallersParts, whole_budget: int = 0, pending: Sequence[Event] = ()) -> Rendered | None:
         """The context, or None if it is time to fold. The caller's whole list may take `whole_budget`."""
         head, active, budget = self.head, self.active, self.settings.budget
-        is_asked_for = active.fold_asked > head.upto or 0 < head.upto < active.restated
+        is_asked_for = head.is_outdated or active.fold_asked > head.upto or 0 < head.upto < active.restated
         if self._events is None or self._is_outdated or self._is_group_due or is_asked_for:
+            return None
+        if head.notebook.lacks_reading_hint and offers_reading(request):  # new tools have cost the cache already
             return None
         standing = self._sent_instructions(request)
         if not head.upto and sum(len(one.parsed.content) for one in standing) > budget * CHARS_PER_TOKEN_AT_MOST:

@@ -9,12 +9,15 @@ from memstore.context.active_notes import ActiveNotes
 from memstore.context.view import View, event_bytes
 from memstore.model.calls import group_calls
 from memstore.model.records import Event, Note
+from memstore.model.text import one_line
 from memstore.model.times import from_micros
-from memstore.reading.digest.digest import Digest
+from memstore.reading.digest import Digest
+from memstore.reading.requests import ASKS
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS
 
+_TITLE = 80  # characters
 _CALLS_WITHIN = 500  # events; a call that is older will never be answered
 
 
@@ -64,6 +67,9 @@ class State:
     files: tuple[FileState, ...]
     failures: tuple[Failure, ...]
     unanswered: tuple[OpenCall, ...]
+    title: str = ""  # what the first request is about, in a line
+    answer: Said | None = None  # the reply to `task`; None while that is open
+    amendments: tuple[Said, ...] = ()  # what else the user said while it was open
 
 
 class _LatestEvents(deque[Event]):
@@ -95,15 +101,18 @@ def whole_state(log: Log, session: str, group: str | None, upto: int, confined: 
 
 def _state(reader: Reader, view: View, active: ActiveNotes, digest: Digest) -> State:
     progress = digest.progress
-    asked = [request.asked.position for request in (*progress.requests[:1], progress.task) if request]
-    tasks = [_said(event) for event in active.keep(reader.records(EVENTS, asked, view.session))] or [None]
+    first, task = next(iter(progress.requests), None), progress.task
+    added = [turn for turn in progress.since if turn.kind == ASKS]
+    turns = [*(request.asked for request in (first, task) if request), task.reply if task else None, *added]
+    events = active.keep(reader.records(EVENTS, sorted({turn.position for turn in turns if turn}), view.session))
+    said = {event.position: Said(event.ref, event.ts, event.parsed.content) for event in events}
     latest = view.part(_LatestEvents, lambda: _LatestEvents(maxlen=_CALLS_WITHIN)).advance(reader, view)
     groups = group_calls(active.keep(latest))
     waiting = (pair for group in groups for pair in group.pairs if pair.answer is None)
     return State(
         phase=active.seam.text if active.seam else None,
-        first_task=tasks[0],
-        task=tasks[-1],
+        first_task=said.get(first.asked.position) if first else None,
+        task=said.get(task.asked.position) if task else None,
         pins=tuple(active.pins.values()),
         proposals=tuple(active.proposals.values()),
         notes=tuple(note for note in active.notes.values() if note.type == "note"),
@@ -116,11 +125,10 @@ def _state(reader: Reader, view: View, active: ActiveNotes, digest: Digest) -> S
         unanswered=tuple(
             OpenCall(pair.caller.ref, pair.call.id, pair.call.tool, pair.call.arguments) for pair in waiting
         ),
+        title=one_line(first.asked.text, _TITLE) if first else "",
+        answer=said.get(task.reply.position) if task and task.reply else None,
+        amendments=tuple(said[turn.position] for turn in added if turn.position in said),
     )
-
-
-def _said(event: Event) -> Said | None:
-    return Said(event.ref, event.ts, event.parsed.content)
 
 
 def _failures(digest: Digest) -> tuple[Failure, ...]:

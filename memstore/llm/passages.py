@@ -10,7 +10,7 @@ from memstore.model.text import readable
 from memstore.model.tokens import count_tokens
 from memstore.reading import passages as quotes
 from memstore.reading.authors import is_from_user, reply_in
-from memstore.reading.digest.claims import digest_in
+from memstore.reading.codec import digest_in
 
 ASKED, DECISION = "asked", "decision"
 # What binds later work comes first.

@@ -20,9 +20,13 @@ _SCANNED = 40_000
 _COMMAND_KEYS = ("command", "cmd", "script", "commands", "keystrokes")
 _PATH_KEYS = ("file_path", "filePath", "path", "filename", "file", "notebook_path", "target_file")
 # How a host runs a command, which says nothing of what it does.
-_SETTING_KEYS = re.compile(r"workdir|cwd|description|justification|shell|login|tty|.*(?:time|token|duration|sandbox).*")
+_SETTING_KEYS = re.compile(
+    r"workdir|cwd|description|justification|shell|login|tty|prefix_rule|.*(?:time|token|duration|sandbox).*"
+)
 _CHANGING = frozenset("edit write patch create replace insert delete remove append save update move".split())
-_ACTING = _CHANGING | frozenset("send post pay add set put assign accept cancel submit commit push start stop".split())
+_ACTING = _CHANGING | frozenset(
+    "send post pay add set put assign accept cancel submit commit push start stop rename install deploy".split()
+)
 _READING = frozenset("get read view show open fetch cat load preview".split())
 _SEARCHING = frozenset("grep glob search find list ls".split())
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -38,6 +42,7 @@ _READERS = frozenset({"cat", "sed", "head", "tail", "nl", "less", "bat"})
 _LOOKERS = _READERS | {"ls", "grep", "rg", "find", "wc", "pwd", "echo", "cd", "tree", "sort", "which", "cut", "awk"}
 _FILERS = frozenset({"tee", "touch", "rm", "mv"})
 _OPTION = re.compile(r" --?[A-Za-z]")
+_PLUMBING = re.compile(r" 2>(?:&1|/dev/null)| \| (?:head|tail) -[\w -]{1,9}$")
 _NAMED_VALUE = re.compile(r"(--[\w-]+)[ =]([^\s-]\S*) ?")
 _SUBCOMMAND = re.compile(r"[a-z][a-z-]{1,14}")
 _PREFIXES = frozenset({"env", "sudo", "time", "timeout", "nohup", "xargs"})
@@ -63,6 +68,7 @@ class Action(NamedTuple):
     prose: str = ""  # what it says to a reader and `subject` lacks: a commit message, a plan, a letter
     is_test: bool = False
     folder: str = ""  # where the host was told to run it
+    polls: str = ""  # the arguments, if it only asks after a process that runs the command
     seems_to_act: bool | None = None  # by the verbs of its name, if they are known
 
 
@@ -73,7 +79,9 @@ def action_of(call: Call, output: str = "") -> Action:
     if action.kind == "call" and output.startswith("Command: "):
         # A call that polls a running process: its output names the command.
         try:
-            return _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0])))._replace(values=action.values)
+            return _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0])))._replace(
+                values=action.values, polls=action.target
+            )
         except ValueError:
             pass
     return action
@@ -103,17 +111,23 @@ def _read_call(tool: str, arguments: str) -> Action:
         others = {key: item for key, item in fields.items() if not (key in _COMMAND_KEYS or _SETTING_KEYS.match(key))}
         more = f" ({_arguments(others, _VALUE)})" if others else ""
         subject, target = action.subject + more, action.target + more
+        if " … " in subject and (purpose := _first(fields, ("description",))):  # it says more than a script's ends
+            subject = target = f"{subject.partition(' … ')[0]} … ({one_line(purpose, _LABEL)})"
         return action._replace(subject=subject, target=target, identity=action.identity + more, values=values)
     # An editor tool with sub-commands says in `command` whether it views or changes.
     verbs = words_of_name(command or tool.rpartition("__")[2])
     action = _other_call(tool, fields, values)._replace(identity=f"{tool} {arguments[:_SCANNED]}")
     action = action._replace(seems_to_act=_seems_to_act(verbs))
+    if not path and not _READING.isdisjoint(verbs) and (listed := _first(fields, ("files", "paths"), "\n")):
+        return action._replace(kind="look", read=tuple(one_line(one, 300) for one in listed.split("\n")[:20]))
     if not path or not _SEARCHING.isdisjoint(verbs):
         return action
     path = one_line(path, 300)
     if next((verb for verb in verbs if verb in _CHANGING | _READING), "") in _CHANGING:
         *replaced, written = [text for text in values if text not in (path, command)] or [""]
-        edit = _edit(tool, (path,), _point(written.split("\n"), "\n".join(replaced).split("\n")), values)
+        new = written.split("\n")
+        point = _point(new, "\n".join(replaced).split("\n")) if replaced else f"[{len(new)} lines]"
+        edit = _edit(tool, (path,), point, values)
         if len(arguments) - len(path) < _SUBJECT // 2:
             return edit._replace(subject=action.subject)
         return edit._replace(prose=written) if reads_as_prose(written) else edit
@@ -132,7 +146,7 @@ def _other_call(tool: str, fields: dict[str, Any], values: tuple[str, ...]) -> A
             key for key, item in fields.items() if isinstance(item, str) and len(item) > _VALUE and item in prose
         }
         rest = {key: item for key, item in fields.items() if key not in written}
-        subject = one_line(_arguments(rest, max(_VALUE, _SUBJECT // max(1, len(rest)))), 2 * _SUBJECT)
+        subject = one_line(_arguments(rest or fields, max(_VALUE, _SUBJECT // max(1, len(fields) + 1))), 2 * _SUBJECT)
     shown = {inline(key, 30): inline(item, _TARGET) for key, item in list(fields.items())[:12]}
     short = {key: text for key, text in shown.items() if len(text) <= _VALUE - 10} or shown
     names, target = ", ".join(short), one_line(", ".join(short.values()), 2 * _TARGET)
@@ -184,17 +198,17 @@ def strings_in(value: object) -> Iterator[str]:
             yield from strings_in(item)
 
 
-def _first(fields: dict[str, object], keys: tuple[str, ...]) -> str:
+def _first(fields: dict[str, object], keys: tuple[str, ...], separator: str = " ") -> str:
     for key in keys:
         if words := list(strings_in(fields.get(key))):
-            return readable(well_formed(_unwrapped(words)[:_SCANNED]))
+            return readable(well_formed(_unwrapped(words, separator)[:_SCANNED]))
     return ""
 
 
-def _unwrapped(words: list[str]) -> str:
+def _unwrapped(words: list[str], separator: str = " ") -> str:
     """The command inside `bash -lc "…"`, else the words joined."""
     is_wrapped = len(words) == 3 and words[0].endswith("sh") and words[1] in ("-c", "-lc")
-    return words[2] if is_wrapped else " ".join(words)
+    return words[2] if is_wrapped else separator.join(words)
 
 
 def _shell(command: str, workdir: str = "") -> Action:
@@ -229,6 +243,7 @@ def _shell(command: str, workdir: str = "") -> Action:
         subject = subject.partition(prose[:30])[0]
     elif heredoc and heredoc[3] and reads_as_prose(heredoc[3]):
         prose = heredoc[3]
+    outline = _PLUMBING.sub("", outline[:4000])
     target = ("" if doing else " ".join(map(_short, changed or read))) or outline.removeprefix(program).strip()
     options = _NAMED_VALUE.findall(target) if len(target) < _SUBJECT and not _NAMED_VALUE.sub("", target) else []
     return Action(

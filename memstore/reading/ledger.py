@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
-from memstore.reading.layout import Line, times
-from memstore.reading.passages import Key
-from memstore.reading.words import without_times
+from memstore.reading.passages import Key, Line, times
+from memstore.reading.prose import without_times
 
-# What a step does: it changes something, edits or reads a file, or looks something else up.
-ACTS, EDITS, READS, LOOKS = "acts", "edits", "reads", "looks"
+# What a step does: it changes something, edits or reads a file, runs a command, or looks something else up.
+ACTS, EDITS, READS, RUNS, LOOKS = "acts", "edits", "reads", "runs", "looks"
 NO_TARGET = "()"  # of a call with no arguments
-_KINDS_NAMED, _KINDS_KEPT = 8, 40
+_KINDS_KEPT = 40
 
 
 class Deed(NamedTuple):
@@ -45,12 +44,9 @@ class Deed(NamedTuple):
 
 
 def without_repeats(deeds: Sequence[Deed]) -> list[Deed]:
-    """Steps that did and got the same stand as the latest of them, with their count. A retry replaces a failure."""
+    """Steps that did and got the same stand as the latest of them, with their count."""
     latest: dict[object, Deed] = {}
-    worked = {(deed.kind, deed.target): deed.position for deed in deeds if not deed.failed}
     for deed in deeds:
-        if deed.failed and deed.target and worked.get((deed.kind, deed.target), 0) > deed.position:
-            continue
         same = deed.kind, deed.failed, deed.target, without_times(deed.outcome)
         if earlier := latest.pop(same, None):
             deed = deed._replace(times=deed.times + earlier.times) if deed.target else earlier.plus(deed)
@@ -85,21 +81,19 @@ class Tally:
             spans.setdefault(bisect.bisect(breaks, deed.position), []).append(deed)
         self.runs: dict[tuple[int, str, bool, str], list[Deed]] = {}
         for span, within in spans.items():
+            worked = {(deed.kind, deed.target): deed.position for deed in within if not deed.failed}
             for deed in without_repeats(within):
+                if deed.failed and worked.get((deed.kind, deed.target), 0) > deed.position:
+                    continue  # a retry that worked takes its place
                 self.runs.setdefault((span, deed.kind, deed.failed, deed.names), []).append(deed)
 
     def lines(self, shown: Set[Key], targets: Set[Key], outcomes: Set[Key]) -> list[Line]:
-        """For all steps but those `shown` elsewhere, with the chosen `targets` and `outcomes`."""
-        lines, counted = [], dict[int, list[Deed]]()
-        for (span, *_), run in self.runs.items():
-            rest = [deed for deed in run if deed.key not in shown]
-            if listed := [deed for deed in rest if deed.key in targets]:
+        """Of the runs that have chosen `targets`, without the steps that are `shown` elsewhere."""
+        lines = []
+        for run in self.runs.values():
+            rest = [deed for deed in run if deed[:2] not in shown]
+            if listed := [deed for deed in rest if deed[:2] in targets]:
                 lines.append(Line(rest[0].position, rest[0].micros, _run_line(rest, listed, outcomes)))
-            elif rest:
-                counted.setdefault(span, []).extend(rest)
-        for deeds in counted.values():
-            first = min(deeds)
-            lines.append(Line(first.position, first.micros, _count_line(deeds)))
         return lines
 
 
@@ -119,10 +113,10 @@ def _run_line(run: list[Deed], listed: list[Deed], outcomes: Set[Key]) -> str:
     rows = []
     for deed in listed:
         outcome = f" → {_outcome(deed, deed.fields != fields)}" if told and deed.key in outcomes else ""
-        rows.append(deed.target + outcome + times(deed.times))
+        rows.append((deed.target + outcome).removeprefix(f"{NO_TARGET} → ") + times(deed.times))
     steps = sum(deed.times for deed in run)
     if unlisted := steps - sum(deed.times for deed in listed):
-        rows.append(f"[+{unlisted} more]")
+        rows.insert(0, f"[{unlisted} not listed]")
     columns = " → ".join(filter(None, [first.names, fields]))
     start = f"{_span(run)} {'failed ' * first.failed}calls {first.kind}{times(steps)}"
     is_told = is_shared and first.outcome and not outcomes.isdisjoint(deed.key for deed in listed)
@@ -131,14 +125,22 @@ def _run_line(run: list[Deed], listed: list[Deed], outcomes: Set[Key]) -> str:
 
 
 def _outcome(deed: Deed, with_names: bool) -> str:
-    return f"{deed.fields}={deed.outcome}" if with_names and deed.fields else deed.outcome
+    if not (with_names and deed.fields):
+        return deed.outcome
+    names, values = deed.fields.split(", "), deed.outcome.split(", ")
+    if len(names) != len(values):
+        return f"{deed.fields}={deed.outcome}"
+    return ", ".join(map("=".join, zip(names, values, strict=True)))
 
 
-def _count_line(deeds: list[Deed]) -> str:
-    counts = Counter[str]()
+def count_line(deeds: Iterable[Deed], kinds: int) -> str:
+    """How often each of the commonest `kinds` of step was taken. Empty if there is none."""
+    counts, failures = Counter[str](), 0
     for deed in deeds:
-        counts[deed.kind + " (failed)" * deed.failed] += deed.times
-    named = counts.most_common(_KINDS_NAMED)
+        counts[deed.kind] += deed.times
+        failures += deed.times * deed.failed
+    named = counts.most_common(kinds)
     others = counts.total() - sum(count for _, count in named)
-    parts = [f"{kind}{times(count)}" for kind, count in named] + [f"[+{others} more]"] * bool(others)
-    return f"{_span(deeds)} other calls: {', '.join(parts)}"
+    parts = [f"{kind}{times(count)}" for kind, count in named] + [f"[+{others} others]"] * bool(others)
+    failed = f", {failures} failed" if failures else ""
+    return f"Calls in all ({counts.total()}{failed}): {', '.join(parts)}" if counts else ""

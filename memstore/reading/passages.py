@@ -1,8 +1,9 @@
-"""A passage: one whole thought, or one piece of a result, quoted from one event."""
+"""A passage, which is one whole thought or one piece of a result, and how passages stand as lines of text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 USER, PLAN, PARENT = "user", "approved plan", "parent agent"
@@ -14,6 +15,8 @@ Key = tuple[int, int]
 
 # The forms of a result's pieces.
 WHOLE = "whole"  # all of a short result, or all of its short fields
+LINE = "line"  # one line of a short result
+IDS = "ids"  # its fields that are hashes or times
 ODD = "odd"  # the lines or rows that are unlike their many neighbours
 DOCUMENT = "document"  # prose, such as a policy or a message
 ENTRY = "entry"  # prose in one record of a list
@@ -58,3 +61,64 @@ class Passage(NamedTuple):
         while passage:
             yield passage
             passage = passage.lead
+
+
+class Line(NamedTuple):
+    position: int
+    micros: int
+    text: str
+    is_cut: bool = False  # so that its event's passages may still add to it
+
+
+def times(count: int) -> str:
+    return f" ×{count}" if count > 1 else ""
+
+
+def lines_of(passages: Iterable[Passage]) -> list[Line]:
+    """In log order. Every line starts with a ref and a speaker, so no quoted text can pose as another line."""
+    chosen = list(passages)
+    shown = {part.key: part for passage in chosen for part in passage.with_leads()}
+    shown |= {passage.key: passage for passage in chosen}
+    by_line: dict[tuple[Key, str], list[Passage]] = {}
+    starts: dict[tuple[int, str], Key] = {}
+    for key, passage in sorted(shown.items()):
+        call = call_of(passage)
+        start = call.key if call else starts.setdefault((passage.position, passage.speaker), key)
+        by_line.setdefault((start, CALL if call else passage.speaker), []).append(passage)
+    lines = []
+    for _, line in sorted(by_line.items()):
+        line.sort(key=lambda one: one.speaker != CALL)
+        parts = [list(part) for _, part in itertools.groupby(line, lambda one: (one.position, one.speaker))]
+        repeats = times(min(passage.times for passage in parts[-1]))
+        lines.append(Line(line[0].position, line[0].micros, " → ".join(map(_quote, parts)) + repeats))
+    return lines
+
+
+def call_of(passage: Passage) -> Passage | None:
+    """The call on whose line a passage stands."""
+    if passage.speaker not in (CALL, OUTPUT, FAILED):
+        return None
+    while passage.lead:
+        passage = passage.lead
+    return passage if passage.speaker == CALL else None
+
+
+def _quote(parts: list[Passage]) -> str:
+    first = parts[0]
+    words = [f"e{first.position} {first.speaker}{f' {first.name}' if first.name else ''}:", first.text]
+    for before, passage in itertools.pairwise(parts):
+        is_next = passage.place == before.place + 1
+        is_new_line = passage.speaker in PRINTED and before.text and not before.form == passage.form == DOCUMENT
+        words += ["…" if not is_next else "|" if is_new_line else "", passage.text]
+    return " ".join(filter(None, [*words, _left_out(parts)]))
+
+
+def _left_out(pieces: list[Passage]) -> str:
+    """How much of a result the pieces lack. Saying so lets the reader trust the rest."""
+    extent = pieces[0].extent
+    if extent is None:
+        return ""
+    held = [(piece.extent.own, piece.form == BULK) for piece in pieces if piece.extent]
+    missing = extent.total - sum(count for count, _ in held)
+    bulk_missing = extent.bulk - sum(count for count, is_bulk in held if is_bulk)
+    return f"[+{missing} {extent.bulk_name if missing <= bulk_missing else 'more'}]" if missing > 0 else ""

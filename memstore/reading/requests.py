@@ -1,5 +1,6 @@
-"""What was asked, and how it came out: which requests are open, and what a short reply such as "yes" answers."""
+"""What was asked and what is left: the open requests, what a bare "yes" answers, and the agent's own to-do list."""
 
+import json
 import re
 import zlib
 from collections import Counter
@@ -7,8 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from memstore.model.calls import Pair
+from memstore.model.text import one_line, readable, well_formed
+from memstore.reading.actions import words_of_name
 from memstore.reading.passages import Passage
-from memstore.reading.words import kind_of
+from memstore.reading.prose import kind_of
 
 ASKS, AGREES, WORKS, REPLIES = "asks", "agrees", "works", "replies"
 _TURNS_KEPT = 120
@@ -17,6 +21,11 @@ _SHORT, _BARE, _PROPOSAL = 100, 33, 420  # characters
 _PROPOSAL_PASSAGES = 6
 _ORDINALS = {"first": "[1a]", "second": "[2b]", "third": "[3c]"}
 _OPTION = re.compile(r"(?<![\w.'’])(?:\d|[A-E]|first|second|third)(?![\w'’]|\.\d)")
+
+_FINISHED = ("completed", "complete", "done", "cancelled", "canceled", "deleted", "skipped")
+_TEXT_KEYS = ("content", "step", "subject", "title", "text", "description")
+_CREATED = re.compile(r"#(\w{1,20})")
+_LONGEST_TODO, _MOST_TODOS = 600, 200
 
 
 class Turn(NamedTuple):
@@ -70,6 +79,10 @@ def progress_of(turns: Sequence[Turn]) -> Progress:
                 task, has_begun = requests[-1], False
             waiting.append(requests[-1])
         elif turn.kind == AGREES:
+            resumed = [request for request in waiting if not is_question(request.asked.text)][-1:]
+            if resumed and resumed[0] is not task:  # the work was broken off, and goes on with what was asked last
+                task = resumed[0]
+                since = [request.asked for request in waiting if request is not task]
             since.append(turn)
         elif turn.kind == WORKS:
             if task and last == AGREES and task.reply:  # the reply was only a proposal, or a pause
@@ -87,6 +100,9 @@ def progress_of(turns: Sequence[Turn]) -> Progress:
 
 
 def followed_by(turns: list[Turn], later: list[Turn]) -> list[Turn]:
+    if turns and later and turns[-1].kind == REPLIES and later[0].kind in (WORKS, REPLIES):
+        has_gone_on = later[0].number == turns[-1].number + 1  # it was the end of a chunk, and not of a turn
+        turns = turns[:-1] if has_gone_on else turns
     is_same_work = turns and later and turns[-1].kind == later[0].kind == WORKS
     return turns + later[1:] if is_same_work else turns + later
 
@@ -130,3 +146,67 @@ def _with_proposal(said: Sequence[Passage]) -> Passage | None:
     for passage in proposal:
         lead = passage._replace(lead=lead)
     return lead
+
+
+class Todo(NamedTuple):
+    position: int  # of the call that last set it
+    text: str  # empty in an update of a task that was made earlier
+    status: str
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.text) and self.status not in _FINISHED
+
+
+class Todos(NamedTuple):
+    listed_at: int = 0  # when the whole list was last written
+    listed: tuple[Todo, ...] = ()
+    tasks: tuple[tuple[str, Todo], ...] = ()  # by the host's id
+
+    def then(self, later: "Todos") -> "Todos":
+        tasks = dict(self.tasks)
+        for name, task in later.tasks:
+            old, new = sorted((tasks.get(name, task), task))
+            tasks[name] = Todo(new.position, new.text or old.text, new.status or old.status)
+        if len(tasks) > _MOST_TODOS:
+            kept = set(sorted(tasks, key=lambda name: (tasks[name].is_open, tasks[name].position))[-_MOST_TODOS:])
+            tasks = {name: task for name, task in tasks.items() if name in kept}
+        newest = later if later.listed_at > self.listed_at else self
+        return Todos(newest.listed_at, newest.listed, tuple(tasks.items()))
+
+    @property
+    def open(self) -> list[Todo]:
+        return [todo for todo in (*self.listed, *(task for _, task in self.tasks)) if todo.is_open]
+
+
+def todos_in(pair: Pair) -> Todos | None:
+    """What a call that did not fail does to the list."""
+    name = words_of_name(pair.call.tool.rpartition("__")[2])
+    is_task = sorted(name) in (["create", "task"], ["task", "update"])
+    if (pair.result and pair.result.is_error) or not (is_task or '"status"' in pair.call.arguments):
+        return None
+    try:
+        fields = json.loads(pair.call.arguments)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(fields, dict):
+        return None
+    position = pair.caller.position
+    if is_task and "update" in name:
+        task = _todo({key: fields.get(key) for key in ("subject", "status")}, position)
+        return Todos(tasks=((one_line(well_formed(str(fields.get("taskId"))), 40), task),))
+    if is_task:
+        created = _CREATED.search(pair.result.text[:200]) if pair.result else None
+        return Todos(tasks=((created[1], _todo({"status": "pending"} | fields, position)),)) if created else None
+    for steps in (fields.get(key) for key in ("todos", "plan", "steps", "tasks")):
+        if isinstance(steps, list) and all(isinstance(step, dict) and "status" in step for step in steps):
+            return Todos(
+                position, tuple(todo for step in steps if (todo := _todo(step, position)).is_open)[:_MOST_TODOS]
+            )
+    return None
+
+
+def _todo(fields: dict[str, object], position: int) -> Todo:
+    text, status = next((fields[key] for key in _TEXT_KEYS if fields.get(key)), ""), fields.get("status") or ""
+    text, status = (readable(well_formed(str(value))) for value in (text, status))
+    return Todo(position, one_line(text, _LONGEST_TODO), one_line(status, 20).lower().replace("_", " "))

@@ -3,6 +3,7 @@
 A field's kind is its path. A line's kind is its text without the numbers. JSON is decoded, also inside strings.
 """
 
+import itertools
 import json
 import re
 import string
@@ -10,30 +11,41 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jiter
+
 from memstore.model.outcomes import still_running
 from memstore.model.text import error_lines, one_line, readable, well_formed
-from memstore.reading.passages import BULK, DOCUMENT, EDGE, ENTRY, ERROR, ODD, RUNNING, WHOLE, Extent
-from memstore.reading.prose import reads_as_prose, sentences_in
-from memstore.reading.words import kinds_of
+from memstore.reading.passages import BULK, DOCUMENT, EDGE, ENTRY, ERROR, IDS, LINE, ODD, RUNNING, WHOLE, Extent
+from memstore.reading.prose import kinds_of, reads_as_code, reads_as_prose, sentences_in
 
 # Sizes are in characters.
 _SHORT = 320  # such a result is one piece
+_BULKY = 500  # in a shorter one, no kind is
 _CHEAP = 200  # the most that a cheap field, or all the lines of a cheap kind, take
 _LONGEST_LINE = 240
-_PIECE = {WHOLE: 320, ODD: 320, EDGE: 160, ERROR: 0, DOCUMENT: 600, BULK: 600}
+_SHORT_DOCUMENT = 2000
+_SENTENCE, _FRAGMENT = 80, 40  # sentences are joined while they are shorter together
+_PIECE = {WHOLE: 320, IDS: 320, ODD: 320, EDGE: 160, ERROR: 0, DOCUMENT: 600, BULK: 600}
 _ALL_OFFERED = 1600  # of a longer output whose lines all differ, only the start, the errors and the end are offered
 _MOST_OFFERED = 8000  # of one form, from one result
 _WIDE_COLUMN = 60
 _LIST_SPACES = 3  # lines with fewer are the entries of a list
+_FEW_LINES = 40
 _MANY = 5  # lines or rows of one kind
 _DEPTH, _ROWS, _ERRORS, _ODD_KINDS = 8, 400, 3, 8
 # What hosts put around an output.
 _FRAME = re.compile(
-    r"(?:Command|Chunk ID|Wall time|Original token count|Total output lines): |Output:$|Process exited with"
-    r"|\[(?:stdout|stderr)\]|\[metadata\].*|</?\w+>$|<returncode>\d+</returncode>$|[-=`*_~ ]+$"
+    r"(?:Command|Chunk ID|Wall time|Original token count|Total output lines|Process Group PGID): |Output:$"
+    r"|Process exited with|\[(?:stdout|stderr)\]|\[error\] tool reported failure$|</?\w+>$"
+    r"|<returncode>\d+</returncode>$|[-=`*_~ ]+$"
 )
+_HEADER = re.compile(r"(?:(?:Command|Chunk ID|Wall time|Process exited|Original token count)\b.*\n){1,5}Output:\n")
+_OPAQUE = re.compile(r"[\da-f-]{24,}|\d{4}-\d\d-\d\dT[\d:]{8}[\d.:+Z-]*|\d{10}\.\d+")
+_OPENS_JSON = re.compile(r'\{\s*["}]|\[\s*[]{["]|\[[-\d., ]+\]$')
+_DECODER = json.JSONDecoder()
+_TAGGED = re.compile(r"<(\w+)>([^<]*)</\1>")
 _SEPARATE_WORDS = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
-# Fields of the envelopes that tools answer in. They say only that the call worked.
+# Fields of the envelopes that tools answer in. They say only whether the call worked.
 _WORKED = {"ok": True, "success": True, "exit_code": 0, "returncode": 0, "isError": False, "type": "text"}
 _OUTPUT_KEYS = frozenset({"", "output", "stdout", "text", "result", "content"})
 
@@ -59,27 +71,48 @@ class Reading(NamedTuple):
 
 def read_result(output: str, failed: bool = False, arguments: Collection[str] = ()) -> Reading:
     """In time linear in its size. A field that only repeats one of the `arguments` is left out."""
-    value = decoded(output)
+    value = decoded(_unframed(output))
     if isinstance(value, str):
-        return _read_text(output, failed)
+        return _read_text(value, failed)
     reader = _FieldReader(failed, arguments)
     reader.read(value, "", 0)
     return reader.reading()
 
 
+def _unframed(output: str) -> str:
+    """Without the header that a host puts before it, or the second copy that some put after it."""
+    if header := _HEADER.match(output):
+        output = output[header.end() :]
+    output = output.partition("\n[metadata] {")[0]
+    first, _, again = output.partition("\n[stdout]\n")
+    return first if again and again.strip()[:200] in first else output
+
+
 def decoded(text: str) -> Any:
-    """The object or list that a text spells, else the text."""
+    """The object or list that a text spells, else the text. It may be one a line, cut short, or followed by a note."""
     body = text.strip()
-    if body[:1] + body[-1:] not in ("{}", "[]"):
+    if not _OPENS_JSON.match(body):
         return text
     try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        return json.loads("[" + body.replace("}\n{", "},{") + "]") if "}\n{" in body else text
-    except (ValueError, RecursionError):
+        value, end = _DECODER.raw_decode(body)
+        if body.startswith("\n{", end):
+            return json.loads("[" + body.replace("}\n{", "},{") + "]")
+        return {"": value, "note": body[end:]} if body[end:] else value
+    except RecursionError:
         return text
+    except ValueError:
+        return _cut_short(body) or text
+
+
+def _cut_short(body: str) -> dict[str, Any] | None:
+    """Hosts cut a long result wherever it reaches their limit."""
+    start = body[: body.rfind(",")] if body[-1].isdigit() else body  # half a number would be a wrong one
+    try:
+        value = jiter.from_json(start.encode(errors="replace"), partial_mode="trailing-strings")
+    except ValueError:
+        return None
+    is_all_read = value and len(str(value)) * 3 > len(start)
+    return {"": value, "note": "cut short"} if is_all_read else None
 
 
 def inline(value: Any, most: int, depth: int = 0) -> str:
@@ -127,13 +160,16 @@ class _FieldReader:
     def _read_object(self, value: dict[str, Any], name: str, depth: int) -> None:
         if not self._fields:  # it is the answer itself, and no record inside the answer
             has_error = bool(value.get("error")) and len(value) <= 3
+            has_error |= any(
+                isinstance(code := value.get(key), int) and code != 0 for key in ("exit_code", "returncode")
+            )
             self._says_failed |= has_error or value.get("ok") is False or value.get("success") is False
         if len(value) > _MANY and all(isinstance(item, dict) for item in value.values()):
             self._parts.append(_read_rows(name, [{"key": key} | item for key, item in value.items()]))
             return
         prefix = f"{name}." if name not in _OUTPUT_KEYS and (self._fields or self._parts) else ""
         for key, item in list(value.items())[:_ROWS]:
-            if key in _WORKED and item == _WORKED[key]:
+            if key in _WORKED and (item == _WORKED[key] or self._says_failed):
                 self._implied += [(key, inline(item, _CHEAP))] * (key != "type")
             else:
                 self.read(item, prefix + inline(key, 60), depth + 1)
@@ -144,12 +180,23 @@ class _FieldReader:
 
     def reading(self) -> Reading:
         fields = self._fields or ([] if self._parts else self._implied[:1])
-        texts = (f"{name}={value}" if name else value for name, value in fields)
-        pieces = [*_joined(texts, WHOLE, ", "), *(piece for part in self._parts[:_ROWS] for piece in part.pieces)]
+        # Hashes and times are the bulk of many records, so they can be left out apart from the rest.
+        plain = [(name, value) for name, value in fields if not _OPAQUE.fullmatch(value)] or fields
+        opaque = [_field(*field) for field in fields if field not in plain]
+        pieces = list[Piece]()
+        for path, fellows in itertools.groupby(plain, lambda field: field[0].rpartition(".")[0]):
+            texts = [_field(name.rpartition(".")[2], value) for name, value in fellows]
+            pieces += _joined(texts, WHOLE, ", ", f"{path}: " if path else "")
+        pieces += _joined(opaque, IDS, ", ")
+        pieces += (piece for part in self._parts[:_ROWS] for piece in part.pieces)
         names = dict.fromkeys(part.bulk_name for part in self._parts if part.bulk)
         total, bulk = sum(part.total for part in self._parts), sum(part.bulk for part in self._parts)
         name = one_line(", ".join(names), 60)
-        return Reading(_offered(pieces), len(fields) + total, bulk, name, tuple(fields), self._says_failed)
+        return Reading(_offered(pieces), len(fields) + total, bulk, name, tuple(plain), self._says_failed)
+
+
+def _field(name: str, value: str) -> str:
+    return f"{name}={value}" if name else value
 
 
 def _named(name: str, reading: Reading) -> Reading:
@@ -195,7 +242,7 @@ def _odd_rows(columns: Sequence[list[str]], rows: int) -> list[int]:
     for cells in columns if rows >= _MANY else ():
         counts = Counter(cells)
         rare = {cell for cell, count in counts.items() if count <= max(1, rows // 10)}
-        if len(counts) - len(rare) <= 3 and sum(counts[cell] for cell in rare) <= max(1, rows // 8):
+        if len(counts) - len(rare) <= min(3, rows // 5) and sum(counts[cell] for cell in rare) <= max(1, rows // 8):
             odd.update(at for at, cell in enumerate(cells) if cell in rare)
     return sorted(odd) if len(odd) <= max(2, rows // 4) else []
 
@@ -206,7 +253,7 @@ def _read_text(output: str, failed: bool) -> Reading:
     if "\r" in text:  # a progress bar shows only its last state
         lines = [line.rstrip().rpartition("\r")[2] for line in lines]
     lines = list(filter(None, map(str.strip, lines)))
-    lines[:8] = (line for line in lines[:8] if not _FRAME.match(line))
+    lines[:8] = (_untagged(line) for line in lines[:8] if not _FRAME.match(line))
     lines[-3:] = (line for line in lines[-3:] if not _FRAME.match(line))
     if not still_running(output):
         return _read_lines(lines, failed)
@@ -215,18 +262,26 @@ def _read_text(output: str, failed: bool) -> Reading:
     return rest._replace(pieces=[started, *rest.pieces], total=rest.total + 1)
 
 
+def _untagged(line: str) -> str:
+    return f"{field[1]}={field[2]}" if (field := _TAGGED.fullmatch(line)) else line
+
+
 def _read_lines(lines: list[str], failed: bool) -> Reading:
     text, total = "\n".join(lines), len(lines)
+    is_plain = total <= _FEW_LINES and len(text) <= 2 * _SHORT_DOCUMENT and not (failed or reads_as_code(text))
     if len(text) <= _SHORT and total < 3 * _MANY:
+        if is_plain and total > 2 and len(set(kinds_of(text))) > 1:
+            return _read_parts(lines)
         form = DOCUMENT if reads_as_prose(text) and not failed else WHOLE
         return Reading([Piece(" | ".join(map(_squeezed, lines)), form, total)] if lines else [], total)
     errors = error_lines(text[-40_000:], _ERRORS) if failed or len(text) < 2 * _ALL_OFFERED else []
-    odd = _odd_lines(lines, kinds_of(text)) if total >= _MANY else None
+    odd = _odd_lines(lines, kinds_of(text)) if total >= _MANY and len(text) > _BULKY else None
     if odd is not None:
         return _read_routine(lines, odd, errors)
-    if not failed and reads_as_prose(text):
-        is_short = len(text) <= 2 * _PIECE[DOCUMENT]
-        return Reading([Piece(_squeezed(text), DOCUMENT, total)], total) if is_short else _read_document(lines)
+    if not failed and reads_as_prose(text) and not (is_plain and len(text) <= _SHORT_DOCUMENT):
+        return _read_document(lines)
+    if is_plain:
+        return _read_parts(lines)
     if total == 1:
         return Reading([Piece(one_line(text, _SHORT), EDGE, 1)], 1)
     if len(text) <= _ALL_OFFERED:
@@ -243,64 +298,101 @@ def _read_lines(lines: list[str], failed: bool) -> Reading:
     return Reading(list(marked), total)
 
 
+def _read_parts(lines: list[str]) -> Reading:
+    """Line by line and sentence by sentence, so that what a tool says every time can be told from what is new."""
+    pieces, heading = list[Piece](), ""
+    for line in map(_squeezed, lines):
+        if line.endswith(":") and len(heading + line) < _SENTENCE:
+            heading += f"{line} "
+        elif reads_as_prose(line):
+            pieces += _joined(sentences_in(heading + line), DOCUMENT, " ", most=_FRAGMENT)
+            heading = ""
+        else:
+            pieces.append(Piece(one_line(heading + line, _PIECE[DOCUMENT]), LINE, 1))
+            heading = ""
+    pieces += [Piece(heading.strip(), LINE, 1)] * bool(heading)
+    return Reading(pieces, sum(piece.items for piece in pieces))
+
+
 def _odd_lines(lines: list[str], kinds: list[bytes]) -> list[list[int]] | None:
     """The places of the lines that stand out, by kind. None unless most lines are routine."""
-    counts = Counter(kinds)
+    counts, places = Counter(kinds), dict[bytes, list[int]]()
     if len(counts) * 2 <= len(kinds):
-        places: dict[bytes, list[int]] = {}
         for at, kind in enumerate(kinds):
             if counts[kind] <= 2 * _MANY:
                 places.setdefault(kind, []).append(at)
         cheap = [ats for ats in places.values() if len(ats) <= 2 or sum(len(lines[at]) for at in ats) <= _CHEAP]
-        if len(cheap) <= _ODD_KINDS and sum(map(len, cheap)) * 2 <= len(lines):
+        if len(cheap) <= _ODD_KINDS and sum(map(len, cheap)) * 3 <= len(lines):
             return cheap
-    # Lines of one template differ in names too. They still start or end alike.
-    ends = Counter(kind[:4] for kind in kinds), Counter(kind[-4:] for kind in kinds)
-    if len(lines) < 2 * _MANY or max(max(end.values()) for end in ends) * 2 < len(lines):
+    if len(lines) < 2 * _MANY or not (len(lines) <= _FEW_LINES or _start_alike(lines)):
         return None
-    text = "\n".join(lines).encode(errors="replace").translate(_SEPARATE_WORDS, string.digits.encode())
+    odd = _odd_by_words(lines)
+    if len(odd) > 2 * _ODD_KINDS or len(odd) * 5 > len(lines) * 2:
+        return None
+    runs = itertools.groupby(enumerate(odd), lambda place: place[1] - place[0])
+    return [[at for _, at in run] for _, run in runs]
+
+
+def _start_alike(lines: list[str]) -> bool:
+    """As those of a log or a table do."""
+    starts = Counter("0" if line[0].isdigit() else line[:3] for line in lines)
+    return max(starts.values()) * 2 >= len(lines)
+
+
+def _odd_by_words(lines: list[str]) -> list[int]:
+    """Lines of one template differ in names too. An odd one has mostly rare words, or more of them than any other."""
+    text = "\n".join(lines).encode(errors="replace").translate(_SEPARATE_WORDS, string.hexdigits.encode())
     words = [set(line.split()) for line in text.split(b"\n")]
-    uses = Counter(word for line in words for word in line)
+    uses = Counter(itertools.chain.from_iterable(words))
     rare = {word for word, count in uses.items() if count <= 2}
     surprises = [len(line & rare) for line in words]
-    ordered = sorted(surprises, reverse=True)
-    usual = ordered[min(_ODD_KINDS, max(3, len(lines) // 8))]
-    if ordered[len(ordered) // 2] * 2 > sum(map(len, words)) / len(words):
-        return None
-    return [[at] for at, surprise in enumerate(surprises) if surprise > usual]
+    is_strange = [surprise * 2 > len(line) for surprise, line in zip(surprises, words, strict=True)]
+    others = sorted((surprise for surprise, strange in zip(surprises, is_strange, strict=True) if not strange))
+    usual = others[-1 - max(1, len(others) // 20)] if len(others) > 1 else 0
+    return [at for at, surprise in enumerate(surprises) if is_strange[at] or surprise > usual]
 
 
 def _read_routine(lines: list[str], odd: list[list[int]], errors: list[str]) -> Reading:
     """The odd lines, then the routine ones, of which the last may be where a run ended."""
     pieces, taken = list[Piece](), {at for ats in odd for at in ats}
     for ats in odd:
-        if any(map(str.isalnum, lines[ats[0]][:_CHEAP])):
+        if any(reads_as_prose(lines[at]) for at in ats):
+            first, *rest = _read_parts([lines[at][:_SHORT_DOCUMENT] for at in ats]).pieces
+            pieces += [first._replace(follows=False), *rest]
+        elif any(map(str.isalnum, lines[ats[0]][:_CHEAP])):
             pieces += (piece._replace(follows=False) for piece in _joined((lines[at] for at in ats), ODD))
-    shown = "\n".join(piece.text for piece in pieces)
-    pieces += [Piece(line, ERROR, 1, False) for line in errors if line[:60] not in shown]
-    bulk = len(lines) - sum(piece.items for piece in pieces)
+    text = "\n".join(piece.text for piece in pieces)
+    pieces += [Piece(line, ERROR, 1, False) for line in errors if line[:60] not in text]
+    bulk = len(lines) - len(taken)
     routine = [line for at, line in enumerate(lines[:_ROWS]) if at not in taken]
     last = [] if len(lines) - 1 in taken else [Piece(one_line(lines[-1], _LONGEST_LINE), EDGE, 1, False)]
     offered = _offered(_joined(routine[: -1 if last and len(lines) <= _ROWS else None], BULK))
-    return Reading([*pieces, *offered, *last], len(lines), bulk)
+    shown = sum(piece.items for piece in pieces if piece.form != ERROR)
+    return Reading([*pieces, *offered, *last], bulk + shown, bulk)
 
 
 def _read_document(lines: list[str]) -> Reading:
-    """Its paragraphs, which count as one item each unless they are too long for one piece."""
+    """A short one by its sentences, a longer one by its paragraphs, and a very long one by its start and end."""
+    size = sum(map(len, lines))
+    if size <= _SHORT_DOCUMENT:
+        sentences = [sentence for line in lines for sentence in sentences_in(_squeezed(line))]
+        return Reading(list(_joined(sentences, DOCUMENT, " ", most=_SENTENCE)), len(sentences))
     parts: list[str] = []
     for line in lines:
         parts += [line] if len(line) <= _PIECE[DOCUMENT] else sentences_in(_squeezed(line[: 2 * _MOST_OFFERED]))
-    if sum(map(len, parts)) <= _MOST_OFFERED:
+    if size <= _MOST_OFFERED:
         return Reading(list(_joined(parts, DOCUMENT, " ")), len(parts))
     *_, last = _joined(parts[-10:], DOCUMENT, " ")
     start = list(_joined(parts[: min(40, len(parts) - last.items)], DOCUMENT, " "))[:3]
     return Reading([*start, last._replace(follows=False)], len(parts))
 
 
-def _joined(items: Iterable[str], form: str, separator: str = " | ", heading: str = "") -> Iterator[Piece]:
+def _joined(
+    items: Iterable[str], form: str, separator: str = " | ", heading: str = "", most: int = 0
+) -> Iterator[Piece]:
     """Neighbours, in pieces of the size that suits their form."""
-    most, held, size = _PIECE[form], list[str](), 0
-    longest = max(most, _LONGEST_LINE)
+    most, held, size = most or _PIECE[form], list[str](), 0
+    longest = max(_PIECE[form], _LONGEST_LINE)
     for item in items:
         item = _squeezed(item) if len(item) <= longest else one_line(item, longest)
         if held and size + len(item) > most:

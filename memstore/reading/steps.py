@@ -8,7 +8,7 @@ from memstore.model import authorship
 from memstore.model.calls import Group, Pair, group_calls
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
-from memstore.reading import ledger
+from memstore.reading import ledger, ranker
 from memstore.reading.actions import Action, action_of
 from memstore.reading.authors import is_from_user, is_request, name_of, reply_in
 from memstore.reading.ledger import Deed
@@ -17,12 +17,11 @@ from memstore.reading.passages import (
     BULK,
     CALL,
     CONCLUSION,
-    DOCUMENT,
     EDGE,
-    ENTRY,
     ERROR,
     FAILED,
     HOST,
+    LINE,
     ODD,
     OUTPUT,
     PARENT,
@@ -33,17 +32,26 @@ from memstore.reading.passages import (
     Passage,
 )
 from memstore.reading.prose import CODE, SENTENCE, Thought, thoughts_in
-from memstore.reading.ranker import features
-from memstore.reading.ranker.features import Scorer, Setting
-from memstore.reading.ranker.rules import mark_rules
-from memstore.reading.requests import AGREES, ASKS, REPLIES, WORKS, Turn, answered_by, is_question, template_of
+from memstore.reading.ranker import Scorer, Setting, mark_rules
+from memstore.reading.requests import (
+    AGREES,
+    ASKS,
+    REPLIES,
+    WORKS,
+    Todos,
+    Turn,
+    answered_by,
+    is_question,
+    template_of,
+    todos_in,
+)
 from memstore.reading.results import Piece, Reading, decoded, read_result
-from memstore.reading.todos import Todos, todos_in
 
 # In characters.
 _WHOLE_MESSAGE, _WHOLE_LETTER = 280, 480  # shorter texts of the user's, and in a call, are not taken apart
 _TURN, _OUTCOME = 200, 140
 _ACKNOWLEDGEMENT = 100  # a call whose answer is no longer than this has most likely changed something
+_SHORTEST_ECHO = 5
 _LEADS_DEEP = 2
 _CLOSING = 24
 _COMMENTS, _THOUGHTS_OF_A_CALL = 3, 40
@@ -69,7 +77,7 @@ class Step:
 
 
 def read_steps(
-    events: Iterable[Event], score: Scorer = features.score, known: dict[object, Step] | None = None
+    events: Iterable[Event], score: Scorer = ranker.score, known: dict[object, Step] | None = None
 ) -> Iterator[Step]:
     """`known` keeps the steps, for a caller that reads the same events again."""
     groups, before, known = group_calls(events), None, {} if known is None else known
@@ -172,7 +180,7 @@ class _StepReader:
             self._step.passages += self._prose(caller, start + 2, CALL, thoughts, call, setting)
         elif action.kind in ("change", "run"):
             for index, text in enumerate(_COMMENT.findall("\n".join(action.values))[:_COMMENTS]):
-                comment = Thought(" ".join(text.split()), features.COMMENT, None)
+                comment = Thought(" ".join(text.split()), ranker.COMMENT, None)
                 self._step.passages += self._prose(caller, start + 2 + 2 * index, CALL, [comment], call, setting)
 
     def _prose(
@@ -203,7 +211,7 @@ class _StepReader:
     ) -> None:
         """A call gets a piece that is cheap to show, so that it can always stand with its outcome."""
         setting, pieces = setting._replace(items=reading.total), reading.pieces
-        if call and not any(piece.form in (WHOLE, ODD, EDGE, ERROR) for piece in pieces) and len(pieces) != 1:
+        if call and not any(piece.form in (WHOLE, LINE, ODD, EDGE, ERROR) for piece in pieces) and len(pieces) != 1:
             pieces = [Piece("" if reading.total else "(empty)", EDGE if reading.total else WHOLE, 0), *pieces]
         for index, piece in enumerate(pieces):
             place += 1 if piece.follows else 2
@@ -229,30 +237,38 @@ def _states(passage: Passage) -> bool:
 def _opening(request: list[Passage]) -> str:
     """What a request is about: the best of its first passages, and those that follow it."""
     stating = [at for at, passage in enumerate(request[:6]) if is_question(passage.text) or _states(passage)]
-    start = max(stating, key=lambda at: request[at].score - at / 2, default=0)
+    start = max(stating, key=lambda at: request[at].score - at, default=0)
     return one_line(" ".join(passage.text for passage in request[start : start + 6]), _TURN)
 
 
 def _effect(action: Action, reading: Reading, failed: bool) -> str:
-    """A name's verbs are only a hint. Without one, a call that is told more than it tells is a lookup."""
+    """A name's verbs are only a hint. Without one, a call that gets a mere acknowledgement has acted."""
     if action.kind in ("change", "look"):
         return ledger.EDITS if action.kind == "change" else ledger.READS
-    if action.is_test or action.seems_to_act is not None:
-        return ledger.ACTS if action.seems_to_act else ledger.LOOKS
     told = sum(len(piece.text) for piece in reading.pieces)
-    is_acknowledged = failed or told <= max(_ACKNOWLEDGEMENT, len(action.prose))
-    return ledger.ACTS if action.kind == "call" and action.target and is_acknowledged else ledger.LOOKS
+    is_acknowledged = bool(action.target) and (failed or told <= max(_ACKNOWLEDGEMENT, len(action.prose)))
+    if action.kind == "call":
+        acts = is_acknowledged if action.seems_to_act is None else action.seems_to_act
+        return ledger.ACTS if acts else ledger.LOOKS
+    has_subcommand = " " in action.program
+    acts = has_subcommand and is_acknowledged and not failed if action.seems_to_act is None else action.seems_to_act
+    return ledger.ACTS if acts and not (action.is_test or action.polls) else ledger.RUNS
 
 
 def _deed(deed: Deed, action: Action, reading: Reading) -> Deed:
     fields, outcome = (", ".join(column) for column in zip(*reading.fields or [("", "")], strict=True))
     if action.kind == "change" and not (deed.failed or reading.fields):
         fields = outcome = ""
-    elif not outcome or len(reading.fields) < reading.total - reading.bulk:
-        telling = [piece.text for piece in reading.pieces if piece.form in (WHOLE, ODD, ERROR, DOCUMENT, ENTRY)]
+    elif not outcome or any(piece.form in (ODD, ERROR) for piece in reading.pieces):
+        is_short = sum(len(piece.text) for piece in reading.pieces) <= _OUTCOME
+        telling = [piece.text for piece in reading.pieces if is_short or piece.form in (WHOLE, ODD, ERROR)]
         fields, outcome = "", " | ".join(telling[:8])
-    target = action.target or ledger.NO_TARGET
-    return deed._replace(names=action.names, target=target, fields=fields, outcome=one_line(outcome, _OUTCOME))
+        for value in action.values:  # so that answers which differ only in naming their target can be told once
+            outcome = outcome.replace(value, "…") if len(value) > _SHORTEST_ECHO else outcome
+    target = action.polls or action.target or ledger.NO_TARGET
+    return deed._replace(
+        names="" if action.polls else action.names, target=target, fields=fields, outcome=one_line(outcome, _OUTCOME)
+    )
 
 
 def _without_source(reading: Reading) -> Reading:

@@ -1,5 +1,6 @@
 """The body of a notebook or a summary: the best passages, and lines of like steps for all the steps that have none."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import tzinfo
 from functools import lru_cache
@@ -7,21 +8,20 @@ from typing import NamedTuple
 
 from memstore.model.times import MINUTE, hour_start, stamp
 from memstore.model.tokens import Tokenizer
-from memstore.reading.layout import Line, lines_of
 from memstore.reading.ledger import NO_TARGET, Deed, Tally, shared_outcome
-from memstore.reading.passages import AGENT, BULK, MODEL, USER, Key, Passage
-from memstore.reading.ranker.selection import Selection, saying
-from memstore.reading.ranker.standing import Judge, Standing
+from memstore.reading.passages import AGENT, BULK, MODEL, USER, Key, Line, Passage, lines_of
+from memstore.reading.prose import rough_tokens, without_times
+from memstore.reading.selection import Selection, saying
+from memstore.reading.standing import Judge, Standing
 from memstore.reading.steps import Step
-from memstore.reading.words import rough_tokens, without_times
 
 # A passage that is worth less than this for each token gives way to the newest steps that no digest kept.
-FLOOR = 0.00003
-_RUN_LABEL, _COUNT_LINE = 14, 40  # tokens
+FLOOR = 0.00012
+_RUN_LABEL, _RUN_TOKENS = 14, 600  # tokens
 _SMALLEST_ROW = 6  # tokens
 _BREAKS = 4
 _SPOKEN = (USER, AGENT)
-_ROUTINE_SHARE = 0.5
+_ROUTINE_SHARE = 0.6
 
 
 class _Row(NamedTuple):
@@ -67,27 +67,27 @@ class Story:
         return list(self._selection.chosen)
 
     def account_for(self, deeds: Collection[Deed], standing: Standing) -> None:
-        """Each of these steps that gets no line of its own will at least be counted."""
+        """Offer those of these steps that get no line of their own a place in a line of like steps."""
         progress = standing.progress
         breaks = [turn.position for turn in progress.since[1 - _BREAKS :]]
         self._tally = Tally(deeds, sorted([progress.task.asked.position, *breaks] if progress.task else breaks))
-        self._selection.tokens += min(_COUNT_LINE, 12 * len(self._tally.runs))
         self._offers = sorted(self._offered_rows(standing), reverse=True)
 
     def _offered_rows(self, standing: Standing) -> Iterator[_Row]:
         for number, run in enumerate(self._tally.runs.values()):
-            is_shared = shared_outcome(run)
-            for deed in filter(lambda deed: deed.target, run):
-                value = standing.target_worth(deed) / max(_SMALLEST_ROW, rough_tokens(deed.target) + 1)
-                told = min(value, standing.outcome_worth(deed) / max(_SMALLEST_ROW, rough_tokens(deed.outcome) + 2))
+            is_shared, label, later = len(run) > 2 and shared_outcome(run), _RUN_LABEL // len(run), 0
+            for deed in (deed for deed in reversed(run) if deed.target):
+                # No one run may take all the room, however long it goes on.
+                share, tokens = (1 + later / _RUN_TOKENS) ** -1.5, rough_tokens(deed.target) + 1
+                later += tokens
+                value = share * standing.target_worth(deed) / max(_SMALLEST_ROW, tokens + label)
+                told = share * standing.outcome_worth(deed) / max(_SMALLEST_ROW, rough_tokens(deed.outcome) + 2)
+                told = min(value, told * (math.sqrt(len(run)) if is_shared else 1))
                 if deed.target == NO_TARGET:  # only its outcome says more than a count does
-                    value, is_shared = told * bool(deed.outcome), False
+                    value = told if deed.outcome else 0
                 yield _Row(value, deed, number, deed.target, False)
-                if deed.outcome and is_shared and len(run) > 2:
-                    once = standing.outcome_worth(deed) * len(run) ** 0.5 / (rough_tokens(deed.outcome) + 2)
-                    yield _Row(0.99 * min(value, once), deed, number, deed.outcome, True, is_shared=True)
-                elif deed.outcome:
-                    yield _Row(0.99 * told, deed, number, deed.outcome, True)
+                if deed.outcome:
+                    yield _Row(0.99 * told, deed, number, deed.outcome, True, is_shared)
 
     def choose(self, tokens: int, steps: Iterable[Step] = (), bar: float = 0, used: int = 0) -> float:
         """Fill `tokens` with what reaches `bar`. Return the bar that the room set: 0 if all fitted.
@@ -110,7 +110,9 @@ class Story:
             outline = [
                 self._pool.get(one[:2], one) for one in outline if one.speaker in _SPOKEN or saying(one) not in seen
             ]
-            seen.update(map(saying, outline))
+            routine = [one for one in step.passages if one.form == BULK and saying(one) not in seen]
+            seen.update(map(saying, outline + routine))
+            selection.offer_last(routine)
             if selection.has_news(outline) and not selection.add(outline, tokens):
                 return FLOOR
         selection.take(int(tokens * _ROUTINE_SHARE) - used)
@@ -126,7 +128,8 @@ class Story:
         if selection.tokens + cost + label > tokens:
             return False
         selection.tokens += cost + label
-        selection.refunds[key] = selection.refunds.get(key, 0) + cost
+        selection.refunds[key] += cost
+        selection.credits[key] += row.value * cost
         self._rows.append(row)
         self._targets.add(key)
         (self._told_runs if row.is_outcome else self._listed_runs).add(row.run)

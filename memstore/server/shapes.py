@@ -181,6 +181,9 @@ class State:
     files: list[FileState]
     failures: list[Failure]
     unanswered: list[OpenCall]
+    title: str
+    answer: Said | None
+    amendments: list[Said]
 
 
 @dataclass

@@ -11,7 +11,7 @@ from memstore.model.records import Event, Record, Summary
 from memstore.model.refs import TIERS, parse_ref, range_ref
 from memstore.model.retractions import Retractions
 from memstore.model.text import one_line, readable
-from memstore.reading.digest.codec import decode
+from memstore.reading.codec import decode
 from memstore.server.access import Caller
 from memstore.server.shapes import Failures, Links, Preview, Previews, Timeline
 from memstore.storage.reader import END, Reader, SessionRow

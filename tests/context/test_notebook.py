@@ -6,11 +6,12 @@ import pytest
 
 import memstore
 from memstore.model.text import readable
-from memstore.reading.digest.codec import decode
+from memstore.reading.codec import decode
 from tests.support.data import DATA, needs_data, read_run
-from tests.support.messages import assistant, calls, result, rows, step, user, work
+from tests.support.messages import assistant, calls, findings, result, rows, step, user, work
 from tests.support.promises import checked_context
 
+OUR_WORDS = "empty items all of lines note cut short key"
 REJECTED = (
     "The user doesn't want to proceed with this tool use. The tool use was rejected (eg. if it was a file edit,"
     " the new_string was NOT written to the file). To tell you how to proceed, the user said:\n"
@@ -33,7 +34,7 @@ def bare(text):
 
 
 def unescaped(text):
-    return text.encode().decode("unicode_escape", "ignore")
+    return re.sub(r"\\u([0-9a-f]{4})", lambda found: chr(int(found[1], 16)), text).replace("\\\\", "\\")
 
 
 @needs_data
@@ -51,19 +52,21 @@ def test_every_passage_of_a_real_run_is_an_exact_part_of_its_event(store, sessio
         if passage.speaker in ("user", "agent"):
             assert bare(passage.text) in bare(event.text), passage
         else:
-            source = f"{event.text} {unescaped(event.text)} {unescaped(unescaped(event.text))} empty items all of"
+            source = f"{event.text} {unescaped(event.text)} {unescaped(unescaped(event.text))} {OUR_WORDS}"
             assert all(word in readable(source) for word in re.findall(r"[A-Za-z]{3,}", passage.text)), passage
 
 
-def test_an_overturned_claim_does_not_stand_without_its_correction(session):
+@pytest.mark.parametrize(
+    "correction",
+    ["It is not the stale DNS cache after all.", "Edge resolver, DNS cache, gateway addresses: no, none is stale."],
+)
+def test_an_overturned_claim_does_not_stand_without_its_correction(session, correction):
+    """The claim is an answer that was agreed to, and the correction is an aside among better findings."""
     claim = "The root cause is the stale DNS cache in the edge resolver, which serves expired gateway addresses."
-    correction = "It is not the stale DNS cache in the edge resolver after all."
-    session.log_many([user("Why do uploads time out?"), assistant(claim), user("Check that."), *work(40)])
-    session.log_many([{**calls("x"), "content": correction}, result("x", "ok")])
-    session.log_many(work(150, 40))
-    texts = [session.context(budget).text for budget in (500, 700, 1000, 1500, 3000)]
-    assert any(claim in text for text in texts)
-    assert all(correction in text for text in texts if claim in text)
+    session.log_many([user("Why do uploads time out?"), assistant(claim), user("ok"), *work(3)])
+    session.log_many([{**calls("x"), "content": correction}, result("x", "ok"), *findings(150)])
+    text = session.context(1200).text
+    assert claim in text and correction in text
 
 
 def test_feedback_an_answer_and_an_approved_plan_are_the_users_words(session):

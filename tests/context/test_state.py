@@ -188,7 +188,9 @@ def test_being_refused_is_a_failure_and_finding_nothing_is_not(session):
 
 def test_the_audit_does_not_take_one_file_for_another_of_the_same_name(session):
     root = "/home/someone/projects/a-long-name"
-    session.log_many([user("Read on."), *work(20), *step(f"cat {root}/old/x/util.py", "a"), *work(140, 20) * 2])
+    session.log_many(
+        [user("Read on."), *work(20), *step(f"cat {root}/old/x/util.py", work(1)[1]["content"]), *work(140, 20) * 2]
+    )
     for name in ("util.py", "b.py", "c.py", "d.py"):
         session.log_many(step(f"touch {root}/{name}", ""))
     session.log_many(work(10, 300))

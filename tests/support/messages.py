@@ -42,6 +42,21 @@ def work(steps, start=0):
     return [message for n in range(start, start + steps) for message in step(f"cat src/part_{n}.py", lines, f"w{n}")]
 
 
+def exchange(tool, arguments, output):
+    """A call and its result, which is sent as JSON unless it is text."""
+    id = f"call_{next(_ids)}"
+    call = {"id": id, "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
+    text = output if isinstance(output, str) else json.dumps(output)
+    return [{"role": "assistant", "content": None, "tool_calls": [call]}, result(id, text)]
+
+
+def findings(steps):
+    """Work in which the agent reports something new at each step, so that a notebook must choose."""
+    names = map("_".join, itertools.permutations("oak elm fir yew ivy box".split()))
+    said = (f"The bug was in `{next(names)}`: it failed because `{next(names)}` is unset." for _ in range(steps))
+    return [message for n, text in enumerate(said) for message in (assistant(text), *work(1, 5000 + n))]
+
+
 def rows(store, query, params=None):
     return [tuple(row.values()) for row in store.sql(query, params).to_pylist()]
 

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 
 from memstore.context.memory.allowance import Allowance
 from memstore.model.text import one_line
-from memstore.reading.digest.digest import Digest
-from memstore.reading.digest.work import Command
-from memstore.reading.layout import times
+from memstore.reading.digest import Command, Digest
+from memstore.reading.passages import times
 
+_LATELY = 25  # commands: after so many others, a failed one has most likely been got round
+_NARROWS_NOTHING = re.compile(r"-[qvsx]+|env|\w+=\S*|\./\.\.\.|2>&1|\||head|tail|-\d+")
 _LONG_FOLDER = 12  # characters
 
 
@@ -38,12 +39,14 @@ def failure_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
     commands = sorted(digest.commands.values(), key=lambda one: one.failed_at)
     passed = [one for one in commands if one.passed_at]
     task = digest.task
-    standing = {one.error: one for one in commands if one.failed_at <= cut and _stands(one, passed, task)}
+    runs = sorted(one.position for one in commands if one.kind in ("run", "test"))
+    lately = min(runs[-_LATELY:], default=0)
+    standing = {one.error: one for one in commands if one.failed_at <= cut and _stands(one, passed, task, lately)}
     ordered = sorted(standing.values(), key=lambda one: -one.failed_at)
     return _listed("Failed, and not run again with success:", (_failure(one, passed) for one in ordered), allowance)
 
 
-def _stands(command: Command, passed: list[Command], task: int) -> bool:
+def _stands(command: Command, passed: list[Command], task: int, lately: int) -> bool:
     """A test stands until it or a wider run passes.
 
     Other calls are seldom repeated exactly, so a like one that worked ends them.
@@ -52,7 +55,10 @@ def _stands(command: Command, passed: list[Command], task: int) -> bool:
         return False
     if command.kind == "test":
         later = (one for one in passed if one.kind == "test" and one.passed_at > command.failed_at)
-        return not any(_selectors(one.label) <= _selectors(command.label) for one in later)
+        is_old = command.failed_at < task  # then any pass may have been of the same tests, spelled otherwise
+        return not any(is_old or _selectors(one.label) <= _selectors(command.label) for one in later)
+    if command.kind == "run" and command.position < lately:
+        return False
     start = " ".join(command.label.split()[: 1 if command.kind == "call" else 2])
     return command.failed_at > task and not any(
         one.passed_at > command.failed_at and start in one.label for one in passed
@@ -62,7 +68,7 @@ def _stands(command: Command, passed: list[Command], task: int) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _selectors(test: str) -> frozenset[str]:
     """Each word narrows a run of tests, but for the flags that only change what it prints."""
-    return frozenset(word for word in test.split() if not re.fullmatch(r"-[qvsx]+", word))
+    return frozenset(word for word in test.split() if not _NARROWS_NOTHING.fullmatch(word))
 
 
 def _failure(command: Command, passed: list[Command]) -> str:

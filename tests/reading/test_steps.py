@@ -5,7 +5,7 @@ import pytest
 from memstore.model.messages import Call
 from memstore.reading.actions import action_of
 from memstore.reading.authors import only_says_go_on
-from memstore.reading.ranker.rules import RULE, rule_chance
+from memstore.reading.ranker import RULE, rule_chance
 from tests.support.messages import rows, user, work
 
 

@@ -3,19 +3,51 @@
 import functools
 import heapq
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 
 from memstore.model.times import HOUR
-from memstore.reading.layout import call_of
-from memstore.reading.passages import AGENT, BULK, CALL, MODEL, ODD, PRINTED, RUNNING, USER, WHOLE, Key, Passage
-from memstore.reading.prose import sentences_in
-from memstore.reading.ranker.standing import Judge
-from memstore.reading.words import denied_in, is_negated, kind_of, phrases_in, rough_tokens, without_times, words_in
+from memstore.reading.ledger import READS
+from memstore.reading.passages import (
+    AGENT,
+    BULK,
+    CALL,
+    CONCLUSION,
+    DOCUMENT,
+    IDS,
+    LINE,
+    MODEL,
+    ODD,
+    PRINTED,
+    RUNNING,
+    USER,
+    WHOLE,
+    Key,
+    Passage,
+    call_of,
+)
+from memstore.reading.prose import (
+    denied_in,
+    is_negated,
+    kind_of,
+    phrases_in,
+    rough_tokens,
+    sentences_in,
+    without_times,
+    words_in,
+)
+from memstore.reading.ranker import RULE
+from memstore.reading.standing import Judge
 
 _LABEL, _HEADING = 6, 12  # tokens for a line's ref and speaker, and for an hour's date
 _SMALLEST = 12  # tokens: a shorter passage is no better for being shorter
+_SAID_AGAIN = 0.4
+_PIECES_OF_A_RETRY = 6
+_RETRIES = 3  # a call that is made more often is a poll
+_OWN_LINE = 0.004  # what a step's own line adds to its place among like steps: its order
+_LEAST_VALUE = 1e-9
 _CLAIMANTS = frozenset({AGENT, MODEL, USER})
-_ALWAYS_NEWS = frozenset({WHOLE, ODD, RUNNING, BULK})  # the same words answer another call
+_ALWAYS_NEWS = frozenset({WHOLE, LINE, IDS, ODD, RUNNING, BULK})  # the same words answer another call
 _claims_in = functools.lru_cache(maxsize=4096)(sentences_in)  # each fold reads the notebook's lines again
 
 
@@ -47,7 +79,7 @@ def _by_times(passage: Passage) -> tuple[int, int]:
 
 def saying(passage: Passage) -> object:
     """Equal for passages that say the same."""
-    text = without_times(passage.text) if passage.form == WHOLE else passage.text
+    text = without_times(passage.text) if passage.form in (WHOLE, IDS, LINE) else passage.text
     lead = passage.lead
     return passage.speaker, passage.name, text, lead and (lead.name, lead.text)
 
@@ -65,14 +97,19 @@ class Selection:
         self.chosen: list[Passage] = []
         self.tokens = 0  # roughly
         self.keys = set[Key]()  # of those chosen, and of their leads
-        self.refunds: dict[Key, int] = {}  # tokens that were spent on a passage's stand-in, and come back with it
+        # What a call's place in a line of like steps costs and is worth. A line of its own replaces that.
+        self.refunds, self.credits = Counter[Key](), defaultdict[Key, float](float)
         self._count, self._common = count, standing.common
         self._hours, self._events = set[int](), set[int]()
         self._phrases, self._kinds = set[object](), dict[bytes, int]()
         self._claimed: dict[int, set[str]] = {}  # the words of a summariser's claims, by their event
         self._denials: dict[str, list[Passage]] = {}  # by each of their rare words
         self._outcomes: dict[Key, tuple[float, Passage]] = {}  # the best piece of each call's result
+        self._repeats: dict[tuple[str, str], list[Key]] = {}  # of each call
+        self._pieces: dict[Key, list[Passage]] = {}  # of each call's result
         self._queue: list[tuple[float, Key, float, Passage]] = []
+        self._replies: dict[int, tuple[float, Passage]] = {}  # the conclusion that follows each of the user's messages
+        self._asked = 0
         for passage in pool:
             self._offer(passage, standing.worth(passage))
         heapq.heapify(self._queue)
@@ -85,13 +122,26 @@ class Selection:
     def _offer(self, passage: Passage, worth: float) -> None:
         first_guess = worth / max(_SMALLEST, rough_tokens(passage.text) + 1)
         self._queue.append((-first_guess, passage[:2], worth, passage))
+        if passage.speaker == USER:
+            self._asked = passage.position
+        elif passage.form == CONCLUSION:
+            self._replies.setdefault(self._asked, (worth, passage))
         if passage.speaker in _CLAIMANTS and is_negated(passage.text):
             for word in words_in(passage.text) - self._common:
                 self._denials.setdefault(word, []).append(passage)
         elif passage.speaker in PRINTED and passage.lead and passage.form != BULK:
             best = self._outcomes.get(passage.lead[:2])
-            if best is None or best[0] < first_guess:
-                self._outcomes[passage.lead[:2]] = first_guess, passage
+            self._pieces.setdefault(passage.lead[:2], []).append(passage)
+            if best is None:
+                self._repeats.setdefault((passage.lead.name, passage.lead.text), []).append(passage.lead[:2])
+            rank = first_guess + (passage.form == WHOLE)
+            if best is None or best[0] < rank:
+                self._outcomes[passage.lead[:2]] = rank, passage
+
+    def offer_last(self, passages: Iterable[Passage]) -> None:
+        """Offer more passages, to be taken only when nothing else is left."""
+        for passage in passages:
+            heapq.heappush(self._queue, (-_LEAST_VALUE, passage[:2], _LEAST_VALUE * len(passage.text), passage))
 
     def take(self, tokens: int, bar: float = 0) -> float:
         """Choose until `tokens` are used or nothing reaches `bar`. Return the worth for a token that still got in."""
@@ -103,25 +153,37 @@ class Selection:
             if key in self.keys:
                 continue
             # A passage's value only falls as others are chosen, so one that still leads is the best.
-            value = worth * self._freshness(passage) / max(_SMALLEST, self.cost([passage]))
+            value, offer = self._value(passage, worth)
             if value <= bar or (queue and value < -queue[0][0] * 0.9):
                 heapq.heappush(queue, (-value, key, worth, passage))
-            elif not self.add([passage], tokens):
+            elif not self.add(offer, tokens):
                 misses += 1
                 if misses > 8 or tokens - self.tokens < _SMALLEST:
                     return value
         return bar
 
+    def _value(self, passage: Passage, worth: float) -> tuple[float, list[Passage]]:
+        """For each token, and what is taken for it. A request that was answered comes with the answer."""
+        offer, worth = [passage], worth * self._freshness(passage)
+        if passage.form == WHOLE and passage.lead:
+            worth = max(min(worth, _OWN_LINE), worth - self.credits.get(passage.lead[:2], 0))
+        reply = self._replies.get(passage.position) if passage.speaker == USER and passage.rule < RULE / 2 else None
+        if reply and reply[1][:2] not in self.keys and worth < 1:
+            offer, worth = [passage, reply[1]], worth + reply[0]
+        return worth / max(_SMALLEST, self.cost(offer)), offer
+
     def _freshness(self, passage: Passage) -> float:
         """From 1 down to 0, as the reader has more of its phrases, or more lines that differ only in numbers."""
         alike = 1 + self._kinds.get(kind_of(passage.text), 0)
         if passage.form in _ALWAYS_NEWS or (passage.speaker == CALL and not passage.lead) or not passage.text:
-            return 1 if passage.form in (ODD, BULK) else float(alike**-0.5)
+            return 1 if passage.form in _ALWAYS_NEWS else float(alike**-0.5)
         phrases = phrases_in(passage.text)
         fresh = len(phrases - self._phrases) / len(phrases)
         if passage.speaker == MODEL:  # a higher tier says the same of an event in other words
             said, words = self._claimed.get(passage.position, set()), words_in(passage.text)
             fresh = min(fresh, len(words - said) / max(1, len(words)))
+        if passage.form == DOCUMENT:  # in another document, the same sentence may be another fact
+            return max(fresh**2, _SAID_AGAIN)
         return fresh**2 / alike
 
     def add(self, passages: Collection[Passage], tokens: int) -> bool:
@@ -147,11 +209,15 @@ class Selection:
         return True
 
     def _companions(self, passage: Passage) -> Iterable[Passage]:
-        """A claim comes with its correction, and a call with its outcome."""
-        if passage.speaker == CALL:
-            call = call_of(passage)
-            outcome = self._outcomes.get(call[:2]) if call and call[:2] not in self.keys else None
-            return outcome[1:] if outcome else ()
+        """A claim comes with its correction, and a call with its outcome and with that of its last retry."""
+        if (call := call_of(passage)) and call[:2] not in self.keys:
+            _, own = self._outcomes.get(call[:2], (0, None))
+            repeats = self._repeats.get((call.name, call.text), [])
+            is_retried = (
+                call.form != READS and call.text and len(repeats) <= _RETRIES and repeats and repeats[-1] > call[:2]
+            )
+            last = self._pieces[repeats[-1]][-_PIECES_OF_A_RETRY:] if is_retried else []
+            return [own, *last] if own and (passage.speaker == CALL or own.form == WHOLE) else last
         claims = (one for one in passage.with_leads() if one.speaker in _CLAIMANTS and one[:2] not in self.keys)
         return filter(None, (self._correction(one.text, one.position) for one in claims))
 

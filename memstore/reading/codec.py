@@ -1,18 +1,25 @@
-"""A digest as it is stored with its summary. schemas/digest.body.json describes it."""
+"""A digest as it is stored with its summary, and as a summariser's claims change it. See schemas/digest.body.json."""
 
+import bisect
 import json
 from typing import Any
 
-from memstore.model.refs import EventRange
-from memstore.reading.digest.digest import Digest
-from memstore.reading.digest.work import Command, FileUse
+from memstore.model.records import EXTRACTIVE, Claim, Summary
+from memstore.model.refs import TIERS, EventRange, event_positions
+from memstore.model.text import readable
+from memstore.reading.digest import Command, Digest, FileUse
+from memstore.reading.habits import Usual
 from memstore.reading.ledger import Deed
-from memstore.reading.passages import Extent, Key, Passage
-from memstore.reading.requests import Turn
-from memstore.reading.todos import Todo, Todos
+from memstore.reading.passages import AGENT, MODEL, Extent, Key, Passage
+from memstore.reading.prose import ITEM, thoughts_in
+from memstore.reading.ranker import Setting, score
+from memstore.reading.requests import Todo, Todos, Turn
 
 VERSION = 3
 _LEADS_DEEP = 8
+
+_CHOSEN = 2.0  # log-odds: a summariser has already picked each claim from far more text
+_PLACES = 10**9  # after every place of a quote
 
 
 def encode(digest: Digest) -> str:
@@ -36,9 +43,11 @@ def decode(text: str) -> Digest:
         left_out=left_out,
         number=stored["number"],
         instructions=stored["instructions"],
+        spoken=stored["spoken"],
         last_user=stored["last_user"],
         turns=[Turn(*row) for row in stored["turns"]],
         deeds=[Deed(*row) for row in stored["deeds"]],
+        usual=Usual(stored["usual"]),
         passages=[_passage(rows, row) for row in stored["passages"]],
         closing=[_passage(rows, key) for key in stored["closing"]],
         todos=Todos(
@@ -60,9 +69,11 @@ def _contents(digest: Digest) -> dict[str, object]:
         "version": VERSION,
         "number": digest.number,
         "instructions": digest.instructions,
+        "spoken": digest.spoken,
         "last_user": digest.last_user,
         "turns": digest.turns,
         "deeds": digest.deeds,
+        "usual": digest.usual,
         "passages": [_passage_row(passage) for passage in listed.values()],
         "leads": [_passage_row(lead) for lead in leads.values()],
         "closing": [passage.key for passage in digest.closing],
@@ -83,3 +94,26 @@ def _passage(rows: dict[Key, Any], key: list[int], depth: int = 0) -> Passage:
     *start, lead, times, rule, form, extent = rows[key[0], key[1]]
     lead = _passage(rows, lead, depth + 1) if lead and depth < _LEADS_DEEP else None
     return Passage._make((*start, lead, times, rule, form, extent and Extent(*extent)))
+
+
+def digest_in(summary: Summary) -> Digest:
+    digest = decode(summary.digest_json)
+    if summary.summarizer == EXTRACTIVE:
+        return digest
+    claims = summary.claims or [Claim("", thought.text) for thought in thoughts_in(readable(summary.text))]
+    said = {passage.text for passage in digest.passages if passage.speaker == MODEL}
+    new = [_claimed(claim, index, summary, digest) for index, claim in enumerate(claims)]
+    kept = [passage for passage in digest.passages if passage.speaker != AGENT]
+    digest.passages = sorted([*kept, *(one for one in new if one.text not in said)], key=lambda one: one.key)
+    return digest
+
+
+def _claimed(claim: Claim, index: int, summary: Summary, digest: Digest) -> Passage:
+    """It stands at the last event that it cites, with the time of the nearest passage."""
+    cited = event_positions(claim.refs)
+    position = max((at for at in cited if summary.first_event <= at <= summary.last_event), default=summary.first_event)
+    near = digest.passages[bisect.bisect_left(digest.passages, position, key=lambda one: one.position) :][:1]
+    number, micros = (near[0].number, near[0].micros) if near else (digest.number, summary.end_micros)
+    text = " ".join(readable(f"({claim.kind.replace('_', ' ')}) {claim.text}" if claim.kind else claim.text).split())
+    place = _PLACES * (1 + TIERS.index(summary.tier)) + index
+    return Passage(position, place, number, micros, MODEL, text, score(MODEL, text, ITEM, 0, 0, Setting()) + _CHOSEN)

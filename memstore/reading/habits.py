@@ -1,0 +1,182 @@
+"""What many steps show that one does not: what each tool usually says, and what the agent does with its answers."""
+
+import bisect
+import functools
+import itertools
+import math
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from memstore.reading.ledger import ACTS, LOOKS, RUNS, Deed
+from memstore.reading.passages import DOCUMENT, ENTRY, FAILED, IDS, LINE, ODD, PRINTED, WHOLE, Key, Passage
+from memstore.reading.prose import kind_of, values_in
+
+_FORMS = frozenset({WHOLE, LINE, ODD, IDS, DOCUMENT})
+_RARE = 3.0  # the news in a part that the tool seldom says
+_ENOUGH = 3  # results, before anything is usual
+_SELDOM = 0.15  # of a tool's results
+_HABITUAL = 0.2  # of a tool's results must share the kind of its mean part
+_KEPT = 500
+_FEW_VALUES, _MOST_PAGES = 4, 12
+_TOO_SOON, _MAY_BE_USED = 3, 0.02  # with so few steps after a list, its use cannot be told yet
+_PROCESS_ID = re.compile(r"\bID:? (\w+)")
+
+
+class Usual(dict[str, int]):
+    """Counts by hashes: each tool's results, and those that have each kind of part and each part.
+
+    A part is news to the degree that the tool's other results lack it. Each tool also has two sums over its parts,
+    whose ratio says how far it repeats itself: the earlier results that `had` the part's kind, and that `could`.
+    """
+
+    def learn(self, passages: Iterable[Passage]) -> None:
+        """From the passages of one step."""
+        results, parts = set[tuple[int, str]](), list[tuple[str, str]]()
+        for passage in passages:
+            if passage.form in _FORMS and passage.lead:
+                tool, kind, text = _keys(passage.lead.name, passage.lead.text, passage.text)
+                results |= {(passage.lead.place, key) for key in (tool, kind, text)}
+                parts.append((tool, kind))
+        for tool, kind in parts:
+            self[f"{tool} had"] = self.get(f"{tool} had", 0) + self.get(kind, 0)
+            self[f"{tool} could"] = self.get(f"{tool} could", 0) + self.get(tool, 0)
+        for _, key in results:
+            self[key] = self.get(key, 0) + 1
+
+    def most_usual(self) -> "Usual":
+        repeated = [item for item in self.items() if item[1] > 1]
+        return Usual(sorted(repeated, key=lambda item: (-item[1], item[0]))[:_KEPT])
+
+    def news(self, piece: Passage) -> float | None:
+        """From `_RARE` down toward 0. None if the tool has no habits to judge it by."""
+        if piece.lead is None or piece.form not in _FORMS:
+            return None
+        tool, kind, text = _keys(piece.lead.name, piece.lead.text, piece.text)
+        results = self.get(tool, 0)
+        if results < _ENOUGH or self.get(f"{tool} had", 0) <= self.get(f"{tool} could", 0) * _HABITUAL:
+            return None
+        alike, same = self.get(kind, 1), self.get(text, 1)
+        if alike <= max(1, results * _SELDOM):
+            return _RARE / math.sqrt(alike * same)
+        return 1 / max(math.sqrt(alike), same)
+
+
+class Habits:
+    """What the steps show of a pool's results. If it `expects_more` steps, a new list may yet be used."""
+
+    def __init__(self, deeds: Sequence[Deed], pool: Collection[Passage], expects_more: bool) -> None:
+        self._deeds, self._pool, self._expects_more = deeds, pool, expects_more
+
+    @cached_property
+    def latest(self) -> set[Key]:
+        """The last of each kind of lookup that the agent makes again and again."""
+        lookups = [deed for deed in self._deeds if deed.effect in (LOOKS, RUNS)]
+        counts = Counter(deed.kind for deed in lookups)
+        return set({deed.kind: deed[:2] for deed in lookups if counts[deed.kind] > 2}.values())
+
+    @cached_property
+    def statuses(self) -> set[Key]:
+        """Those of them that it repeats with the same arguments, which tell how things stand."""
+        counts = Counter[tuple[str, str]]()
+        for deed in self._deeds:
+            counts[deed.kind, deed.target] += deed.times
+        return {deed[:2] for deed in self._deeds if counts[deed.kind, deed.target] > 2} & self.latest
+
+    @cached_property
+    def passed_over(self) -> set[Key]:
+        """The lookups whose target no action has had since, of the kinds where most have."""
+        acted = _last_typed(deed for deed in self._deeds if deed.effect == ACTS)
+        lookups = [deed for deed in self._deeds if deed.effect != ACTS and deed.target and acted]
+        idle = [
+            deed for deed in lookups if all(acted.get(value, 0) < deed.position for value in values_in(deed.target))
+        ]
+        counts, idle_counts = Counter(deed.kind for deed in lookups), Counter(deed.kind for deed in idle)
+        return {deed[:2] for deed in idle if idle_counts[deed.kind] * 2 <= counts[deed.kind]}
+
+    @cached_property
+    def lists(self) -> dict[int, float]:
+        """From 0 to 1, by a result's position: how far the later steps have been working through what it lists.
+
+        Results of like calls in a row are the pages of one list.
+        """
+        deeds = sorted(self._deeds)
+        runs = [list(run) for _, run in itertools.groupby(deeds, lambda deed: deed.kind)]
+        first_page = {deed[:2]: run[0].position for run in runs if len(run) < _MOST_PAGES for deed in run}
+        typed, items = dict[int, set[str]](), dict[int, dict[int, int]]()
+        for piece in self._pool if deeds else ():
+            if piece.speaker in PRINTED and piece.form not in (DOCUMENT, ENTRY):
+                start = first_page.get(piece.lead[:2], piece.position) if piece.lead else piece.position
+                typed.setdefault(start, set()).update(self._typed_from(piece))
+                items.setdefault(start, {})[piece.position] = piece.extent.total if piece.extent else 1
+        positions, use = [deed.position for deed in deeds], dict[int, float]()
+        for start, values in typed.items():
+            later = len(positions) - bisect.bisect(positions, max(items[start]))
+            if len(values) > 2:
+                of_steps, of_items = 6 * len(values) / (later + 8), 12 * len(values) / sum(items[start].values())
+                use |= dict.fromkeys(items[start], min(1, of_steps, of_items) ** 2)
+            elif later < _TOO_SOON and self._expects_more:
+                use |= dict.fromkeys(items[start], _MAY_BE_USED)
+        return use
+
+    @cached_property
+    def odd_kinds(self) -> Counter[bytes]:
+        return Counter(first_kind(piece) for piece in self._pool if piece.form in (ODD, IDS))
+
+    def leads_on(self, piece: Passage) -> bool:
+        """Whether it names something still to be visited: the agent has typed what other lines of its kind name."""
+        is_new = (not value.isalpha() and value not in self._typed for value in values_in(piece.text))
+        return first_kind(piece) in self._followed_kinds and any(is_new)
+
+    def is_mended(self, call: Passage) -> bool:
+        """Whether the same call has worked since."""
+        return self._worked.get(call.text, 0) > call.position
+
+    def is_asked_after(self, started: Passage) -> bool:
+        """Whether a later step has the last word of a process."""
+        return any(self._typed.get(value, 0) > started.position for value in _PROCESS_ID.findall(started.text))
+
+    @cached_property
+    def _typed(self) -> dict[str, int]:
+        return _last_typed(self._deeds)
+
+    @cached_property
+    def _followed_kinds(self) -> set[bytes]:
+        return {first_kind(piece) for piece in self._pool if piece.form in (ODD, IDS) and self._typed_from(piece)}
+
+    @cached_property
+    def _worked(self) -> dict[str, int]:
+        calls = (one.lead for one in self._pool if one.lead and one.speaker in PRINTED and one.speaker != FAILED)
+        return {call.text: call.position for call in calls}
+
+    def _typed_from(self, piece: Passage) -> set[str]:
+        """The values in a result that the agent went on to type."""
+        typed = self._typed
+        found = {value for value in values_in(piece.text) if typed.get(value, 0) > piece.position}
+        return found - values_in(piece.lead.text) if found and piece.lead else found
+
+
+def first_kind(piece: Passage) -> bytes:
+    return kind_of(piece.text.partition(" | ")[0])
+
+
+def _last_typed(deeds: Iterable[Deed]) -> dict[str, int]:
+    """Where each value was last a step's only argument, or an id among its few."""
+    typed: dict[str, int] = {}
+    for deed in deeds:
+        if len(values := values_in(deed.target)) <= _FEW_VALUES:
+            typed |= {value: deed.position for value in values if len(values) == 1 or not value.isalpha()}
+    return typed
+
+
+@functools.lru_cache(maxsize=8192)
+def _keys(tool: str, arguments: str, text: str) -> tuple[str, str, str]:
+    """A command's first words count as its tool. What only repeats an argument is no part of a text."""
+    command = arguments.split(maxsplit=2)[:2] if "=" not in arguments.partition(" ")[0] else []
+    seed = zlib.crc32(" ".join([tool, *filter(str.isalpha, command)]).encode(errors="replace"))
+    for value in sorted(values_in(arguments), key=lambda value: (-len(value), value)):
+        text = text.replace(value, "")
+    hashes = seed, zlib.crc32(kind_of(text) + b"\0", seed), zlib.crc32(b"\0" + text.encode(errors="replace"), seed)
+    return f"{hashes[0]:x}", f"{hashes[1]:x}", f"{hashes[2]:x}"

@@ -1,0 +1,157 @@
+"""The fitted part of the ranking: two logistic regressions, whose weights benchmarks/fit_ranker.py writes.
+
+One scores a passage by its form, place and words, with weights for each kind of speaker. The other says whether a
+sentence of the user's states a standing rule.
+"""
+
+import functools
+import itertools
+import json
+import math
+import operator
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from memstore.reading.passages import (
+    AGENT,
+    CALL,
+    DOCUMENT,
+    EDGE,
+    ENTRY,
+    ERROR,
+    FAILED,
+    HOST,
+    IDS,
+    LINE,
+    MODEL,
+    ODD,
+    OUTPUT,
+    PARENT,
+    PLAN,
+    SEEN,
+    USER,
+    WHOLE,
+    Passage,
+)
+from memstore.reading.prose import CODE, HEADING, ITEM, ROW, is_negated, sentences_in, words_in, words_of
+
+WEIGHTS = Path(__file__).with_name("weights.json")
+# Speakers who share one set of weights.
+VOICES = {USER: USER, PLAN: USER, PARENT: USER, AGENT: AGENT, MODEL: AGENT, CALL: CALL}
+VOICES |= dict.fromkeys((OUTPUT, FAILED, SEEN, HOST), OUTPUT)
+
+COMMENT = "comment"  # a form, beside those of prose and results
+FEATURES = """
+    constant length first second last from_start from_end alone item row code heading error comment announces asks
+    negated bold quotes_code decimals digits letters ends_turn follows_user failed commits output_size test run look
+    change whole odd document acts
+    """.split()
+_DECIMAL = re.compile(r"\d\.\d")
+
+RULE = 0.5  # from this chance up, it does
+_LEAST = 0.02  # any sentence may, in words that the examples lack
+_RULES_IN_A_MESSAGE = 6
+_START = 12  # words
+
+
+class Weights(NamedTuple):
+    features: dict[str, list[float]]  # by voice, in the order of `FEATURES`
+    standing: dict[str, list[float]]  # by voice, in the order of `standing.STANDING`
+    words: dict[str, float]  # for the words that most runs use
+    rule_words: dict[str, float]
+
+
+@functools.cache
+def weights() -> Weights:
+    stored = json.loads(WEIGHTS.read_text(encoding="utf-8"))
+    features, standing = (
+        {voice: list(named.values()) for voice, named in stored[part].items()} for part in ("features", "standing")
+    )
+    return Weights(features, standing, stored["words"], stored["rule_words"])
+
+
+def chance(log_odds: float) -> float:
+    return 1 / (1 + math.exp(min(50, -log_odds)))
+
+
+class Setting(NamedTuple):
+    """What is known of a passage's whole message, call or output."""
+
+    ends_turn: bool = False
+    follows_user: bool = False
+    kind: str = ""  # of action
+    failed: bool = False
+    commits: bool = False
+    acts: bool = False
+    items: int = 0  # lines, fields or rows
+
+
+Scorer = Callable[[str, str, str, int, int, Setting], float]
+
+
+def features_of(text: str, form: str, from_start: int, from_end: int, setting: Setting) -> tuple[float, ...]:
+    size, kind, encoded = len(text) + 1, setting.kind, text.encode(errors="replace")
+    return (
+        1,
+        math.log(size / 80),
+        *(from_start == 0, from_start == 1, from_end == 0),
+        *(math.log1p(from_start), math.log1p(from_end), from_start == from_end == 0),
+        *(
+            form == ITEM,
+            form == ROW,
+            form in (CODE, EDGE, WHOLE, ODD, IDS, LINE),
+            form == HEADING,
+            form == ERROR,
+            form == COMMENT,
+        ),
+        *(text.endswith((":", "：")), text.endswith(("?", "？")), is_negated(text), "**" in text, "`" in text),
+        _DECIMAL.search(text) is not None,
+        4 * (1 + len(encoded) - len(encoded.translate(None, b"0123456789"))) / size,
+        5 * text.count(" ") / size,
+        *(setting.ends_turn, setting.follows_user, setting.failed, setting.commits),
+        math.log1p(setting.items / 5),
+        *(kind == "test", kind == "run", kind == "look", kind == "change"),
+        *(form == WHOLE, form == ODD, form in (DOCUMENT, ENTRY), setting.acts),
+    )
+
+
+def score(speaker: str, text: str, form: str, from_start: int, from_end: int, setting: Setting) -> float:
+    fitted = weights()
+    values = features_of(text, form, from_start, from_end, setting)
+    total: float = sum(map(operator.mul, fitted.features[VOICES[speaker]], values))
+    return round(total + sum(filter(None, map(fitted.words.get, words_in(text)))), 2)
+
+
+def cues_in(sentence: str) -> set[str]:
+    words = words_of(sentence)
+    cues = {"<any>", *words, *map(" ".join, itertools.pairwise(["<start>", *words]))}
+    cues.update(f"-{word[-2:]}" for word in words if word.endswith(("ed", "ly")))
+    cues.add(f"<{min(len(words) // 4, 8) * 4} words>")
+    if sentence.endswith(("?", "？")):
+        cues.add("<asks>")
+    if sum(map(sentence.count, "{}()=<>|;")) * 15 > len(sentence):
+        cues.add("<code>")
+    return cues
+
+
+def rule_chance(text: str) -> float:
+    return chance(max(map(_odds, sentences_in(text)), default=-50))
+
+
+def _odds(sentence: str) -> float:
+    """People leave out full stops, so the start of a long sentence is also judged alone."""
+    known, words = weights().rule_words, sentence.split()
+    whole = sum(known.get(cue, 0) for cue in sorted(cues_in(sentence)))
+    return max(whole, _odds(" ".join(words[:_START])) - 1) if len(words) > _START + 4 else whole
+
+
+def mark_rules(message: list[Passage]) -> list[Passage]:
+    """A pasted document is full of "must" and "should", so a message's lesser rules count for less."""
+    chances = [rule_chance(passage.text) for passage in message]
+    marked = list(message)
+    for order, index in enumerate(sorted(range(len(message)), key=lambda index: -chances[index])):
+        share = min(1, _RULES_IN_A_MESSAGE / (order + 1))
+        marked[index] = message[index]._replace(rule=round(max(chances[index], _LEAST) * share, 3))
+    return marked

@@ -1,1 +1,0 @@
-"""Which passages a reader needs most, and choosing them within a number of tokens."""

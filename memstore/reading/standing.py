@@ -1,0 +1,271 @@
+"""What a passage or a step is worth now: the chance that whoever carries on needs it.
+
+The fitted ranker judges what a passage says. Most agents that it was fitted on explain themselves, so the shape of the
+work sets a floor under it: what was asked, what was changed, and what is new in each result.
+"""
+
+import bisect
+import itertools
+import math
+import operator
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Protocol
+
+from memstore.reading.habits import Habits, Usual, first_kind
+from memstore.reading.ledger import ACTS, EDITS, LOOKS, READS, RUNS, Deed
+from memstore.reading.passages import (
+    BULK,
+    CALL,
+    CONCLUSION,
+    DOCUMENT,
+    EDGE,
+    ENTRY,
+    ERROR,
+    FAILED,
+    IDS,
+    LINE,
+    MODEL,
+    ODD,
+    PRINTED,
+    RUNNING,
+    USER,
+    WHOLE,
+    Key,
+    Passage,
+    call_of,
+)
+from memstore.reading.prose import rough_tokens, words_in
+from memstore.reading.ranker import VOICES, chance, weights
+from memstore.reading.requests import Turn, progress_of
+
+STANDING = ("age", "requests_since", "in_last_request", "in_first_request", "rare_words", "users_words", "repeats")
+_RULE_WORTH = 0.6  # of a sentence that is surely a rule, however old
+_RULE_POWER = 0.4  # rules are phrased in many ways, so even a small chance counts
+_BRIEF_POWER = 4.0
+_OPEN_FOR = 8  # events
+_LEAST_POOL = 200  # in fewer passages, every word would look common
+
+# The floors, within the current task. They were set by reading contexts, and not fitted.
+_ADDED, _ADDED_KEPT = 1.0, 8  # the task's answer, and what the user has added to it lately in short messages
+_CONCLUSION = 0.05
+_PIECE = {WHOLE: 0.03, LINE: 0.012, ODD: 0.08, IDS: 0.01, ERROR: 0.01, EDGE: 0.003, RUNNING: 0.5}
+_NEWS, _LEAST_NEWS = 0.04, 0.1  # a part of a result, times its news
+_TARGET = {ACTS: 0.08, LOOKS: 0.015, RUNS: 0.008, READS: 0.003, EDITS: 0.002}
+_OUTCOME = 0.009
+# These are for each token, so that a long text is worth no less than a short one.
+_DOCUMENT, _WORKLIST, _LETTER, _UNUSED_BULK = 0.004, 0.015, 0.003, 0.00002
+
+# What the floors are multiplied by.
+_BY_EFFECT = {ACTS: 2.0, LOOKS: 1.0, RUNS: 0.6, READS: 0.3, EDITS: 0.3}
+_OPENING, _OPENING_EVENTS = 4, 12  # what is read right after the request often says what is meant by it
+_LATEST, _STATUS_PIECES = 4, 4  # the newest result of each kind of lookup
+_FAILED_ACTION = 2
+_PASSED_OVER = 3  # a lookup that no action followed, where one mostly does
+_IN_HAND, _IN_HAND_FOR = 3, 30  # the work of the last so many events
+_EARLIER_TASK = 0.2
+_HALVED_AFTER = 400  # events
+_TALKATIVE, _LEAST_SILENCE = 30, 0.15
+_RARE_PARTS = 5  # a result with more is simply long
+_STATUS_MESSAGE = 0.1  # a program's, against the same words from a person
+
+
+class Judge(Protocol):
+    @property
+    def common(self) -> frozenset[str]:
+        """The words that say nothing of what a passage is about."""
+
+    def worth(self, passage: Passage) -> float: ...
+
+
+class Standing:
+    """Judges the passages of a pool at one moment, which is the number of the latest event."""
+
+    def __init__(
+        self,
+        pool: Collection[Passage],
+        now: int,
+        turns: Sequence[Turn],
+        deeds: Sequence[Deed] = (),
+        usual: Usual | None = None,
+        narration: float = 0,
+        is_brief: bool = False,
+        known: Collection[str] = (),
+    ) -> None:
+        """If `is_brief`, there is room only for likely rules. `known` lines help to tell which words are common.
+
+        `narration` is the tokens that the agent says for each call. The more it says, the less its results add.
+        """
+        self._silence = max(_LEAST_SILENCE, 1 / (1 + (narration / _TALKATIVE) ** 2))
+        self._pool, self._now, self._known = pool, now, known
+        self._habits, self._usual = Habits(deeds, pool, expects_more=not is_brief), usual or Usual()
+        self._power = _BRIEF_POWER if is_brief else _RULE_POWER
+        self.progress = progress = progress_of(turns)
+        self._requests = [request.asked.number for request in progress.requests]
+        self._task = progress.task.asked.number if progress.task else 0
+        self._added = {turn.position for turn in progress.since[-_ADDED_KEPT:]}
+        self._answer = progress.task.reply.position if progress.task and progress.task.reply else 0
+
+    @cached_property
+    def common(self) -> frozenset[str]:
+        texts = [*self._known, *(passage.text for passage in self._pool if passage.form != BULK)]
+        uses = Counter(itertools.chain.from_iterable(map(words_in, texts)))
+        most = max(len(texts), _LEAST_POOL) // 40
+        return frozenset(word for word, count in uses.items() if count > most)
+
+    @cached_property
+    def _users(self) -> frozenset[str]:
+        said = [one.text for one in self._pool if one.speaker == USER]
+        said += (request.asked.text for request in self.progress.requests)
+        return frozenset().union(*map(words_in, said)) - self.common
+
+    def features(self, passage: Passage) -> tuple[float, ...]:
+        since = len(self._requests) - bisect.bisect_right(self._requests, passage.number)
+        rare = words_in(passage.text) - self.common
+        return (
+            math.log1p(max(0, self._now - passage.number) / 20),
+            math.log1p(since),
+            passage.number >= self._task,
+            passage.number <= 3,
+            math.log1p(len(rare)),
+            len(rare & self._users) / (len(rare) + 2),
+            math.log(passage.times),
+        )
+
+    def worth(self, passage: Passage) -> float:
+        if passage.speaker in PRINTED:
+            return self._result_worth(passage)
+        if passage.speaker == MODEL:
+            is_open = passage.text.startswith("(open)")  # it has most likely been done since
+            stale = (self._now - passage.number) / _OPEN_FOR if is_open else 0
+            return chance(passage.score + (self._moved(passage) - stale) / 2)
+        fitted = chance(passage.score + self._moved(passage))
+        if passage.form == CONCLUSION:
+            floor = _ADDED if passage.position == self._answer else _CONCLUSION * self._currency(passage.number)
+            return max(fitted, floor)
+        if passage.speaker == CALL:
+            return max(fitted, self._writing_floor(passage))
+        fitted = max(fitted, _RULE_WORTH * passage.rule**self._power)
+        if passage.form in self.progress.templates and passage.number != self._task:
+            return fitted * _STATUS_MESSAGE
+        is_added = passage.position in self._added and passage.place < _ADDED_KEPT
+        return max(fitted, _ADDED) if is_added else fitted
+
+    def target_worth(self, deed: Deed) -> float:
+        """Of naming a step's target in a line of like steps."""
+        weight = _FAILED_ACTION if deed.failed and deed.effect == ACTS else 1
+        return _TARGET[deed.effect] * weight * self._currency(deed.number) * math.sqrt(self._silence)
+
+    def outcome_worth(self, deed: Deed) -> float:
+        if deed.failed:
+            return self.target_worth(deed)
+        weight = _PASSED_OVER if deed[:2] in self._habits.passed_over else 1
+        return min(_TARGET[deed.effect], _OUTCOME) * weight * self._currency(deed.number) * self._silence
+
+    def is_routine(self, passage: Passage) -> bool:
+        """Whether it is bulk that the agent has made no use of."""
+        return passage.form == BULK and self._result_worth(passage) <= 4 * _UNUSED_BULK * rough_tokens(passage.text)
+
+    def _moved(self, passage: Passage) -> float:
+        """What its age and its neighbours add to its log-odds."""
+        moved: float = sum(map(operator.mul, weights().standing[VOICES[passage.speaker]], self.features(passage)))
+        return moved
+
+    def _currency(self, number: int, ages: bool = True) -> float:
+        age = max(0, self._now - number)
+        if number < self._task:
+            return _EARLIER_TASK / (1 + age / _HALVED_AFTER)
+        return (1 + (_IN_HAND - 1) / (1 + (age / _IN_HAND_FOR) ** 2)) / (1 + ages * age / _HALVED_AFTER)
+
+    def _writing_floor(self, passage: Passage) -> float:
+        """A call with no result of its own, or the start of what the agent wrote through one."""
+        call = call_of(passage) or passage
+        floor = _PIECE[WHOLE] * _BY_EFFECT.get(call.form, 0) * self._silence
+        if call.form == ACTS:
+            floor = max(floor, _LETTER * rough_tokens(passage.text))
+        return floor * self._currency(passage.number) / (1 + max(0, passage.place - call.place - 2) / 3)
+
+    def _result_worth(self, piece: Passage) -> float:
+        if piece.speaker == FAILED and piece.lead and self._habits.is_mended(piece.lead) and piece.lead.form != RUNS:
+            return 0  # a retry that worked takes its place
+        news, lasting = self._usual.news(piece), self._lasting_floor(piece)
+        is_prose = piece.form in (DOCUMENT, ENTRY)
+        floor = self._prose_floor(piece, news) if is_prose else self._data_floor(piece, news)
+        if news is not None and news > 1:
+            floor /= max(1, self._rare_parts[piece.position] / _RARE_PARTS)
+        floor *= 1 if piece.form == RUNNING else self._silence
+        is_from_file = piece.lead is not None and piece.lead.form in (READS, RUNS)
+        lasting *= self._silence if is_from_file else 1
+        floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
+        if piece.form in (BULK, RUNNING):
+            return floor
+        # The ranker cannot see that it is one of many.
+        share = news if news is not None else 2 * self._novelty.get(_document_key(piece), 1) if is_prose else 1
+        return max(floor, chance(piece.score + self._moved(piece)) * min(1, share))
+
+    def _lasting_floor(self, piece: Passage) -> float:
+        """Instructions, and the list that the agent works through, are needed until the task ends."""
+        if piece.form != DOCUMENT:
+            return rough_tokens(piece.text) * _WORKLIST * self._habits.lists.get(piece.position, 0)
+        is_opening = 0 <= piece.number - self._task <= _OPENING_EVENTS and self._novelty.get((piece.position, 0)) == 1
+        is_long = piece.extent is not None and piece.place - (piece.lead.place if piece.lead else 0) > 30
+        return rough_tokens(piece.text) * _DOCUMENT * _OPENING if is_opening and not is_long else 0
+
+    def _prose_floor(self, piece: Passage, news: float | None) -> float:
+        """Among many documents, a sentence stands out by its rare words, its numbers and the user's words."""
+        if news is not None:
+            return rough_tokens(piece.text) * _DOCUMENT * news / 2
+        weight = self._novelty.get(_document_key(piece), 0)
+        if weight < 1:
+            words = words_in(piece.text)
+            rare = words - self.common
+            weight *= 0.1 + len(rare) / (1 + len(words))
+            weight *= (1 if all(map(str.isalpha, words)) else 4) * (2 if rare & self._users else 1)
+        return rough_tokens(piece.text) * _DOCUMENT * min(1, weight)
+
+    def _data_floor(self, piece: Passage, news: float | None) -> float:
+        call, habits = piece.lead, self._habits
+        if piece.form == BULK:
+            floor = rough_tokens(piece.text) * _UNUSED_BULK
+        elif piece.form == RUNNING and habits.is_asked_after(piece):
+            floor = 0
+        elif piece.form in (ODD, IDS) and habits.leads_on(piece):
+            floor = _PIECE[ODD]
+        elif news is not None:
+            floor = max(news, _LEAST_NEWS * (piece.form == WHOLE))
+            floor *= _PIECE[piece.form] if piece.form in (ODD, IDS) else _NEWS
+        elif piece.form in (ODD, IDS):
+            floor = _PIECE[piece.form] / math.sqrt(habits.odd_kinds[first_kind(piece)] or 1)
+        else:
+            floor = _PIECE.get(piece.form, 0) * (_BY_EFFECT.get(call.form, 1) if call else 1)
+        if call is None:
+            return floor
+        if piece.speaker == FAILED:
+            return 0 if habits.is_mended(call) else floor * (_FAILED_ACTION if call.form == ACTS else 1)
+        if call[:2] in habits.statuses and piece.place - call.place <= _STATUS_PIECES:
+            return max(floor, _PIECE[WHOLE]) * _LATEST
+        return floor * (_LATEST if call[:2] in habits.latest else _PASSED_OVER if call[:2] in habits.passed_over else 1)
+
+    @cached_property
+    def _rare_parts(self) -> Counter[int]:
+        return Counter(piece.position for piece in self._pool if (self._usual.news(piece) or 0) > 1)
+
+    @cached_property
+    def _novelty(self) -> dict[Key, float]:
+        """Of a tool's documents, the latest count most, and the first, unless it is one of a list."""
+        by_tool: dict[str, set[Key]] = {}
+        for piece in self._pool:
+            if piece.form in (DOCUMENT, ENTRY):
+                by_tool.setdefault(piece.lead.name if piece.lead else "", set()).add(_document_key(piece))
+        novelty = {}
+        for keys in map(sorted, by_tool.values()):
+            neighbours = Counter(position for position, _ in keys)
+            for earlier, key in enumerate(keys):
+                as_first = 1 / (1 + earlier**2) / neighbours[key[0]]
+                novelty[key] = max(as_first, 1 / math.sqrt(len(keys) * (len(keys) - earlier) * neighbours[key[0]]))
+        return novelty
+
+
+def _document_key(piece: Passage) -> Key:
+    return piece.position, piece.place if piece.form == ENTRY else 0
