@@ -88,7 +88,7 @@ def test_a_label_keeps_the_name_at_the_end_of_a_long_path():
 def test_a_quote_marks_where_sentences_were_left_out(store, session):
     aside = "".join(f"It was warm on day {n} there. " for n in range(300))
     rules = "".join(f"Never touch part {name}. " for name in "abcdefghijklmnop")
-    session.log_many([user(f"Fix the uploader. It hangs. {aside}{rules}"), *work(3)])
+    session.log_many([user(f"Fix the uploader. It hangs. {aside}Never touch the tests. {aside}{rules}"), *work(3)])
     store.compact(force=True)
     text = rows(store, "select text from daily")[0][0]
     assert text.startswith("e1 asked: Fix the uploader. It hangs.") and " … Never touch part" in text
