@@ -280,10 +280,11 @@ class Keeper:
         is_cut_by_request = turn.body.get("context_management") or turn.body.get("truncation") == "auto"
         if self.options.is_shadow or turn.kind != TURN or not fitted:
             return
+        said = fitted.tokens - len(str([turn.fixed, fitted.lookups])) // 4  # some servers bill no tools
         if turn.leans_on_server:
             if billed > self.options.budget:
                 self._say(exchange, _left_to_the_provider(self.options.budget))
-        elif not is_cut_by_request and (warning := self._windows.note_bill(name, turn.model, fitted.tokens, billed)):
+        elif not is_cut_by_request and (warning := self._windows.note_bill(name, turn.model, said, billed)):
             self._say(exchange, warning)
         elif exchange.place and not _has_run_tools(response):
             with contextlib.suppress(Exception):  # if the store fails, logging the reply will say so

@@ -240,3 +240,19 @@ def test_with_group_recall_a_hosts_runs_in_a_project_share_a_group_and_an_older_
             "one": "project",
             "two": "project",
         }
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [({}, "true"), ({"ENABLE_TOOL_SEARCH": "auto"}, "auto"), ({"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}, None)],
+)
+def test_claude_code_keeps_its_tool_search_where_it_had_it(home, proxy, tmp_path, own, expected):
+    read_command(["claude"], own).through(proxy.proxy, False, tmp_path)
+    assert json.loads((tmp_path / "settings.json").read_text())["env"].get("ENABLE_TOOL_SEARCH") == expected
+
+
+@pytest.mark.parametrize(("scheme", "code"), [("socks5", 0), ("socks4", 2)])
+def test_a_socks_variable_gives_no_traceback(user, scheme, code):
+    user["env"] |= {"ALL_PROXY": f"{scheme}://127.0.0.1:9"}
+    done = subprocess.run([*MEMSTORE, "wrap", "--", sys.executable, "-c", ""], capture_output=True, **user)
+    assert "Traceback" not in done.stderr and (done.returncode != 0, "ALL_PROXY" in done.stderr) == (bool(code),) * 2

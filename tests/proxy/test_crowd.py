@@ -1,4 +1,4 @@
-"""Many users with alike openings and canned replies, who edit, trim, retry, and have things forgotten.
+"""Many users with alike openings and canned replies, who edit, trim, retry, search, and have things forgotten.
 
 Each word that matters is unique, so a request can be checked against what its own caller may be sent. Only the public
 ways in are used.
@@ -14,9 +14,10 @@ import pytest
 
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import PIN, rows
+from tests.proxy.test_lookups import calling, ours_in
 from tests.support.hosted import error
 
-BUDGET = 1200
+BUDGET = 1600
 CANNED = {"hi": "Hello!", "orders": "You have no open orders.", "thanks": "You are welcome."}
 WORD = re.compile(r"w\d+x\d+z")
 
@@ -44,12 +45,12 @@ class User:
         return self.telling()
 
     def telling(self):
-        return f"Always use the code {next(self._words)}. " + "Mind the ledger. " * self.pick.choice([0, 130, 130])
+        return f"Always use the code {next(self._words)}. " + "Mind the ledger. " * self.pick.choice([0, 200, 200])
 
     def act(self):
         """Change the list as a client would before its next request."""
         history, pick = self.agent.history, self.pick
-        prompts = [at for at, message in enumerate(history) if message["role"] == "user"]
+        prompts = [at for at, message in enumerate(history) if message.get("role") == "user"]
         action = pick.choice(["go on"] * 6 + ["edit", "rewind", "remove", "trim", "again"]) if prompts[2:] else "go on"
         at = pick.choice(prompts[1:] or [0])
         if action == "edit":
@@ -59,12 +60,12 @@ class User:
         elif action == "remove" and at < prompts[-1]:
             # With the same prompt before it, the list would read as a dropped start just as well.
             if all(history[one] != history[0] for one in prompts[1:]):
-                del history[at : at + 2]
+                del history[at : prompts[prompts.index(at) + 1]]
         elif action == "trim":
             self._trimmed |= words_in(history[:at])
             del history[:at]
         elif action == "again":
-            del history[-1]
+            del history[prompts[-1] + 1 :]
             return
         history.append({"role": "user", "content": self.prompt() if history else "hi"})
 
@@ -79,7 +80,7 @@ def words_in(value):
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
 @pytest.mark.parametrize("kind", [Library, Chat, Responses, Messages])
 def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, store, kind, seed):
-    pick, proxy, removed = random.Random(seed), start(budget=BUDGET), set()
+    pick, proxy, removed = random.Random(seed), start(budget=BUDGET, recall="session" if seed % 3 else None), set()
     if seed % 2:
         store.pin(PIN)  # so that every request is made from the log
     names = [f"user-{number}" if kind is Library or number < 2 else None for number in range(6)]
@@ -94,7 +95,12 @@ def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, s
             agent.api.script.append(error(500))
             with pytest.raises(Exception, match="500"):
                 agent.ask()
-        agent.ask(CANNED.get(prompt, "Noted."))
+        if kind is not Library and pick.random() < 0.5:
+            agent.api.script.append(searching(agent, CANNED.get(prompt, "Noted.")))
+            agent.ask()
+            agent.api.script.clear()
+        else:
+            agent.ask(CANNED.get(prompt, "Noted."))
         sent = agent.sent if kind is Library else json.dumps(upstream.requests[-1].body)
         assert words_in(sent) <= allowed, turn
         assert not (user.is_named and words_in(sent) & removed), turn
@@ -105,6 +111,18 @@ def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, s
             take_out(store, word, pick)
             removed.add(word)
     assert upstream.refusals == proxy.warnings == [] and rows(store, "select count(*) > 3 from folds") == [(True,)]
+
+
+def searching(agent, reply):
+    """A model that first searches its memory, if it has been given the tool."""
+
+    def answer(*_):
+        if not ours_in(agent.upstream.requests[-1]):
+            return agent.text(reply)
+        agent.api.script.append(agent.text(reply))
+        return calling(agent, ("memory_search", {"query": "Always use the code"}))
+
+    return answer
 
 
 def take_out(store, word, pick):
