@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from memstore.context.settings import round_budget
 from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import MAX_BATCH
-from memstore.model.messages import Json
+from memstore.model.messages import Json, parse
 from memstore.model.text import describe_error
+from memstore.model.tokens import count_again
 from memstore.model.usage import read_usage
 from memstore.proxy.filing import Place
 from memstore.proxy.groups import confined_to, in_users_group
@@ -34,6 +35,7 @@ _COMPACT_AT_MESSAGES = MAX_BATCH // 2
 _COMPACT_AT_REMINDERS = 40  # instructions within the history, which no fold removes
 _SPARE_TOKENS = 4000  # for the history, when the instructions and pins alone pass the budget
 _MOST_RETRIES = 3
+_OVER = 1.05  # of the budget, since a count is an estimate
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
@@ -83,9 +85,8 @@ class Exchange:
         fitted, turn = self.fitted, self.turn
         if fitted is None:
             return False
-        return (
-            bool(fitted.lookups) or fitted.messages != turn.messages or (fitted.system or None) != (turn.system or None)
-        )
+        is_same = fitted.messages == turn.messages and (fitted.system or None) == (turn.system or None)
+        return bool(fitted.lookups or fitted.fields) or not is_same
 
     @property
     def lookup_names(self) -> list[str]:
@@ -155,7 +156,7 @@ class Keeper:
             return None
         fields = {"tools": turn.wire.with_tools(turn.body.get("tools", ()), fitted.lookups)} if fitted.lookups else {}
         fields |= turn.wire.no_calls(turn.body) if len(exchange.responses) > MOST_ROUNDS else {}
-        return turn.rewritten(fitted.messages, fitted.system, fields)
+        return turn.rewritten(fitted.messages, fitted.system, fields | (fitted.fields or {}))
 
     def mended(self, exchange: Exchange, status: int, error: str) -> bytes | None:
         """Another body, if the upstream may take it after this refusal."""
@@ -170,7 +171,7 @@ class Keeper:
             if not exchange.fitted or exchange.fitted.tokens >= fitted.tokens:
                 return None
             self._say(exchange, f"the upstream found the context too long, so its budget is now {exchange.budget:,}")
-        elif refuses_thinking(status, error) and exchange.is_changed:
+        elif refuses_thinking(status, error):
             # It was written under a request which the store has no true record of.
             exchange.fitted = fitted._replace(messages=without_thinking(fitted.messages))
         return None if exchange.fitted == fitted else self.content(exchange)
@@ -201,10 +202,8 @@ class Keeper:
         if place:
             messages = [*place.turn.messages, *map(Message, reply + results)]
             exchange.place = place._replace(turn=replace(place.turn, messages=messages), is_new=False)
-        exchange.sent_before, exchange.retries = (
-            exchange.sent_before + (exchange.fitted or Fitted([], None, 0)).tokens,
-            0,
-        )
+        exchange.sent_before += exchange.fitted.tokens if exchange.fitted else 0
+        exchange.retries = 0
         self._shape(exchange, reply + results)
         return self.content(exchange)
 
@@ -235,7 +234,7 @@ class Keeper:
         exchange.fitted, marks, filed = None, exchange.marks, exchange.place
         with self._failing_open(exchange):
             if place := exchange.place:
-                exchange.fitted = self._within_budget(exchange, place)
+                exchange.fitted = self._lookups.continued(place, self._within_budget(exchange, place))
                 if exchange.fitted.is_folded and self._lookups.can_offer(place.turn):
                     exchange.place = place = self._lookups.offered(place)  # now that the cache is lost anyway
                     exchange.fitted = self._within_budget(exchange, place)
@@ -263,10 +262,12 @@ class Keeper:
         fitted, turn, budget = exchange.fitted, exchange.turn, self.options.budget
         if fitted is None or exchange.warning or self.options.is_shadow or turn.kind == COUNT:
             return
-        if fitted.tokens * fitted.scale > 1.02 * budget and not turn.body.get("resumption"):
+        if fitted.tokens * fitted.scale > _OVER * budget and not turn.body.get("resumption"):
             self._say(exchange, f"a request is over the budget of {budget:,}, since its instructions and tools fill it")
         elif (not fitted.tokens or turn.body.get("resumption")) and sum(one.tokens for one in turn.messages) > budget:
             self._say(exchange, _left_to_the_provider(budget))
+        elif fitted.cuts_the_prompt:
+            self._say(exchange, f"a prompt is too long for the budget of {budget:,}, so a part of it is left out")
 
     def _learn_from(self, exchange: Exchange, response: Json) -> None:
         """What the bill says of the model's tokens and of its window."""
@@ -280,13 +281,15 @@ class Keeper:
         is_cut_by_request = turn.body.get("context_management") or turn.body.get("truncation") == "auto"
         if self.options.is_shadow or turn.kind != TURN or not fitted:
             return
-        said = fitted.tokens - len(str([turn.fixed, fitted.lookups])) // 4  # some servers bill no tools
-        if turn.leans_on_server:
-            if billed > self.options.budget:
-                self._say(exchange, _left_to_the_provider(self.options.budget))
-        elif not is_cut_by_request and (warning := self._windows.note_bill(name, turn.model, said, billed)):
+        is_one_pass, budget = not _has_run_tools(response), self.options.budget
+        is_short = billed < fitted.tokens and not is_cut_by_request
+        said = sum(count_again(parse(one).text) for one in fitted.messages) if is_short else 0
+        if warning := self._windows.note_bill(name, turn.model, said, billed):
             self._say(exchange, warning)
-        elif exchange.place and not _has_run_tools(response):
+        elif billed > _OVER * budget and is_one_pass and not exchange.warning:
+            over = f"a request was over the budget of {budget:,}, since the model counts more than memstore expected"
+            self._say(exchange, _left_to_the_provider(budget) if turn.leans_on_server else over)
+        if exchange.place and is_one_pass and not (warning or turn.leans_on_server):
             with contextlib.suppress(Exception):  # if the store fails, logging the reply will say so
                 self._services.assembler.note_bill(name, turn.model, billed, is_all_counted=True)
 

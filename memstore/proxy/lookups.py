@@ -4,16 +4,20 @@ The client never sees their calls. They are logged as events, and put back in ea
 came before them.
 """
 
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from memstore.model.messages import Call, Json, parse
+from memstore.context.formats.joining import parts_of
+from memstore.model.cache_marks import MARK, marks_in
+from memstore.model.messages import ANTHROPIC, Call, Json, parse
 from memstore.model.text import describe_error
-from memstore.proxy.filing import Place
+from memstore.proxy.filing import Place, found_by_id
 from memstore.proxy.marks import ANSWERED, Marks
 from memstore.proxy.splitting import Message
+from memstore.proxy.trimming import Fitted
 from memstore.proxy.turn import Turn
 from memstore.proxy.wires.wire import COUNT, TURN
 from memstore.services import Services
@@ -67,6 +71,20 @@ class Lookups:
         messages = _with_detours(turn.messages, given, marks, detours)
         return place._replace(turn=replace(turn, messages=messages, lookups=self._definitions(turn)))
 
+    def continued(self, place: Place, fitted: Fitted) -> Fitted:
+        """For a client that goes on by the id of a reply with lookups. The provider has it under its last round's."""
+        turn, name = place.turn, place.target.name
+        if not (given := turn.body.get("previous_response_id")):
+            return fitted
+        with self._services.log.read(name) as reader:
+            found = next(found_by_id(reader, turn, Marks(turn)), None)
+            last = reader.last_events(name, 0, found.position, _MOST_CALLS) if found else []
+        if not (last and (told := (last[-1].meta or {}).get(DETOUR)) and told.get("response") not in (None, given)):
+            told = None
+        owed = [event.message for event in itertools.takewhile(lambda event: event.results, reversed(last))][::-1]
+        fields = {"previous_response_id": told["response"]} if told else None
+        return fitted._replace(messages=[*owed, *fitted.messages], fields=fields)
+
     def can_offer(self, turn: Turn) -> bool:
         """Whether the tools may be added to a session that has not had them."""
         is_free = turn.kind == TURN and not turn.lookups and turn.wire.leaves_the_choice(turn.body)
@@ -115,11 +133,12 @@ def calls_in(reply: Sequence[Json], names: Sequence[str]) -> tuple[list[Call], b
     return ours, len(ours) < len(calls)
 
 
-def describe_detour(given: Turn, shown: list[Json], events: int) -> Json:
+def describe_detour(given: Turn, shown: list[Json], events: int, response: Json) -> Json:
     """For the meta of the last of so many events, in whose place the client was `shown` one reply."""
     marks = Marks(given, shown)
     start, end = sum(one.is_said for one in given.messages), len(marks.said)
-    return {DETOUR: {"start": start, "end": end, "mark": marks.of_start(ANSWERED, end).hex(), "events": events}}
+    mark = marks.of_start(ANSWERED, end).hex()
+    return {DETOUR: {"start": start, "end": end, "mark": mark, "events": events, "response": response.get("id")}}
 
 
 def list_detour(writer: Writer, session: str, position: int) -> None:
@@ -158,8 +177,17 @@ def _with_detours(messages: list[Message], given: Turn, marks: Marks, detours: l
         while start < end and messages[start].is_instruction:
             start += 1
         if start >= 0:
-            messages[start:end] = detour.messages
+            messages[start:end] = _marked_like(messages[start:end], detour.messages)
     return messages
+
+
+def _marked_like(shown: list[Message], real: list[Message]) -> list[Message]:
+    """With the client's cache mark, if the reply that it saw has one."""
+    content = real[-1].get("content")
+    if not (marks := marks_in(shown)) or not content:
+        return real
+    *parts, last = parts_of(content, ANTHROPIC)
+    return [*real[:-1], Message(real[-1], content=[*parts, last | {MARK: marks[-1]}])]
 
 
 def _has_tools(session: str) -> bytes:

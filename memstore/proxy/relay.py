@@ -22,7 +22,7 @@ from memstore.proxy.access import Caller, Headers, admit_by_secret, admit_by_tok
 from memstore.proxy.bodies import MOST_BYTES, Receive, TooLarge, decoded, read_body
 from memstore.proxy.credentials import KEY_IN_URL
 from memstore.proxy.keeper import EndlessLookups, Exchange, Keeper
-from memstore.proxy.overflow import is_unread_and_over
+from memstore.proxy.overflow import IN_A_STREAM, is_unread_and_over
 from memstore.proxy.replies import StreamReader, asking_for_compaction, read_whole
 from memstore.proxy.turn import GROUP_HEADER
 from memstore.proxy.wires.wire import Splice, Wire
@@ -41,6 +41,7 @@ _HOP_BY_HOP = frozenset(
 _OF_THE_BODY = (b"content-length", b"content-encoding")
 _CONNECT_SECONDS = 30  # nothing else is timed: the client decides how long to wait
 _HEAD_START_SECONDS = 0.02  # for a request to go out, before its logging competes for the interpreter
+_PASSING, _MOST_WAITS = (408, 429, 500, 502, 503, 504, 529), 2
 _THREADS = 3  # more would only take the interpreter from the one that holds the store's lock
 _PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
 
@@ -242,6 +243,10 @@ class _Call:
         text = error.decode(errors="replace")
         if content := await self._relay.on_a_thread(self._keeper.mended, exchange, response.status_code, text):
             return content
+        # A client retries such an error before its answer begins, but cannot once it has.
+        if self._has_started and response.status_code in _PASSING and exchange.retries <= _MOST_WAITS:
+            await anyio.sleep(exchange.retries)
+            return self._keeper.content(exchange)
         if self._has_started:
             await self._break_off(f"the upstream answered {response.status_code}: {one_line(text, 500)}")
         else:
@@ -277,7 +282,7 @@ class _Call:
                 with anyio.CancelScope(shield=True):
                     following = await self._relay.on_a_thread(self._keeper.finish, exchange, answer)
         if reader.refusal:
-            following = await self._relay.on_a_thread(self._keeper.mended, exchange, 400, reader.refusal)
+            following = await self._relay.on_a_thread(self._keeper.mended, exchange, IN_A_STREAM, reader.refusal)
         if following:
             return following
         await self._release()

@@ -16,7 +16,7 @@ from memstore.context.system import describe_pins
 from memstore.fitting.fitter import History
 from memstore.fitting.listing import Known
 from memstore.model.authorship import AGENT
-from memstore.model.messages import ANTHROPIC, Json
+from memstore.model.messages import ANTHROPIC, Json, parse
 from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE
 from memstore.proxy.filing import Place
@@ -213,7 +213,9 @@ def _sent(session: str, turn: Turn, marks: Marks, fitted: Fitted, pins: Collecti
 
 def _fitted(context: Context, turn: Turn, budget: int) -> Fitted:
     scale, is_folded = max(1, round_budget(budget) / context.receipt.budget), context.receipt.fold is not None
-    return Fitted(context.messages, context.system, context.tokens, turn.lookups, scale, is_folded)
+    cut, whole = ([int(ref[1:]) for ref in refs[-1:]] for refs in (context.receipt.extracted, context.receipt.shown))
+    cuts_the_prompt = cut > whole and _is_prompt(turn.messages[-1]) and not parse(turn.messages[-1]).results
+    return Fitted(context.messages, context.system, context.tokens, turn.lookups, scale, is_folded, cuts_the_prompt)
 
 
 def _is_prompt(message: Json) -> bool:

@@ -142,7 +142,7 @@ class Transcriber:
             if len(self._awaited) > _MOST_AWAITED:
                 self._stop_awaiting()
         elif turn.kind == TURN and not answered.has_reply:
-            detour = describe_detour(answered.turn, shown, answered.detour) if has_detour else None
+            detour = describe_detour(answered.turn, shown, answered.detour, response) if has_detour else None
             self._log_reply(place, [*reply, *answered.results], detour)
         answered.has_reply, answered.awaited_at = True, None
         with log.write(name) as writer:

@@ -28,6 +28,8 @@ class Fitted(NamedTuple):
     lookups: Sequence[Json] = ()  # the memory tools that go with it
     scale: float = 1  # the provider's tokens for each of these
     is_folded: bool = False
+    cuts_the_prompt: bool = False
+    fields: Json | None = None  # of the body, that change too
 
 
 def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Settings, fill: float = 1) -> Fitted:

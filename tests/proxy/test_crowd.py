@@ -110,7 +110,9 @@ def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, s
         if pick.random() < 0.05 and (word := pick.choice(sorted(words_in(asked) - removed) or [None])):
             take_out(store, word, pick)
             removed.add(word)
-    assert upstream.refusals == proxy.warnings == [] and rows(store, "select count(*) > 3 from folds") == [(True,)]
+    # A client that changes its list spoils Claude's thinking, and the proxy then asks again without it.
+    assert [refusal for refusal in upstream.refusals if "thinking" not in refusal] == proxy.warnings == []
+    assert rows(store, "select count(*) > 3 from folds") == [(True,)]
 
 
 def searching(agent, reply):

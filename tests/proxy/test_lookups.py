@@ -8,9 +8,10 @@ import openai
 import pytest
 
 from memstore.model.identity import digest_of
-from tests.proxy.agents import Chat, Messages
+from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import rows, texts, tokens_in
 from tests.proxy.test_failures import unreadable
+from tests.support.hosted import error
 
 BUDGET = 5000
 VALUE = "heron4471"
@@ -103,6 +104,35 @@ def test_the_client_is_told_the_last_rounds_input(proxy, upstream, store):
     assert first < last == (told,)
 
 
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_client_can_go_on_by_the_id_of_a_reply_with_a_lookup(proxy, upstream, store, is_mixed):
+    agent = Responses(proxy)
+    agent.api.script.append(calling(agent, folded(agent, store), *[SHELL] * is_mixed))
+    agent.history.append({"role": "user", "content": "Which bird was it?"})
+    first = agent.client.responses.create(**agent.request())
+    agent.history += [item.to_dict() for item in first.output]
+    new = agent.result("a.py") if is_mixed else {"role": "user", "content": "Thanks."}
+    agent.client.responses.create(model="m", input=[new], previous_response_id=first.id)
+    assert upstream.refusals == [] and VALUE in json.dumps(agent.api.requests[-1]["input"])
+
+
+def test_a_stream_keeps_its_id_and_outlasts_a_rate_limit_in_its_second_round(proxy, upstream, store):
+    agent = Responses(proxy)
+    agent.api.script += [calling(agent, folded(agent, store)), error(429), agent.text("It is a heron.")]
+    agent.history.append({"role": "user", "content": "Which bird was it?"})
+    with agent.client.responses.stream(**agent.request()) as stream:
+        assert stream.get_final_response().output_text == "It is a heron."
+
+
+def test_a_cache_mark_on_a_reply_with_a_lookup_stays(proxy, upstream, store):
+    agent = Messages(proxy)
+    agent.api.script += [calling(agent, folded(agent, store)), agent.text("It is a heron.")]
+    agent.say("Which bird was it?")
+    agent.history[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+    agent.say("Thanks.")
+    assert upstream.requests[-1].body["messages"][-2]["content"][-1] == agent.history[-3]["content"][-1]
+
+
 def test_the_tools_come_with_the_first_fold_and_then_stay(proxy, upstream, store):
     agent = Chat(proxy)
     folded(agent, store)
@@ -119,6 +149,7 @@ def test_the_tools_come_with_the_first_fold_and_then_stay(proxy, upstream, store
         ({"offers_tools": False}, {}, []),
         ({}, {"tools": []}, []),
         ({}, {"tool_choice": "required"}, []),
+        ({}, {"response_format": {"type": "json_object"}}, []),
         ({}, {"tools": ["mcp__memstore__memory_read", "mcp__memstore__memory_search"]}, []),
         ({}, {"tools": ["memory_search"]}, ["memory_read"]),
     ],

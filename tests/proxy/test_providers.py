@@ -49,6 +49,11 @@ def test_a_first_request_goes_by_the_models_name(start, upstream, store, model, 
         ("input length and max_tokens exceed context limit: 40,000 + 30,000 > 50,000", 30_000, 0.5),
         ("Die Eingabe hat 40000 Token, erlaubt sind 10000", None, 0.25),
         ("The context window is 8000 tokens", None, 0.2),
+        ("Range of input length should be [1, 10240]", None, 0.256),
+        ('{"code": "3051", "message": "Prompt contains 40000 tokens, too large for 20000"}', None, 0.5),
+        ("context window exceeds limit (2013)", None, 0.5 / 0.85),
+        ("max_tokens is too large: 32000. This model supports at most 16384", 32_000, None),
+        ("Rate limit reached for tokens per min: Limit 30000, Requested 40000", None, None),
         ("max_tokens: 128000 > 64000, which is the most for this model", 128_000, None),
         ("tools.3.name: must match the pattern; request 20270102", None, None),
     ],
@@ -77,6 +82,25 @@ def test_a_server_that_truncates_in_silence_gets_less(start, upstream):
     proxy = start(budget=50_000)
     Chat(proxy).work("Find the rounding fault.", 20)
     assert "may drop the oldest" in proxy.warnings[0] and tokens_in(upstream.requests[-1].body) < 2048
+
+
+def test_reasoning_that_a_server_drops_is_not_taken_for_truncation(start, upstream):
+    upstream.openai.answer = lambda _: {
+        "role": "assistant",
+        "content": "word " * 400,
+        "reasoning_content": "hm " * 2000,
+    }
+    proxy = start(budget=50_000)
+    agent = Chat(proxy)
+    for _ in range(8):
+        agent.say("Go on.")
+    assert proxy.warnings == [] and len(upstream.requests[-1].body["messages"]) == 16
+
+
+def test_a_bill_over_the_budget_and_a_prompt_that_is_cut_each_get_a_warning(proxy, upstream):
+    assert "a part of it is left out" in proxy.chat("Translate: " + "word " * 4000).headers["x-memstore-warning"]
+    upstream.openai.script.append(chat("Done.", usage=(4000, 9)))
+    assert "over the budget" in proxy.chat("Hello").headers["x-memstore-warning"]
 
 
 def test_references_to_relayed_items_are_folded_like_the_items(proxy, upstream, store):

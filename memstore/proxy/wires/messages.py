@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from memstore.model.messages import ANTHROPIC, Call, Json
 from memstore.model.streams import AnthropicCollector
-from memstore.proxy.wires.wire import COUNT, TURN, Splice, Wire
+from memstore.proxy.wires.wire import COUNT, TURN, Splice, Wire, asks_for_json
 
 
 class _MessagesSplice(Splice):
@@ -58,4 +58,8 @@ class MessagesWire(Wire):
     def leaves_the_choice(self, body: Json) -> bool:
         """A thread keeps its first tools, and the proxy would not see its later calls."""
         choice = body.get("tool_choice") or {"type": "auto"}
-        return isinstance(choice, dict) and choice.get("type") == "auto" and not body.get("thread")
+        return (
+            isinstance(choice, dict)
+            and choice.get("type") == "auto"
+            and not (body.get("thread") or asks_for_json(body))
+        )

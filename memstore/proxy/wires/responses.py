@@ -11,12 +11,14 @@ _OPENING = ("response.created", "response.queued", "response.in_progress")
 
 
 class _ResponsesSplice(Splice):
-    _sequence = -1
+    _sequence, _id = -1, None
 
     def shown(self, event: Json) -> Json | None:
         kind, shown = event.get("type"), event
-        if kind in _OPENING and self.has_begun:
-            return None
+        if kind in _OPENING:
+            if self.has_begun:
+                return None
+            self._id = event.get("response", {}).get("id")
         if kind == "response.output_item.added":
             item = event["item"]
             self._add_part(event.get("output_index"), item.get("name"), _awaits_the_client(item))
@@ -25,10 +27,11 @@ class _ResponsesSplice(Splice):
             if (renumbered := self._renumbered(event, "output_index")) is None:
                 return None
             shown = renumbered
-        if kind in ("response.completed", "response.incomplete") and (self.earlier or self._has_our_call):
+        if kind in ("response.completed", "response.incomplete") and (self.has_begun or self._has_our_call):
             if self.goes_on:
                 return None
-            shown = event | {"response": ResponsesWire().joined([*self.earlier, event["response"]], self.ours)}
+            response = ResponsesWire().joined([*self.earlier, event["response"]], self.ours)
+            shown = event | {"response": response | {"id": self._id or response["id"]}}
         if isinstance(number := event.get("sequence_number"), int):
             self._sequence = self._sequence + 1 if self.has_begun or self._has_our_call else number
             shown = shown if number == self._sequence else shown | {"sequence_number": self._sequence}
@@ -55,7 +58,7 @@ class ResponsesWire(Wire):
     def joined(self, responses: Sequence[Json], ours: Collection[str]) -> Json:
         items = (item for response in responses for item in response.get("output") or ())
         output = [item for item in items if not (item.get("type") == "function_call" and item.get("name") in ours)]
-        return responses[-1] | {"output": output}
+        return responses[-1] | {"output": output, "id": responses[0].get("id")}  # a stream has begun with that id
 
     def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
         return [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in answers]

@@ -126,8 +126,8 @@ class Wire:
         return []
 
     def leaves_the_choice(self, body: Json) -> bool:
-        """Whether the model is free to call any of the tools, or none, in a single answer."""
-        return body.get("tool_choice") in (None, "auto")
+        """Whether the model is free to call any of the tools, or none, in a single answer of any form."""
+        return body.get("tool_choice") in (None, "auto") and not asks_for_json(body)
 
     def no_calls(self, body: Json) -> Json:
         """The fields that forbid the model to call a tool."""
@@ -138,3 +138,11 @@ class Wire:
 
     def tool_names(self, tools: Sequence[Json]) -> list[str]:
         return [str(tool.get("name")) for tool in tools]
+
+
+def asks_for_json(body: Json) -> bool:
+    """Two answers that are joined would not be one document."""
+    holders = (body.get("text"), body.get("output_config"))
+    forms = [body.get("response_format"), body.get("output_format")]
+    forms += (holder.get("format") for holder in holders if isinstance(holder, dict))
+    return any(isinstance(form, dict) and form.get("type") != "text" for form in forms)
