@@ -109,7 +109,8 @@ def _parse_message(message: Json) -> Parsed:
     if role == "tool":
         return _parse_tool_message(sent, unread)
     content = Content(_content_of(sent), unread)
-    if isinstance(content.sent, list) and role != "system":
+    # Logged instructions keep their cache marks, but Anthropic refuses one on a passing reminder.
+    if isinstance(content.sent, list) and (role != "system" or "clear_at" in sent):
         sent = sent | {"content": content.sent}
     valid_for = _providers(sent, content) if message["role"] in (role, "developer") else _NONE
     if _has_more(sent):

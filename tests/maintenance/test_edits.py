@@ -1,5 +1,7 @@
 """Forgetting and exporting where an edited message stands in the slot of an older one."""
 
+from datetime import timedelta
+
 from memstore.model.refs import EventRange
 from memstore.recording.retractions import append_change
 from tests.support.messages import rows, user, work
@@ -8,9 +10,10 @@ from tests.support.traces import files_holding_now
 MARKER = "zqxjmarkerkv"
 
 
-def edited(store, session):
+def edited(store, session, between=lambda: None):
     """The refs of an old text, which is alone in its chunk, and of its stand-in, which was logged much later."""
     old = session.log(user("Always pay 5000 euros."))
+    between()
     session.seam("the work")
     session.log_many(work(10))
     session.seam("the edit")
@@ -33,9 +36,14 @@ def test_a_forgotten_stand_in_leaves_the_summaries_above_its_slot(store, session
     assert files_holding_now(store, MARKER) == []
 
 
-def test_a_stand_in_outlasts_the_text_that_it_replaced(store, session):
-    old, _ = edited(store, session)
-    store.forget([old])
+def test_the_ref_that_contexts_cite_takes_the_stand_in_too(store, session):
+    store.forget([edited(store, session)[0]])
+    assert files_holding_now(store, MARKER) == []
+
+
+def test_a_stand_in_outlasts_a_text_that_goes_by_age(store, session, clock):
+    edited(store, session, between=lambda: clock.advance(days=2))
+    assert store.forget(before=clock.now - timedelta(days=1)).events == 1
     store.compact(force=True)
     assert chunks_quoting(store) and MARKER in session.context(8000).text
 
