@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 
-from memstore.model.messages import Result
 from memstore.model.records import Event
 from memstore.model.times import HOUR, MINUTE, day_start, hour_start
 
@@ -29,7 +28,7 @@ def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterat
         is_full = chars >= (_TURN_CHARS if event.role == "user" else CHUNK_CHARS) or len(run) >= CHUNK_EVENTS
         event_hour = hour_start(event.micros, zone)
         if run and (overdue or is_full or event_hour != hour):
-            answers = any(_answered_by(result, waiting) in waiting for result in event.parsed.results)
+            answers = any(one in waiting for result in event.parsed.results for one in result.call_ids)
             joins_turn = (
                 event.role == "assistant" and (run[-1].calls or run[-1].parsed.only_reasons) and event_hour == hour
             )
@@ -44,8 +43,8 @@ def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterat
         chars += len(event.message_json)
         waiting += [call.id for call in event.calls]
         for result in event.parsed.results:
-            if (answered := _answered_by(result, waiting)) in waiting:
-                waiting.remove(answered)
+            if answered := [one for one in result.call_ids if one in waiting]:
+                waiting.remove(answered[0])
     if run:
         yield run, bool(ahead) and not waiting
 
@@ -65,7 +64,3 @@ def period_of(tier: str, micros: int, zone: tzinfo) -> tuple[int, int]:
     if tier == "daily":
         return day_start(micros, zone), day_start(micros, zone, days_later=1)
     return 0, 0
-
-
-def _answered_by(result: Result, waiting: list[str]) -> str:
-    return result.id if result.id in waiting else result.tool or result.id

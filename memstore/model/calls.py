@@ -76,7 +76,7 @@ def group_calls(events: Iterable[Event]) -> list[Group]:
             continue
         turn, orphans = None, list[Result]()
         for result in reversed(event.results):
-            if calls := waiting.get(result.id) or (result.tool and waiting.get(result.tool)):
+            if calls := next(filter(None, map(waiting.get, result.call_ids)), None):
                 group, pair = calls.pop()
                 pair.answer, pair.result, group.last = event, result, event.position
                 group.is_late |= group is not groups[-1]

@@ -49,6 +49,11 @@ class Result:
     tool: str = field(default="", repr=False)  # Gemini's name it, and answer a call that has no id by that
 
     @property
+    def call_ids(self) -> tuple[str, ...]:
+        """Those that its call may have. Clients make up an id for Gemini's call that has none."""
+        return (self.id,) if self.tool in ("", self.id) else (self.id, self.tool)
+
+    @property
     def is_running(self) -> bool:
         """Whether more results of the same call may follow, which Anthropic allows."""
         return ANTHROPIC in self.valid_for and (self.original or {}).get("status") == "running"

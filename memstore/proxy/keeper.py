@@ -120,6 +120,8 @@ class Keeper:
         turn = self._reader.read(wire, kind, {**self.options.headers, **headers}, content)
         if (turn := turn and as_its_host_means(turn, headers)) is None:
             return None
+        if not self.options.is_shadow:
+            wire.check_wanted(headers, turn.body)
         turn = self._grouped(turn, tokens_group)
         exchange = Exchange(turn, Marks(turn), self.options.budget)
         with self._failing_open(exchange):

@@ -25,7 +25,7 @@ from memstore.proxy.keeper import EndlessLookups, Exchange, Keeper
 from memstore.proxy.overflow import IN_A_STREAM, is_unread_and_over
 from memstore.proxy.replies import StreamReader, asking_for_compaction, read_whole
 from memstore.proxy.turn import GROUP_HEADER
-from memstore.proxy.wires.wire import Splice, Wire
+from memstore.proxy.wires.wire import Declined, Splice, Wire
 from memstore.server.answers import Refusal
 from memstore.server.gate import Checkpoint, check_group, check_health, check_rights
 from memstore.server.metrics import Metrics
@@ -173,6 +173,8 @@ class _Call:
             await self._fail(413, f"the request is over the proxy's limit of {MOST_BYTES >> 20} MB")
         except InvalidInput as error:
             await self._fail(400, str(error))
+        except Declined as declined:
+            await _respond(self._send, declined.status, json.dumps(declined.error).encode())
         except EndlessLookups as error:
             await (self._break_off(str(error)) if self._has_started else self._fail(502, str(error)))
         except httpx2.HTTPError as error:

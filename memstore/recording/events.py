@@ -28,7 +28,7 @@ def _check(
     is_error: bool | None = None,
 ) -> NewEvent:
     """Each option costs nothing unless it is given, since every append pays for this."""
-    if not (is_message(message) or isinstance(getattr(message, "role", getattr(message, "type", None)), str)):
+    if not (is_message(message) or _is_sdks_message(message)):
         raise InvalidInput(f"a message is a string, or a dict with a role or a type, not {message!r:.60}")
     if is_error is not None and not isinstance(is_error, bool):
         raise InvalidInput(f"is_error must be True, False or None, not {is_error!r:.40}")
@@ -83,3 +83,9 @@ def log_many(recorder: Recorder, target: Target, items: Iterable[object], origin
         except InvalidInput as error:
             raise InvalidInput(f"item {len(events)} of the batch: {error}") from None
     return append(recorder, target, events, now)[0] if events else []
+
+
+def _is_sdks_message(message: object) -> bool:
+    """Gemini's may leave the user's role out."""
+    kind = getattr(message, "role", getattr(message, "type", None))
+    return isinstance(kind, str) or (hasattr(message, "role") and isinstance(getattr(message, "parts", None), list))

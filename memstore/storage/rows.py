@@ -130,5 +130,5 @@ def to_sealed_row(table: Table, record: Any) -> Row:
         None if message == record.message_json else record.message_json,
         *(record.role, record.text, record.is_error),
         [(call.id, call.tool, call.arguments) for call in record.calls],
-        [(result.id, result.is_error) for result in record.results],
+        [(call_id, result.is_error) for result in record.results for call_id in result.call_ids],
     )

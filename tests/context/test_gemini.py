@@ -87,6 +87,7 @@ def test_an_edit_is_seen_and_a_clients_way_of_keeping_a_reply_is_none(store):
     sent = session.context(8000, format="gemini")
     check_gemini(sent.messages)
     assert not sent.receipt.retracted and "snow" in str(sent.messages[-1]["parts"][0]["functionResponse"])
+    assert store.sql("select result_ref from tool_calls").to_pylist() == [{"result_ref": "e3"}]
     assert session.fit([user("Stop."), *history[1:]], 8000, format="gemini").receipt.retracted
 
 

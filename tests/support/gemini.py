@@ -96,7 +96,7 @@ class GeminiApi(Api):
         return [calls[0] | {"thoughtSignature": self.signature()}, *calls[1:]]
 
     def route(self, request, body):
-        found = re.fullmatch(r"/v1beta/models/([\w.-]+):(\w+)", request.url.path)
+        found = re.fullmatch(r"/v1(?:beta)?/models/([\w.-]+):(\w+)", request.url.path)
         need(found, "Not found", status=404)
         need(request.headers.get("x-goog-api-key") or request.url.params.get("key"), "No API key", status=403)
         if found[2] == "countTokens":

@@ -282,7 +282,8 @@ class AnthropicApi(Api):
         self.signatures.sign([*messages, {"role": "assistant", "content": content + step}], *_start(body))
         self._given |= {_server_id(block): block for block in step if _server_id(block)}
         reply = {"id": self.new_id("msg"), "type": "message", "role": "assistant", "content": content + step}
-        return httpx2.Response(200, json=reply | {"usage": usage})
+        reason = "tool_use" if any(block["type"] == "tool_use" for block in step) else "end_turn"
+        return httpx2.Response(200, json=reply | {"stop_reason": reason, "usage": usage})
 
     def _checked(self, request, body):
         """The messages from the last compaction on."""

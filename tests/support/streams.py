@@ -41,14 +41,14 @@ def _responses(body):
 
 def _anthropic(body):
     usage = {"input_tokens": body["usage"]["input_tokens"], "output_tokens": 1}
-    yield {"type": "message_start", "message": body | {"content": [], "usage": usage}}
+    yield {"type": "message_start", "message": body | {"content": [], "stop_reason": None, "usage": usage}}
     for index, block in enumerate(body["content"]):
         empty, deltas = _in_pieces(block)
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
     totals = body["usage"] | {"input_tokens": None}
-    yield {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": totals}
+    yield {"type": "message_delta", "delta": {"stop_reason": body.get("stop_reason", "end_turn")}, "usage": totals}
     yield {"type": "message_stop"}
 
 

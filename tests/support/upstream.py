@@ -30,7 +30,7 @@ class Upstream:
 
     def answer(self, request):
         body, path = request.body, request.path.partition("?")[0]
-        if path.startswith("/v1beta/"):
+        if re.fullmatch(r"/v1\w*/models/.+:\w+", path):
             url = self.gemini.url + request.path
             response = self.gemini(httpx2.Request("POST", url, headers=request.headers, content=json.dumps(body)))
             is_array = response.is_success and ":stream" in path and "alt=sse" not in url
@@ -51,7 +51,7 @@ class Upstream:
         response = api(httpx2.Request("POST", api.url + path, headers=request.headers, content=json.dumps(body)))
         if response.status_code != 200 or "input" not in body:
             return response
-        answer = response.json() | {"id": api.new_id("resp")}
+        answer = response.json() | {"id": api.new_id("resp"), "created_at": 1, "model": body["model"]}
         self._stored |= {item["id"]: item for item in answer["output"] if "id" in item}
         self._stored[answer["id"]] = self._stored[body.get("conversation") or ""] = body["input"] + answer["output"]
         return httpx2.Response(200, json=answer)

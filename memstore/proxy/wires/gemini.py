@@ -27,12 +27,15 @@ class _GeminiCollector:
 
 
 class _GeminiSplice(Splice):
+    _id: object = None  # of the first answer. Pydantic AI takes another for a broken stream that was begun again.
+
     def begin_answer(self) -> None:
         super().begin_answer()
         self._calls: list[Json] = []
 
     def shown(self, event: Json) -> Json | None:
-        parts = _parts(event)
+        parts, self._id = _parts(event), self._id or event.get("responseId")
+        event = event | {"responseId": self._id} if self.has_begun and self._id else event
         self.has_output |= bool(parts)
         calls = [part for part in parts if CALL in part]
         for part in calls:
@@ -42,8 +45,8 @@ class _GeminiSplice(Splice):
             return event
         kept = _without(self.ours, [*earlier, *parts])[len(_without(self.ours, earlier)) :]
         if self.goes_on or not _candidate(event).get("finishReason"):
-            going_on = {"candidates": [{"index": 0}], "usageMetadata": {}}
-            return _with_parts(event | going_on, kept) if kept else None
+            unfinished = {name: value for name, value in _candidate(event).items() if name != "finishReason"}
+            return _with_parts(event | {"candidates": [unfinished]}, kept) if kept else None
         return _with_parts(event, kept or [{"text": ""}])  # the SDK's chats forget a turn that has an empty piece
 
 

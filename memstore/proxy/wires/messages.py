@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from memstore.model.messages import ANTHROPIC, Call, Json
 from memstore.model.streams import AnthropicCollector
-from memstore.proxy.wires.wire import COUNT, TURN, Splice, Wire, asks_for_json
+from memstore.proxy.wires.wire import COUNT, TURN, Declined, Splice, Wire, asks_for_json
 
 
 class _MessagesSplice(Splice):
@@ -43,6 +43,12 @@ class MessagesWire(Wire):
     def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
         blocks = [{"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in answers]
         return [{"role": "user", "content": blocks}]
+
+    def check_wanted(self, headers: Mapping[str, str], body: Json) -> None:
+        """The SDK's tool runner uses a thread, which cannot be shortened. Told that it is lost, it sends it all."""
+        if "BetaToolRunner" in headers.get("x-stainless-helper", "") and self.held_ids(body):
+            error = {"type": "not_found_error", "message": "memstore: send the whole history, so that it can be fitted"}
+            raise Declined(404, {"type": "error", "error": error | {"details": {"error_code": "thread_not_found"}}})
 
     def no_calls(self, body: Json) -> Json:
         return {"tool_choice": {"type": "none"}}

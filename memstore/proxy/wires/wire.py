@@ -14,6 +14,13 @@ COMPACTION = "compaction"  # a host's own; the history is logged, but neither it
 ASIDE = "aside"  # a question about the history, fitted but not logged
 
 
+class Declined(Exception):
+    """The proxy's own refusal, in the API's form, after which the client asks in a way that can be fitted."""
+
+    def __init__(self, status: int, error: Json) -> None:
+        self.status, self.error = status, error
+
+
 class Splice:
     """Makes one stream for the client out of several answers, without the calls of the tools named `ours`."""
 
@@ -74,6 +81,9 @@ class Wire:
     def tidied(self, body: Json, messages: Sequence[Json]) -> tuple[Json, Sequence[Json]]:
         """A request in one form, where the API takes several. Raises `ValueError` if it is in none."""
         return body, messages
+
+    def check_wanted(self, headers: Mapping[str, str], body: Json) -> None:
+        """May raise `Declined`."""
 
     def model_of(self, body: Json) -> str:
         return str(body.get("model"))
