@@ -14,7 +14,7 @@ from memstore.proxy import upstreams
 from memstore.proxy.access import read_key, read_secret
 from memstore.proxy.keeper import Keeper, Options
 from memstore.proxy.relay import Entrance, Relay
-from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen, origin_of
+from memstore.server.connections import allow_more_connections, config_for, listen, origin_of
 from memstore.server.gate import Checkpoint
 from memstore.services import Services
 
@@ -53,20 +53,9 @@ class Proxy:
         checkpoint = Checkpoint(services.log, team.allowed_hosts) if team else None
         self._socket = listen(team.host, port) if team else listen("127.0.0.1", port, "--port")
         self.origin = origin_of(self._socket)
-        config = uvicorn.Config(
-            Entrance(relay, services, self.secret, checkpoint),
-            interface="asgi3",
-            http=TimedProtocol,
-            lifespan="off",
-            ws="none",
-            log_level="critical",  # the relay says what goes wrong, with no URL in it
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=drain_seconds,
-        )
+        entrance = Entrance(relay, services, self.secret, checkpoint)
+        # The relay says what goes wrong, with no URL in it, and passes on the upstream's date.
+        config = config_for(entrance, drain_seconds, interface="asgi3", log_level="critical", date_header=False)
         self._server = uvicorn.Server(config)
 
     @property

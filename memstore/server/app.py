@@ -15,7 +15,7 @@ from memstore.errors import MemstoreError
 from memstore.model.tokens import encoding
 from memstore.recording.commits import GroupCommit
 from memstore.server.answers import explain
-from memstore.server.connections import KEEP_ALIVE_SECONDS, TimedProtocol, allow_more_connections, listen, origin_of
+from memstore.server.connections import allow_more_connections, config_for, listen, origin_of
 from memstore.server.gate import Gate
 from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
@@ -65,19 +65,7 @@ class Server:
     def __init__(self, services: Services, host: str, port: int, allowed_hosts: Iterable[str], limits: Limits) -> None:
         self._socket = listen(host, port)
         self._app = _create_app(services, allowed_hosts, limits)
-        config = uvicorn.Config(
-            self._app,
-            http=TimedProtocol,
-            lifespan="off",
-            ws="none",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_GRACE_SECONDS,
-        )
-        self._server = uvicorn.Server(config)
+        self._server = uvicorn.Server(config_for(self._app, _GRACE_SECONDS, log_level="warning"))
 
     @property
     def url(self) -> str:

@@ -6,6 +6,7 @@ import socket
 import sys
 from typing import Any
 
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from memstore.errors import Unavailable
@@ -37,6 +38,22 @@ def listen(host: str, port: int, options: str = "--host or --port") -> socket.so
         raise Unavailable(f"cannot listen on {host} port {port}: {cause}; choose another {options}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def config_for(app: Any, drain_seconds: int, **options: Any) -> uvicorn.Config:
+    """It logs no URL, which may hold a secret, and trusts no forwarding header."""
+    return uvicorn.Config(
+        app,
+        http=TimedProtocol,
+        lifespan="off",
+        ws="none",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain_seconds,
+        **options,
+    )
 
 
 def origin_of(listener: socket.socket) -> str:
