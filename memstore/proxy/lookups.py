@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memstore.context.formats.joining import parts_of
+from memstore.fitting.fitter import History
 from memstore.model.cache_marks import MARK, marks_in
 from memstore.model.messages import ANTHROPIC, Call, Json, parse
 from memstore.model.text import describe_error
@@ -31,6 +32,7 @@ MOST_ROUNDS = 5  # of our calls in one turn, after which the model is told to an
 
 _OFFERED = ("search", "read")
 _MOST_CALLS = 8  # in one answer
+_BUSY = "Error: the memory changed during this call. Try it again."
 _ENOUGH = "Error: that is enough lookups for one turn. Go on with what you have."
 
 
@@ -111,9 +113,16 @@ class Lookups:
                 row = reader.session(place.target.name)
             is_wide = self._recall == "group" and row and row.group_name is not None
             tools = Tools(self._services, place.target, place.turn.wire.format, "group" if is_wide else "session")
-            return tools.call(call.tool, call.arguments)
+            if not place.is_unnamed:
+                return tools.call(call.tool, call.arguments)
+            # Another proxy may file a stranger's list in the session at any time.
+            fitter, history = self._services.fitter, History(place.turn.messages, (), place.remembers)
+            fitter.record(place.target, history)
+            found = tools.call(call.tool, call.arguments)
+            return _BUSY if fitter.compare(place.target, history).parts else found
         except Exception as error:
-            return f"Error: the memory store is not available now ({describe_error(error)}). Go on without it."
+            cause = "" if self._services.is_confined else f" ({describe_error(error)})"
+            return f"Error: the memory store is not available now{cause}. Go on without it."
 
     def _definitions(self, turn: Turn) -> list[Json]:
         """A tool of the client's with the same name wins, also under the prefix that MCP gives it."""

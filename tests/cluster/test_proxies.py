@@ -30,7 +30,7 @@ def test_they_serve_one_conversation_in_turn(store, place, cli, tmp_path, kind, 
     token = cli("token", "create", "a", "--role", "agent", "--group", "acme").strip()
     with ExitStack() as stack:
         upstream, proxies = stack.enter_context(Upstream().served()), []
-        options = ["--host", "127.0.0.1", "--port", 0, "--budget", BUDGET]
+        options = ["--host", "127.0.0.1", "--port", 0, "--budget", BUDGET, "--gemini", upstream.url]
         options += ["--store", place().url, "--openai", f"{upstream.url}/v1", "--anthropic", upstream.url]
         for machine in "ab":
             environment = os.environ | {"MEMSTORE_LOCAL": str(tmp_path / machine)}

@@ -187,6 +187,23 @@ def test_a_users_group_is_within_the_tokens(start, store):
     assert groups(store) == {"acme/chat": "acme/user=u1", "globex/chat": "globex/user=u1"}
 
 
+def test_the_tools_find_nothing_of_a_stranger_whom_another_proxy_filed_in_the_session(start, upstream, store):
+    agent, stranger = Chat(start(budget=BUDGET)), Chat(start(budget=BUDGET))
+    folded(agent, store)
+    stranger.history, answer = [*agent.history], upstream.answer
+
+    def let_the_stranger_in(request):
+        upstream.answer = answer
+        stranger.say(TOLD)
+        agent.api.script.append(calling(agent, ("memory_search", {"query": f"locker code {VALUE}"})))
+        return answer(request)
+
+    upstream.answer = let_the_stranger_in
+    agent.say(ASKED)
+    assert len(store.sessions()) == 1
+    assert "plover" not in upstream.requests[-1].text and VALUE in upstream.requests[-1].body["messages"][-1]["content"]
+
+
 def test_a_reply_that_another_proxy_saw_come_back_is_not_logged_again(start, store):
     first, second = start(), start()
     agent = Messages(first, headers={"x-claude-code-session-id": "abc"})
@@ -201,7 +218,7 @@ def test_a_reply_that_another_proxy_saw_come_back_is_not_logged_again(start, sto
 
 @pytest.mark.parametrize("is_impatient", [False, True])
 def test_a_service_from_its_settings_drains_until_a_second_signal(store, upstream, cli, is_impatient):
-    urls = f'openai = "{upstream.url}/v1"\nanthropic = "{upstream.url}"'
+    urls = f'openai = "{upstream.url}/v1"\nanthropic = "{upstream.url}"\ngemini = "{upstream.url}"'
     (store.path / "settings.toml").write_text(
         f'[proxy]\nhost = "127.0.0.1"\nport = 1\nallow_host = ["m.example"]\n{urls}'
     )

@@ -93,6 +93,15 @@ def test_a_bookmark_that_is_ahead_of_the_log_is_dropped(open_store, path, tmp_pa
         assert said(store) == ["One"]
 
 
+def test_a_hook_that_is_first_to_see_a_wrapped_session_gives_it_wraps_group(hook, store, path, monkeypatch):
+    monkeypatch.setenv("MEMSTORE_PROXIED", "1")
+    monkeypatch.setenv("MEMSTORE_PROXIED_GROUP", "project")
+    write(path, [claude("user", "One")])
+    hook("SessionStart", source="startup", transcript_path=str(path))
+    hook("UserPromptSubmit", prompt="One", transcript_path=str(path))
+    assert [info.group for info in store.sessions()] == ["project"]
+
+
 def test_behind_the_proxy_hooks_log_nothing_until_the_session_is_resumed_without_it(hook, store, path, monkeypatch):
     records, fields = [claude("user", "One")], {"transcript_path": str(path)}
     with monkeypatch.context() as wrapped:
