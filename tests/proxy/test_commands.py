@@ -39,6 +39,7 @@ def user(tmp_path, upstream):
     (tmp_path / ".git").mkdir()
     (tmp_path / "src").mkdir()
     urls = {"OPENAI_BASE_URL": f"{upstream.url}/v1", "ANTHROPIC_BASE_URL": upstream.url}
+    urls["GOOGLE_GEMINI_BASE_URL"] = upstream.url
     return {"cwd": tmp_path / "src", "env": os.environ | urls, "text": True}
 
 
