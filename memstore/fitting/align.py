@@ -21,6 +21,7 @@ class Alignment:
     barred: list[int] = field(default_factory=list)  # neither sent nor logged
     reworked: list[int] = field(default_factory=list)  # held, but with other reasoning or citations
     new_from: int = 0  # the session holds nothing of the list from here on
+    last_slot: int = 0  # of the last message that both have, even if it must be logged again
     list_start: int | None = 0  # the slot of its first message: 0 if nothing stays before it, None if that is new
     is_whole: bool = False  # once the changes are made, the list and the session are the same
 
@@ -72,6 +73,7 @@ class _Planner:
         pairs, start = matcher.match(is_anchored)
         is_anchored = is_anchored or self._remembers == "nothing" or bool(listed and matcher.known_by_id(0))
         self._barred = {at: node.position for at, node in pairs.items() if node.is_barred}
+        plan.last_slot = next((node.slot for node in reversed(pairs.values())), 0)
         branch, index = starting_at(matcher.branch, start), 0
         at, slot = 0, start - 1
         for next_at, node in pairs.items():

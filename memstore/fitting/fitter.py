@@ -244,7 +244,7 @@ class _Follower:
         return min([alignment.new_from, *alignment.stand_ins, *itertools.islice(later, 1)])
 
     def compare(self, alignment: Alignment) -> Comparison:
-        shared, end = self.count_shared(alignment), self._slot_before(alignment.new_from, alignment)
+        shared, end = self.count_shared(alignment), alignment.last_slot
         lost = [node.identity.role == "assistant" for node in alignment.retract if node.slot > end]
         replies_lost = sum(is_reply for is_reply, _ in itertools.groupby(lost))
         parts = bool(alignment.retract or alignment.restore)

@@ -135,6 +135,16 @@ def test_a_passing_message_leaves_a_client_in_its_session(proxy, upstream, store
     assert [info.events for info in store.sessions()] == [36]
 
 
+def test_a_note_that_moves_with_the_end_leaves_a_client_in_its_session(proxy, upstream, store):
+    history = []
+    for turn in range(12):
+        history.append(said(f"Question {turn}"))
+        upstream.openai.script.append(reply := {"role": "assistant", "content": f"Reply {turn}"})
+        proxy.chat(messages=[*history[:-3], said("A note."), *history[-3:]])
+        history.append(reply)
+    assert len(store.sessions()) == 1 and store.sessions()[0].events < 6 * 12
+
+
 def test_requests_that_open_with_the_same_examples_store_them_once_and_retract_nothing(proxy, store):
     for number in range(5):
         proxy.chat("Is it red?", "Done.", "Is it blue?", "Done.", f"Question {number}")
