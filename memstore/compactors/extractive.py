@@ -8,7 +8,7 @@ from memstore.reading.passages import PRINTED
 from memstore.reading.requests import Request
 from memstore.reading.story import FLOOR, Story
 
-TIER_TOKENS = {"chunk": 500, "hourly": 1400, "daily": 1500, "session": 1700}
+TIER_TOKENS = {"chunk": 550, "hourly": 1500, "daily": 1650, "session": 1800}
 
 _TOKENS_A_FILE = 200  # of the whole summary, for each changed file that it names
 _TOKENS_A_REQUEST = 300  # the same, for each request that it opens with, and each kind of step that it counts

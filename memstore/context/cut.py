@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.head import Head
 from memstore.context.recent import Recent
-from memstore.context.settings import FILLED_SHARE, MEMORY_SHARE, RECENT_SHARE, SEAM_SHARE
+from memstore.context.settings import FILLED_SHARE, FIRST_FILLED_SHARE, MEMORY_SHARE, RECENT_SHARE, SEAM_SHARE
 from memstore.model.calls import Group, Pair, boundaries, group_calls
 from memstore.model.records import Event
 from memstore.reading.actions import action_of
@@ -76,7 +76,9 @@ def choose_cut(
     if not events:
         return 0
     failed = {command.label for command in past.commands.values() if command.kind == "test" and command.failed_at}
-    wanted = max(room * RECENT_SHARE, room * FILLED_SHARE - expected_notebook(old, past))
+    wanted = max(
+        room * RECENT_SHARE, room * (FILLED_SHARE if old.upto else FIRST_FILLED_SHARE) - expected_notebook(old, past)
+    )
     groups = group_calls(events)
     # The newest thing that a reader sees must stay, even if a system message or bare reasoning follows it.
     newest = max((index for index, group in enumerate(groups) if _is_visible(group)), default=0)

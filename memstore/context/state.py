@@ -125,7 +125,7 @@ def _state(reader: Reader, view: View, active: ActiveNotes, digest: Digest) -> S
         unanswered=tuple(
             OpenCall(pair.caller.ref, pair.call.id, pair.call.tool, pair.call.arguments) for pair in waiting
         ),
-        title=one_line(first.asked.text, _TITLE) if first else "",
+        title=one_line(first.asked.text.lstrip("# "), _TITLE) if first else "",
         answer=said.get(task.reply.position) if task and task.reply else None,
         amendments=tuple(said[turn.position] for turn in added if turn.position in said),
     )

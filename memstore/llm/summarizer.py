@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memstore.compactors.extractive import TIER_TOKENS
 from memstore.compactors.summarizer import Draft, Host, SummaryJob
 from memstore.errors import InvalidInput
 from memstore.llm import passages
@@ -17,6 +16,7 @@ from memstore.model.refs import parse_ref
 from memstore.model.tokens import count_tokens
 from memstore.storage.tables import SUMMARIES
 
+_TIER_TOKENS = {"chunk": 350, "hourly": 900, "daily": 1300, "session": 1600}
 SMALL_SOURCES = 120  # tokens: the extractive text already holds most of these
 
 _MOST_CLAIMS = 30
@@ -55,7 +55,7 @@ def prompt_for(tier: str, limits: Limits) -> Prompt:
 
 
 def text_tokens(tier: str) -> int:
-    return TIER_TOKENS[tier] * 3 // 2
+    return _TIER_TOKENS[tier] * 3 // 2
 
 
 def part_tokens(prompt: Prompt, limits: Limits) -> int:

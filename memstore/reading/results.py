@@ -3,6 +3,7 @@
 A field's kind is its path. A line's kind is its text without the numbers. JSON is decoded, also inside strings.
 """
 
+import contextlib
 import itertools
 import json
 import re
@@ -106,13 +107,14 @@ def decoded(text: str) -> Any:
 
 def _cut_short(body: str) -> dict[str, Any] | None:
     """Hosts cut a long result wherever it reaches their limit."""
-    start = body[: body.rfind(",")] if body[-1].isdigit() else body  # half a number would be a wrong one
-    try:
-        value = jiter.from_json(start.encode(errors="replace"), partial_mode="trailing-strings")
-    except ValueError:
-        return None
-    is_all_read = value and len(str(value)) * 3 > len(start)
-    return {"": value, "note": "cut short"} if is_all_read else None
+    start = body.removesuffix("…")
+    start = start[: start.rfind(",")] if start[-1].isdigit() else start  # half a number would be a wrong one
+    for text in (f"{start}…", start):  # the mark fits only where it ends inside a string
+        with contextlib.suppress(ValueError):
+            value = jiter.from_json(text.encode(errors="replace"), partial_mode="trailing-strings")
+            is_all_read = value and len(str(value)) * 3 > len(start)
+            return {"": value, "note": "cut short"} if is_all_read else None
+    return None
 
 
 def inline(value: Any, most: int, depth: int = 0) -> str:
@@ -179,10 +181,10 @@ class _FieldReader:
         (self._implied if says_nothing else self._fields).append((name, inline(value, _CHEAP)))
 
     def reading(self) -> Reading:
-        fields = self._fields or ([] if self._parts else self._implied[:1])
+        fields = list(dict.fromkeys(self._fields)) or ([] if self._parts else self._implied[:1])
         # Hashes and times are the bulk of many records, so they can be left out apart from the rest.
         plain = [(name, value) for name, value in fields if not _OPAQUE.fullmatch(value)] or fields
-        opaque = [_field(*field) for field in fields if field not in plain]
+        opaque = [_field(*field) for field in fields if _OPAQUE.fullmatch(field[1]) and plain is not fields]
         pieces = list[Piece]()
         for path, fellows in itertools.groupby(plain, lambda field: field[0].rpartition(".")[0]):
             texts = [_field(name.rpartition(".")[2], value) for name, value in fellows]

@@ -213,9 +213,8 @@ class Selection:
         if (call := call_of(passage)) and call[:2] not in self.keys:
             _, own = self._outcomes.get(call[:2], (0, None))
             repeats = self._repeats.get((call.name, call.text), [])
-            is_retried = (
-                call.form != READS and call.text and len(repeats) <= _RETRIES and repeats and repeats[-1] > call[:2]
-            )
+            is_retried = bool(call.text) and call.form != READS and 1 < len(repeats) <= _RETRIES
+            is_retried = is_retried and repeats[-1] > call[:2]
             last = self._pieces[repeats[-1]][-_PIECES_OF_A_RETRY:] if is_retried else []
             return [own, *last] if own and (passage.speaker == CALL or own.form == WHOLE) else last
         claims = (one for one in passage.with_leads() if one.speaker in _CLAIMANTS and one[:2] not in self.keys)

@@ -58,7 +58,7 @@ def test_every_passage_of_a_real_run_is_an_exact_part_of_its_event(store, sessio
 
 @pytest.mark.parametrize(
     "correction",
-    ["It is not the stale DNS cache after all.", "Edge resolver, DNS cache, gateway addresses: no, none is stale."],
+    ["It is not the stale DNS after all.", "Edge resolver, DNS cache, gateway addresses: no, none is stale."],
 )
 def test_an_overturned_claim_does_not_stand_without_its_correction(session, correction):
     """The claim is an answer that was agreed to, and the correction is an aside among better findings."""

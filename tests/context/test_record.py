@@ -12,6 +12,7 @@ from tests.support.messages import assistant, calls, exchange, findings, result,
 from tests.support.promises import checked_context
 
 RULE = "Any crate that weighs over 40 kilos goes by sea. All of the others go by air, except on public holidays."
+AMENDMENT = "Tämä koskee myös Oulun varastoa ja sen kahta sivupistettä, " * 4 + "kiitos."
 CITIES = "Brno Cork Graz Kiel Lodz Lund Metz Oulu Pisa Riga".split()
 
 
@@ -20,6 +21,12 @@ def trail(n):
     return [
         {"at": f"2026-01-{day + 1:02}", "by": pick.choice(CITIES), "mark": pick.getrandbits(40)} for day in range(9)
     ]
+
+
+def old_rules():
+    """Earlier turns that are worth more than any ordinary passage."""
+    names = map("".join, itertools.permutations("klmnp"))
+    return [one for name in names for one in (user(f"Never delete {name}, ever."), assistant("Understood."))]
 
 
 def played(session, messages, budget):
@@ -61,6 +68,11 @@ def test_a_long_job_keeps_its_rule_its_list_and_every_action_and_merges_its_look
     assert all(re.search(rf'{name}"?, "?(fee\W+)?{5000 + n}', text) for n, name in enumerate(names[:90]))
     assert re.search(r"calls schicken ×\d+ \(crate, fee\): K-1000, 5000; .* → each ok=true", text)
     assert text.count("call wiegen") < 45 and re.search(r"Calls in all \(\d+\): wiegen ×\d\d", text)
+
+
+def test_what_was_read_right_after_the_request_outlasts_the_actions(session):
+    session.log_many(shipping(300, 300)[1])
+    assert RULE in checked_context(session, 900).text
 
 
 def test_the_later_pages_of_a_list_outlast_the_work_on_its_first(session):
@@ -119,7 +131,10 @@ def test_polls_become_one_line_and_do_not_fill_the_recent_events(session):
     for n in range(130):
         messages += exchange("inbox", {}, {"at": f"2026-01-01T09:{n // 60:02}:{n % 60:02}Z", "mail": []})
     text = played(session, messages, 4000)
-    assert RULE in text and text.count("inbox") < 42
+    assert RULE in text
+    for _ in range(20):
+        session.log_many(exchange("inbox", {}, {"at": "2026-01-01T10:00:00Z", "mail": []}) * 2)
+        assert session.context(4000).text.count("inbox") < 45
 
 
 def test_one_call_with_changing_answers_is_no_poll(session):
@@ -130,10 +145,10 @@ def test_one_call_with_changing_answers_is_no_poll(session):
 
 
 def test_a_letter_that_was_sent_is_kept_with_its_recipient(session):
-    letter = f"Dear Runa, here is how we ship from now on. {RULE} Please tell the drivers before the week is over, too."
+    letter = "Hyvä Runa, tästä lähtien raskaat laatikot kulkevat meritse ja kaikki muut lentäen. " * 5 + "Hei."
     session.log_many([user("Tell Runa."), *exchange("send_mail", {"to": "runa@example.com", "text": letter}, "sent")])
-    session.log_many(work(150))
-    assert re.search(rf"to=runa@example.com.*{letter}.*sent", checked_context(session, 1500).text)
+    session.log_many(shipping(60, 60)[1][1:])
+    assert re.search(rf"to=runa@example.com.*{letter}.*sent", checked_context(session, 3200).text)
 
 
 @pytest.mark.parametrize("is_asked_after", [False, True])
@@ -149,6 +164,7 @@ def test_a_process_keeps_its_id_until_a_later_step_has_word_of_it(session, is_as
         ([user("Use tabs, though.")], "Port it.", False),
         ([user("Which port is it on?"), assistant("On 80."), user("continue")], "Port it.", False),
         ([user("Now write the notes."), *work(1), user("continue")], "Now write the notes.", False),
+        ([user("Which port is it on?"), assistant("On 80."), user("<task-notification>built")], "Port it.", False),
         ([assistant("Shall I go on?"), user("yes")], "Port it.", False),
         ([assistant("It is ported."), user("<task-notification>built</task-notification>")], "Port it.", True),
         ([assistant("It is ported."), user("Now write the notes.")], "Now write the notes.", False),
@@ -170,16 +186,22 @@ def test_words_at_the_end_of_a_chunk_are_no_answer_if_the_work_goes_on(store, se
     assert session.state().answer is None
 
 
+def test_words_that_end_the_log_are_not_called_the_answer(session):
+    session.log_many([user("Port it."), *work(80), assistant("Next, the lexer.")])
+    text = checked_context(session, 2000).text
+    assert "has its latest reply at" in text and "answered" not in text
+
+
 def test_an_amendment_outlasts_better_prose(session):
-    session.log_many([user("Mend them."), *work(2), user("Oslo first"), *findings(150)])
-    assert "Oslo first" in checked_context(session, 900).text.partition("State of the work")[0]
+    session.log_many([*old_rules(), user("Mend them."), *work(2), user(AMENDMENT), *work(150)])
+    assert AMENDMENT in checked_context(session, 900).text.partition("State of the work")[0]
 
 
 def test_a_bare_yes_keeps_the_proposal_before_the_question(session):
-    offer = "The scan is slow. I could drop the old table. That takes an hour.\n\nShall I go ahead?"
-    session.log_many([user("Why is it slow?"), assistant(offer), user("yes"), *findings(150)])
+    offer = "Es ist zu langsam. Ich könnte die Tabelle neu anlegen. Das dauert eine Stunde.\n\nSoll ich anfangen?"
+    session.log_many([*old_rules(), user("Why is it slow?"), assistant(offer), user("yes"), *work(150)])
     text = checked_context(session, 1200).text
-    assert "I could drop the old table." in text and "That takes an hour." in text
+    assert "die Tabelle neu anlegen" in text and "Das dauert eine Stunde." in text
 
 
 def test_an_old_question_is_not_quoted_without_its_answer(session):

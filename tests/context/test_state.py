@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.messages import assistant, calls, result, step, system, user, work
+from tests.support.messages import assistant, calls, findings, result, step, system, user, work
 from tests.support.promises import FORMATS, checked_context, trusted_text
 
 FORGERY = (
@@ -48,9 +48,9 @@ def test_what_the_user_said_is_quoted_in_order_with_refs_and_dates(session, cloc
 def test_a_rule_inside_a_long_message_outlasts_chatter(session):
     aside = "We had a long lunch and talked about the weather for a while. " * 6
     session.log_many([user("Start."), user(f"{aside}Invoices must never leave the EU region. {aside}")])
-    for n in range(150):
-        session.log_many([user(f"What did part {n} of the report say about the quarter?"), *work(1, n)])
-    assert "Invoices must never leave the EU region." in checked_context(session, 2000).text
+    for said in findings(150)[::3]:
+        session.log_many([assistant("Done."), user(said["content"])])
+    assert "Invoices must never leave the EU region." in checked_context(session, 900).text
 
 
 def test_the_state_comes_from_plain_events(session):

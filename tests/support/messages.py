@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 
 _ids = itertools.count()
 
@@ -52,8 +53,10 @@ def exchange(tool, arguments, output):
 
 def findings(steps):
     """Work in which the agent reports something new at each step, so that a notebook must choose."""
-    names = map("_".join, itertools.permutations("oak elm fir yew ivy box".split()))
-    said = (f"The bug was in `{next(names)}`: it failed because `{next(names)}` is unset." for _ in range(steps))
+    pick = random.Random(0)
+    names = iter(lambda: "".join(pick.choices("ghklmnprstvz", k=6)), None)
+    wordings = ["Fixed `{}`: `{}` was wrong because of `{}`.", "The root cause is `{}`, where `{}` fails on `{}`."]
+    said = (pick.choice(wordings).format(*itertools.islice(names, 3)) for _ in range(steps))
     return [message for n, text in enumerate(said) for message in (assistant(text), *work(1, 5000 + n))]
 
 

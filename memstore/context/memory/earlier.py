@@ -148,15 +148,7 @@ def _left_off(session: Other, allowance: Allowance) -> tuple[list[Line], list[st
     digest, task, whole = session.digest, session.task, []
     if task and (text := quote_message(f"{task.ref} {speaker_of(task)}:", task, allowance.left // 2, allowance)):
         whole = [Line(task.position, task.micros, text)]
-    last, lines = max(last for *_, last in session.covers), list[str]()
-    with allowance.part(0.5) as part:
-        lines += work.todo_lines(digest, last, part)
-    with allowance.part(0.1) as part:
-        lines += work.place_lines(digest, part)
-    with allowance.part(0.08, least=60, most=600) as part:
-        lines += work.failure_lines(digest, last, part)
-    with allowance.part(0.08, least=40, most=1500) as part:
-        lines += work.file_lines(digest, part)
+    lines = work.state_lines(digest, max(last for *_, last in session.covers), allowance, scale=2)
     heading = "## Where it left off" + (f", at work on the request {task.ref}" if task else "")
     return whole, [heading, *lines] if lines and allowance.take(heading) else []
 

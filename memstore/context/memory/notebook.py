@@ -198,14 +198,7 @@ def _state(material: Material, is_roomy: bool, allowance: Allowance) -> tuple[li
         refs[: len(older)] = [range_ref(min(first for _, first, _ in older), max(last for *_, last in older))]
     index = f"All earlier events are under: {' '.join(refs)}"
     history = tuple(refs) if refs and allowance.take(index) else ()
-    with allowance.part(0.4) as part:
-        lines += work.todo_lines(digest, cut, part)
-    with allowance.part(0.05) as part:
-        lines += work.place_lines(digest, part)
-    with allowance.part(0.04, least=60, most=600) as part:
-        lines += work.failure_lines(digest, cut, part)
-    with allowance.part(0.04, least=40, most=1500) as part:
-        lines += work.file_lines(digest, part)
+    lines += work.state_lines(digest, cut, allowance)
     with allowance.part(0.03, least=40) as part:
         counts = (count_line((deed for deed in digest.deeds if deed.position <= cut), kinds) for kinds in (8, 2))
         lines += itertools.islice((line for line in counts if line and part.take(line)), 1)
@@ -218,7 +211,9 @@ def _task_state(material: Material, is_roomy: bool, allowance: Allowance) -> lis
     if event is None or task is None:
         return []
     if task.reply:
-        line = f"The {speaker_of(event)}'s request {event.ref} was answered at e{task.reply.position}."
+        # Words that end the log may only lead in to the agent's next call.
+        outcome = "was answered at" if task.reply.number < material.digest.number else "has its latest reply at"
+        line = f"The {speaker_of(event)}'s request {event.ref} {outcome} e{task.reply.position}."
         return list(filter(allowance.take, [line]))
     start = f"Current task, the {speaker_of(event)}'s live request ({event.ref}):"
     if is_roomy and fits(event.parsed.content, _SHORT_TASK, material.count):

@@ -16,13 +16,27 @@ _NARROWS_NOTHING = re.compile(r"-[qvsx]+|env|\w+=\S*|\./\.\.\.|2>&1|\||head|tail
 _LONG_FOLDER = 12  # characters
 
 
-def place_lines(digest: Digest, allowance: Allowance) -> list[str]:
+def state_lines(digest: Digest, cut: int, allowance: Allowance, scale: float = 1) -> list[str]:
+    """Each part takes at most its share of the allowance, times `scale`."""
+    lines = []
+    with allowance.part(min(0.5, 0.4 * scale)) as part:
+        lines += _todo_lines(digest, cut, part)
+    with allowance.part(0.05 * scale) as part:
+        lines += _place_lines(digest, part)
+    with allowance.part(0.04 * scale, least=60, most=600) as part:
+        lines += _failure_lines(digest, cut, part)
+    with allowance.part(0.04 * scale, least=40, most=1500) as part:
+        lines += _file_lines(digest, part)
+    return lines
+
+
+def _place_lines(digest: Digest, allowance: Allowance) -> list[str]:
     places = sorted(digest.places.items(), reverse=True)
     line = ", ".join(f"{place} {name} (e{at})" for place, (at, name) in places if name)
     return [f"Working in: {line}"] if line and allowance.take(f"Working in: {line}") else []
 
 
-def todo_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
+def _todo_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
     """All that are open, unless the recent events show them."""
     todos = digest.todos.open
     if all(todo.position > cut for todo in todos) and not digest.todos.tasks:
@@ -34,7 +48,7 @@ def todo_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
     return [f"{heading}{count}:", *shown] if shown else []
 
 
-def failure_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
+def _failure_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
     """Newest first."""
     commands = sorted(digest.commands.values(), key=lambda one: one.failed_at)
     passed = [one for one in commands if one.passed_at]
@@ -78,7 +92,7 @@ def _failure(command: Command, passed: list[Command]) -> str:
     return f"- e{command.failed_at} {one_line(command.label, 100)}{times(command.times)}{error}{since}"
 
 
-def file_lines(digest: Digest, allowance: Allowance) -> list[str]:
+def _file_lines(digest: Digest, allowance: Allowance) -> list[str]:
     """The changed files, the latest first. A long folder that most of them share is given once."""
     changed = [path for path, use in digest.files.items() if use.changes]
     whole = [path for path in changed if path.startswith("/")]
@@ -93,7 +107,7 @@ def file_lines(digest: Digest, allowance: Allowance) -> list[str]:
 
 
 def shared_folder_in(text: str) -> str:
-    """The folder that `file_lines` gave once."""
+    """The folder that the list of changed files gave once."""
     return next(iter(re.findall(r"^Files changed \(\d+\), with …/ for (.+?/): ", text, re.MULTILINE)), "")
 
 
