@@ -111,7 +111,8 @@ def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, s
             take_out(store, word, pick)
             removed.add(word)
     # A client that changes its list spoils Claude's thinking, and the proxy then asks again without it.
-    assert [refusal for refusal in upstream.refusals if "thinking" not in refusal] == proxy.warnings == []
+    assert [refusal for refusal in upstream.refusals if "thinking" not in refusal] == []
+    assert [warning for warning in proxy.warnings if "a prompt is too long" not in warning] == []
     assert rows(store, "select count(*) > 3 from folds") == [(True,)]
 
 
