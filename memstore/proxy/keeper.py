@@ -63,6 +63,8 @@ class Exchange:
     budget: int
     place: Place | None = None  # None while the store fails
     fitted: Fitted | None = None  # None if the request goes as it came
+    # The memory tools in the last request sent. Its answer may arrive while `fitted` is being made again.
+    lookup_names: list[str] = field(default_factory=list)
     warning: str | None = None
     responses: list[Json] = field(default_factory=list)  # all but the last only called the memory tools
     detour: int = 0  # the messages of those calls and their results
@@ -87,10 +89,6 @@ class Exchange:
             return False
         is_same = fitted.messages == turn.messages and (fitted.system or None) == (turn.system or None)
         return bool(fitted.lookups or fitted.fields) or not is_same
-
-    @property
-    def lookup_names(self) -> list[str]:
-        return self.turn.wire.tool_names(self.fitted.lookups) if self.fitted else []
 
     @property
     def shown(self) -> Json | None:
@@ -154,6 +152,7 @@ class Keeper:
     def content(self, exchange: Exchange) -> bytes | None:
         """The body to send, or None for the caller's own."""
         fitted, turn = exchange.fitted, exchange.turn
+        exchange.lookup_names = turn.wire.tool_names(fitted.lookups) if fitted else []
         if fitted is None or self.options.is_shadow or not exchange.is_changed:
             return None
         fields = {"tools": turn.wire.with_tools(turn.body.get("tools", ()), fitted.lookups)} if fitted.lookups else {}

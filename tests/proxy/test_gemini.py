@@ -160,6 +160,7 @@ def test_a_count_has_the_pins_and_is_not_logged(proxy, upstream, store):
         {"tools": [{"googleSearch": {}}]},
         {"tool_config": {"function_calling_config": {"mode": "ANY"}}},
         {"generationConfig": {"candidateCount": 2}},
+        {"generationConfig": {"responseMimeType": "application/json"}},
     ],
 )
 def test_no_tools_are_added_where_the_model_has_no_free_choice_of_functions(proxy, upstream, fields):

@@ -2,12 +2,15 @@
 
 import itertools
 import json
+import threading
+import time
 
 import anthropic
 import openai
 import pytest
 
 from memstore.model.identity import digest_of
+from memstore.proxy.keeper import Keeper
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import rows, texts, tokens_in
 from tests.proxy.test_failures import unreadable
@@ -216,3 +219,18 @@ def test_if_the_store_fails_the_tool_says_so_and_the_turn_goes_on(proxy, upstrea
     assert "not available now" in upstream.requests[-1].text and "I cannot look." in str(agent.history[-1])
     agent.say("Go on.")
     assert upstream.refusals == [] and texts(store)[-3:] == ["I cannot look.", "Go on.", "Done."]
+
+
+def test_our_call_stays_hidden_in_an_answer_that_comes_while_its_request_is_logged(proxy, store, monkeypatch):
+    agent, is_logging, fit = Chat(proxy, stream=True), threading.Event(), Keeper._within_budget
+    reply = calling(agent, folded(agent, store), SHELL)
+
+    def slowly(*arguments):
+        is_logging.set()
+        time.sleep(0.3)
+        return fit(*arguments)
+
+    monkeypatch.setattr(Keeper, "_within_budget", slowly)
+    agent.api.script.append(lambda _: is_logging.wait(10) and reply)
+    agent.say("Which bird was it?")
+    assert [call["function"]["name"] for call in agent.history[-1]["tool_calls"]] == ["shell"]

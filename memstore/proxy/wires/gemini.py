@@ -112,7 +112,9 @@ class GeminiWire(Wire):
         calling = _calling(body)
         is_free = str(calling.get("mode", "AUTO")).upper() in ("AUTO", "VALIDATED", "MODE_UNSPECIFIED")
         is_narrowed = calling.get("allowedFunctionNames") or calling.get("streamFunctionCallArguments")
-        return is_free and not is_narrowed and _settings(body, "generationConfig").get("candidateCount", 1) == 1
+        config = _settings(body, "generationConfig")
+        is_one_text = config.get("candidateCount", 1) == 1 and config.get("responseMimeType") in (None, "text/plain")
+        return is_free and not is_narrowed and is_one_text
 
     def no_calls(self, body: Json) -> Json:
         return {"toolConfig": _settings(body, "toolConfig") | {"functionCallingConfig": {"mode": "NONE"}}}
