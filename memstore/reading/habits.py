@@ -107,7 +107,8 @@ class Habits:
         first_page = {deed[:2]: run[0].position for run in runs if len(run) < _MOST_PAGES for deed in run}
         typed, items = dict[int, set[str]](), dict[int, dict[int, int]]()
         for piece in self._pool if deeds else ():
-            if piece.speaker in PRINTED and piece.form not in (DOCUMENT, ENTRY):
+            is_receipt = piece.lead is not None and piece.lead.form == ACTS  # it names what the agent typed already
+            if piece.speaker in PRINTED and piece.form not in (DOCUMENT, ENTRY) and not is_receipt:
                 start = first_page.get(piece.lead[:2], piece.position) if piece.lead else piece.position
                 typed.setdefault(start, set()).update(self._typed_from(piece))
                 items.setdefault(start, {})[piece.position] = piece.extent.total if piece.extent else 1
@@ -116,7 +117,7 @@ class Habits:
             later = len(positions) - bisect.bisect(positions, max(items[start]))
             if len(values) > 2:
                 of_steps, of_items = 6 * len(values) / (later + 8), 12 * len(values) / sum(items[start].values())
-                use |= dict.fromkeys(items[start], min(1, of_steps, of_items) ** 2)
+                use |= dict.fromkeys(items[start], min(1, of_steps, of_items) ** 3)
             elif later < _TOO_SOON and self._expects_more:
                 use |= dict.fromkeys(items[start], _MAY_BE_USED)
         return use

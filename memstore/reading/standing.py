@@ -209,8 +209,9 @@ class Standing:
         if piece.form != DOCUMENT:
             return rough_tokens(piece.text) * _WORKLIST * self._habits.lists.get(piece.position, 0)
         is_opening = 0 <= piece.number - self._task <= _OPENING_EVENTS and self._novelty.get((piece.position, 0)) == 1
-        is_long = piece.extent is not None and piece.place - (piece.lead.place if piece.lead else 0) > 30
-        return rough_tokens(piece.text) * _DOCUMENT * _OPENING if is_opening and not is_long else 0
+        # After the first request, a file that is read at once is more often what is to be changed.
+        is_subject = piece.lead is not None and piece.lead.form == READS and len(self._requests) > 1
+        return rough_tokens(piece.text) * _DOCUMENT * _OPENING if is_opening and not is_subject else 0
 
     def _prose_floor(self, piece: Passage, news: float | None) -> float:
         """Among many documents, a sentence stands out by its rare words, its numbers and the user's words."""
@@ -222,7 +223,8 @@ class Standing:
             rare = words - self.common
             weight *= 0.1 + len(rare) / (1 + len(words))
             weight *= (1 if all(map(str.isalpha, words)) else 4) * (2 if rare & self._users else 1)
-        return rough_tokens(piece.text) * _DOCUMENT * min(1, weight)
+        can_be_read_again = piece.lead is not None and piece.lead.form == READS
+        return rough_tokens(piece.text) * _DOCUMENT * min(_BY_EFFECT[READS] if can_be_read_again else 1, weight)
 
     def _data_floor(self, piece: Passage, news: float | None) -> float:
         call, habits = piece.lead, self._habits

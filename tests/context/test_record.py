@@ -286,3 +286,14 @@ def test_a_summary_opens_with_each_request_and_its_outcome_and_accounts_for_the_
 def test_a_digest_of_another_version_is_not_decoded():
     digest = decode(json.dumps({"version": 2, "events": 3, "tokens": 40, "passages": [["in another layout"]]}))
     assert (digest.is_outdated, digest.tokens, digest.passages) == (True, 40, [])
+
+
+def test_the_receipts_of_actions_are_not_taken_for_a_list_to_work_through(session):
+    messages, crew = [user("Staff the jobs.")], [f"hand-{n}" for n in range(8)]
+    for job in range(4):
+        for n, hand in enumerate(crew):
+            messages += exchange("assign", {"job": job, "hand": hand}, {"free": crew[n + 1 :], "log": trail(n)})
+        messages += exchange("clock", {}, {"day": job})
+    session.log_many([*messages, *exchange("clock", {}, {"day": 9, "rain": "heavy"}), *work(4)])
+    notebook = checked_context(session, 1500).text.partition("State of the work")[0]
+    assert "rain=heavy" in notebook and "log (at" not in notebook

@@ -37,6 +37,7 @@ _CONTINUED, _STATE = "[memstore] Notebook, continued.", "[memstore] State of the
 _ROOMY = 400  # tokens: a smaller notebook is one message
 REWRITTEN_FULL = 0.86  # the rest is left for later folds to add to
 _TASK_SHARE = 0.36
+_HIGHEST_BAR = 0.003  # or later folds would add nothing at all, and so never lead to a rewriting
 _SHORT_TASK = 60  # tokens: such a task is repeated in the state
 _NAMED = 5  # summaries, or messages
 
@@ -115,7 +116,7 @@ def written(material: Material, passages: Iterable[Passage], steps: Iterable[Ste
     story = Story(pool, standing, whole, (), material.count)
     story.account_for([deed for deed in digest.deeds if deed.position <= material.cut], standing)
     room = int(allowance.left * (REWRITTEN_FULL if is_roomy and not material.is_final else 1))
-    bar = story.choose(room, steps)
+    bar = min(_HIGHEST_BAR, story.choose(room, steps))
     settled = "\n".join([header, *noted, *story.lines(allowance.left, material.zone)])
     state = [*latest, *state]
     refs = tuple(note.ref for note in sorted(notes, key=lambda note: note.position))
