@@ -2,7 +2,7 @@
 
 Agents send growing histories, streamed, to an upstream on loopback that answers at once. Each request goes by every
 route in turn. memstore's store syncs as it always does, so a step is on disk before its answer ends.
-Then fifty agents hold a stream open at once. Exits 1 if memstore adds more than the peer, or passes 500 MB.
+Then fifty agents hold a stream open at once. Exits 1 if memstore misses its share of the peer's time, or 400 MB.
 """
 
 import asyncio
@@ -30,7 +30,8 @@ from workload import Message, load_messages, parser, print_table
 import memstore
 
 STEPS, WARMING = 12, 2  # of each agent
-STREAMS, MOST_MB = 50, 500
+STREAMS, MOST_MB = 50, 400
+MOST_OF_PEER = {100: 0.5, 1000: 0.25}  # by the history's length
 PEER = "cliffcompaction"
 OURS = ("memstore, named session", "memstore, no header")
 
@@ -215,14 +216,14 @@ def main() -> None:
             PEER: stack.enter_context(running(options.peer, "serve", *peer, "--port"))[0] + "/v1",
         } | {name: stack.enter_context(our_proxy(upstream, budget))[0] for name in OURS}
         rows = []
-        for size in (100, 1000):
+        for size, most in MOST_OF_PEER.items():
             taken = times(urls, [Agent(f"{size}-{number}", messages, size) for number in range(options.agents)])
             direct = statistics.median(taken.pop("direct"))
             added = {name: statistics.median(taken[name]) - direct for name in urls if name in taken}
             for name, median in added.items():
                 slow = statistics.quantiles(taken[name], n=20)[-1] - direct
                 rows.append([f"{size:,}", name, f"{median:.1f}", f"{slow:.1f}", f"{median / added[PEER]:.2f}"])
-            is_met &= all(added[name] <= added[PEER] for name in OURS)
+            is_met &= all(added[name] <= most * added[PEER] for name in OURS)
         print_table(["Messages", "Route", "Added, median ms", "95th percentile", "Against the peer"], rows)
         for size in options.crowds:
             peak = peak_megabytes(upstream, budget, [Agent(f"crowd-{n}", messages, size) for n in range(STREAMS)])

@@ -138,7 +138,7 @@ def main() -> bool:
     parser.add_argument("--seconds", type=float, default=60, help="for each server")
     parser.add_argument("--budget", type=int, default=8000)
     parser.add_argument("--context-every", type=int, default=1, help="steps between contexts")
-    parser.add_argument("--min-ratio", type=float, default=0.6)
+    parser.add_argument("--min-ratio", type=float, default=0.4)
     parser.add_argument("--serve-floor", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve_floor:

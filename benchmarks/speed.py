@@ -21,11 +21,11 @@ from workload import Clock, Message, folder_bytes, load_messages, parser, print_
 import memstore
 
 TARGETS = {
-    "append": ("synced append / a bare synced SQLite insert", 2),
+    "append": ("synced append / a bare synced SQLite insert", 1.7),
     "batch": ("batches of 100 / the same", 1.6),
-    "context": ("mean context, folds included / tokenising its text once", 2),
+    "context": ("mean context, folds included / tokenising its text once", 1.6),
     "growth": ("that ratio / the same at a tenth of the events", 1.5),
-    "compact": ("compaction, sealing and indexing / tokenising the events once", 8),
+    "compact": ("compaction, sealing and indexing / tokenising the events once", 6),
     "disk": ("bytes on disk / the messages as JSON", 0.55),
     "sql": ("an aggregate in `store.sql` / warm DuckDB on the same Parquet files", 1.5),
     "start": ("`import memstore` and open / `import sqlite3, json`, as processes", 4),

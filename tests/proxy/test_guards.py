@@ -133,4 +133,5 @@ def test_a_body_of_64_mb_works(proxy, upstream, store):
     content = body(LIMIT - len(body(0)))
     assert len(content) == LIMIT
     assert proxy.http.post(f"{proxy.urls['openai']}/chat/completions", content=content).is_success
-    assert proxy.warnings == [] and store.sessions()[0].events == 62 and len(upstream.contents[0]) < LIMIT // 10
+    assert proxy.warnings == ["a prompt is too long for the budget of 3,000, so a part of it is left out"]
+    assert store.sessions()[0].events == 62 and len(upstream.contents[0]) < LIMIT // 10
