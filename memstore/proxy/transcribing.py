@@ -114,7 +114,7 @@ class Transcriber:
             if answered.place:
                 # Another proxy may have gone on with the session, and the reply would then rewind it.
                 if answered.awaited_at in (None, self._last_event(answered.place)):
-                    self._write(answered, answered.place, may_await=False)
+                    self._write(answered, answered.place)
             elif place := self._sessions.place(turn, marks):
                 try:
                     if place.turn.kind == TURN and not turn.leans_on_server:
@@ -130,12 +130,13 @@ class Transcriber:
             self._warn(f"a turn could not be logged: {error}")
         self._waiting.remove(answered)
 
-    def _write(self, answered: Answered, place: Place, may_await: bool = True) -> None:
+    def _write(self, answered: Answered, place: Place) -> None:
         turn, response, name, log = place.turn, answered.response, place.target.name, self._services.log
         if turn.kind not in (TURN, ASIDE) or (turn.kind == ASIDE and turn.host):
             return
         reply, shown = turn.wire.reply_of(response), turn.wire.reply_of(answered.shown or response)
         has_detour = bool(answered.detour and reply and shown)
+        may_await = answered.awaited_at is None and not (answered.has_reply or self._closed.is_set())
         if may_await and comes_back_changed(turn, reply):
             awaited = Answered(answered.turn, response | {"usage": None}, place, awaited_at=self._last_event(place))
             self._awaited[name], shown = awaited, []

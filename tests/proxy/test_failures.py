@@ -230,3 +230,19 @@ def test_only_a_host_is_told_of_a_full_window_and_the_log_keeps_the_truth(proxy,
         agent.history = [{"role": "user", "content": "word " * 2000}]
         assert (agent.client.messages.create(**agent.request(), max_tokens=9).usage.input_tokens > 900_000) == is_told
     assert rows(store, "select max(input_tokens) < 3000 from model_calls") == [(True,)]
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_hosts_call_that_met_a_failing_store_is_logged_in_one_form(proxy, store, monkeypatch, comes_back):
+    agent = Messages(proxy, headers={"x-claude-code-session-id": "abc"})
+    agent.say("Hello")
+    with monkeypatch.context() as patch:  # after the request was logged
+        patch.setattr(transcribing.Transcriber, "_last_event", lambda *_: 1 / 0)
+        agent.api.script.append(agent.call())
+        agent.say("Go on.")
+    if comes_back:
+        agent.history[-1]["content"][-1]["input"]["tidied"] = True
+        agent.history.append(agent.result("It ran."))
+        agent.ask()
+    proxy.stop()
+    assert_logged_once(store, agent.history, "abc")
