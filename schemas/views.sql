@@ -10,6 +10,7 @@ select 'e' || position as ref, position, session, ts, role, text, tokens, messag
 from log_events;
 
 -- Calls and results with one id nest like brackets, so a result answers the latest open call.
+-- Those of one message are read backwards, and so answer in order, as Gemini's do.
 create view tool_calls as
 with marks as (
   select session, position, ts, 1 as step, generate_subscripts(calls, 1) as place,
@@ -19,13 +20,13 @@ with marks as (
   select session, position, ts, -1, generate_subscripts(results, 1), unnest(results).id, null, null, unnest(results).is_error
   from log_events
 ), levels as (
-  select *, sum(step) over (partition by session, id order by position, place) + (step < 0)::int as level,
+  select *, sum(step) over (partition by session, id order by position, place * step) + (step < 0)::int as level,
     case when step < 0 then {'ref': 'e' || position, 'is_error': is_error} end as result,
-    count_if(step > 0) over (partition by session, id order by position, place) as calls_so_far
+    count_if(step > 0) over (partition by session, id order by position, place * step) as calls_so_far
   from marks
 ), paired as (
   select *, lead(result) over turns as later, lag(result) over turns as earlier
-  from levels window turns as (partition by session, id, level order by position, place)
+  from levels window turns as (partition by session, id, level order by position, place * step)
 ), answered as (
   select *, coalesce(later, case when calls_so_far = 1 then earlier end) as answer from paired where step > 0
 )

@@ -73,6 +73,7 @@ def test_the_memorys_marks_last_as_long_as_the_next(store, own):
 
 
 def test_the_memory_is_marked_only_with_what_the_caller_leaves(store):
-    history = [*long_run(), assistant([text("Done.", SHORT)]), user([text("More.", SHORT)])]
+    history = [*long_run(), *step(40, [text("Done.", SHORT), text("More.", SHORT)])]
     messages = sent(store, history, 3000, system=[text("Be brief.", HOUR)], cache_control=SHORT).messages
+    assert "Notebook" in str(messages[0])
     assert messages[-2:] == history[-2:] and not cache_marks(messages[:-2])

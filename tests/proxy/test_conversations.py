@@ -187,8 +187,8 @@ def test_recall_brings_evidence_from_its_reach(start, upstream, store, recall):
     store.session("earlier", group="team").log({"role": "user", "content": "The heron vault opens with code 4471."})
     agent = Chat(start(recall=recall), "work", headers={"x-memstore-group": "team"})
     agent.work("Find the rounding fault.", 20)
-    agent.say("What opens the heron vault, and what did output 3 hold?")
+    agent.say("What opens the heron vault, and what did output 7 hold?")
     assert ("4471" in upstream.requests[-1].text) == (recall == "group")
     if recall != "group":
-        assert ("output 3:" in upstream.requests[-1].body["messages"][-1]["content"]) == bool(recall)
+        assert ("output 7:" in upstream.requests[-1].body["messages"][-1]["content"]) == bool(recall)
     assert_logged_once(store, agent.history, "work")
