@@ -97,16 +97,18 @@ def test_the_charts_links_open_the_contexts_that_the_agent_received(
     expect(page.get_by_label("Cap on a message")).to_have_value(str(options.get("max_message_tokens", "")))
 
 
-def test_each_fold_has_a_full_context_before_it_and_a_smaller_one_after_and_says_what_left(visit, demo):
+def test_each_fold_has_the_served_contexts_on_both_sides_and_says_what_left(visit, demo):
     page = open_view(visit(demo), "timeline?session=invoices")
     page.get_by_text("Each fold, before and after").click()
     folds = [
         [one.get_attribute("href") for one in row.get_by_role("link").all()] for row in page.locator(".fold-row").all()
     ]
-    assert len(folds) == demo.store.sql("from folds").num_rows > 2
-    for before, after, _ in folds:
+    made = demo.store.sql("from folds order by position").to_pylist()
+    assert len(folds) == len(made) > 2
+    for (before, after, _), fold in zip(folds, made, strict=True):
         (_, full, was_served), (_, small, is_served) = (shown(open_view(page, one[2:])) for one in (before, after))
-        assert full > small and was_served and is_served
+        # The result that causes a fold may stay whole, so the context after it need not be the smaller.
+        assert max(full, small) < fold["tokens_before"] and small == fold["tokens_after"] and was_served and is_served
     open_view(page, folds[-1][2][2:])
     expect(page.locator(".columns h2")).to_contain_text([f"Before: {full:,} tokens", f"After: {small:,} tokens"])
     page.get_by_text("Events that are no longer messages").click()
