@@ -14,6 +14,7 @@ from memstore.model.refs import parse_ref, range_ref
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.model.times import read_time
+from memstore.recording.detours import results_quoting
 from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import MEASURES
 
@@ -69,6 +70,9 @@ class Selection:
             self._by_refs(reader)
         else:
             self._by_owner(reader)
+        # The proxy made these copies, and no client knows of them.
+        for result in results_quoting(reader, set(self.notes).union(*self.events.values())):
+            self.events[result.session].add(result.position)
         firsts = {session: min(positions) for session, positions in self.events.items()}
         holders = [*(firsts.items() if self.selector.kind in _PARTIAL else ()), *reached(reader, firsts).items()]
         for session, first in holders:

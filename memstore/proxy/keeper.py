@@ -188,10 +188,6 @@ class Keeper:
         exchange.responses.append(response)
         exchange.detour += len(reply) + len(results) if calls or exchange.detour else 0
         goes_on = bool(calls) and not has_others
-        if goes_on and len(exchange.responses) > MOST_ROUNDS + 1:
-            raise EndlessLookups(
-                f"the model called the memory tools {len(exchange.responses)} times, and gave no answer"
-            )
         shown, detour = (None, 0) if goes_on else (exchange.shown, exchange.detour)
         try:
             self._transcriber.log(Answered(turn, response, place, results, shown, detour, goes_on))
@@ -200,6 +196,8 @@ class Keeper:
         if not goes_on:
             self._free(exchange)
             return None
+        if (rounds := len(exchange.responses)) > MOST_ROUNDS + 1:
+            raise EndlessLookups(f"the model called the memory tools {rounds} times, and gave no answer")
         if place:
             messages = [*place.turn.messages, *map(Message, reply + results)]
             exchange.place = place._replace(turn=replace(place.turn, messages=messages), is_new=False)

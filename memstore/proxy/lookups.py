@@ -6,6 +6,7 @@ came before them.
 
 import itertools
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,16 +22,17 @@ from memstore.proxy.splitting import Message
 from memstore.proxy.trimming import Fitted
 from memstore.proxy.turn import Turn
 from memstore.proxy.wires.wire import COUNT, TURN
+from memstore.recording.detours import DETOUR, detour_at, detour_ends
 from memstore.services import Services
 from memstore.storage.reader import Reader
-from memstore.storage.writer import Writer, fingerprint
+from memstore.storage.writer import fingerprint
 from memstore.tools.definitions import PREFIX, tools_for
 from memstore.tools.dispatch import Tools
 
-DETOUR = "memstore_detour"  # in the meta of a detour's last event
 MOST_ROUNDS = 5  # of our calls in one turn, after which the model is told to answer
 
 _OFFERED = ("search", "read")
+_AFTER_A_SERVER = re.compile(r"__|[-./:]|memstore_+")
 _MOST_CALLS = 8  # in one answer
 _BUSY = "Error: the memory changed during this call. Try it again."
 _ENOUGH = "Error: that is enough lookups for one turn. Go on with what you have."
@@ -42,6 +44,7 @@ class Detour(NamedTuple):
     start: int  # of that reply in the client's list, among the `said` messages
     end: int
     mark: str  # of the list up to its end
+    told: str  # a digest of the rest that the model had read
     messages: list[Message]
 
 
@@ -70,6 +73,8 @@ class Lookups:
                 return place
         with self._services.views.hold(name) as view, view.read(self._services.log) as reader:
             detours = _read_detours(reader, name, view.part(_Detours, _Detours))
+        if place.is_unnamed:  # a stranger with the same messages may have other instructions, which a call can quote
+            detours = [one for one in detours if one.told == _told_before(given, one.start)]
         messages = _with_detours(turn.messages, given, marks, detours)
         return place._replace(turn=replace(turn, messages=messages, lookups=self._definitions(turn)))
 
@@ -80,9 +85,10 @@ class Lookups:
             return fitted
         with self._services.log.read(name) as reader:
             found = next(found_by_id(reader, turn, Marks(turn)), None)
-            last = reader.last_events(name, 0, found.position, _MOST_CALLS) if found else []
-        if not (last and (told := (last[-1].meta or {}).get(DETOUR)) and told.get("response") not in (None, given)):
-            told = None
+            last = detour_at(reader, name, found.position) if found else []
+            told = (last[-1].meta or {})[DETOUR] if last else None
+            last = last or (reader.last_events(name, 0, found.position, _MOST_CALLS) if found else [])
+        told = told if told and told.get("response") not in (None, given) else None
         owed = [event.message for event in itertools.takewhile(lambda event: event.results, reversed(last))][::-1]
         fields = {"previous_response_id": told["response"]} if told else None
         return fitted._replace(messages=[*owed, *fitted.messages], fields=fields)
@@ -130,9 +136,12 @@ class Lookups:
         names = wire.tool_names([tool for tool in turn.body.get("tools") or () if isinstance(tool, dict)])
         if not (self._is_on and names and turn.kind in (TURN, COUNT)) or (turn.host and turn.host.rewrites_calls):
             return []
-        taken = json.dumps(names)
+        # They stay beside a forced choice, so that the cache does, but not where two answers cannot be joined.
+        if not wire.leaves_the_choice({**turn.body, **dict.fromkeys(wire.no_calls(turn.body))}):
+            return []
+        taken = {_AFTER_A_SERVER.split(name)[-1] for name in names}
         ours = (tool for tool in tools_for("session") if tool.name in _OFFERED)
-        return [tool.definition(wire.format) for tool in ours if f'{PREFIX}{tool.name}"' not in taken]
+        return [tool.definition(wire.format) for tool in ours if PREFIX + tool.name not in taken]
 
 
 def calls_in(reply: Sequence[Json], names: Sequence[str]) -> tuple[list[Call], bool]:
@@ -147,25 +156,26 @@ def describe_detour(given: Turn, shown: list[Json], events: int, response: Json)
     marks = Marks(given, shown)
     start, end = sum(one.is_said for one in given.messages), len(marks.said)
     mark = marks.of_start(ANSWERED, end).hex()
-    return {DETOUR: {"start": start, "end": end, "mark": mark, "events": events, "response": response.get("id")}}
+    where = {"start": start, "end": end, "mark": mark, "told": _told_before(given, start)}
+    return {DETOUR: where | {"events": events, "response": response.get("id")}}
 
 
-def list_detour(writer: Writer, session: str, position: int) -> None:
-    number = 0
-    while writer.register_key(_detour_key(session, number), position) not in (None, position):
-        number += 1
+def _told_before(turn: Turn, start: int) -> str:
+    """What a mark leaves out, up to so many of the `said` messages: instructions, reasoning and tools."""
+    said = itertools.accumulate(one.is_said for one in turn.messages)
+    others = [one for one, count in zip(turn.messages, said, strict=True) if count < start and not one.is_said]
+    beside = [turn.system, turn.body.get("tools"), turn.body.get("prompt"), [one.digest.hex() for one in others]]
+    return fingerprint(json.dumps(beside)).hex()
 
 
 def _read_detours(reader: Reader, session: str, known: _Detours) -> list[Detour]:
     for name, upto in reader.stretches(session):
-        while (position := reader.key_position(_detour_key(name, known.counts.get(name, 0)))) and position <= upto:
+        for end in itertools.takewhile(upto.__ge__, detour_ends(reader, name, known.counts.get(name, 0))):
             known.counts[name] = known.counts.get(name, 0) + 1
-            for last in reader.events(session, position - 1, position, 1):
-                told = (last.meta or {}).get(DETOUR, {"events": 0})
-                events = reader.last_events(session, 0, position, told["events"])
-                if events and events[-1].number - events[0].number == told["events"] - 1:  # none has been forgotten
-                    messages = [Message(event.message) for event in events]
-                    known.found.append(Detour(told["start"], told["end"], told["mark"], messages))
+            events = detour_at(reader, session, end)
+            if events and len(events) == (told := (events[-1].meta or {})[DETOUR])["events"]:  # none is forgotten
+                messages = [Message(event.message) for event in events]
+                known.found.append(Detour(told["start"], told["end"], told["mark"], told["told"], messages))
     return known.found
 
 
@@ -201,7 +211,3 @@ def _marked_like(shown: list[Message], real: list[Message]) -> list[Message]:
 
 def _has_tools(session: str) -> bytes:
     return fingerprint(session, "has the memory tools")
-
-
-def _detour_key(session: str, number: int) -> bytes:
-    return fingerprint(session, "detour", number)

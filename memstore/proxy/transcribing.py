@@ -12,12 +12,13 @@ from memstore.model.text import describe_error, one_line
 from memstore.model.usage import read_usage
 from memstore.proxy.filing import Place
 from memstore.proxy.hosts import comes_back_changed
-from memstore.proxy.lookups import describe_detour, list_detour
+from memstore.proxy.lookups import describe_detour
 from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.sessions import Sessions
 from memstore.proxy.shaping import history_of
 from memstore.proxy.turn import Turn, after_last_reply
 from memstore.proxy.wires.wire import ASIDE, TURN
+from memstore.recording.detours import list_detour
 from memstore.recording.events import log_many
 from memstore.services import Services
 

@@ -179,6 +179,7 @@ def test_a_model_that_calls_them_without_end_is_stopped(proxy, upstream, store, 
         and "enough lookups" in last.text
         and "none" in str(last.body["tool_choice"])
     )
+    assert rows(store, "select count(*) from model_calls") == [(len(upstream.requests),)]
 
 
 @pytest.mark.parametrize("session", ["work", None])
@@ -234,3 +235,82 @@ def test_our_call_stays_hidden_in_an_answer_that_comes_while_its_request_is_logg
     agent.api.script.append(lambda _: is_logging.wait(10) and reply)
     agent.say("Which bird was it?")
     assert [call["function"]["name"] for call in agent.history[-1]["tool_calls"]] == ["shell"]
+
+
+def test_a_lookup_never_reaches_a_stranger_with_the_same_messages(proxy, upstream, kind):
+    def customer(told):
+        agent = kind(proxy)
+        plain = agent.request
+        field = {Messages: "system", Responses: "instructions"}.get(kind)
+        own = {"role": "system", "content": told}
+        agent.request = lambda: plain() | ({field: told} if field else {"messages": [own, *agent.history]})
+        agent.history = [{"role": "user", "content": "word " * 8000}, {"role": "assistant", "content": "Read."}]
+        return agent
+
+    first, second = customer("The account is wren1100."), customer(f"The account is {VALUE}.")
+    reply = first.text("How can I help?")
+    first.api.script += [reply, calling(second, ("memory_search", {"query": VALUE})), reply]
+    first.say("Hi")
+    second.say("Hi")
+    assert VALUE in upstream.requests[-1].text and len(upstream.requests) == 3
+    first.say("What do I owe?")
+    assert VALUE not in upstream.requests[-1].text and upstream.refusals == []
+
+
+@pytest.mark.parametrize("fields", [{"response_format": {"type": "json_object"}}, {"n": 2}])
+def test_a_request_that_cannot_take_them_goes_without_after_a_fold_too(proxy, upstream, store, fields):
+    agent = Chat(proxy, "work")
+    folded(agent, store)
+    agent.history.append({"role": "user", "content": "Answer in JSON."})
+    agent.client.chat.completions.create(**agent.request(), **fields)
+    assert ours_in(upstream.requests[-2]) and not ours_in(upstream.requests[-1])
+
+
+@pytest.mark.parametrize(("name", "is_ours"), [("gpu_memory_read", False), ("mcp__memstore__memory_read", True)])
+def test_only_the_same_tool_takes_the_place_of_ours(proxy, upstream, store, name, is_ours):
+    agent = Chat(proxy, "work")
+    folded(agent, store)
+    agent.history.append({"role": "user", "content": "Go on."})
+    agent.client.chat.completions.create(
+        **agent.request() | {"tools": [{"type": "function", "function": {"name": name}}]}
+    )
+    assert ("memory_read" in ours_in(upstream.requests[-1])) != is_ours
+
+
+def test_a_client_can_go_on_by_id_after_more_lookups_than_are_answered(proxy, upstream, store):
+    agent = Responses(proxy, "work")
+    agent.api.script.append(calling(agent, *[folded(agent, store)] * 9, SHELL))
+    agent.history.append({"role": "user", "content": "Which bird was it?"})
+    answer = agent.client.responses.create(**agent.request())
+    result = {"type": "function_call_output", "call_id": answer.output[-1].call_id, "output": "a.py"}
+    agent.client.responses.create(**agent.request() | {"input": [result], "previous_response_id": answer.id})
+    assert upstream.refusals == []
+
+
+def test_forgetting_an_event_takes_the_lookup_that_showed_it(proxy, upstream, store, kind):
+    agent = kind(proxy, "work")
+    read = folded(agent, store)
+    agent.api.script.append(calling(agent, read))
+    agent.say("Which bird was it?")
+    assert VALUE in upstream.requests[-1].text
+    store.forget([read[1]["ref"]])
+    agent.say("Go on.")
+    assert VALUE not in upstream.requests[-1].text and upstream.refusals == []
+    assert rows(store, "select count(*) from events where text like ?", f"%{VALUE}%") == [(0,)]
+
+
+def test_forgetting_a_session_takes_what_another_looked_up_in_it(start, upstream, store):
+    store.session("old", group="team").log({"role": "user", "content": "The locker code is plover8812."})
+    agent = Chat(start(budget=BUDGET, recall="group"), "work", headers={"x-memstore-group": "team"})
+    folded(agent, store)
+    agent.api.script.append(calling(agent, ("memory_search", {"query": "locker code"})))
+    agent.say("Which was it?")
+    before = texts(store, "work")
+    assert "plover8812" in before[-2]
+    store.forget(session="old")
+    agent.say("Go on.")
+    assert "plover8812" not in upstream.requests[-1].text and "Which was it?" in upstream.requests[-1].text
+    assert rows(store, "select count(*) from events where text like '%plover8812%'") == [(0,)]
+    assert rows(store, "select count(*) from events where text = 'Find the rounding fault.' and not retracted") == [
+        (1,)
+    ]
