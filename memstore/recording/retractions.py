@@ -8,6 +8,7 @@ from memstore.model.records import Note
 from memstore.model.refs import EventRange, parse_events
 from memstore.model.retractions import BY_OPERATOR, RETRACTION, Retractions
 from memstore.model.scopes import Scope
+from memstore.recording.detours import results_quoting
 from memstore.recording.recorder import Recorder, Target
 from memstore.storage.writer import Writer
 
@@ -24,6 +25,9 @@ def retract(recorder: Recorder, target: Target, refs: str | Iterable[str]) -> No
             if not writer.events(target.name, position - 1, position, 1):
                 raise NotFound(f"the session {target.name!r} has no event e{position}")
         retract_for_good(recorder, writer, target.name, ranges)
+        positions = {event.position for first, last in ranges for event in writer.scan(target.name, first - 1, last)}
+        for result in list(results_quoting(writer, positions)):
+            retract_for_good(recorder, writer, result.session, [EventRange(result.position, result.position)])
 
 
 def retract_for_good(recorder: Recorder, writer: Writer, session: str, ranges: Sequence[EventRange]) -> None:

@@ -314,3 +314,14 @@ def test_forgetting_a_session_takes_what_another_looked_up_in_it(start, upstream
     assert rows(store, "select count(*) from events where text = 'Find the rounding fault.' and not retracted") == [
         (1,)
     ]
+
+
+def test_retracting_an_event_takes_the_lookup_that_showed_it(proxy, upstream, store, kind):
+    agent = kind(proxy, "work")
+    read = folded(agent, store)
+    agent.api.script.append(calling(agent, read))
+    agent.say("Which bird was it?")
+    assert VALUE in upstream.requests[-1].text
+    store.session("work").retract(read[1]["ref"])
+    agent.say("Go on.")
+    assert VALUE not in upstream.requests[-1].text and upstream.refusals == []
