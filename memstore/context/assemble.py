@@ -210,7 +210,7 @@ class _Build:
         # Other sessions may have taken the positions that the caller went by.
         moved = self._view.position - position
         marked = [(at + moved if at > position else at, message) for at, message in request.marked]
-        return renderer.foresee(replace(request, marked=marked), pending, request.budget)
+        return renderer.foresee(replace(request, marked=marked), pending, request.budget, self._log.now())
 
     def _renderer(self, reader: Reader, folds: bool = True) -> Renderer:
         """Up to date with the view's snapshot."""

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.cut import choose_cut, expected_notebook, fit_in, keeps_recent, pointing_out
+from memstore.context.cut import cache_has_expired, choose_cut, expected_notebook, fit_in, keeps_recent, pointing_out
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.memory.earlier import latest_by_key, write_earlier
@@ -59,7 +59,8 @@ class FoldMaker:
         others = self._group.others(reader, active.upto) if self._group else None
         # The events share their room with the group's notebook from the first fold on.
         open_room = room - free - int(room * _FIRST_GROUP_SHARE if others and not old.notebook.recalled else 0)
-        if known and keeps_recent(old, active, known, recent, open_room):
+        is_cold = bool(old.upto and known) and cache_has_expired(known or (), old.upto, request, settings.format)
+        if known and not is_cold and keeps_recent(old, active, known, recent, open_room):
             kept, head = known, replace(head, cut=old.cut, folded=old.folded)
         else:
             events = self._latest(reader, active, recent, room, known, old.cut)
@@ -78,6 +79,8 @@ class FoldMaker:
             most = min(most, max(LEAST_MEMORY if head.cut else 0, int(room * _FULL) - free - recent_tokens))
         is_current = not (self._group and self._group.is_outdated(reader, old, active))
         notebook = self._extended(active, old, known, material, most) if is_current else None
+        if notebook and is_cold and material.tokens(notebook) > most * REWRITTEN_FULL:
+            notebook = None  # a rewriting is due soon, and would then cost the cache
         notebook = notebook or self._rewritten(reader, active, past, material, others, most)
         tokens = system.tokens + material.tokens(notebook) + recent_tokens
         return replace(head, notebook=notebook, covers=list(material.covers), tokens_after=tokens)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block
-from memstore.context.cut import call_for_fold
+from memstore.context.cut import cache_has_expired, call_for_fold
 from memstore.context.fold import FoldMaker, offers_reading
 from memstore.context.formats import TEXT, anthropic
 from memstore.context.group import GroupRecall
@@ -27,6 +27,7 @@ from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, Json
 from memstore.model.records import Event
 from memstore.model.refs import range_ref
 from memstore.model.text import CHARS_PER_TOKEN_AT_MOST
+from memstore.model.times import MINUTE
 from memstore.model.tokens import RoundCounter
 from memstore.reading.authors import is_request
 from memstore.storage.reader import END, Reader
@@ -34,6 +35,8 @@ from memstore.storage.tables import EVENTS, FOLDS
 
 if TYPE_CHECKING:
     from memstore.context.recall.recorded import RecordedEvidence
+
+_LOGGED_WITHIN = MINUTE  # of being foreseen
 
 
 class Rendered(NamedTuple):
@@ -199,14 +202,14 @@ class Renderer:
             raise MemstoreError(f"a new fold of {self.settings.session!r} does not fit its budget; please report this")
         return rendered
 
-    def foresee(self, request: CallersParts, pending: Sequence[Json], whole_budget: int) -> Context | None:
+    def foresee(self, request: CallersParts, pending: Sequence[Json], whole_budget: int, now: int) -> Context | None:
         """The context once some messages have been logged, unless it would then differ by more than their addition."""
         settings, last = self.settings, self._events[-1].number if self._events else self.head.folded
         # Text cites each event by its ref, and masking changes what is logged.
         if self._events is None or settings.format == TEXT or settings.redacts:
             return None
         events = [
-            Event(self._upto + n, settings.session, 0, last + n, json.dumps(message))
+            Event(self._upto + n, settings.session, now + _LOGGED_WITHIN, last + n, json.dumps(message))
             for n, message in enumerate(pending, 1)
         ]
         if any(event.role == "system" or (settings.recall and is_request(event)) for event in events):
@@ -252,11 +255,17 @@ class Renderer:
             prefix = prefix.renamed(f"after {head.upto}")
             sent = self.served.with_valid_thinking(blocks, prefix, instructed)
             tokens = sum(block.tokens + block.thinking_tokens for block in sent)
-        if tokens > room:
+        if tokens > room or self._folds_early(request, budget - room + tokens, pending):
             return None
         messages = lay_out(self.settings.format, request, start.system, head.memory, head.cut, sent)
         receipt = self._receipt(start, sent, standing, memory_tokens, tokens)
         return self._rendered(request, messages, copied(start.system.system), start, sent, receipt, prefix)
+
+    def _folds_early(self, request: CallersParts, tokens: int, pending: Sequence[Event]) -> bool:
+        """A fold that is over half way due costs nothing while the provider's cache has expired anyway."""
+        head, settings = self.head, self.settings
+        is_half_due = bool(head.upto) and 2 * tokens > head.tokens_after + settings.budget
+        return is_half_due and cache_has_expired([*self._tail.events, *pending], head.upto, request, settings.format)
 
     def _sent_instructions(self, request: CallersParts) -> list[Event]:
         """The logged ones that open the context."""

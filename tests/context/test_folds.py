@@ -131,3 +131,41 @@ def test_a_range_in_a_receipt_opens_like_a_summary(store, session, cli):
     assert "step 39" in (shown := cli("show", cover.ref)) and "between" not in shown
     assert "one record" in cli("show", cover.ref, "--grep", "step", fails=True)
     assert "ends before it begins" in cli("show", f"{refs[1]}-{refs[0]}", fails=True)
+
+
+def sizes_after_pauses(session, clock, minutes, **options):
+    """Each context's tokens and fold, in a run where every call takes so many minutes."""
+    session.log(user("Read every part."))
+    seen = []
+    for n in range(80):
+        call, result = work(1, n)
+        session.log(call)
+        clock.advance(minutes=minutes)
+        session.log(result)
+        context = checked_context(session, 3000, **options)
+        assert session.context(3000, **options).messages == context.messages
+        seen.append((context.tokens, context.receipt.fold))
+    return seen
+
+
+@pytest.mark.parametrize(("format", "within", "beyond"), [("anthropic", 4, 6), ("openai", 50, 70)])
+def test_a_fold_comes_early_once_the_cache_has_expired(store, clock, format, within, beyond):
+    warm = sizes_after_pauses(store.session("warm"), clock, within, format=format)
+    cold = sizes_after_pauses(store.session("cold"), clock, beyond, format=format)
+    assert max(tokens for tokens, fold in warm if fold) > 2880 > max(tokens for tokens, fold in cold if fold)
+    # While the whole history fits, no pause folds it.
+    assert [bool(fold) for _, fold in warm] == [bool(fold) for _, fold in cold]
+
+
+def test_a_mark_for_an_hour_keeps_the_cache_through_a_short_pause(store, clock):
+    def folds(name, mark):
+        session, listed, seen = store.session(name), [user("Read every part.")], set()
+        for n in range(80):
+            listed += work(1, n)
+            clock.advance(minutes=6)
+            last = {"role": "user", "content": [{"type": "text", "text": f"Next {n}.", "cache_control": mark}]}
+            seen.add(session.fit([*listed, last], 3000).receipt.fold)
+            listed.append({"role": "user", "content": [{"type": "text", "text": f"Next {n}."}]})
+        return len(seen)
+
+    assert folds("hour", {"type": "ephemeral", "ttl": "1h"}) < folds("minutes", {"type": "ephemeral"})
