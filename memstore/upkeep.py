@@ -92,6 +92,7 @@ class Upkeep:
         """Compact and expire at each interval. The log says what is due, so downtime and clock changes skip nothing."""
 
         def tick() -> None:
+            self._log.write_deliveries()
             self._reported("run", lambda: self.compact(wait=False), report)
             if self._upgrading:
                 self._upgrading.wake()
@@ -114,6 +115,7 @@ class Upkeep:
         self.release()
         for worker in filter(None, (self._compacting, self._upgrading)):
             worker.stop()
+        self._log.write_deliveries()
         if self._upgrading and (upgrader := vars(self).get("upgrader")):
             with suppress(MemstoreError):  # the holds then run out by themselves
                 upgrader.abandon()

@@ -149,6 +149,12 @@ create table servings (
 );
 create index servings_by_position on servings (session, format, upto);
 
+create table deliveries (
+  session text collate "C" not null, upto bigint not null, serving bigint not null, kind text collate "C" not null, ts bigint not null,
+  tokens bigint not null, system_tokens bigint not null, chars bigint not null, flags text collate "C" not null,
+  primary key (session, upto, serving, kind)
+);
+
 create table recalls (
   session text collate "C" not null, settings text collate "C" not null, upto bigint not null, message bigint not null, body text collate "C" not null,
   primary key (session, settings, upto)
@@ -187,7 +193,8 @@ end $$;
 -- or null if the session must first be created or changed.
 create function append_event(
   _session text, _group text, _session_meta text, _now bigint,
-  _key bytea, _ts bigint, _message text, _meta text, _error_flag bigint, _origin text, _checksum bigint
+  _key bytea, _ts bigint, _message text, _meta text, _error_flag bigint, _origin text, _checksum bigint,
+  _deliveries text
 ) returns bigint language plpgsql as $$
 declare
   _row record;
@@ -218,5 +225,13 @@ begin
   );
   update sessions set events = events + 1, logged = logged + 1, last_event = _position, written = _now,
     start_ts = least(start_ts, _ts), end_ts = greatest(end_ts, _ts) where name = _session;
+  if _deliveries is not null then
+    insert into deliveries
+    select session, (d->>1)::bigint, number, d->>3, (d->>4)::bigint, (d->>5)::bigint, (d->>6)::bigint,
+      (d->>7)::bigint, d->>8
+    from json_array_elements(_deliveries::json) d
+    join servings on session = d->>0 and number = (d->>2)::bigint and upto <= (d->>1)::bigint
+    order by 1, 2, 3, 4 on conflict do nothing;
+  end if;
   return _position;
 end $$;

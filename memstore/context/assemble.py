@@ -15,7 +15,7 @@ from memstore.context.head import Head
 from memstore.context.receipt import Context
 from memstore.context.renderer import Rendered, Renderer, Unanswered
 from memstore.context.request import AsOf, ContextRequest
-from memstore.context.served import Served, record
+from memstore.context.served import Served, delivery_of, record
 from memstore.context.settings import LEAST_MESSAGE, Settings, round_budget
 from memstore.context.state import State, read_state
 from memstore.context.view import SessionMoved, View, Views
@@ -197,8 +197,14 @@ class _Build:
             if context is not usual:
                 served = served.with_evidence(context.tokens)
             last_seen = END if not tries_left else last.number if last else 0
-            if served == last or not self._may_write or self._record_served(served, last_seen):
+            if not self._may_write:
                 break
+            if (number := last.number if last and served == last else self._record_served(served, last_seen)) is None:
+                continue
+            if number:
+                deliver = self._request.deliver or self._log.deliver
+                deliver(delivery_of(self._request, context, number, self._log.now(), self._settings.redacts))
+            break
         return context
 
     def foresee(self, pending: Sequence[Json]) -> Context | None:
@@ -293,8 +299,8 @@ class _Build:
         sizes = settings.budget, max(before, head.tokens_after), head.tokens_after
         return Fold(0, settings.session, self._log.now(), settings.key, EXTRACTIVE, *sizes, head.to_json())
 
-    def _record_served(self, served: Served, last_seen: int) -> bool:
-        """False means that another reader of the session was served first."""
+    def _record_served(self, served: Served, last_seen: int) -> int | None:
+        """Its number, or 0 if it was not recorded. None means that another reader of the session was served first."""
         session, mask = self._view.session, functools.partial(self._assembler.recorder.masked, is_json=True)
         try:
             # A lock of its own, so that on PostgreSQL a context does not wait for the session's writers.
@@ -302,7 +308,7 @@ class _Build:
                 return record(writer, session, served, last_seen, self._request, self._log.now(), mask)
         except Unavailable as error:  # the context itself is sound, and an agent needs it more than the record
             logging.getLogger("memstore").warning("what %r was served could not be recorded: %s", session, error)
-            return True
+            return 0
 
     def _look_up(self) -> Context | None:
         """Record the evidence that the user's newest messages call for. Failing that, return the context with it."""

@@ -1,7 +1,7 @@
 """What a caller asks of a context."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,6 +11,7 @@ from memstore.model.cache_marks import marks_in
 from memstore.model.checks import to_json
 from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
 from memstore.model.records import portable_json
+from memstore.storage.queries.contexts import Delivery
 
 AsOf = int | datetime | str | None
 
@@ -55,6 +56,9 @@ class ContextRequest(CallersParts):
     reserved: int = 0  # taken from the budget for a query's evidence
     # `SessionMoved` is raised if the session has an event or a retraction after this position.
     unchanged_since: int | None = None
+    # It gets the context's record instead of the log, for a caller that may not send the context to a model.
+    deliver: Callable[[Delivery], object] | None = None
+    flags: tuple[str, ...] = ()  # for that record, of what the caller will change
 
 
 def read_tools(tools: object) -> list[Json]:

@@ -1,4 +1,4 @@
-"""The record of what a session was served: one row for each change, and none for a context that only grew.
+"""The record of what a session was served: a serving for each change, and a small delivery for each context.
 
 `log` cannot tell which context a reply was written under. It is taken to be the last one served in its format.
 """
@@ -11,13 +11,28 @@ from dataclasses import dataclass, field, replace
 
 from memstore.context.block import Block
 from memstore.context.prefix import Prefix, digest
-from memstore.context.receipt import Context
-from memstore.context.request import CallersParts
+from memstore.context.receipt import Context, lacks_some
+from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings
 from memstore.model.messages import Json
 from memstore.model.records import Serving
+from memstore.storage.queries.contexts import Delivery
 from memstore.storage.reader import END, Reader
 from memstore.storage.writer import Writer
+
+# The kinds of delivery.
+SERVED = "served"  # returned to an agent, or sent by the proxy and answered
+UNANSWERED = "unanswered"  # sent by the proxy, and refused or cut off
+SHADOW = "shadow"  # made by a proxy that sent the client's own request instead
+PRINTED = "printed"  # by `memstore context`
+
+# Its flags. The first two describe the context, and the rest say how it differed from what the log can give again.
+CUT = "cut"  # something of the history was left out
+LISTED = "listed"  # the caller's own list held the whole session
+MARKED = "marked"  # it had the caller's cache marks
+UNMASKED = "unmasked"  # it had the caller's own text, whose secrets the log masks
+REWORKED = "reworked"  # replies had the caller's reasoning or citations, and not the logged ones
+COMPACTED = "compacted"  # it opened with a provider's compaction
 
 _EDITS = "edits"  # among a row's parts, the key of those that are stored as edits
 _LEAST_EDITED = 400  # characters
@@ -147,21 +162,34 @@ class ServedSince:
 
 def record(
     writer: Writer, session: str, served: Served, seen: int, request: CallersParts, now: int, mask: Callable[[str], str]
-) -> bool:
-    """Add a row, with those of the caller's parts that the one before it does not name.
+) -> int | None:
+    """Add a row, with those of the caller's parts that the one before it does not name. Return its number, or 0.
 
-    Return False instead if there is a row after the number `seen`, since a replay would place notes by that one.
+    Return None instead if there is a row after the number `seen`, since a replay would place notes by that one.
     """
     last = next(map(Served.from_row, writer.servings(session, served.format, since_upto=END)), None)
     if last and last.number > seen:
-        return False
-    if last != served and writer.session(session):
-        values = [request.tools, request.system, *(item for _, item in request.instructions or ())]
-        known = {None, *(last.digests if last else ())}
-        new = {key: value for key, value in zip(served.digests, values, strict=True) if key not in known}
-        parts = _Parts(writer, session).shortened(json.loads(mask(json.dumps(new))), last.number if last else 0)
-        writer.append_serving(Serving(session, 0, served.upto, now, served.format, served.to_json(), json.dumps(parts)))
-    return True
+        return None
+    if last == served or not writer.session(session):
+        return last.number if last else 0
+    values = [request.tools, request.system, *(item for _, item in request.instructions or ())]
+    known = {None, *(last.digests if last else ())}
+    new = {key: value for key, value in zip(served.digests, values, strict=True) if key not in known}
+    parts = _Parts(writer, session).shortened(json.loads(mask(json.dumps(new))), last.number if last else 0)
+    row = Serving(session, 0, served.upto, now, served.format, served.to_json(), json.dumps(parts))
+    return writer.append_serving(row).number
+
+
+def delivery_of(request: ContextRequest, context: Context, serving: int, now: int, redacts: bool) -> Delivery:
+    applies = {
+        CUT: lacks_some(context.receipt),
+        LISTED: request.whole is not None,
+        MARKED: request.marked or request.cache_control,
+        UNMASKED: redacts and request.instructions is not None,
+    }
+    flags = " ".join([*(flag for flag, does in applies.items() if does), *request.flags])
+    sizes = context.tokens, context.receipt.system_tokens, len(context.text)
+    return Delivery(request.session, context.position, serving, SERVED, now, *sizes, flags)
 
 
 def read_served(reader: Reader, session: str) -> list[Served]:

@@ -12,6 +12,7 @@ from memstore.context.formats import TEXT
 from memstore.context.formats.turn import without_thinking
 from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
+from memstore.context.served import COMPACTED, REWORKED
 from memstore.context.view import SessionMoved, View
 from memstore.errors import Unavailable
 from memstore.fitting import compacted
@@ -160,7 +161,7 @@ class Fitter:
             return self._assembler.serve(request, view)
         if context := compacted.as_it_stands(messages, stale, pins, request, settings):
             return context
-        request = replace(request, tools=[*request.tools, compaction], whole=None)
+        request = replace(request, tools=[*request.tools, compaction], whole=None, flags=(COMPACTED,))
         return compacted.after(compaction, self._assembler.serve(request, view))
 
     @contextmanager
@@ -221,6 +222,7 @@ class _Follower:
             whole=listing.messages if alignment.is_whole and request.format != TEXT else None,
             marked=[(self._slot_before(at + 1, alignment), message) for at, message in listing.marked],
             unchanged_since=self._upto,
+            flags=(REWORKED,) if alignment.reworked else (),
         )
 
     def with_own_extras(self, context: Context, alignment: Alignment) -> Context:

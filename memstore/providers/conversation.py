@@ -190,7 +190,8 @@ class Conversation(ABC):
 
     def _fall_back(self, old: Window, why: str, keep_opaque: bool = True) -> Sending:
         _warn(f"{why}; the store's own context serves instead")
-        context = self._services.assembler.serve(self._own_context)
+        # It only starts a window, so it is not on record as what a model got.
+        context = self._services.assembler.serve(replace(self._own_context, deliver=lambda delivery: None))
         # The caller may need all four of Anthropic's cache marks.
         items = without_marks([item for item in context.messages if item.get("role") not in ("system", "developer")])
         with self._view() as view, view.read(self._log) as reader:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from memstore.context.served import REWORKED, SERVED, SHADOW, UNANSWERED
 from memstore.context.settings import round_budget
 from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import MAX_BATCH
@@ -28,6 +29,7 @@ from memstore.proxy.trimming import Fitted, without_thinking
 from memstore.proxy.turn import Turn, TurnReader
 from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, Wire
 from memstore.services import Services
+from memstore.storage.queries.contexts import Delivery
 
 # A host is made to compact well before its history is too large for the proxy.
 COMPACT_AT_BYTES = 24 * 2**20
@@ -147,6 +149,8 @@ class Keeper:
             if exchange.is_ahead:
                 sent = exchange.fitted
                 self._shape(exchange)
+                if sent and (made := exchange.fitted) and made.messages == sent.messages:
+                    sent = sent._replace(delivery=made.delivery)
                 exchange.fitted, exchange.is_ahead = sent, False
 
     def content(self, exchange: Exchange) -> bytes | None:
@@ -162,6 +166,7 @@ class Keeper:
     def mended(self, exchange: Exchange, status: int, error: str) -> bytes | None:
         """Another body, if the upstream may take it after this refusal."""
         self.catch_up(exchange)
+        refused = self._deliver(exchange, UNANSWERED)
         fitted, exchange.retries = exchange.fitted, exchange.retries + 1
         if self.options.is_shadow or not (fitted and fitted.tokens) or exchange.retries > _MOST_RETRIES:
             return None
@@ -170,17 +175,20 @@ class Keeper:
             exchange.budget, exchange.is_reduced = max(1, int(fitted.tokens * fitted.scale * share)), True
             self._shape(exchange)
             if not exchange.fitted or exchange.fitted.tokens >= fitted.tokens:
+                exchange.fitted = exchange.fitted and exchange.fitted._replace(delivery=None)
                 return None
             self._say(exchange, f"the upstream found the context too long, so its budget is now {exchange.budget:,}")
-        elif refuses_thinking(status, error):
+        elif refuses_thinking(status, error) and (messages := without_thinking(fitted.messages)) != fitted.messages:
             # It was written under a request which the store has no true record of.
-            exchange.fitted = fitted._replace(messages=without_thinking(fitted.messages))
+            delivery = refused and refused._replace(flags=f"{refused.flags} {REWORKED}")
+            exchange.fitted = fitted._replace(messages=messages, delivery=delivery)
         return None if exchange.fitted == fitted else self.content(exchange)
 
     def finish(self, exchange: Exchange, response: Json) -> bytes | None:
         """Log a whole answer and its usage. If it only calls the memory tools, give the body of the next request."""
         self.catch_up(exchange)
         turn, place = exchange.turn, exchange.place
+        self._deliver(exchange, SERVED)
         self._learn_from(exchange, response)
         reply = turn.wire.reply_of(response) if exchange.lookup_names and turn.kind == TURN else []
         calls, has_others = calls_in(reply, exchange.lookup_names)
@@ -208,6 +216,7 @@ class Keeper:
 
     def release(self, exchange: Exchange) -> None:
         self.catch_up(exchange)
+        self._deliver(exchange, UNANSWERED)
         self._free(exchange)
 
     def count(self, exchange: Exchange) -> None:
@@ -215,6 +224,15 @@ class Keeper:
             settings = self._shaper.settings(exchange.turn, exchange.session, exchange.budget)
             sent = exchange.fitted.tokens + exchange.sent_before if exchange.fitted and exchange.is_changed else 0
             self.tally.add(exchange.turn, settings, sent or None)
+
+    def _deliver(self, exchange: Exchange, kind: str) -> Delivery | None:
+        """Record what became of the request that last went out, unless that has been done."""
+        if not (exchange.fitted and (delivery := exchange.fitted.delivery)):
+            return None
+        exchange.fitted = exchange.fitted._replace(delivery=None)
+        is_held_back = self.options.is_shadow and exchange.is_changed
+        self._services.log.deliver(delivery._replace(kind=SHADOW if is_held_back else kind))
+        return delivery
 
     def _grouped(self, turn: Turn, tokens_group: str | None) -> Turn:
         if self.options.group_from:

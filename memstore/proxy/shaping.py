@@ -27,6 +27,7 @@ from memstore.proxy.turn import Turn, after_last_reply, count_leading_instructio
 from memstore.proxy.wires.wire import COMPACTION, TURN
 from memstore.recording.recorder import Target
 from memstore.services import Services
+from memstore.storage.queries.contexts import Delivery
 
 _FILL_WITHOUT_STORE = 0.75  # after a cut, so that the next requests only grow and keep the provider's cache
 _SESSIONS_KEPT = 256
@@ -96,12 +97,13 @@ class Shaper:
             paused = self._last_before(turn, marks)
             return paused.fitted._replace(messages=paused.followed_by(turn)) if paused else _with_pins(turn, ())
         removals = self._removals(target.name)
-        context = fitter.fit(target, history_of(place, turn.messages), request)
+        made: list[Delivery] = []
+        context = fitter.fit(target, history_of(place, turn.messages), replace(request, deliver=made.append))
         last = self._last_of(target.name)
         is_same = last and tuple(pin.ref for pin in last.pins) == context.receipt.pins
         pins = last.pins if last and is_same else self._pins(target.name, target.group)
         self._keep(_sent(target.name, turn, marks, fitted := _fitted(context, turn, budget), pins, removals))
-        return fitted
+        return fitted._replace(delivery=made[-1] if made else None)
 
     def without_store(
         self, turn: Turn, marks: Marks, session: str, budget: int, added: list[Json], place: Place | None

@@ -14,6 +14,7 @@ from memstore.model.cache_marks import marks_in, without_marks
 from memstore.model.messages import ANTHROPIC, Json, is_instruction, parse
 from memstore.model.records import Note
 from memstore.proxy.turn import Turn, count_leading_instructions, is_reply
+from memstore.storage.queries.contexts import Delivery
 
 LEAST_ROOM = 1000  # for the history, even if the instructions and pins fill the budget
 _LEFT_OUT = "[memstore] Some messages are left out here, to stay within the budget."
@@ -30,6 +31,7 @@ class Fitted(NamedTuple):
     is_folded: bool = False
     cuts_the_prompt: bool = False
     fields: Json | None = None  # of the body, that change too
+    delivery: Delivery | None = None  # its record, if it is the session's context
 
 
 def trim(turn: Turn, history: list[Json], pins: Collection[Note], settings: Settings, fill: float = 1) -> Fitted:

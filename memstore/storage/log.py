@@ -1,14 +1,15 @@
 """The log that every other part reads and writes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from memstore.errors import InvalidInput
+from memstore.errors import InvalidInput, MemstoreError
 from memstore.model.times import Clock, to_micros
 from memstore.storage.database import Database, Overtaken, Transaction
 from memstore.storage.old_formats import TemporaryCopy, upgrade_sqlite
+from memstore.storage.queries.contexts import Delivery
 from memstore.storage.reader import Reader
 from memstore.storage.segments import Segments
 from memstore.storage.tables import FORMAT_VERSION
@@ -16,6 +17,7 @@ from memstore.storage.writer import NewEvent, Writer
 
 # Names to write under, for work that belongs to no session and need not hold up any. No session can have them.
 UPKEEP, SPENDING = "\nupkeep", "\nspending"
+_MOST_WAITING = 256  # deliveries, in a process that gives out contexts and logs nothing
 
 
 class Log:
@@ -30,6 +32,7 @@ class Log:
     def __init__(self, database: Database, segments: Segments, clock: Clock, read_only: bool) -> None:
         self.database, self.segments, self.read_only = database, segments, read_only
         self._clock = clock
+        self._waiting: dict[object, Delivery] = {}  # for the next write. Writing one twice does no harm.
         self._copy: tuple[object, TemporaryCopy] | None = None  # and the state of the store that it was made from
         with database.read() as transaction:
             self._is_old = database.format_version(transaction) < FORMAT_VERSION
@@ -78,20 +81,55 @@ class Log:
     @contextmanager
     def write(self, session: str | None = None, shared: bool = False, is_durable: bool = True) -> Iterator[Writer]:
         """Excludes other writers of the session, of its whole group if `shared`, or of the store for None."""
+        with self._write(session, shared, is_durable) as writer:
+            yield writer
+            writer.append_deliveries(waiting := self._deliveries())
+        self._settle(waiting)
+
+    @contextmanager
+    def _write(self, session: str | None, shared: bool, is_durable: bool) -> Iterator[Writer]:
         with self.database.write(session, is_durable) as transaction:
             yield Writer(transaction, self.segments)
+
+    def deliver(self, delivery: Delivery) -> None:
+        """Record it with the next write, so that it costs no commit of its own."""
+        self._waiting.setdefault(delivery[:4], delivery)
+        if len(self._waiting) % _MOST_WAITING == 0:
+            self.write_deliveries()
+
+    def write_deliveries(self) -> None:
+        """Now, if the store takes a write."""
+        if self._waiting:
+            with suppress(MemstoreError), self.write(UPKEEP, is_durable=False):
+                pass
+
+    def _deliveries(self) -> list[Delivery]:
+        """Sorted, and written last in a transaction, so that two writers of the same ones cannot deadlock."""
+        return sorted(self._waiting.copy().values())
+
+    def _settle(self, written: list[Delivery]) -> None:
+        for delivery in written:
+            self._waiting.pop(delivery[:4], None)
 
     def append(
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:
         """Append all or none. Return each event's position, and how many were new."""
+        waiting = self._deliveries() if self._waiting else None
 
         def append(transaction: Transaction) -> tuple[list[int], int]:
-            return self._writer(transaction, self.segments).append_to(session, group, meta, events, now)
+            writer = self._writer(transaction, self.segments)
+            appended = writer.append_to(session, group, meta, events, now)
+            if waiting:
+                writer.append_deliveries(waiting)
+            return appended
 
         while True:
             try:
-                return self.database.transact(session, append)
+                appended = self.database.transact(session, append)
+                if waiting:
+                    self._settle(waiting)
+                return appended
             except Overtaken:
                 continue
             except BaseException:

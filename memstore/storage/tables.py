@@ -255,6 +255,14 @@ create table servings (
 );
 create index servings_by_position on servings (session, format, upto);
 
+-- Each context that was given out, at the position `upto` and under the row `serving` of `servings`. `kind` says
+-- where it went. Its text is not kept, but is made again, and checked against `tokens` and `chars`.
+create table deliveries (
+  session text not null, upto integer not null, serving integer not null, kind text not null, ts integer not null,
+  tokens integer not null, system_tokens integer not null, chars integer not null, flags text not null,
+  primary key (session, upto, serving, kind)
+) without rowid;
+
 -- The refs of the evidence that followed a user's `message`, in the contexts from the position `upto` on.
 create table recalls (
   session text not null, settings text not null, upto integer not null, message integer not null, body text not null,

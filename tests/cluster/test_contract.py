@@ -46,7 +46,10 @@ from tests.storage.test_open import (
     test_the_zone_is_fixed,
     test_threads_share_a_store,
 )
-from tests.storage.test_servings import test_servings_are_found_by_number_format_and_position_and_go_with_their_session
+from tests.storage.test_servings import (
+    test_a_context_is_recorded_with_the_next_write_and_goes_with_its_session,
+    test_servings_are_found_by_number_format_and_position_and_go_with_their_session,
+)
 from tests.support.clock import Clock
 
 pytestmark = pytest.mark.slow

@@ -3,6 +3,7 @@
 import pytest
 
 from memstore.context.served import read_served, request_of
+from memstore.errors import InvalidInput
 from tests.support.messages import assistant, user
 
 RULES = [f"Rule {n}: keep the {n}th handler pure, and say so." for n in range(150)]
@@ -56,3 +57,28 @@ def test_a_prompt_whose_whole_copy_has_expired_is_stored_whole_again(store, sess
         writer.drop_servings([session.name], store._services.log.now() - 1)
     converse(session, prompts[2:], history)
     assert served_prompts(store, session)[0] == [None, *prompts[2:]]
+
+
+def delivered(store):
+    with store._log.read() as reader:
+        return len(reader.deliveries("work"))
+
+
+def test_contexts_that_no_write_follows_are_recorded_in_batches_and_at_closing(open_store):
+    logger, reader = open_store(), open_store()
+    for n in range(300):
+        logger.session("work").log(user(f"Part {n}."))
+        reader.session("work").context(64_000)
+    assert delivered(logger) == 256
+    reader.close()
+    assert delivered(logger) == 300
+
+
+def test_a_write_that_fails_keeps_the_record_for_the_next(store, session):
+    session.log(user("Go."))
+    session.context(1000)
+    with pytest.raises(InvalidInput):
+        store.session("work", "another group").log("x")
+    assert delivered(store) == 0
+    session.log("x")
+    assert delivered(store) == 1

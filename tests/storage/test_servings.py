@@ -17,3 +17,23 @@ def test_servings_are_found_by_number_format_and_position_and_go_with_their_sess
     store.forget(session="work")
     with store._log.read() as reader:
         assert reader.servings("work") == []
+
+
+def deliveries(store, name="work"):
+    with store._log.read(name) as reader:
+        return [(one.upto, one.tokens) for one in reader.deliveries(name)]
+
+
+def test_a_context_is_recorded_with_the_next_write_and_goes_with_its_session(store, session):
+    contexts = []
+    for write in (session.log, lambda text: session.log_many([text, text]), session.pin, session.log):
+        write("x")
+        assert deliveries(store) == [(one.position, one.tokens) for one in contexts]
+        contexts.append(session.context(1000))
+        session.context(1000)
+        session.context(1000, as_of=1)
+        assert len(deliveries(store)) == len(contexts) - 1
+    store.forget(session="work")
+    session.log("y")
+    session.context(2000)
+    assert deliveries(store) == []

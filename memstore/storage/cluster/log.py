@@ -3,6 +3,7 @@
 Unlike SQLite, PostgreSQL lets sessions commit out of the order of their positions.
 """
 
+import json
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -118,7 +119,7 @@ class ClusterLog(Log):
         self.url = database.address.shown
 
     @contextmanager
-    def write(self, session: str | None = None, shared: bool = False, is_durable: bool = True) -> Iterator[Writer]:
+    def _write(self, session: str | None, shared: bool, is_durable: bool) -> Iterator[Writer]:
         with self.database.write(session, is_durable, shared) as statements:
             writer = ClusterWriter(statements, self.segments)
             writer.is_shared = shared
@@ -130,9 +131,11 @@ class ClusterLog(Log):
         if len(events) == 1:
             key, *columns = event = events[0]
             hashed = None if key is None else fingerprint(session, key)
-            query = "select append_event(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            query = "select append_event(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             partial = event_checksum(0, session, event.ts, 0, event.message, event.meta, event.error_flag, event.origin)
-            if position := self.database.call(query, session, group, meta, now, hashed, *columns, partial):
+            listed = json.dumps(waiting) if (waiting := self._deliveries()) else None
+            if position := self.database.call(query, session, group, meta, now, hashed, *columns, partial, listed):
+                self._settle(waiting if position > 0 else [])
                 return [abs(position)], int(position > 0)
         return super().append(session, group, meta, events, now)
 

@@ -1,4 +1,4 @@
-"""What contexts record so that they can be given again: folds, servings, and the evidence that was recalled."""
+"""What contexts record so that they can be given again: folds, servings, deliveries and recalled evidence."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import astuple, replace
@@ -8,6 +8,20 @@ from memstore.model.records import Fold, Serving
 from memstore.storage.queries.base import END
 from memstore.storage.queries.records import RecordReads, RecordWrites
 from memstore.storage.tables import FOLDS
+
+
+class Delivery(NamedTuple):
+    """One context that was given out. Its first four fields identify it. `context/served.py` has the words."""
+
+    session: str
+    upto: int  # the position that the context was made at
+    serving: int  # the number of the `Serving` that it was made under
+    kind: str  # where it went
+    micros: int
+    tokens: int
+    system_tokens: int  # of its instructions, pins and tools
+    chars: int  # of its text
+    flags: str
 
 
 class RecallRow(NamedTuple):
@@ -57,6 +71,11 @@ class ContextReads(RecordReads):
         rows = self._rows(query, session, after_number, since_upto, upto, *filter(None, [format]))
         return [Serving(*row) for row in rows]
 
+    def deliveries(self, session: str) -> list[Delivery]:
+        """In the order in which they were made."""
+        query = "select * from deliveries where session = ? and upto <= ? order by upto, serving, ts"
+        return [Delivery(*row) for stretch in self.stretches(session) for row in self._rows(query, *stretch)]
+
     def serving_parts(self, session: str, upto_number: int = END) -> Iterator[str]:
         """The newest first, each read only when it is asked for."""
         query = "select number, parts from servings where session = ? and number <= ? order by number desc limit 1"
@@ -95,8 +114,19 @@ class ContextWrites(ContextReads, RecordWrites):
         self._run("insert into servings values (?, ?, ?, ?, ?, ?, ?)", *astuple(serving))
         return serving
 
+    def append_deliveries(self, deliveries: Iterable[Delivery]) -> None:
+        """One that is there already is left out, and so is one whose session has been forgotten meanwhile."""
+        query = """insert into deliveries select session, ?2, number, ?4, ?5, ?6, ?7, ?8, ?9 from servings
+            where session = ?1 and number = ?3 and upto <= ?2 on conflict do nothing"""
+        for delivery in deliveries:
+            self._run(query, *delivery)
+
     def drop_servings(self, sessions: Iterable[str], before: int = END) -> None:
-        self._run_each("delete from servings where session = ? and ts < ?", [(name, before) for name in sessions])
+        """With the deliveries that were made under them."""
+        rows = [(name, before) for name in sessions]
+        dropped = "from servings where session = ?1 and ts < ?2"
+        self._run_each(f"delete from deliveries where session = ?1 and serving in (select number {dropped})", rows)
+        self._run_each(f"delete {dropped}", rows)
 
     def append_recall(self, session: str, settings: str, row: RecallRow) -> None:
         """Of two processes that serve the same position, the first decides."""
