@@ -1,24 +1,74 @@
 """The `memstore` command."""
 
+import atexit
 import gc
+import importlib
 import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+# The commands that an agent may run on every step, each with the only module of commands that it loads.
+BRIEF_COMMANDS = {
+    "log": "events",
+    **dict.fromkeys(("context", "show", "state", "sessions"), "reading"),
+    **dict.fromkeys(("search", "recall", "sql"), "querying"),
+    **dict.fromkeys(("note", "decide", "resolve", "pin", "pins"), "notes"),
+}
+_BRIEF_ALLOCATIONS = 200_000  # between two collections of garbage
 
 
 def main() -> None:
-    # A host waits for its hook, which has time for no command parser, garbage collection or teardown.
-    if sys.argv[1:2] == ["hook"] and "--help" not in sys.argv:
-        gc.disable()
-        from memstore.integrations.hooks.run import run as run_hook
-
-        code = run_hook(sys.argv[2:])
-        sys.stdout.flush()
-        os._exit(code)
-
+    command = "".join(sys.argv[1:2])
+    if command == "hook" and "--help" not in sys.argv:
+        _run_briefly(_hook)
+    if command in BRIEF_COMMANDS:
+        _run_briefly(_brief_command)
     # Compaction keeps two cores busy, and an agent's append should not queue behind it. Later threads inherit this.
-    if sys.argv[1:2] == ["compact"] and hasattr(os, "nice"):
+    if command == "compact" and hasattr(os, "nice"):
         os.nice(10)
 
     from memstore.cli.app import run
 
     raise SystemExit(run())
+
+
+def _hook() -> int:
+    """A host waits for it, so it has no time for a command parser."""
+    from memstore.integrations.hooks.run import run
+
+    return run(sys.argv[2:])
+
+
+def _brief_command() -> int:
+    from memstore.cli.parsing import invoke, make_app
+
+    return invoke(make_app(importlib.import_module(f"memstore.cli.{BRIEF_COMMANDS[sys.argv[1]]}")))
+
+
+def _run_briefly(command: Callable[[], int]) -> None:
+    """Spare a process that lives for under a second what it has no use for, and exit."""
+    code: int | None = None
+
+    @atexit.register  # the first to be registered is the last to run
+    def skip_teardown() -> None:
+        """Freeing the vocabulary and the modules piece by piece would take a tenth of a second."""
+        with suppress(OSError):  # the interpreter then reports what could not be written
+            if code is not None:
+                sys.stdout.flush()
+                os._exit(code)
+
+    gc.set_threshold(_BRIEF_ALLOCATIONS)
+    has_embedder = any(word.startswith("--model") for word in sys.argv)
+    if not has_embedder:
+        sys.meta_path.insert(0, _WithoutNumpy())
+    code = command()
+    raise SystemExit(code)
+
+
+class _WithoutNumpy:
+    """pyarrow loads numpy and pandas wherever they are installed, which takes far longer than reading a segment."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("numpy", "pandas"):
+            raise ModuleNotFoundError(f"{name} is not loaded for this command", name=name)

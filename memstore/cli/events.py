@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from memstore.cli.options import (
     DEFAULT_STORE,
@@ -101,6 +99,9 @@ def import_project(paths: list[Path], store: str, redact: bool) -> None:
 def _import(
     store: Store, paths: list[Path], session: str | None, group: str | None, compact: bool
 ) -> tuple[list[tuple[Path, "ImportReport"]], list[str]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
     errors = Console(stderr=True)
     bar = Progress(console=errors, transient=True, disable=not errors.is_terminal)
     task = bar.add_task("Importing", total=len(paths))

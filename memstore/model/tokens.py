@@ -7,6 +7,7 @@ compaction, so that appends stay cheap.
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -56,11 +57,12 @@ def _load() -> tiktoken.Encoding:
     vocabulary = gzip.decompress(VOCABULARY.read_bytes())
     if hashlib.sha256(vocabulary).hexdigest() != VOCABULARY_SHA256:
         raise Corrupt(f"{VOCABULARY} does not match its checksum; reinstall memstore")
-    fields = vocabulary.split()
-    ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
-    return tiktoken.Encoding(
-        "o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={_SEPARATOR: len(ranks)}
-    )
+    # Each line has a token in base64 and its rank, which only counts the lines.
+    ranks = dict(zip(map(binascii.a2b_base64, vocabulary.split()[::2]), itertools.count()))
+    special = {_SEPARATOR: len(ranks)}
+    loaded = tiktoken.Encoding("o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens=special)
+    ranks.clear()  # 25 MB that the encoding, which has a native copy, keeps only so that it can be pickled
+    return loaded
 
 
 def count_tokens(text: str) -> int:
