@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections.abc import Sequence
@@ -40,6 +41,16 @@ def _require(*modules: str) -> None:
             raise missing_extra("embed", ImportError(name=module))
 
 
+def _tokenizer(path: Path) -> Any:
+    """LiteLLM and CrewAI need a `tokenizers` before 1.0. Its API differs, but it reads the same files."""
+    import tokenizers
+
+    truncation = {"max_length": _MOST_TOKENS, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
+    described = json.loads(path.read_bytes()) | {"padding": None, "truncation": truncation}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
+    return tokenizer if tokenizers.__version__.startswith("0.") else tokenizer.compile()
+
+
 class LocalEmbedder:
     """A mean-pooled ONNX sentence model, run on the CPU.
 
@@ -73,14 +84,12 @@ class LocalEmbedder:
     def _model(self) -> tuple[Any, Any]:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
-        from tokenizers import Tokenizer, Truncation
 
-        tokenizer = Tokenizer.from_file(self._file("tokenizer.json"))
-        tokenizer.padding, tokenizer.truncation = None, Truncation(_MOST_TOKENS)
+        tokenizer = _tokenizer(Path(self._file("tokenizer.json")))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the agent needs the other cores
         session = onnxruntime.InferenceSession(self._file(*_MODEL_FILES), options, ["CPUExecutionProvider"])
-        return tokenizer.compile(), session
+        return tokenizer, session
 
     def _file(self, *names: str) -> str:
         """The path of the first of these files that the model has. The hub is asked only if none is on disk."""

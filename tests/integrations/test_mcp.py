@@ -8,14 +8,15 @@ from mcp import Client, StdioServerParameters
 from memstore.integrations.hooks.briefing import brief
 from memstore.model.tokens import count_tokens
 from tests.support.messages import rows, user, work
+from tests.support.older import python_path_with
 
 
-def talk(store, options, mode, calls):
+def talk(store, options, mode, calls, env=None):
     """The tools' names, and each call's text and error flag."""
 
     async def main():
         arguments = ["-m", "memstore", "mcp", "--store", str(store.path), *options]
-        async with Client(StdioServerParameters(command=sys.executable, args=arguments), **mode) as client:
+        async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=env), **mode) as client:
             names = {tool.name for tool in (await client.list_tools()).tools}
             results = [await client.call_tool(name, arguments) for name, arguments in calls]
         return names, [(result.content[0].text, result.is_error) for result in results]
@@ -24,8 +25,9 @@ def talk(store, options, mode, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", [{}, {"mode": "legacy"}])
-def test_the_real_client_calls_every_tool_and_no_pin_changes(store, session, mode):
+@pytest.mark.parametrize(("mode", "sdk"), [({}, None), ({"mode": "legacy"}, None), ({}, "mcp==1.30.0")])
+def test_the_real_client_calls_every_tool_and_no_pin_changes(store, session, mode, sdk):
+    env = {"PYTHONPATH": python_path_with(sdk, "httpx-sse", "pydantic-settings", "python-dotenv")} if sdk else None
     pin = store.pin("Never deploy on Fridays.")
     big = session.log_many([user("Tune the amber cache."), *work(300), "row of data\n" * 50_000])[-1]
     question = session.note("question", "Is it warm?")
@@ -43,7 +45,7 @@ def test_the_real_client_calls_every_tool_and_no_pin_changes(store, session, mod
         ("memory_propose_pin", {"text": "Always deploy."}, "n"),
     ]
     mistakes = [("memory_resolve", {"ref": pin}), ("memory_context", {"budget": "x"}), ("memory_unpin", {"ref": pin})]
-    names, answers = talk(store, [], mode, [*(call[:2] for call in calls), *mistakes])
+    names, answers = talk(store, [], mode, [*(call[:2] for call in calls), *mistakes], env)
     assert names == {name for name, _, _ in calls}
     for (_, _, expected), (text, is_error) in zip(calls, answers, strict=False):
         assert expected in text and not is_error and count_tokens(text) <= 12_000

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -7,6 +10,7 @@ import pytest
 
 import memstore
 from tests.support.messages import user, work
+from tests.support.older import python_path_with
 from tests.support.waiting import eventually
 
 TOPICS = ({"puppy", "dog"}, {"sedan", "car"}, {"flute", "instrument"})
@@ -226,3 +230,12 @@ def test_the_local_model_from_the_hub_and_from_a_folder(open_store, cli):
     assert json.loads(cli("search", "canine", "--model", embedder.name, "--json"))[0]["ref"] == puppy
     folder = Path(embedder._file("tokenizer.json")).parent
     assert memstore.LocalEmbedder(folder).embed(["a dog"]) == embedder.embed(["a dog"])
+
+
+@pytest.mark.slow
+def test_the_oldest_tokenizers_gives_the_same_vectors():
+    texts = ["a dog", "a long text " * 200]
+    code = "import json, sys, memstore; print(json.dumps(memstore.LocalEmbedder().embed(sys.argv[1:])))"
+    env = os.environ | {"PYTHONPATH": python_path_with("tokenizers==0.21.0")}
+    printed = subprocess.run([sys.executable, "-c", code, *texts], env=env, capture_output=True, check=True).stdout
+    assert json.loads(printed) == memstore.LocalEmbedder().embed(texts)
