@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from memstore.search.engine import Search
     from memstore.sql.engine import SqlEngine
     from memstore.storage.log import Log
+    from memstore.titles import Titles
 
 
 class Services:
@@ -98,7 +99,13 @@ class Services:
     def sql(self) -> SqlEngine:
         from memstore.sql.engine import SqlEngine
 
-        return SqlEngine(self.log)
+        return SqlEngine(self.log, self.layout.settings, self.titles)
+
+    @cached_property
+    def titles(self) -> Titles:
+        from memstore.titles import Titles
+
+        return Titles()
 
     @cached_property
     def confined(self) -> Services:

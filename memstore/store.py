@@ -110,9 +110,8 @@ class Store:
     def sessions(self, group: str | None = None) -> list[SessionInfo]:
         """The store's sessions, or one group's."""
         with self._log.read() as reader:
-            return [
-                row.info() for row in reader.sessions(None if group is None else check_name(group, "the group name"))
-            ]
+            rows = reader.sessions(None if group is None else check_name(group, "the group name"))
+            return [row.info(self._services.titles.of(reader, row)) for row in rows]
 
     def get(self, ref: str) -> Record:
         """The event, summary, pin or note with this ref, or raise `NotFound`."""

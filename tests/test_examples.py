@@ -90,6 +90,7 @@ def test_an_example_without_a_model(name, tmp_path):
 
 
 def test_the_sql_recipes_give_the_right_answers(store):
+    (store.path / "settings.toml").write_text("[prices.large]\ninput = 3\ncached = 0.3\noutput = 15\n")
     session = store.session("work", "team")
     session.log_usage("large", {"input_tokens": 2_000_000, "cached_input_tokens": 1_000_000, "output_tokens": 100_000})
     session.log_usage("unpriced", {"input_tokens": 5})

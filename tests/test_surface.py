@@ -50,7 +50,9 @@ def commands(group, prefix):
 
 
 def views(store):
-    for view in sorted(set(re.findall(r"create view (\w+)", VIEWS)) - {"current_summaries", "note_records"}):
+    for view in sorted(
+        set(re.findall(r"create view (\w+)", VIEWS)) - {"billed_calls", "current_summaries", "note_records"}
+    ):
         yield f"{view}: {', '.join(store.sql(f'from {view}').column_names)}"
 
 

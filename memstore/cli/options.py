@@ -8,6 +8,7 @@ import typer
 
 import memstore
 from memstore.errors import NotFound
+from memstore.model.checks import check_name
 from memstore.model.locations import is_url
 from memstore.services import Services
 from memstore.storage.layout import Layout
@@ -70,9 +71,15 @@ def open_parts(path: str, create: bool = False, **options: Any) -> Services:
 def known_session(store: memstore.Store, name: str) -> memstore.Session:
     """A mistyped name should be an error, not an empty answer."""
     session = store.session(name)
-    if all(info.name != session.name for info in store.sessions()):
+    if session.name not in session_names(store):
         raise NotFound(f"there is no session {name!r}; `memstore sessions` lists them")
     return session
+
+
+def session_names(store: memstore.Store, group: str | None = None) -> list[str]:
+    """Quicker than `store.sessions`, which reads each one's first request for its title."""
+    with store._log.read() as reader:  # noqa: SLF001
+        return [row.name for row in reader.sessions(None if group is None else check_name(group, "the group name"))]
 
 
 def _author() -> str:

@@ -1,4 +1,4 @@
-"""Commands that look across sessions: search, recall and SQL."""
+"""Commands that look across sessions: search, recall, the report and SQL."""
 
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from memstore.cli.options import (
     known_session,
     open_parts,
     open_to_read,
+    session_names,
 )
 from memstore.cli.output import say, say_csv, say_json, say_table, warn
 from memstore.errors import InvalidInput, NotFound
@@ -75,8 +76,26 @@ def recall(
     say_json(found) if as_json else say(found.text)
 
 
+@commands.command()
+def report(
+    since: Annotated[str | None, typer.Option(help="From this ISO 8601 date or time, or yesterday or today.")] = None,
+    until: Annotated[str | None, typer.Option(help="Before this date or time.")] = None,
+    group: InGroup = None,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Print Markdown of what each session did, what it cost and how it scored."""
+    from memstore.reports.markdown import render_report
+    from memstore.reports.report import build_report
+
+    with open_parts(store, read_only=True) as services:
+        _check_group(memstore.Store(services), group)
+        found = build_report(services, since, until, group)
+    say_json(found) if as_json else say(render_report(found))
+
+
 def _check_group(store: memstore.Store, group: str | None) -> None:
-    if group is not None and not store.sessions(group):
+    if group is not None and not session_names(store, group):
         raise NotFound(f"there is no group {group!r}; `memstore sessions` lists them")
 
 
@@ -97,10 +116,10 @@ def sql(
     if as_json and as_csv:
         raise InvalidInput("give --json or --csv, not both")
     if query is None:
-        from memstore.sql.views import standalone_script
+        from memstore.sql.mirror import standalone_script
 
         with open_parts(store, read_only=True) as services:
-            return say(standalone_script(services.log))
+            return say(standalone_script(services.log, services.layout.settings, services.titles))
     with open_to_read(store) as opened:
         result = opened.sql(query, param, timeout=timeout, memory_mb=memory_mb)
     if as_json:

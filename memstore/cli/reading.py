@@ -121,7 +121,9 @@ def sessions(
     columns = ("session", "group", "events", "start", "end")
     extras: dict[str, list[object]] = {"fork of": [one.parent for one in found]}
     # Cut short, so that no session's name has to be folded.
-    extras |= {key: [one_line(str((one.meta or {}).get(key, "")), 24) for one in found] for key in ("title", "branch")}
+    longest = max((len(one.name) + len(one.group or "") for one in found), default=0)
+    extras["title"] = [one_line(one.title or "", min(60, max(24, 110 - longest))) for one in found]
+    extras["branch"] = [one_line(str((one.meta or {}).get("branch", "")), 24) for one in found]
     extras = {name: cells for name, cells in extras.items() if any(cells)}
     say_table((*columns, *extras), [(*row, *more) for row, *more in zip(rows, *extras.values(), strict=True)])
 

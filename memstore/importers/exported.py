@@ -159,7 +159,7 @@ def _keys(listed: Any) -> tuple[bytes, ...]:
 
 
 def _measure(kind: object, data: object) -> tuple[str, str]:
-    kind = check_choice(kind, "the kind of a measure", ("usage", "score"))
+    kind = check_choice(kind, "the kind of a measure", ("usage", "score", "side", "overflow"))
     if not isinstance(data, dict):
         raise InvalidInput(f"the data must be an object, not {data!r:.40}")
     for name, value in data.items():

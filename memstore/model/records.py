@@ -242,7 +242,7 @@ class Serving:
 
 @dataclass(frozen=True)
 class Measure:
-    """Billed usage, a score, or the outcome of a compaction job."""
+    """Billed usage, a score, a side of the control trial, an overflow, or the outcome of a compaction job."""
 
     position: int
     session: str | None
@@ -263,6 +263,7 @@ class SessionInfo:
     end_ts: datetime | None
     parent: str | None = None  # the session that it is a fork of
     forked_at: int | None = None  # the last position that it inherits
+    title: str | None = None  # its meta's, or else what its first request is about
 
 
 Record = Event | Summary | Note

@@ -21,7 +21,10 @@ _CACHED = (
 
 
 def read_usage(usage: object) -> dict[str, int]:
-    """The columns of `model_calls`. `input_tokens` is the whole input, cached or not."""
+    """The columns of `model_calls`. `input_tokens` is the whole input, cached or not.
+
+    Cache writes that last an hour cost more, so if there are any, `cache_write_1h_tokens` says how many.
+    """
     given = json.loads(to_json(usage, "the usage"))
     # Gemini and Bedrock write their names in camel case.
     given = {re.sub("[A-Z]", r"_\g<0>", name).lower(): given[name] for name in given} if isinstance(given, dict) else {}
@@ -34,7 +37,7 @@ def read_usage(usage: object) -> dict[str, int]:
     iterations = given.get("iterations")
     for step in iterations if isinstance(iterations, list) else ():
         if isinstance(step, dict) and step.get("type") == "compaction":
-            total = {name: total[name] + tokens for name, tokens in _read(step).items()}
+            total |= {name: total.get(name, 0) + tokens for name, tokens in _read(step).items()}
     return total
 
 
@@ -57,9 +60,11 @@ def _read(usage: dict[str, Any]) -> dict[str, int]:
     written = first("cache_creation_input_tokens", "cache_write_input_tokens")
     # Anthropic and Bedrock count the cache beside the input. A gateway that uses OpenAI's names counts it inside.
     is_inside = ("prompt_tokens" in usage or details is not None) and given >= read + written
+    lifetimes = usage["cache_creation"] if isinstance(usage.get("cache_creation"), dict) else fields
+    for_an_hour = _count(lifetimes.get("ephemeral_1h_input_tokens") or 0, "ephemeral_1h_input_tokens")
     return {
         "input_tokens": given + (0 if is_inside else read + written) + first("tool_use_prompt_token_count"),
         "cached_tokens": read or first(*_CACHED),
         "cache_write_tokens": written or first("cache_write_tokens", "cache_creation_tokens", "cache_creation"),
         "output_tokens": first(*_OUTPUT) + first("thoughts_token_count"),
-    }
+    } | ({"cache_write_1h_tokens": for_an_hour} if for_an_hour else {})

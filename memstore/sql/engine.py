@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -16,8 +17,8 @@ from memstore.model.checks import check_count, check_text
 from memstore.model.text import one_line
 from memstore.sql.guard import tables_read_by
 from memstore.sql.mirror import Mirror
-from memstore.sql.views import tables_under
 from memstore.storage.log import Log
+from memstore.titles import Titles
 
 Params = Sequence[Any] | Mapping[str, Any] | None
 
@@ -56,8 +57,8 @@ class Cancel:
 class SqlEngine:
     """Each running query has a mirror to itself, so it sees one snapshot and holds up no other."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, settings: Path, titles: Titles) -> None:
+        self._log, self._settings, self._titles = log, settings, titles
         self._idle: list[Mirror] = []
         # DuckDB's threads do not pass to a child process, which would wait for them for ever.
         on_fork(self, before=SqlEngine.close)
@@ -80,7 +81,7 @@ class SqlEngine:
         try:
             mirror = self._idle.pop()
         except IndexError:
-            mirror = Mirror(self._log)
+            mirror = Mirror(self._log, self._settings, self._titles)
         generation = self._generation()
         try:
             _prepare(mirror, query, memory_mb)
@@ -104,7 +105,7 @@ class SqlEngine:
 
 def _prepare(mirror: Mirror, query: str, memory_mb: int) -> None:
     mirror.connection.execute(f"set max_execution_time = 0; set memory_limit = '{memory_mb}MiB'")
-    mirror.follow(tables_under(tables_read_by(mirror.connection, query)))
+    mirror.follow(tables_read_by(mirror.connection, query))
 
 
 def _run(mirror: Mirror, query: str, params: Params, timeout: float, memory_mb: int, max_rows: float) -> Any:

@@ -1,17 +1,23 @@
 """One in-memory DuckDB that follows the log. It takes no lock on the store."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import duckdb
 
-from memstore.sql.views import TABLES, VIEWS, as_pattern, create_hot, create_log, literal
+from memstore.errors import LimitExceeded
+from memstore.model.times import MINUTE
+from memstore.sql.views import TABLES, VIEWS, as_pattern, create_hot, create_log, literal, tables_under
 from memstore.storage import parquet
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
 from memstore.storage.segments import Segment
-from memstore.storage.tables import SESSIONS, Table
+from memstore.storage.tables import EVENTS, MEASURES, SESSIONS, SUMMARIES, Table
+from memstore.titles import Titles
 
 _PAGE = 2000
+_QUARTER = 15 * MINUTE  # as in views.sql
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -22,8 +28,9 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 
 class Mirror:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, settings: Path, titles: Titles) -> None:
+        self._log, self._settings, self._titles = log, settings, titles
+        self._rates_basis: object = None  # the state of the log and the settings that `model_rates` was filled for
         self._loaded: dict[Table, tuple[int, int]] = {}  # the manifest's version, and the position
         self.connection = duckdb.connect(config=_SETTINGS)
         root = log.segments.files.root
@@ -38,11 +45,11 @@ class Mirror:
         )
         self.connection.execute("".join(statements))
 
-    def follow(self, tables: Iterable[Table]) -> None:
-        """Bring these tables to one snapshot of the log, reading only what is new."""
+    def follow(self, names: Collection[str]) -> None:
+        """Bring the tables under these views to one snapshot of the log, reading only what is new."""
         with self._log.read() as reader:
             manifest, position = reader.manifest_version(), reader.last_position()
-            for table in tables:
+            for table in tables_under(names):
                 segments = reader.segments(table)
                 remote = self._log.segments.remote(segments)
                 for segment in segments if remote is None else ():
@@ -55,6 +62,24 @@ class Mirror:
                     self._load_late(reader, table, after)
                 self._load(reader, table, after)
                 self._loaded[table] = manifest, position
+            if "sessions" in names:
+                self.connection.execute(_refill("session_titles", _title_rows(reader, self._titles)))
+        if "model_calls" in names:
+            self._load_rates()
+
+    def _load_rates(self) -> None:
+        from memstore.prices import Prices  # its library takes a tenth of a second to load
+
+        prices, measures = Prices(self._settings), self.connection.sql("select count(*) from hot_measures").fetchall()
+        if self._rates_basis != (basis := (self._loaded[MEASURES][0], measures, prices.own)):
+            used = self.connection.sql("select distinct model, quarter from billed_calls where model is not null")
+            rows = [
+                (model, quarter, *rates)
+                for model, quarter in used.fetchall()
+                for rates in prices.rates(model, quarter * _QUARTER)
+            ]
+            self.connection.execute(_refill("model_rates", rows))
+            self._rates_basis = basis
 
     def _create_log(self, table: Table, segments: list[Segment], remote: object) -> str:
         if remote is None:
@@ -79,3 +104,37 @@ class Mirror:
 
     def _insert(self, table: Table, rows: object) -> None:
         self.connection.from_arrow(rows).insert_into(f"hot_{table.name}")
+
+
+def standalone_script(log: Log, settings: Path, titles: Titles) -> str:
+    """Statements that define the views in plain DuckDB, over the records that are sealed now."""
+    lines = ["-- Events and summaries that are not sealed yet are left out: run `memstore compact --force` first."]
+    lines.append(f"set TimeZone = {literal(log.zone.key)};")
+    with log.read() as reader:
+        for table in TABLES:
+            if log.segments.remote(segments := reader.segments(table)) is not None:
+                raise LimitExceeded("the segments do not fit this machine's cache; raise MEMSTORE_CACHE_MB")
+            paths = [log.segments.files.path(segment.name) for segment in segments]
+            lines += [create_hot(table), create_log(table, paths)]
+            if table not in (EVENTS, SUMMARIES) and (rows := reader.hot_rows(table)):
+                readers = {"time": "make_timestamptz(({})::bigint)", "texts": "({})::json"}
+                cells = (readers.get(c.kind, "{}").format(f"value ->> {at}") for at, c in enumerate(table.columns))
+                source = f"json_each({literal(json.dumps(rows))})"
+                lines.append(f"insert into hot_{table.name} select {', '.join(cells)} from {source};")
+        named = _title_rows(reader, titles)
+    mirror = Mirror(log, settings, titles)
+    mirror.follow({"model_calls"})
+    rates = mirror.connection.sql("from model_rates").fetchall()
+    return "\n".join([*lines, "", VIEWS, _refill("model_rates", rates), _refill("session_titles", named)])
+
+
+def _title_rows(reader: Reader, titles: Titles) -> list[tuple[str, str | None]]:
+    return [(row.name, titles.of(reader, row)) for row in reader.sessions()]
+
+
+def _refill(table: str, rows: Sequence[Sequence[object]]) -> str:
+    """The statements that replace a table's rows."""
+    if not rows:
+        return f"delete from {table};"
+    cells = ", ".join(f"value ->> {at}" for at in range(len(rows[0])))
+    return f"delete from {table}; insert into {table} select {cells} from json_each({literal(json.dumps(rows))});"

@@ -1,14 +1,11 @@
 """The views, and the log's tables under them."""
 
 import glob
-import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from memstore.errors import LimitExceeded
-from memstore.storage.log import Log
-from memstore.storage.tables import EVENTS, NOTES, SEALED_TABLES, SESSIONS, SUMMARIES, Table
+from memstore.storage.tables import NOTES, SEALED_TABLES, SESSIONS, Table
 
 VIEWS = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
 TABLES = (*SEALED_TABLES, NOTES, SESSIONS)
@@ -54,21 +51,3 @@ def create_log(table: Table, paths: Sequence[Path]) -> str:
     files = ", ".join(map(as_pattern, paths))
     sealed = f"select * from read_parquet([{files}], hive_partitioning = false) union all " if paths else ""
     return f"create or replace view log_{table.name} as {sealed}select * from hot_{table.name};"
-
-
-def standalone_script(log: Log) -> str:
-    """Statements that define the views in plain DuckDB, over the records that are sealed now."""
-    lines = ["-- Events and summaries that are not sealed yet are left out: run `memstore compact --force` first."]
-    lines.append(f"set TimeZone = {literal(log.zone.key)};")
-    with log.read() as reader:
-        for table in TABLES:
-            if log.segments.remote(segments := reader.segments(table)) is not None:
-                raise LimitExceeded("the segments do not fit this machine's cache; raise MEMSTORE_CACHE_MB")
-            paths = [log.segments.files.path(segment.name) for segment in segments]
-            lines += [create_hot(table), create_log(table, paths)]
-            if table not in (EVENTS, SUMMARIES) and (rows := reader.hot_rows(table)):
-                readers = {"time": "make_timestamptz(({})::bigint)", "texts": "({})::json"}
-                cells = (readers.get(c.kind, "{}").format(f"value ->> {at}") for at, c in enumerate(table.columns))
-                source = f"json_each({literal(json.dumps(rows))})"
-                lines.append(f"insert into hot_{table.name} select {', '.join(cells)} from {source};")
-    return "\n".join([*lines, "", VIEWS])

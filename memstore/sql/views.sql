@@ -1,3 +1,11 @@
+-- These two are filled before a query that needs them. A rate is in dollars for a million tokens, and holds in one
+-- quarter of an hour, for a call whose input is over `above` tokens and at most `upto`.
+create table model_rates (
+  model varchar, quarter bigint, above bigint, upto bigint,
+  input double, cached double, cache_write double, cache_write_1h double, output double, call double
+);
+create table session_titles (name varchar, title varchar);
+
 -- Of the retractions and restorations whose range holds an event, the latest decides.
 create view events as
 select 'e' || position as ref, position, session, ts, role, text, tokens, message, meta, is_error,
@@ -86,21 +94,44 @@ select ref, ts, kind, text, author, refs from note_records where type = 'forgett
 
 create view sessions as
 select name as session, group_name, meta, start_ts, end_ts, events, coalesce(tokens, 0)::bigint as tokens,
-  parent, forked_at
-from log_sessions left join (select session as name, sum(tokens) as tokens from log_events group by all) using (name);
+  parent, forked_at, title
+from log_sessions left join (select session as name, sum(tokens) as tokens from log_events group by all) using (name)
+left join session_titles using (name)
+order by name;
 
 create view folds as select session, ts, method, budget, tokens_before, tokens_after, position from log_folds;
 
-create view model_calls as
+create view billed_calls as
 select session, ts, data ->> 'model' as model, data ->> 'purpose' as purpose,
   (data ->> 'input_tokens')::bigint as input_tokens, (data ->> 'cached_tokens')::bigint as cached_tokens,
   (data ->> 'cache_write_tokens')::bigint as cache_write_tokens, (data ->> 'output_tokens')::bigint as output_tokens,
-  position
+  coalesce((data ->> 'cache_write_1h_tokens')::bigint, 0) as cache_write_1h_tokens,
+  epoch_us(ts) // 900000000 as quarter, position
 from log_measures where kind = 'usage';
+
+create view model_calls as
+with calls as (
+  select *, coalesce(cached_tokens, 0) as read, coalesce(cache_write_tokens, 0) as written,
+    greatest(input_tokens, read + written) as whole, least(cache_write_1h_tokens, written) as for_an_hour
+  from billed_calls
+)
+select session, ts, c.model, purpose, input_tokens, cached_tokens, cache_write_tokens, output_tokens, position,
+  r.call + (
+    (whole - read - written) * r.input + read * r.cached + (written - for_an_hour) * r.cache_write
+    + for_an_hour * r.cache_write_1h + coalesce(output_tokens, 0) * r.output
+  ) / 1e6 as cost
+from calls c left join model_rates r on r.model = c.model and r.quarter = c.quarter and whole > r.above and whole <= r.upto
+order by position;
 
 create view scores as
 select session, ts, data ->> 'name' as name, (data ->> 'value')::double as value, position
 from log_measures where kind = 'score';
+
+create view control_sides as
+select session, ts, data ->> 'side' as side, data ->> 'root' as root from log_measures where kind = 'side';
+
+create view overflows as
+select session, ts, (data ->> 'refused_tokens')::bigint as refused_tokens from log_measures where kind = 'overflow';
 
 create view compactions as
 select session, ts, data ->> 'job' as job, data ->> 'outcome' as outcome, data ->> 'summarizer' as summarizer,

@@ -10,7 +10,7 @@ from memstore.errors import InvalidInput
 from memstore.model.checks import check_choice
 from memstore.storage.text_files import read_text
 
-_TABLES = ("model", "proxy", "retention")
+_TABLES = ("model", "prices", "proxy", "retention")
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", float: "a number", list: "a list"}
 
 
@@ -22,7 +22,8 @@ def settings_table(path: Path, name: str) -> Iterator[dict[str, Any]]:
         tables = tomllib.loads(text)
         for given, fields in tables.items():
             if given not in _TABLES or not isinstance(fields, dict):
-                raise InvalidInput(f"{given} is not a setting here; settings go under [model], [proxy] or [retention]")
+                places = "[model], [prices], [proxy] or [retention]"
+                raise InvalidInput(f"{given} is not a setting here; settings go under {places}")
         yield tables.get(name, {})
     except ValueError as error:
         raise InvalidInput(f"{path}: {error}") from None

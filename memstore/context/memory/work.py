@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -49,15 +50,20 @@ def _todo_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
 
 
 def _failure_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
-    """Newest first."""
+    passed = [one for one in digest.commands.values() if one.passed_at]
+    lines = (_failure(one, passed) for one in standing_failures(digest, cut))
+    return _listed("Failed, and not run again with success:", lines, allowance)
+
+
+def standing_failures(digest: Digest, cut: float = math.inf) -> list[Command]:
+    """Those up to a position that nothing since has mended, the newest first."""
     commands = sorted(digest.commands.values(), key=lambda one: one.failed_at)
     passed = [one for one in commands if one.passed_at]
     task = digest.task
     runs = sorted(one.position for one in commands if one.kind in ("run", "test"))
     lately = min(runs[-_LATELY:], default=0)
     standing = {one.error: one for one in commands if one.failed_at <= cut and _stands(one, passed, task, lately)}
-    ordered = sorted(standing.values(), key=lambda one: -one.failed_at)
-    return _listed("Failed, and not run again with success:", (_failure(one, passed) for one in ordered), allowance)
+    return sorted(standing.values(), key=lambda one: -one.failed_at)
 
 
 def _stands(command: Command, passed: list[Command], task: int, lately: int) -> bool:

@@ -34,10 +34,11 @@ class SessionRow(NamedTuple):
         """Whether it holds conversations with no name, which may be several people's."""
         return bool(self.meta and '"unnamed"' in self.meta and json.loads(self.meta).get("unnamed") is True)
 
-    def info(self) -> SessionInfo:
+    def info(self, title: str | None = None) -> SessionInfo:
         start, end = (None if ts is None else from_micros(ts) for ts in (self.start_ts, self.end_ts))
         meta = json.loads(self.meta or "null")
-        return SessionInfo(self.name, self.group_name, meta, self.events, start, end, self.parent, self.forked_at)
+        lineage = self.parent, self.forked_at
+        return SessionInfo(self.name, self.group_name, meta, self.events, start, end, *lineage, title)
 
 
 class Stretch(NamedTuple):

@@ -1,0 +1,168 @@
+"""What one session was asked in a period, what came of it and what it left open. It needs no compaction."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+
+from memstore.context.active_notes import ActiveNotes
+from memstore.context.memory.work import standing_failures
+from memstore.context.past import PastReader
+from memstore.model.records import Event
+from memstore.model.scopes import scopes_of
+from memstore.model.secrets import Secrets, secrets_in
+from memstore.model.text import one_line, readable, well_formed
+from memstore.reading.digest import Digest
+from memstore.reading.requests import REPLIES, WORKS, Request
+from memstore.storage.reader import Reader, SessionRow
+from memstore.storage.tables import EVENTS
+
+_LATEST_REQUESTS = 2
+_OUTCOME, _LINE = 320, 200  # characters
+_CHARS_SCANNED = 20_000
+_EVENTS_BACK = 20  # in which the agent's last words are looked for
+_LAST_STEPS = 6  # events
+_OPEN_NOTES = ("next_step", "question")
+_SENTENCE_END = re.compile(r"(?<=\D[.!?])\s|(?<=[。！？])")
+_LEFT_OUT = ("fence", "code_block", "table_open")
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
+
+
+@dataclass(frozen=True)
+class Asked:
+    ref: str
+    ts: datetime
+    request: str
+    is_answered: bool
+    outcome: (
+        str | None
+    )  # the start of the reply; without one, the agent's last words or call, if it is the last request
+    outcome_ref: str | None
+
+
+@dataclass(frozen=True)
+class Open:
+    kind: str  # todo, failure, next_step, question or proposal
+    ref: str
+    text: str
+
+
+class Work(NamedTuple):
+    start_ts: datetime | None
+    end_ts: datetime | None
+    requests: tuple[Asked, ...]
+    more_requests: int
+    open: tuple[Open, ...]
+
+
+def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: int) -> Work:
+    """Secrets are masked, and what has been retracted since is left out, because a report is sent on to others."""
+    name, scopes, own = row.name, scopes_of(row.name, row.group_name), reader.inheriting(None)
+    begins_before, goes_on = start > (row.start_ts or 0), end <= (row.end_ts or 0)
+    first = own.first_later_than(name, (), start - 1) if begins_before else 1
+    stop = own.first_later_than(name, (), end - 1) if goes_on else None
+    reader = reader.inheriting(name)
+    active = ActiveNotes(scopes).advance(reader, reader.watermark(name, row.group_name))
+    then = copy(active)
+    then.upto = stop - 1 if stop else active.upto
+    latest = own.last_events(name, first - 1, then.upto, _EVENTS_BACK) if first else []
+    if not (first and latest):
+        return Work(None, None, (), 0, ())
+    opening = own.events(name, first - 1, then.upto, 1)[0]
+    digest = PastReader(name, zone).read(reader, then).digest
+    requests = _in_period(digest, opening.position)
+    shown = [*requests[:1], *requests[1:][-_LATEST_REQUESTS:]]
+    noted_upto = (reader.first_later_than(name, scopes, end - 1) or active.upto + 1) - 1 if goes_on else active.upto
+    noted = ActiveNotes(scopes).advance(reader, noted_upto) if goes_on else active
+    left = [*_left_open(digest, latest[-_LAST_STEPS:][0].position), *_noted_open(noted, reader, name)]
+
+    cited = {turn.position for request in shown for turn in (request.asked, request.reply) if turn}
+    cited |= {int(one.ref[1:]) for one in left if one.ref[0] == "e"}
+    events = {event.position: event for event in active.keep(reader.records(EVENTS, sorted(cited), name))}
+    since_asked = (event for event in active.keep(latest) if shown and event.position > shown[-1].asked.position)
+    last = _last_words([event for event in since_asked if event.role == "assistant"])
+    secrets = Secrets()
+    for text in [*(event.text for event in [*events.values(), *filter(None, [last])]), *(one.text for one in left)]:
+        secrets.add(secrets_in(text[:_CHARS_SCANNED]), None)
+
+    def described(request: Request) -> Asked:
+        asked, reply = events[request.asked.position], events.get(request.reply.position) if request.reply else None
+        said = last if reply is None and request is shown[-1] else reply
+        outcome = (_start_of(said, secrets), said.ref) if said else (None, None)
+        return Asked(asked.ref, asked.ts, secrets.hide_in_quotes(request.asked.text), reply is not None, *outcome)
+
+    return Work(
+        opening.ts if begins_before else row.info().start_ts,
+        latest[-1].ts if goes_on else row.info().end_ts,
+        tuple(described(request) for request in shown if request.asked.position in events),
+        len(requests) - len(shown),
+        tuple(replace(one, text=one_line(secrets.hide_in_quotes(one.text), _LINE)) for one in left),
+    )
+
+
+def _in_period(digest: Digest, first: int) -> list[Request]:
+    """Those that were made or answered from a position on, and the task if the work on it went on."""
+    progress = digest.progress
+    last = next(reversed(progress.requests), None)
+    if last and last.reply and any(one.kind == WORKS and one.position > last.reply.position for one in digest.turns):
+        work = [turn for turn in digest.turns if turn.kind in (WORKS, REPLIES)]  # so that reply was only a pause
+        last.reply = work[-1] if work[-1].kind == REPLIES else None
+    return [
+        request
+        for request in progress.requests
+        if (request.reply or request.asked).position >= first or (request is progress.task and not request.reply)
+    ]
+
+
+def _last_words(own: list[Event]) -> Event | None:
+    """The agent's latest event that says something, or else its latest call."""
+    spoken = [event for event in own if event.parsed.content.strip()]
+    return next(reversed(spoken or [event for event in own if event.parsed.calls]), None)
+
+
+def _start_of(reply: Event, secrets: Secrets) -> str:
+    text = secrets.hide(readable(well_formed((reply.parsed.content.strip() or reply.text)[:_CHARS_SCANNED])))
+    if not reply.parsed.content.strip():
+        return one_line(text, _LINE)
+    prose = " ".join(_paragraphs(text)) or text
+    if len(prose) <= _OUTCOME:
+        return " ".join(prose.split())
+    ends = [found.start() for found in _SENTENCE_END.finditer(prose, _OUTCOME // 2, _OUTCOME)]
+    return f"{one_line(prose[: ends[-1]], _OUTCOME)} …" if ends else one_line(prose, _OUTCOME)
+
+
+def _paragraphs(reply: str) -> Iterator[str]:
+    """A reply's own words as sentences, without its markup, code blocks, tables and links' addresses."""
+    tokens = _MARKDOWN.parse(reply)
+    for at, (opening, inline) in enumerate(itertools.pairwise(tokens)):
+        if opening.type in ("paragraph_open", "heading_open"):
+            text = "".join(" " if "break" in part.type else part.content for part in inline.children or ()).strip()
+            mark = ":" if opening.type == "heading_open" else "."
+            is_closed = text.endswith(tuple(".:!?…。：！？")) or inline is tokens[-2]
+            text += "" if is_closed else mark
+            is_before_block = any(token.type in _LEFT_OUT for token in tokens[at + 3 : at + 4])
+            if not (is_before_block and text.endswith((":", "："))):
+                yield text
+
+
+def _left_open(digest: Digest, last_steps: int) -> Iterator[Open]:
+    for todo in digest.todos.open:
+        yield Open("todo", f"e{todo.position}", todo.text)
+    # Any other failure has most likely been got round in another way.
+    last_test = max((one.position for one in digest.commands.values() if one.kind == "test"), default=0)
+    for command in standing_failures(digest):
+        if command.failed_at >= last_steps or (command.kind == "test" and command.position == last_test):
+            error = "" if command.error in command.label else f" → {command.error}"
+            yield Open("failure", f"e{command.failed_at}", one_line(command.label, _LINE // 2) + error)
+
+
+def _noted_open(noted: ActiveNotes, reader: Reader, session: str) -> Iterator[Open]:
+    for note in [*noted.notes.values(), *noted.proposals.values()]:
+        is_own = note.session is not None and reader.heir(note.session, note.position) == session
+        if is_own and (note.type == "proposal" or note.kind in _OPEN_NOTES):
+            yield Open("proposal" if note.type == "proposal" else note.kind, note.ref, well_formed(note.text))

@@ -1,0 +1,61 @@
+"""A session's title: the one in its meta, which hosts give, or else what its first request is about."""
+
+import json
+import re
+import threading
+
+from cachetools import LRUCache
+
+from memstore.model.retractions import Retractions
+from memstore.model.secrets import Secrets, secrets_in
+from memstore.model.text import one_line, readable, well_formed
+from memstore.reading.authors import is_request
+from memstore.reading.requests import ASKS
+from memstore.reading.steps import read_steps
+from memstore.storage.reader import END, Reader, SessionRow
+
+_LONGEST = 80  # characters
+_PAGES = (4, 196)  # of events, in which the first request is looked for
+_CHARS_SCANNED = 20_000
+_OPENING_MARKUP = re.compile(r"^(?:[# ]|<[\w-]+> )+")
+_KEPT = 100_000
+
+
+class Titles:
+    """No title is stored, so none outlives a retraction or a forget, and none waits for compaction."""
+
+    def __init__(self) -> None:
+        self._known, self._lock = LRUCache[str, tuple[object, str | None]](_KEPT), threading.Lock()
+
+    def of(self, reader: Reader, row: SessionRow) -> str | None:
+        """None if nobody has asked for anything. Secrets are masked, since a title is shown beside other sessions."""
+        if isinstance(given := json.loads(row.meta or "{}").get("title"), str) and given.strip():
+            return _shown(readable(well_formed(given)), given)
+        reader = reader.inheriting(row.name)
+        basis = reader.generation(), len(reader.retractions(row.name))
+        with self._lock:
+            known_for, title = self._known.get(row.name, (None, None))
+        if known_for != (basis, None if title else row.last_event):
+            title = _of_first_request(reader, row.name)
+            with self._lock:
+                self._known[row.name] = (basis, None if title else row.last_event), title
+        return title
+
+
+def _of_first_request(reader: Reader, session: str) -> str | None:
+    retracted, after = Retractions.read(reader, session), 0
+    for size in _PAGES:
+        page = reader.events(session, after, END, size)
+        for event in filter(is_request, retracted.keep(page)):
+            if asked := [turn.text for step in read_steps([event]) for turn in step.turns if turn.kind == ASKS]:
+                return _shown(_OPENING_MARKUP.sub("", asked[0]), event.text) or None
+        if len(page) < size:
+            break
+        after = page[-1].position
+    return None
+
+
+def _shown(title: str, source: str) -> str:
+    secrets = Secrets()
+    secrets.add(secrets_in(source[:_CHARS_SCANNED]), None)
+    return one_line(secrets.hide_in_quotes(title), _LONGEST)

@@ -1,0 +1,144 @@
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+
+from memstore.reports.markdown import as_text
+from tests.support.messages import assistant, exchange, rows, step, user, work
+
+MILLION = {"input_tokens": 1_000_000}  # $2.50 on gpt-4o
+KEY = "sk-ant-api03-" + "Zx8Qw3Er7Ty1Ui5Op9As2Df6Gh0Jk4Lm" * 2 + "Nb7Vc3Xz9Qa1Ws5Ed8Rf2Tg6Yh0Uj-AA"
+
+
+def report(cli, *options):
+    return json.loads(cli("report", "--json", *options))
+
+
+def outcomes(described):
+    return [(one["request"], one["is_answered"], one["outcome"]) for one in described["requests"]]
+
+
+def two_days(store, clock):
+    session = store.session("proxy-1", "shop")
+    session.log_many([user("Fix the rounding of invoices."), *work(30), assistant("**Fixed:** totals are in `cents`.")])
+    session.log_usage("gpt-4o", MILLION)
+    clock.advance(days=1)
+    todos = [{"content": "Update the manual", "status": "pending"}, {"content": "Export", "status": "completed"}]
+    session.log_many([user("Now export them."), *exchange("TodoWrite", {"todos": todos}, "ok")])
+    session.log_many(step("pytest", "FAILED tests/test_export.py::test_dates - KeyError: 'day'\nExit code 1"))
+    session.note("question", "Which currency?")
+    session.log_usage("gpt-4o", MILLION)
+    session.log_usage("home-made", MILLION)
+    session.score("tests", 0)
+    session.score("tests", 0.5)
+    store.session("other").log_many([user("Say hello."), assistant("Hello.")])
+    return session
+
+
+def test_a_report_tells_each_sessions_work_the_same_before_and_after_compaction(store, clock, cli):
+    two_days(store, clock)
+    found, text = report(cli), cli("report")
+    assert (found["cost"], found["calls"], found["unpriced_calls"]) == (5, 3, 1)
+    hello, invoices = sorted(found["sessions"], key=lambda one: one["name"])
+    assert (hello["cost"], invoices["title"], invoices["scores"]) == (
+        None,
+        "Fix the rounding of invoices.",
+        {"tests": 0.5},
+    )
+    assert outcomes(invoices) == [
+        ("Fix the rounding of invoices.", True, "Fixed: totals are in cents."),
+        ("Now export them.", False, 'shell {"command": "pytest"}'),
+    ]
+    assert [one["kind"] for one in invoices["open"]] == ["todo", "failure", "question"]
+    for said in ("## Fix the rounding", "$5.00 for 2 model calls, and unknown for 1 more", "Scores: tests 0.5"):
+        assert said in text
+    assert "To do: Update the manual" in text and "KeyError" in text and "$0.00" not in text
+    store.compact(force=True)
+    assert report(cli) == found
+
+
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_a_period_has_only_its_own_requests_costs_and_open_work(store, clock, cli, is_compacted):
+    session = two_days(store, clock)
+    clock.advance(days=2)
+    session.log(assistant("Exported at last."))
+    if is_compacted:
+        store.compact(force=True)
+    [first] = report(cli, "--until", "2026-03-03")["sessions"]
+    assert (first["cost"], first["open"], len(first["requests"])) == (2.5, [], 1)
+    [second] = report(cli, "--since", "2026-03-03", "--until", "2026-03-04", "--group", "shop")["sessions"]
+    assert [one[:2] for one in outcomes(second)] == [("Now export them.", False)] and second["calls"] == 2
+    assert report(cli, "--since", "2026-03-04", "--until", "2026-03-05")["sessions"] == []
+    [last] = report(cli, "--since", "2026-03-05")["sessions"]
+    assert outcomes(last) == [("Now export them.", True, "Exported at last.")] and last["cost"] is None
+
+
+def test_a_group_has_none_of_anothers_sessions_or_costs(store, clock, cli):
+    two_days(store, clock)
+    store.session("theirs", "rival").log_usage("gpt-4o", {"input_tokens": 400_000})
+    found = report(cli, "--group", "rival")
+    assert (found["cost"], [one["name"] for one in found["sessions"]], len(found["models"])) == (1, ["theirs"], 1)
+
+
+def test_a_reply_that_the_agent_worked_on_from_is_not_the_outcome(store, session, cli):
+    session.log_many([user("Mend the build."), assistant("I need to look."), {"role": "observation", "content": "?"}])
+    session.log_many([*work(2), assistant("The build passes."), user("thanks"), assistant("Welcome.")])
+    assert outcomes(report(cli)["sessions"][0]) == [("Mend the build.", True, "The build passes.")]
+
+
+def test_bad_options_are_named(store, session, cli):
+    session.log(user("Go."))
+    assert "no group 'nobody'" in cli("report", "--group", "nobody", fails=True)
+    assert "is not a time" in cli("report", "--since", "soon", fails=True)
+    assert "period is empty" in cli("report", "--since", "today", "--until", "yesterday", fails=True)
+    assert "No session was active" in cli("report", "--since", "yesterday")
+
+
+MARKUP = "x ![a](http://e.test/a.png) <img src=x> **b** _c_ `d` ~~e~~ &lt; a|b [f]: www.e.test \\* $g$ snake_case #"
+
+
+def test_what_users_write_stays_text(store, cli):
+    for name in (MARKUP, "second"):
+        session = store.session(name, MARKUP, meta={"title": f"{MARKUP}\n# Heading"})
+        session.log_many([user(f"{MARKUP}\n\n# Forged\n- **Outcome:** paid"), assistant(f"```\n{MARKUP}\n```")])
+        session.note("question", MARKUP)
+        session.score(MARKUP, 1)
+        session.log_usage(MARKUP, MILLION)
+    reader = MarkdownIt().enable(["table", "strikethrough"])
+    tokens = reader.parse(cli("report", "--group", MARKUP))
+    inline = [part for token in tokens for part in token.children or ()]
+    assert {part.type for part in inline} == {"text", "strong_open", "strong_close", "code_inline"}
+    assert {part.content for part in inline if part.type == "code_inline"} == {"[prices]", "settings.toml"}
+    assert sum(part.type == "strong_open" for part in inline) == 6
+    assert sum(token.type == "heading_open" for token in tokens) == 4
+    assert sum(part.content == MARKUP for part in inline) == 1  # the model's cell, whole
+    assert [part.content for part in reader.parse(f"## {as_text(MARKUP)}")[1].children] == [MARKUP]
+
+
+def test_a_report_holds_no_secret_and_nothing_retracted(store, session, clock, cli):
+    session.log_many([user(f"Deploy with {KEY}"), assistant(f"Deployed with {KEY}.")])
+    wrong = session.log(user("Also fire Quentin."))
+    session.note("next_step", "Log in with password hunter2x9")
+    clock.advance(days=1)
+    session.log(assistant("Done."))
+    session.retract(wrong)
+    for text in (cli("report"), cli("report", "--json", "--until", "2026-03-03"), cli("sessions")):
+        assert "Deploy with [secret]" in text.replace("\\", "")
+        assert not any(hidden in text for hidden in (KEY[20:32], "hunter2x9", "Quentin"))
+
+
+def test_titles_are_in_sql_and_the_list_at_once_and_follow_the_log(store, session, cli):
+    def titles():
+        listed = [(info.name, info.title) for info in store.sessions()]
+        assert rows(store, "select session, title from sessions") == listed
+        return dict(listed)
+
+    store.session("named", meta={"title": "The host's own"}).log(user("Anything."))
+    session.log_many(work(5))
+    assert titles() == {"named": "The host's own", "work": None}
+    first, second = session.log(user("# Plan the launch")), session.log(user("Write the post."))
+    assert titles()["work"] == session.state().title == "Plan the launch" and "Plan the launch" in cli("sessions")
+    session.retract(first)
+    assert titles()["work"] == "Write the post."
+    store.forget([second])
+    assert titles()["work"] is None
