@@ -59,16 +59,20 @@ def _run_briefly(command: Callable[[], int]) -> None:
                 os._exit(code)
 
     gc.set_threshold(_BRIEF_ALLOCATIONS)
-    has_embedder = any(word.startswith("--model") for word in sys.argv)
-    if not has_embedder:
-        sys.meta_path.insert(0, _WithoutNumpy())
+    sys.meta_path.insert(0, _LeanArrow())
     code = command()
     raise SystemExit(code)
 
 
-class _WithoutNumpy:
+class _LeanArrow:
     """pyarrow loads numpy and pandas wherever they are installed, which takes far longer than reading a segment."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in ("numpy", "pandas"):
+        if name == "pandas" or (name == "numpy" and _is_loading_pyarrow()):  # our own vectors still get numpy
             raise ModuleNotFoundError(f"{name} is not loaded for this command", name=name)
+
+
+def _is_loading_pyarrow() -> bool:
+    import traceback
+
+    return any(frame.f_globals.get("__package__") == "pyarrow" for frame, _ in traceback.walk_stack(None))

@@ -30,3 +30,9 @@ def test_a_brief_command_ends_with_its_code(store):
     command = [sys.executable, "-m", "memstore", "state", "nobody", "--store", store.path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "there is no session" in done.stderr
+
+
+def test_a_brief_command_may_still_use_numpy():
+    command = "lambda: __import__('pyarrow.parquet') and print(__import__('numpy').ones(2).sum()) or 0"
+    code = f"import memstore.cli; memstore.cli._run_briefly({command})"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "2.0\n"
