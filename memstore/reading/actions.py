@@ -148,7 +148,7 @@ def _other_call(tool: str, fields: dict[str, Any], values: tuple[str, ...]) -> A
         rest = {key: item for key, item in fields.items() if key not in written}
         subject = one_line(_arguments(rest or fields, max(_VALUE, _SUBJECT // max(1, len(fields) + 1))), 2 * _SUBJECT)
     shown = {inline(key, 30): inline(item, _TARGET) for key, item in list(fields.items())[:12]}
-    short = {key: text for key, text in shown.items() if len(text) <= _VALUE - 10} or shown
+    short = {key: text for key, text in shown.items() if len(text) < _TARGET - 10} or shown
     names, target = ", ".join(short), one_line(", ".join(short.values()), 2 * _TARGET)
     label = one_line(f"{tool} {target}", _LABEL)
     return Action("call", label, label, subject, "", names, target, values=values, prose=prose)

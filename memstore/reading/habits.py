@@ -12,7 +12,7 @@ from functools import cached_property
 
 from memstore.reading.ledger import ACTS, LOOKS, RUNS, Deed
 from memstore.reading.passages import DOCUMENT, ENTRY, FAILED, IDS, LINE, ODD, PRINTED, WHOLE, Key, Passage
-from memstore.reading.prose import kind_of, values_in
+from memstore.reading.prose import kind_of, values_in, wording_of
 
 _FORMS = frozenset({WHOLE, LINE, ODD, IDS, DOCUMENT})
 _RARE = 3.0  # the news in a part that the tool seldom says
@@ -133,7 +133,7 @@ class Habits:
 
     def is_mended(self, call: Passage) -> bool:
         """Whether the same call has worked since."""
-        return self._worked.get(call.text, 0) > call.position
+        return self._worked.get((call.name, wording_of(call.text)), 0) > call.position
 
     def is_asked_after(self, started: Passage) -> bool:
         """Whether a later step has the last word of a process."""
@@ -148,9 +148,9 @@ class Habits:
         return {first_kind(piece) for piece in self._pool if piece.form in (ODD, IDS) and self._typed_from(piece)}
 
     @cached_property
-    def _worked(self) -> dict[str, int]:
+    def _worked(self) -> dict[tuple[str, tuple[str, ...]], int]:
         calls = (one.lead for one in self._pool if one.lead and one.speaker in PRINTED and one.speaker != FAILED)
-        return {call.text: call.position for call in calls}
+        return {(call.name, wording_of(call.text)): call.position for call in calls}
 
     def _typed_from(self, piece: Passage) -> set[str]:
         """The values in a result that the agent went on to type."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from memstore.reading.passages import Key, Line, times
-from memstore.reading.prose import without_times
+from memstore.reading.prose import without_times, wording_of
 
 # What a step does: it changes something, edits or reads a file, runs a command, or looks something else up.
 ACTS, EDITS, READS, RUNS, LOOKS = "acts", "edits", "reads", "runs", "looks"
@@ -81,9 +81,10 @@ class Tally:
             spans.setdefault(bisect.bisect(breaks, deed.position), []).append(deed)
         self.runs: dict[tuple[int, str, bool, str], list[Deed]] = {}
         for span, within in spans.items():
-            worked = {(deed.kind, deed.target): deed.position for deed in within if not deed.failed}
+            failing = {deed.kind for deed in within if deed.failed}
+            worked = {_attempt(deed): deed.position for deed in within if deed.kind in failing and not deed.failed}
             for deed in without_repeats(within):
-                if deed.failed and worked.get((deed.kind, deed.target), 0) > deed.position:
+                if deed.failed and worked.get(_attempt(deed), 0) > deed.position:
                     continue  # a retry that worked takes its place
                 self.runs.setdefault((span, deed.kind, deed.failed, deed.names), []).append(deed)
 
@@ -95,6 +96,10 @@ class Tally:
             if listed := [deed for deed in rest if deed[:2] in targets]:
                 lines.append(Line(rest[0].position, rest[0].micros, _run_line(rest, listed, outcomes)))
         return lines
+
+
+def _attempt(deed: Deed) -> object:
+    return deed.kind, wording_of(deed.target)
 
 
 def shared_outcome(run: Sequence[Deed]) -> bool:

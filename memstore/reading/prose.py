@@ -78,7 +78,8 @@ def reads_as_prose(text: str) -> bool:
     if size < _SHORTEST_PROSE or size < lines * _PROSE_LINE or (sample.isascii() and sample.count(b" ") * 12 < size):
         return False
     symbols, digits = (size - len(sample.translate(None, marks)) for marks in (_SYMBOLS, b"0123456789"))
-    return symbols * 30 < size and digits * 8 < size
+    is_table = sample.count(b"   ") * 16 > size  # its columns are padded
+    return symbols * 30 < size and digits * 8 < size and not is_table
 
 
 def reads_as_code(text: str) -> bool:
@@ -137,6 +138,12 @@ def words_of(text: str) -> list[str]:
     if lowered.isascii():
         return _WORD.findall(lowered)
     return _WORD.findall(lowered.replace("’", "'")) + _PAIR.findall(lowered)
+
+
+@functools.lru_cache(maxsize=4096)
+def wording_of(text: str) -> tuple[str, ...]:
+    """Equal for a call and its retry with other quotes, brackets or case."""
+    return tuple(words_of(text))
 
 
 @functools.lru_cache(maxsize=16_384)

@@ -12,12 +12,12 @@ from memstore.model.calls import Pair
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.actions import words_of_name
 from memstore.reading.passages import Passage
-from memstore.reading.prose import kind_of
+from memstore.reading.prose import kind_of, rough_tokens
 
 ASKS, AGREES, WORKS, REPLIES = "asks", "agrees", "works", "replies"
 _TURNS_KEPT = 120
 _TEMPLATED = 4  # so many messages of one form come from a program
-_SHORT, _BARE, _PROPOSAL = 100, 33, 420  # characters
+_SHORT, _BARE, _PROPOSAL = 26, 9, 105  # tokens, since a character says more in some scripts
 _PROPOSAL_PASSAGES = 6
 _ORDINALS = {"first": "[1a]", "second": "[2b]", "third": "[3c]"}
 _OPTION = re.compile(r"(?<![\w.'’])(?:\d|[A-E]|first|second|third)(?![\w'’]|\.\d)")
@@ -125,22 +125,22 @@ def is_question(text: str) -> bool:
 
 def answered_by(reply: str, said: Sequence[Passage]) -> Passage | None:
     """Of what the agent has just said, the option that the reply names, or else its question or its proposal."""
-    if not said or len(reply) > _SHORT:
+    if not said or rough_tokens(reply[:400]) > _SHORT:
         return None
     asked = next((passage for passage in reversed(said[-8:]) if is_question(passage.text)), None)
     for name in _OPTION.findall(reply):
         option = re.compile(rf"(?i)(?:^|\s)\W{{0,4}}(?:option |approach )?{_ORDINALS.get(name, name)}[.):]\W")
         if chosen := next((passage for passage in reversed(said) if option.search(passage.text)), None):
             return chosen._replace(lead=asked._replace(lead=None)) if asked and asked is not chosen else chosen
-    if len(reply) >= _BARE:
-        return asked
+    if rough_tokens(reply) >= _BARE:
+        return None if is_question(reply) else asked
     return _with_proposal(said[: said.index(asked) + 1] if asked else said[-1:])
 
 
 def _with_proposal(said: Sequence[Passage]) -> Passage | None:
     """The last passage, led by those before it: "Shall I go ahead?" says nothing alone."""
     proposal = list(said[-_PROPOSAL_PASSAGES:])
-    while len(proposal) > 1 and sum(len(passage.text) for passage in proposal) > _PROPOSAL:
+    while len(proposal) > 1 and sum(rough_tokens(passage.text) for passage in proposal) > _PROPOSAL:
         del proposal[0]
     lead = None
     for passage in proposal:

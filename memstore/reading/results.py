@@ -48,6 +48,7 @@ _TAGGED = re.compile(r"<(\w+)>([^<]*)</\1>")
 _SEPARATE_WORDS = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 # Fields of the envelopes that tools answer in. They say only whether the call worked.
 _WORKED = {"ok": True, "success": True, "exit_code": 0, "returncode": 0, "isError": False, "type": "text"}
+_CUT_SHORT = "cut short"
 _OUTPUT_KEYS = frozenset({"", "output", "stdout", "text", "result", "content"})
 
 
@@ -113,7 +114,7 @@ def _cut_short(body: str) -> dict[str, Any] | None:
         with contextlib.suppress(ValueError):
             value = jiter.from_json(text.encode(errors="replace"), partial_mode="trailing-strings")
             is_all_read = value and len(str(value)) * 3 > len(start)
-            return {"": value, "note": "cut short"} if is_all_read else None
+            return {"": value, "note": _CUT_SHORT} if is_all_read else None
     return None
 
 
@@ -145,7 +146,9 @@ class _FieldReader:
     def read(self, value: Any, name: str, depth: int) -> None:
         if isinstance(value, str):
             value = decoded(value) if depth < _DEPTH else value
-        if isinstance(value, str) and (len(value) > _CHEAP or "\n" in value.strip() or reads_as_prose(value)):
+        if value is _CUT_SHORT:
+            self._parts.append(Reading([], 1, 1, _CUT_SHORT))
+        elif isinstance(value, str) and (len(value) > _CHEAP or "\n" in value.strip() or reads_as_prose(value)):
             self._parts.append(_named(name, _read_text(well_formed(value), self._failed)))
         elif not isinstance(value, dict | list) or not value or depth >= _DEPTH:
             self._add_field(name, value)

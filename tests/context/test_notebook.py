@@ -11,7 +11,7 @@ from tests.support.data import DATA, needs_data, read_run
 from tests.support.messages import assistant, calls, findings, result, rows, step, user, work
 from tests.support.promises import checked_context
 
-OUR_WORDS = "empty items all of lines note cut short key"
+OUR_WORDS = "empty items all of lines note key"
 REJECTED = (
     "The user doesn't want to proceed with this tool use. The tool use was rejected (eg. if it was a file edit,"
     " the new_string was NOT written to the file). To tell you how to proceed, the user said:\n"

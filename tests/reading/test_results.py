@@ -37,7 +37,7 @@ def test_cheap_fields_are_whole_and_a_long_list_is_counted_however_they_are_wrap
 
 def test_json_that_a_host_cut_short_is_read_as_far_as_it_goes():
     text = json.dumps({"stdout": json.dumps({"parcel": "P-71", "grams": 830, "scans": scans(40)})})[:700]
-    assert "parcel=P-71, grams=830" in pieces(text, WHOLE) and "cut short" in pieces(text, WHOLE)
+    assert pieces(text, WHOLE) == "parcel=P-71, grams=830" and read_result(text).bulk_name == "scans, cut short"
     assert "to=Pas…" in pieces('{"parcel": "P-71", "to": "Pas', WHOLE)
     assert "83" not in pieces('{"parcel": "P-71", "grams": 83', WHOLE)
 
