@@ -29,7 +29,7 @@ def salvage(log: Log, segment: Segment, spans: list[Span]) -> list[Any]:
     for index in range(groups):
         try:
             records = file.group(index)
-            is_sound = _pages(segment, records) in file.content or index in file.sound_groups
+            is_sound = index in file.sound_groups or any(pages in file.content for pages in _pages(segment, records))
             if is_sound and all(r.position in bounds[r.session or ""] for r in records):
                 found |= {(record.session or "", record.position): record for record in records}
         except (Unavailable, MemoryError):
@@ -39,12 +39,13 @@ def salvage(log: Log, segment: Segment, spans: list[Span]) -> list[Any]:
     return [found[place] for place in sorted(found)]
 
 
-def _pages(segment: Segment, records: list[Any]) -> bytes:
+def _pages(segment: Segment, records: list[Any]) -> Iterator[bytes]:
+    """As each format would have written them."""
     from memstore.storage import parquet
 
-    level = parquet.ZSTD_LEVEL if segment.digests else parquet.ZSTD_LEVEL_OF_FORMAT_1
-    content = bytes(parquet.encode(segment.table, [records], level))
-    return content[parquet.MAGIC : -len(parquet.footer_of(content))]
+    for level in parquet.ZSTD_LEVELS:
+        content = bytes(parquet.encode(segment.table, [records], level))
+        yield content[parquet.MAGIC : -len(parquet.footer_of(content))]
 
 
 def mend_names(log: Log) -> None:

@@ -1,9 +1,11 @@
 """Checks on what callers pass in, and the size limits."""
 
+import functools
 import json
+import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,57 +22,79 @@ MAX_NOTE = 100_000
 MAX_BATCH = 100_000
 MAX_REFS = 1000
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SCALARS = frozenset({int, bool, type(None)})
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
-_encode_ascii = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_encode_ascii = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+
+@functools.cache
+def _encoder() -> Callable[[object], bytes]:
+    """Five times as fast as `json`, but it would write NaN as null and a set as a list, so `_plain` comes first."""
+    import msgspec.json
+
+    return msgspec.json.Encoder().encode
 
 
 def to_json(value: object, what: str) -> str:
     """JSON text that loads back equal to `value`, NULs and lone surrogates included."""
     try:
         value = _plain(value, 1, [MAX_MESSAGE_BYTES])
-        text = _encode(value)
+        try:
+            encoded = _encoder()(value)
+        except UnicodeEncodeError:  # a lone surrogate
+            encoded = _encode_ascii(value).encode()
     except OverflowError:
         raise InvalidInput(f"{what} is too large as JSON; the limit is {MAX_MESSAGE_BYTES:,} bytes") from None
     except ValueError as error:
         raise InvalidInput(f"{what} is not JSON data: {error}") from None
-    try:
-        size = len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError:
-        text = _encode_ascii(value)
-        size = len(text)
-    if size > MAX_MESSAGE_BYTES:
-        raise InvalidInput(f"{what} is {size:,} bytes as JSON; the limit is {MAX_MESSAGE_BYTES:,}")
-    return text
+    if len(encoded) > MAX_MESSAGE_BYTES:
+        raise InvalidInput(f"{what} is {len(encoded):,} bytes as JSON; the limit is {MAX_MESSAGE_BYTES:,}")
+    return encoded.decode()
 
 
 def _plain(value: Any, depth: int, room: list[int]) -> Any:
-    """`value` with SDK objects turned into dicts. Refuses what JSON would change or cannot hold."""
-    if depth > MAX_DEPTH:
+    """`value` in the built-in types, with SDK objects turned into dicts. Refuses what JSON would change or cannot hold.
+
+    `room` is counted down on the way, so that a huge value is refused before it is copied.
+    """
+    if depth > MAX_DEPTH and not isinstance(value, str | float):
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
-    if isinstance(value, (dict, list)):
-        # Counted on the way, so that a huge value is refused before it is copied.
-        room[0] -= len(value)
-        if room[0] < 0:
-            raise OverflowError
-        is_dict = isinstance(value, dict)
-        copy: Any = dict(value.items()) if isinstance(value, dict) else list(value)
-        for key, item in copy.items() if is_dict else enumerate(copy):
-            if is_dict and not isinstance(key, str):
-                raise ValueError(f"the key {key!r:.40} is not a string")
-            if type(item) is str:
+    if not isinstance(value, (dict, list, str)):
+        return _plain(_dumped(value), depth, room) if hasattr(value, "model_dump") else _scalar(value)
+    room[0] -= len(value)
+    if room[0] < 0:
+        raise OverflowError
+    if isinstance(value, dict):
+        copy = {}
+        for key, item in value.items():
+            if type(item) is str:  # as most are, so they are spared a call
                 room[0] -= len(item)
             elif type(item) not in _SCALARS:
-                copy[key] = _plain(item, depth + 1, room)
+                item = _plain(item, depth + 1, room)
+            copy[key if type(key) is str else _key(key)] = item
         if room[0] < 0:
             raise OverflowError
         return copy
-    if isinstance(value, str | int | float | None):
+    if isinstance(value, list):
+        return [item if type(item) in _SCALARS else _plain(item, depth + 1, room) for item in value]
+    return str.__str__(value)  # of an enum's member, its value
+
+
+def _key(key: object) -> str:
+    if not isinstance(key, str):
+        raise ValueError(f"the key {key!r:.40} is not a string")
+    return str.__str__(key)
+
+
+def _scalar(value: object) -> float | None:
+    if value is None or isinstance(value, bool):
         return value
-    if hasattr(value, "model_dump"):
-        return _plain(_dumped(value), depth, room)
-    raise ValueError(f"it holds a value of type {type(value).__name__}")
+    if isinstance(value, int):
+        return int.__int__(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float.__float__(value)
+    found = value if isinstance(value, float) else f"a value of type {type(value).__name__}"
+    raise ValueError(f"it holds {found}")
 
 
 def _dumped(model: Any) -> Any:

@@ -30,7 +30,7 @@ from memstore.storage.log import Log
 
 _FORMAT = 4  # change it with the schema, the analyzers, `searchable` or `entry_of`, and every index is rebuilt
 _STATE_SLOT = 0
-_HEAP_BYTES = 64_000_000
+_HEAP_BYTES = 32_000_000
 _COMMIT_EVERY = 100_000  # records, so that a crash loses little work
 _TRIES = 3  # a merge in another process can delete files while they are being opened
 

@@ -24,7 +24,8 @@ from memstore.storage.tables import EVENTS, Table
 
 # Reading one record decodes its whole row group.
 ROW_GROUP_BYTES = 256 * 1024
-ZSTD_LEVEL, ZSTD_LEVEL_OF_FORMAT_1 = 4, 3
+ZSTD_LEVEL = 6
+ZSTD_LEVELS = (ZSTD_LEVEL, 4, 3)  # with those of the formats 2 and 1
 
 MAGIC = _LENGTH = 4  # bytes, at the ends of a Parquet file
 

@@ -38,7 +38,7 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
 
     `publish` runs `publish_batch` on each batch, here or elsewhere, and gives the results in order.
     """
-    before = END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
+    before = sealed_before(log, force)
     with log.read() as reader:
         due = [
             (table, batch)
@@ -56,6 +56,11 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
     if due:
         log.database.reclaim()
     return sum(len(batch) for _, batch in due)
+
+
+def sealed_before(log: Log, force: bool) -> int:
+    """The time before which records are due for sealing."""
+    return END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
 
 
 def publish_batch(log: Log, table: Table, batch: Batch, parsed: dict[int, Event] | None = None) -> Published:
@@ -121,7 +126,9 @@ def write_segment(log: Log, table: Table, records: Iterable[Any]) -> Published:
         index.append((record.session or "", record.position, size))
         return size
 
-    content = parquet.encode(table, batches(records, note_size, parquet.ROW_GROUP_BYTES))
+    # A summary repeats much of its neighbours, and is read with them.
+    group_bytes = parquet.ROW_GROUP_BYTES * (2 if table is SUMMARIES else 1)
+    content = parquet.encode(table, batches(records, note_size, group_bytes))
     spans = spans_of((session, position) for session, position, _ in index)
     first, last = min(span.first for span in spans), max(span.last for span in spans)
     name = f"{table.name}/{first:012}-{os.urandom(4).hex()}.parquet"

@@ -43,9 +43,10 @@ def test_repair_saves_the_sound_row_groups_and_an_import_brings_back_the_rest(st
     assert sorted(texts(store)) == before
 
 
-def test_a_segment_of_format_1_is_salvaged_without_digests(store, monkeypatch):
+@pytest.mark.parametrize("level", [3, 4])
+def test_a_segment_of_an_old_format_is_salvaged_without_digests(store, monkeypatch, level):
     with monkeypatch.context() as patch:
-        patch.setattr(parquet, "encode", functools.partial(parquet.encode, level=3))
+        patch.setattr(parquet, "encode", functools.partial(parquet.encode, level=level))
         patch.setattr(parquet, "digests_of", lambda content: None)
         store.session("a").log_many(work(200))
         store.compact(force=True)
