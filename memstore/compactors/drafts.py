@@ -54,9 +54,18 @@ def redraft_chunk(
 ) -> Summary:
     """What a summariser wrote stays, unless the events that stand are no longer those that it saw."""
     new = replace(draft_chunk(position, events, retracted, now, zone), replaces=old.position)
-    if old.summarizer == EXTRACTIVE or decode(old.digest_json).left_out != decode(new.digest_json).left_out:
+    bounds = new.first_event, new.last_event
+    if old.summarizer == EXTRACTIVE or not (seen := decode(old.digest_json)).stands(retracted, *bounds):
         return new
+    new = briefed_with(new, seen.briefed)
     return replace(new, text=old.text, tokens=old.tokens, summarizer=old.summarizer, claims_json=old.claims_json)
+
+
+def briefed_with(chunk: Summary, requests: set[int]) -> Summary:
+    """Note the positions of the earlier requests that its summariser was shown, so that it goes when they do."""
+    return (
+        replace(chunk, digest_json=encode(replace(decode(chunk.digest_json), briefed=requests))) if requests else chunk
+    )
 
 
 def draft_parent(

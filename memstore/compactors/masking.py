@@ -31,8 +31,10 @@ class JobMasker:
         if not (secrets := self.secrets_of(job.session)):
             return job
         events = tuple(_masked_event(event, secrets) for event in job.events)
+        requests = tuple(_masked_event(event, secrets) for event in job.requests)
         summaries = tuple(_masked_summary(summary, secrets) for summary in job.summaries)
-        return replace(job, events=events, summaries=summaries, extractive=secrets.hide_in_quotes(job.extractive))
+        extractive = secrets.hide_in_quotes(job.extractive)
+        return replace(job, events=events, summaries=summaries, extractive=extractive, requests=requests)
 
     def secrets_of(self, session: str) -> Secrets:
         with self._log.read() as reader:

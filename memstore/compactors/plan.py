@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 
+from memstore.model.calls import Group, boundaries, group_calls
 from memstore.model.records import Event
 from memstore.model.times import HOUR, MINUTE, day_start, hour_start
 
@@ -11,6 +12,9 @@ CHUNK_EVENTS = 200
 IDLE = 10 * MINUTE
 _TURN_CHARS = CHUNK_CHARS // 4  # a user's message closes a chunk of this size
 _WAIT_EVENTS = 64  # how long a chunk stays open for a call's result
+# A fold keeps at least 15% of the budget as recent events, so a smaller run is summarised before any of it leaves.
+_AHEAD_SHARE = 0.125
+_LEAST_AHEAD = 2400  # tokens: for less, a call's instructions would cost more than its sources
 
 PARENT = {"chunk": "hourly", "hourly": "daily", "daily": "session"}
 
@@ -47,6 +51,23 @@ def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterat
                 waiting.remove(answered[0])
     if run:
         yield run, bool(ahead) and not waiting
+
+
+def ahead_of_fold(run: list[Event], budget: int) -> list[Event]:
+    """The finished steps of an open run, once a context of that budget could lose some at its next fold."""
+    groups = group_calls(run)
+    finished = len(groups)
+    while finished and _goes_on(groups[finished - 1]):
+        finished -= 1
+    if finished < len(groups):
+        end = groups[max(index for index in boundaries(groups) if index <= finished)].first
+        run = [event for event in run if event.position < end]
+    return run if sum(event.tokens for event in run) >= max(_LEAST_AHEAD, budget * _AHEAD_SHARE) else []
+
+
+def _goes_on(group: Group) -> bool:
+    last = group.events[-1]
+    return last.role == "user" or last.parsed.only_reasons or any(pair.answer is None for pair in group.pairs)
 
 
 def is_idle(run: Sequence[Event], written: int, now: int) -> bool:

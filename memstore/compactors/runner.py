@@ -100,6 +100,9 @@ class Runner:
                     self.done["chunk"] += Tiers(self._log, session).redo(chunks[start : start + _REDONE_IN_A_COMMIT])
 
     def upgrade(self, upgrader: Upgrader) -> None:
+        for session, budget in upgrader.live_budgets().items():
+            with self._damage_deferred():
+                self.done += Tiers(self._log, session, budget=budget).advance()
         for tier in TIERS:
             touched = set()
             for listing in paced(upgrader.due(tier, self._force)):

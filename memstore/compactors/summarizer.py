@@ -42,6 +42,7 @@ class SummaryJob:
     summaries: tuple[Summary, ...]
     extractive: str  # the built-in text, which stands unless it is replaced
     max_tokens: int  # the tokens in the sources; longer text is cut
+    requests: tuple[Event, ...] = ()  # for a chunk: the first of the user's requests before it, and those in force
     _host: Host | None = field(default=None, repr=False, compare=False)
 
 

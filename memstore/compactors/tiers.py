@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from memstore.background import give_way, paced
 from memstore.compactors.counting import Counting
 from memstore.compactors.drafts import draft_chunk, draft_parent, redraft_chunk
-from memstore.compactors.plan import PARENT, is_idle, period_of, split
+from memstore.compactors.plan import PARENT, ahead_of_fold, is_idle, period_of, split
 from memstore.model.records import Event, Summary
 from memstore.model.retractions import Retractions
 from memstore.storage.log import Log
@@ -34,6 +34,7 @@ class Tiers:
     session: str
     force: bool = False
     on_read: OnRead | None = None
+    budget: int = 0  # of the session's contexts, if a summariser is to have its chunks before a fold needs them
 
     def advance(self) -> Counter[str]:
         """Build what is due, and count the new summaries by tier."""
@@ -95,6 +96,8 @@ class Tiers:
         for index, (run, is_closed) in enumerate(split(events, seams, self.log.zone), 1):
             if is_closed or self.force or is_idle(run, row.written, now):
                 yield run
+            elif self.budget and (finished := ahead_of_fold(run, self.budget)):
+                yield finished
             chars += sum(len(event.message_json) for event in run)
             if index == _CHUNKS_IN_A_COMMIT or chars > _CHARS_IN_A_COMMIT:
                 return

@@ -14,27 +14,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from memstore import background
-from memstore.compactors.drafts import cut
+from memstore.compactors.drafts import briefed_with, cut
 from memstore.compactors.masking import JobMasker
 from memstore.compactors.plan import period_of
 from memstore.compactors.summarizer import CapReached, Draft, Host, Summarizer, SummaryJob, Unreachable
 from memstore.compactors.tiers import commit
-from memstore.model.records import Summary
+from memstore.model.records import Event, Summary
 from memstore.model.refs import TIERS
 from memstore.model.retractions import Retractions
 from memstore.model.text import describe_error, well_formed
 from memstore.model.times import HOUR, MINUTE
 from memstore.model.tokens import count_tokens
+from memstore.reading.codec import decode
+from memstore.reading.digest import joined
 from memstore.storage.log import Log
 from memstore.storage.queries.summaries import Attempts
 from memstore.storage.reader import END, Listing, Reader
-from memstore.storage.tables import SUMMARIES
+from memstore.storage.tables import EVENTS, SUMMARIES
 from memstore.storage.writer import Writer
 
 TRIES = 3
 _HOLD = HOUR  # renewed at each call to a model; only a process that died lets it run out
 _FIRST_RETRY = MINUTE
 _FAILURES_IN_A_ROW = 3
+_AMENDMENTS = 2
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,14 @@ class Upgrader:
     def backoff_reason(self) -> str | None:
         """Why the last run stopped early, if it did."""
         return self._backoff.reason if self._backoff else None
+
+    def live_budgets(self) -> dict[str, int]:
+        """Of each session with events in no chunk, the budget of the last context that it was served."""
+        if self._is_backing_off():
+            return {}
+        with self._log.read() as reader:
+            last = (one for row in reader.sessions_to_chunk() for one in reader.servings(row.name, since_upto=END))
+            return {serving.session: json.loads(serving.body_json)["budget"] for serving in last}
 
     def due(self, tier: str, force: bool) -> Iterator[Listing]:
         """The summaries of a tier to offer now, newest first, so that a backlog does not hold up live sessions."""
@@ -83,21 +94,23 @@ class Upgrader:
             found = reader.records(SUMMARIES, [listing.position], listing.session)
             sources = tuple(reader.sources(found[0])) if found else ()
             retracted = Retractions.read(reader, listing.session)
+            requests = _requests_before(reader, listing, retracted) if listing.tier == "chunk" else ()
         if not found or not self._hold(listing, len(sources), force):
             return "declined"
         old: Summary = found[0]
         events, summaries = (sources, ()) if old.tier == "chunk" else ((), sources)
         events = tuple(retracted.keep(events))
-        for event in events:
+        for event in (*events, *requests):
             _ = event.results, event.tokens  # cached now, since caching takes a lock that a fork could inherit
         host = Host(self._log, lambda: self._renewing(listing))
-        job = SummaryJob(old.tier, old.session, events, summaries, old.text, old.source_tokens, host)
+        job = SummaryJob(old.tier, old.session, events, summaries, old.text, old.source_tokens, requests, host)
         new, error = None, None
         try:
             job = self._masker.masked(job)
             with background.waiting():
                 draft = self._summarizer.summarize(job)
             new = None if draft is None else _as_summary(draft, old, self._summarizer.name, self._log.now())
+            new = new and briefed_with(new, {retracted.in_slot(event.position) for event in requests})
         except Exception as failure:
             error = failure
         except KeyboardInterrupt:
@@ -189,7 +202,7 @@ class Upgrader:
         now, attempts = self._log.now(), writer.attempts_on(old.position)
         if attempts is None:
             return "declined"
-        is_overtaken = writer.generation() != forgets
+        is_overtaken = writer.generation() != forgets or (new is not None and not _still_stands(writer, new))
         if is_overtaken or isinstance(error, CapReached | Unreachable):
             writer.set_attempts(old.position, Attempts(attempts.tries - 1))
         elif error and attempts.tries < TRIES:
@@ -205,6 +218,22 @@ class Upgrader:
         data = {"job": old.tier, "outcome": outcome, "summarizer": self._summarizer.name, "refs": [old.ref]}
         writer.append_measure(old.session, now, "compaction", data | {"error": describe_error(error)})
         return "failed" if outcome == "failed" else "declined"
+
+
+def _requests_before(reader: Reader, chunk: Listing, retracted: Retractions) -> tuple[Event, ...]:
+    """The first request, the task that was in force when a chunk began, and the latest that was added to it."""
+    roots = [root.position for root in reader.roots(chunk.session, END) if root.first_event < chunk.first_event]
+    earlier = joined(decode(root.digest_json) for root in reader.records(SUMMARIES, roots, chunk.session))
+    progress = earlier.said_upto(chunk.first_event - 1).progress
+    asked = [request.asked for request in (*progress.requests[:1], progress.task) if request]
+    positions = sorted({turn.position for turn in (*asked, *progress.since[-_AMENDMENTS:])})
+    return tuple(retracted.keep(reader.records(EVENTS, positions, chunk.session)))
+
+
+def _still_stands(reader: Reader, new: Summary) -> bool:
+    """False if a request that its summariser was shown has been retracted meanwhile."""
+    retracted = Retractions(reader.retractions(new.session))
+    return not any(retracted.touch(position, position) for position in decode(new.digest_json).briefed)
 
 
 def _as_summary(draft: Draft, old: Summary, name: str, now: int) -> Summary:

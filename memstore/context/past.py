@@ -215,8 +215,7 @@ class PastReader:
             assert piece.summary
             if active.retracted.cover(piece.first, piece.last):
                 continue
-            retracted = active.retracted.within(piece.first, piece.last)
-            is_sound = piece.digest.left_out == retracted and not piece.digest.is_outdated
+            is_sound = piece.digest.stands(active.retracted, piece.first, piece.last) and not piece.digest.is_outdated
             if piece.tier != "chunk" and (finest or not is_sound):
                 yield from self._standing(reader, active, reader.listings_at(piece.summary.sources), finest)
             elif is_sound:

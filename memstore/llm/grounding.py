@@ -6,11 +6,13 @@ These checks catch a made-up ref, name, number, quote or request. They cannot te
 import re
 from collections.abc import Sequence
 
-from memstore.llm.passages import AGENT, ASKED, DECISION, HEADINGS, USER, Excerpt
+from memstore.llm.passages import DECISION, EARLIER, HEADINGS, Excerpt
 from memstore.model.records import Claim
 from memstore.model.text import readable, well_formed
+from memstore.reading.claims import ASKED
+from memstore.reading.passages import AGENT, CALL, USER
 
-CLAIM_CHARS = 300
+CLAIM_CHARS = 400
 NEGATION = re.compile(r"(?i)\b(?:not|no|never|none|nothing|without|avoid\w*|cannot|forbid\w*|prohibit\w*)\b|n['’]t\b")
 
 # Scripts that are written without spaces end a name, as a space would.
@@ -51,8 +53,8 @@ def _squeezed(text: str) -> str:
 
 
 class Sources:
-    def __init__(self, passages: Sequence[Excerpt]) -> None:
-        self._passages = passages
+    def __init__(self, passages: Sequence[Excerpt], briefing: Sequence[Excerpt] = ()) -> None:
+        self._passages = passages = [*briefing, *passages]
         self._refs = {ref for passage in passages for ref in passage.refs}
         self._text = " ".join(_squeezed(passage.text) for passage in passages).casefold()
         self._names = f"{self._text} {_THOUSANDS.sub('', self._text)}"
@@ -69,13 +71,13 @@ class Sources:
             return None
         refs = tuple(dict.fromkeys(listed))
         cited = [passage for passage in self._passages if set(passage.refs) & set(refs)]
-        users = [passage for passage in cited if passage.source == USER]
+        users = [passage for passage in cited if passage.source in (USER, EARLIER)]
         words = text.casefold().split()
         if not key_words(text) or len(text) > 2 * CLAIM_CHARS or len(set(words)) * 3 < len(words):
             return None
         if kind == ASKED:
             return _as_request(text, users)
-        if kind == DECISION and not any(passage.source in (USER, AGENT, DECISION, "summary") for passage in cited):
+        if kind == DECISION and not any(passage.source in (USER, EARLIER, AGENT, CALL, DECISION) for passage in cited):
             return None  # a tool's output decides nothing
         if kind == DECISION and _drops_negation(text, cited):
             return None

@@ -1,39 +1,37 @@
 """What the model reads: a summary's sources as labelled passages, split into parts that fit its window."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from memstore.model.calls import group_calls
 from memstore.model.records import Claim, Event, Summary
-from memstore.model.text import readable
+from memstore.model.text import extract, readable
 from memstore.model.tokens import count_tokens
 from memstore.reading import passages as quotes
-from memstore.reading.authors import is_from_user, reply_in
+from memstore.reading.claims import ASKED, NEXT, PROGRESS, TITLE
 from memstore.reading.codec import digest_in
+from memstore.reading.passages import AGENT, BULK, USER, Passage
+from memstore.reading.steps import Step, read_steps
 
-ASKED, DECISION = "asked", "decision"
+DECISION, EARLIER = "decision", "user, earlier"
 # What binds later work comes first.
 HEADINGS = {
+    TITLE: "Title",
     ASKED: "Asked",
+    PROGRESS: "Progress",
     "dead_end": "Proposed dead ends",
     DECISION: "Proposed decisions",
     "finding": "Proposed findings",
-    "open": "Open",
     "failed": "Failed",
     "done": "Done",
     "learned": "Learned",
+    NEXT: "Next",
 }
-USER, AGENT = "user", "agent"
 
-_SPEAKERS = {
-    quotes.USER: USER,
-    quotes.PLAN: USER,
-    quotes.CALL: AGENT,
-    quotes.FAILED: "failed tool",
-    quotes.OUTPUT: "tool",
-}
-_LEAST_QUOTED = 200  # tokens
+_SPEAKERS = {quotes.PLAN: USER, quotes.FAILED: "failed tool", quotes.OUTPUT: "tool", quotes.SEEN: "environment"}
+_LEAST_QUOTED, _REQUEST = 200, 300  # tokens
+_BULK_SHOWN = 2000  # characters of one result's routine lines or rows
 _OVERLAP = 0.05  # so that a name or sentence at a cut is whole in one of the pieces
 
 
@@ -50,20 +48,38 @@ class Excerpt:
 
 
 def of_events(events: Sequence[Event]) -> list[Excerpt]:
-    pairs = (pair for group in group_calls(events) for pair in group.pairs)
-    passages, replies = [], {id(pair.result): reply for pair in pairs if (reply := reply_in(pair)) and reply.text}
-    for event in events:
-        speaker = USER if is_from_user(event) else AGENT if event.role == "assistant" else "environment"
-        texts = [
-            (USER, replies[id(result)].text)
-            if id(result) in replies
-            else ("failed tool" if result.is_error else "tool", result.text)
-            for result in event.results
-        ]
-        texts.append(("system prompt" if event.role == "system" else speaker, event.parsed.content))
-        texts += [(AGENT, f"calls {call.tool}: {_unescaped(call.arguments)}") for call in event.calls]
-        passages += [Excerpt((event.ref,), source, readable(text).strip()) for source, text in texts if text.strip()]
-    return passages
+    """The steps as the notebook reads them: a call with its outcome, JSON decoded, and routine output counted."""
+    return [excerpt for step in read_steps(events) for excerpt in _of_step(step)]
+
+
+def _of_step(step: Step) -> list[Excerpt]:
+    bulk, shown = Counter[int](), list[Passage]()
+    for passage in step.passages:
+        bulk[passage.position] += len(passage.text) * (passage.form == BULK)
+        if passage.form != BULK or bulk[passage.position] <= _BULK_SHOWN:
+            shown.append(passage)
+    listed = (todo for todos in step.todos for todo in (*todos.listed, *dict(todos.tasks).values()))
+    todos = "; ".join(f"{todo.text} [{todo.status}]" for todo in listed if todo.text)
+    written = [Excerpt((step.group.events[-1].ref,), AGENT, f"To-do list: {todos}")] if todos else []
+    return _of_passages(shown, since=step.group.first) + written
+
+
+def _of_passages(passages: Iterable[Passage], since: int = 0) -> list[Excerpt]:
+    """One for each line of a notebook. A question before `since`, which a passage answers, has been given already."""
+    excerpts = []
+    for parts in quotes.parts_of_lines(passages):
+        first = parts[0][0]
+        if first.position >= since:
+            refs = tuple(dict.fromkeys(f"e{part[0].position}" for part in parts))
+            labels = [first.name and f"{first.name}:", *(f"→ {part[0].speaker}:" for part in parts[1:])]
+            words = (text for label, part in zip(labels, parts, strict=True) for text in (label, quotes.quote(part)))
+            excerpts.append(Excerpt(refs, _SPEAKERS.get(first.speaker, first.speaker), " ".join(filter(None, words))))
+    return excerpts
+
+
+def of_requests(events: Iterable[Event]) -> list[Excerpt]:
+    texts = {event.ref: readable(event.parsed.own_words).strip() for event in events}
+    return [Excerpt((ref,), EARLIER, extract(text, _REQUEST, ref, count_tokens)) for ref, text in texts.items()]
 
 
 def of_claims(claims: Iterable[Claim]) -> list[Excerpt]:
@@ -77,9 +93,7 @@ def of_summaries(summaries: Iterable[Summary]) -> list[Excerpt]:
             passages += of_claims(summary.claims)
             continue
         # Words count as the user's only if the digest, which code built, says so.
-        best = digest_in(summary).best(max(summary.tokens, _LEAST_QUOTED))
-        for _, quote in sorted({one.key: one for passage in best for one in passage.with_leads()}.items()):
-            passages.append(Excerpt((f"e{quote.position}",), _SPEAKERS.get(quote.speaker, quote.speaker), quote.text))
+        passages += _of_passages(digest_in(summary).best(max(summary.tokens, _LEAST_QUOTED)))
     return passages
 
 
@@ -101,13 +115,3 @@ def _pieces(passage: Excerpt, most: int) -> Iterator[tuple[Excerpt, int]]:
     step = max(8, min(len(text) // 2, int(len(text) * most / tokens * 0.85)))
     for start in range(0, len(text), step):
         yield from _pieces(replace(passage, text=text[start : start + step + int(step * _OVERLAP)]), most)
-
-
-def _unescaped(arguments: str) -> str:
-    try:
-        given = json.loads(arguments)
-    except (ValueError, RecursionError):
-        return arguments
-    if not isinstance(given, dict):
-        return arguments
-    return " ".join(f"{key}={value}" for key, value in given.items())

@@ -42,6 +42,8 @@ def trace(log: Log, reader: Reader, selection: Selection) -> Traces:
         retracted = Retractions.read(reader, session)
         stand_ins = positions & retracted.slots.keys()
         quoted_at = [at for stand_in in stand_ins for at in retracted.carriers(stand_in, stand_in)]
+        briefed = reader.briefed_chunks(session, min(positions), max(positions))
+        quoted_at += [chunk.first_event for chunk, shown in briefed.items() if not positions.isdisjoint(shown)]
         traces.summaries[session] = above = _summaries_above(log, reader, session, sorted([*positions, *quoted_at]))
         since[session] = min([*positions, *(listing.position for listing in above)])
     first = min(since.values(), default=END)

@@ -1,25 +1,21 @@
 """A digest as it is stored with its summary, and as a summariser's claims change it. See schemas/digest.body.json."""
 
-import bisect
 import json
 from typing import Any
 
 from memstore.model.records import EXTRACTIVE, Claim, Summary
-from memstore.model.refs import TIERS, EventRange, event_positions
+from memstore.model.refs import EventRange, event_positions
 from memstore.model.text import readable
+from memstore.reading.claims import ASKED, NEXT, Claimed
 from memstore.reading.digest import Command, Digest, FileUse
 from memstore.reading.habits import Usual
 from memstore.reading.ledger import Deed
-from memstore.reading.passages import AGENT, MODEL, Extent, Key, Passage
-from memstore.reading.prose import ITEM, thoughts_in
-from memstore.reading.ranker import Setting, score
+from memstore.reading.passages import USER, Extent, Key, Passage
+from memstore.reading.prose import thoughts_in
 from memstore.reading.requests import Todo, Todos, Turn
 
 VERSION = 3
 _LEADS_DEEP = 8
-
-_CHOSEN = 2.0  # log-odds: a summariser has already picked each claim from far more text
-_PLACES = 10**9  # after every place of a quote
 
 
 def encode(digest: Digest) -> str:
@@ -57,6 +53,8 @@ def decode(text: str) -> Digest:
         ),
         places={place: (position, name) for place, (position, name) in stored["places"].items()},
         files={path: FileUse(*row) for path, row in stored["files"].items()},
+        claims=[Claimed(*row) for row in stored.get("claims", ())],
+        briefed=set(stored.get("briefed", ())),
         commands={key: Command(*row) for key, row in stored["commands"].items()},
     )
 
@@ -83,7 +81,7 @@ def _contents(digest: Digest) -> dict[str, object]:
         "places": digest.places,
         "files": digest.files,
         "commands": digest.commands,
-    }
+    } | {key: value for key, value in (("claims", digest.claims), ("briefed", sorted(digest.briefed))) if value}
 
 
 def _passage_row(passage: Passage) -> tuple[object, ...]:
@@ -101,19 +99,24 @@ def digest_in(summary: Summary) -> Digest:
     if summary.summarizer == EXTRACTIVE:
         return digest
     claims = summary.claims or [Claim("", thought.text) for thought in thoughts_in(readable(summary.text))]
-    said = {passage.text for passage in digest.passages if passage.speaker == MODEL}
-    new = [_claimed(claim, index, summary, digest) for index, claim in enumerate(claims)]
-    kept = [passage for passage in digest.passages if passage.speaker != AGENT]
-    digest.passages = sorted([*kept, *(one for one in new if one.text not in said)], key=lambda one: one.key)
+    for rank, claim in enumerate(claims):
+        claimed = _claimed(claim, rank, summary)
+        if not (claim.kind == ASKED and _raise_users_words(digest, claimed)):
+            digest.claims.append(claimed)
     return digest
 
 
-def _claimed(claim: Claim, index: int, summary: Summary, digest: Digest) -> Passage:
-    """It stands at the last event that it cites, with the time of the nearest passage."""
-    cited = event_positions(claim.refs)
-    position = max((at for at in cited if summary.first_event <= at <= summary.last_event), default=summary.first_event)
-    near = digest.passages[bisect.bisect_left(digest.passages, position, key=lambda one: one.position) :][:1]
-    number, micros = (near[0].number, near[0].micros) if near else (digest.number, summary.end_micros)
-    text = " ".join(readable(f"({claim.kind.replace('_', ' ')}) {claim.text}" if claim.kind else claim.text).split())
-    place = _PLACES * (1 + TIERS.index(summary.tier)) + index
-    return Passage(position, place, number, micros, MODEL, text, score(MODEL, text, ITEM, 0, 0, Setting()) + _CHOSEN)
+def _claimed(claim: Claim, rank: int, summary: Summary) -> Claimed:
+    first, last = summary.first_event, summary.last_event
+    position = max((at for at in event_positions(claim.refs) if first <= at <= last), default=first)
+    kind, text = (" ".join(readable(text).split()) for text in (claim.kind, claim.text))
+    return Claimed(position, NEXT if kind == "open" else kind, text, rank, summary.tier, first, last)
+
+
+def _raise_users_words(digest: Digest, asked: Claimed) -> bool:
+    """Have the record keep the user's own passage as a rule, if one holds the claim."""
+    for index, passage in enumerate(digest.passages):
+        if (passage.position, passage.speaker) == (asked.position, USER) and asked.text in passage.text:
+            digest.passages[index] = passage._replace(rule=1.0)
+            return True
+    return False

@@ -12,9 +12,11 @@ from memstore.model.calls import Pair
 from memstore.model.outcomes import failure_line, still_running
 from memstore.model.records import Event
 from memstore.model.refs import EventRange
+from memstore.model.retractions import Retractions
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.actions import Action
 from memstore.reading.authors import reply_in
+from memstore.reading.claims import Claimed, fewer_claims
 from memstore.reading.habits import Usual
 from memstore.reading.ledger import Deed, fewer_deeds
 from memstore.reading.passages import AGENT, USER, Passage
@@ -29,6 +31,7 @@ T = TypeVar("T")
 
 # The tokens of passages that each tier keeps. Each keeps the best of the tier below.
 PASSAGE_TOKENS = {"chunk": 2400, "hourly": 5000, "daily": 7000, "session": 9000}
+_CLAIM_TOKENS = 12_000
 _ENTRIES = 2000
 _DEEDS, _RULES, _FILES, _FAILURES, _COMMANDS = 600, 100, 200, 40, 60
 
@@ -92,6 +95,8 @@ class Digest:
     places: dict[str, tuple[int, str]] = field(default_factory=dict)  # the folder and the branch, with a position
     files: dict[str, FileUse] = field(default_factory=dict)
     commands: dict[str, Command] = field(default_factory=dict)
+    claims: list[Claimed] = field(default_factory=list)
+    briefed: set[int] = field(default_factory=set)  # the earlier requests that a summariser was shown, by position
     is_outdated: bool = False  # some of it was stored in an earlier layout, so its events must be read again
 
     @property
@@ -112,6 +117,11 @@ class Digest:
     def rules(self) -> list[Passage]:
         return [passage for passage in self.pool() if passage.rule >= RULE]
 
+    def stands(self, retracted: Retractions, first: int, last: int) -> bool:
+        """Whether all that it was made from, for the events in a range, is still as it was."""
+        is_briefing_sound = not any(retracted.touch(position, position) for position in self.briefed)
+        return self.left_out == retracted.within(first, last) and is_briefing_sound
+
     def said_upto(self, position: int) -> Digest:
         """Without what the user said after a position."""
         turns = [turn for turn in self.turns if turn.position <= position]
@@ -131,6 +141,8 @@ class Digest:
         self.is_outdated |= other.is_outdated
         self.turns = followed_by(self.turns, other.turns)
         self.deeds += other.deeds
+        self.claims += other.claims
+        self.briefed |= other.briefed
         merge(self.usual, other.usual, int.__add__)
         self.todos = self.todos.then(other.todos)
         merge(self.places, other.places, max)
@@ -140,7 +152,7 @@ class Digest:
     def grow(self, other: Digest) -> None:
         """The same, within a bounded size."""
         self.absorb(other)
-        if len(self.passages) + len(self.commands) + len(self.turns) > _ENTRIES:
+        if len(self.passages) + len(self.commands) + len(self.turns) + len(self.claims) > _ENTRIES:
             self.trim("session")
 
     def _answering(self, opening: list[Passage]) -> list[Passage]:
@@ -172,6 +184,7 @@ class Digest:
             kept = {one.key: one for one in (*_best_of(pool, standing, PASSAGE_TOKENS[tier]), *rules, *opening)}
             self.passages = [kept[key] for key in sorted(kept)]
         self.turns, self.deeds = fewer_turns(self.turns), fewer_deeds(self.deeds, _DEEDS)
+        self.claims = fewer_claims(self.claims, _CLAIM_TOKENS)
         self.usual = self.usual.most_usual()
         self.files = _best(self.files, _FILES, lambda use: use.number + 1000 * (use.changes > 0))
         failed = {key: command for key, command in self.commands.items() if command.failed_at}

@@ -9,7 +9,6 @@ from typing import NamedTuple
 USER, PLAN, PARENT = "user", "approved plan", "parent agent"
 AGENT, CALL = "agent", "call"
 OUTPUT, FAILED, SEEN, HOST = "output", "failed", "seen", "host"
-MODEL = "summary"  # a summariser's claim, and the only kind that is no quote
 PRINTED = frozenset({OUTPUT, FAILED, SEEN, HOST})
 Key = tuple[int, int]
 
@@ -76,6 +75,15 @@ def times(count: int) -> str:
 
 def lines_of(passages: Iterable[Passage]) -> list[Line]:
     """In log order. Every line starts with a ref and a speaker, so no quoted text can pose as another line."""
+    lines = []
+    for parts in parts_of_lines(passages):
+        first, repeats = parts[0][0], times(min(passage.times for passage in parts[-1]))
+        lines.append(Line(first.position, first.micros, " → ".join(map(_labelled, parts)) + repeats))
+    return lines
+
+
+def parts_of_lines(passages: Iterable[Passage]) -> Iterator[list[list[Passage]]]:
+    """The passages of each line, with their leads, in parts that have one event and one speaker."""
     chosen = list(passages)
     shown = {part.key: part for passage in chosen for part in passage.with_leads()}
     shown |= {passage.key: passage for passage in chosen}
@@ -85,13 +93,9 @@ def lines_of(passages: Iterable[Passage]) -> list[Line]:
         call = call_of(passage)
         start = call.key if call else starts.setdefault((passage.position, passage.speaker), key)
         by_line.setdefault((start, CALL if call else passage.speaker), []).append(passage)
-    lines = []
     for _, line in sorted(by_line.items()):
         line.sort(key=lambda one: one.speaker != CALL)
-        parts = [list(part) for _, part in itertools.groupby(line, lambda one: (one.position, one.speaker))]
-        repeats = times(min(passage.times for passage in parts[-1]))
-        lines.append(Line(line[0].position, line[0].micros, " → ".join(map(_quote, parts)) + repeats))
-    return lines
+        yield [list(part) for _, part in itertools.groupby(line, lambda one: (one.position, one.speaker))]
 
 
 def call_of(passage: Passage) -> Passage | None:
@@ -103,9 +107,14 @@ def call_of(passage: Passage) -> Passage | None:
     return passage if passage.speaker == CALL else None
 
 
-def _quote(parts: list[Passage]) -> str:
+def _labelled(parts: list[Passage]) -> str:
     first = parts[0]
-    words = [f"e{first.position} {first.speaker}{f' {first.name}' if first.name else ''}:", first.text]
+    return f"e{first.position} {first.speaker}{f' {first.name}' if first.name else ''}: {quote(parts)}".rstrip()
+
+
+def quote(parts: list[Passage]) -> str:
+    """Passages of one event and speaker as one text, which marks what is left out."""
+    words = [parts[0].text]
     for before, passage in itertools.pairwise(parts):
         is_next = passage.place == before.place + 1
         is_new_line = passage.speaker in PRINTED and before.text and not before.form == passage.form == DOCUMENT

@@ -25,7 +25,6 @@ from memstore.reading.passages import (
     HOST,
     IDS,
     LINE,
-    MODEL,
     ODD,
     OUTPUT,
     PARENT,
@@ -39,7 +38,7 @@ from memstore.reading.prose import CODE, HEADING, ITEM, ROW, is_negated, sentenc
 
 WEIGHTS = Path(__file__).with_name("weights.json")
 # Speakers who share one set of weights.
-VOICES = {USER: USER, PLAN: USER, PARENT: USER, AGENT: AGENT, MODEL: AGENT, CALL: CALL}
+VOICES = {USER: USER, PLAN: USER, PARENT: USER, AGENT: AGENT, CALL: CALL}
 VOICES |= dict.fromkeys((OUTPUT, FAILED, SEEN, HOST), OUTPUT)
 
 COMMENT = "comment"  # a form, beside those of prose and results

@@ -16,7 +16,6 @@ from memstore.reading.passages import (
     DOCUMENT,
     IDS,
     LINE,
-    MODEL,
     ODD,
     PRINTED,
     RUNNING,
@@ -46,7 +45,7 @@ _PIECES_OF_A_RETRY = 6
 _RETRIES = 3  # a call that is made more often is a poll
 _OWN_LINE = 0.004  # what a step's own line adds to its place among like steps: its order
 _LEAST_VALUE = 1e-9
-_CLAIMANTS = frozenset({AGENT, MODEL, USER})
+_CLAIMANTS = frozenset({AGENT, USER})
 _ALWAYS_NEWS = frozenset({WHOLE, LINE, IDS, ODD, RUNNING, BULK})  # the same words answer another call
 _claims_in = functools.lru_cache(maxsize=4096)(sentences_in)  # each fold reads the notebook's lines again
 
@@ -102,7 +101,6 @@ class Selection:
         self._count, self._common = count, standing.common
         self._hours, self._events = set[int](), set[int]()
         self._phrases, self._kinds = set[object](), dict[bytes, int]()
-        self._claimed: dict[int, set[str]] = {}  # the words of a summariser's claims, by their event
         self._denials: dict[str, list[Passage]] = {}  # by each of their rare words
         self._outcomes: dict[Key, tuple[float, Passage]] = {}  # the best piece of each call's result
         self._repeats: dict[tuple[str, str], list[Key]] = {}  # of each call
@@ -179,9 +177,6 @@ class Selection:
             return 1 if passage.form in _ALWAYS_NEWS else float(alike**-0.5)
         phrases = phrases_in(passage.text)
         fresh = len(phrases - self._phrases) / len(phrases)
-        if passage.speaker == MODEL:  # a higher tier says the same of an event in other words
-            said, words = self._claimed.get(passage.position, set()), words_in(passage.text)
-            fresh = min(fresh, len(words - said) / max(1, len(words)))
         if passage.form == DOCUMENT:  # in another document, the same sentence may be another fact
             return max(fresh**2, _SAID_AGAIN)
         return fresh**2 / alike
@@ -197,8 +192,6 @@ class Selection:
         for passage in passages:
             if passage[:2] not in self.keys:
                 self.chosen.append(passage)
-                if passage.speaker == MODEL:
-                    self._claimed.setdefault(passage.position, set()).update(words_in(passage.text))
                 kind = kind_of(passage.text)
                 self._kinds[kind] = self._kinds.get(kind, 0) + 1
             for part in passage.with_leads():

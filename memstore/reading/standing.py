@@ -26,7 +26,6 @@ from memstore.reading.passages import (
     FAILED,
     IDS,
     LINE,
-    MODEL,
     ODD,
     PRINTED,
     RUNNING,
@@ -44,7 +43,6 @@ STANDING = ("age", "requests_since", "in_last_request", "in_first_request", "rar
 _RULE_WORTH = 0.6  # of a sentence that is surely a rule, however old
 _RULE_POWER = 0.4  # rules are phrased in many ways, so even a small chance counts
 _BRIEF_POWER = 4.0
-_OPEN_FOR = 8  # events
 _LEAST_POOL = 200  # in fewer passages, every word would look common
 
 # The floors, within the current task. They were set by reading contexts, and not fitted.
@@ -136,10 +134,6 @@ class Standing:
     def worth(self, passage: Passage) -> float:
         if passage.speaker in PRINTED:
             return self._result_worth(passage)
-        if passage.speaker == MODEL:
-            is_open = passage.text.startswith("(open)")  # it has most likely been done since
-            stale = (self._now - passage.number) / _OPEN_FOR if is_open else 0
-            return chance(passage.score + (self._moved(passage) - stale) / 2)
         fitted = chance(passage.score + self._moved(passage))
         if passage.form == CONCLUSION:
             floor = _ADDED if passage.position == self._answer else _CONCLUSION * self._currency(passage.number)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memstore.model.times import MINUTE, hour_start, stamp
 from memstore.model.tokens import Tokenizer
 from memstore.reading.ledger import NO_TARGET, Deed, Tally, shared_outcome
-from memstore.reading.passages import AGENT, BULK, MODEL, USER, Key, Line, Passage, lines_of
+from memstore.reading.passages import AGENT, BULK, USER, Key, Line, Passage, lines_of
 from memstore.reading.prose import rough_tokens, without_times
 from memstore.reading.selection import Selection, saying
 from memstore.reading.standing import Judge, Standing
@@ -54,7 +54,7 @@ class Story:
         unknown = (
             one for one in pool if not (one.lead and without_times(one.text) in answers.get(_call(one.lead), ()))
         )
-        self._pool = {one[:2]: one for one in unknown if one.position not in quoted or one.speaker == MODEL}
+        self._pool = {one[:2]: one for one in unknown if one.position not in quoted}
         self._whole, self._quoted, self._count = whole, quoted, count
         lines = [*known, *(line.text for line in whole)]
         self._selection = Selection(self._pool.values(), standing, lines, count)

@@ -25,6 +25,11 @@ def pin(session):
     return session.pin("Never delete the old CSV files.")
 
 
+@pytest.fixture(autouse=True)
+def no_summaries(monkeypatch):
+    monkeypatch.setattr("memstore.compactors.upgrade.Upgrader.live_budgets", lambda self: {})
+
+
 def test_audit_scores_what_a_model_restates_from_the_context_alone(store, session, pin, api, cli):
     api.script = [ANSWER, {"mission": "no lists"}]
     with api.served():

@@ -175,15 +175,13 @@ def test_proposals_show_in_a_cut_history_and_are_adopted_with_the_documented_que
     proposed = [("dead_end", "Logging in with curl is refused."), ("decision", "Ask for a token first.")]
     filler = "part of the report was read line by line, from the top to the end, and all of it was in order."
     api.answer = {
-        "claims": [claim(kind, f"No. {nth} {filler}", "e6") for kind in ("done", "open") for nth in range(4)]
+        "claims": [claim(kind, f"No. {nth} {filler}", "e6") for kind in ("done", "learned") for nth in range(4)]
         + [claim(kind, text, "e2") for kind, text in proposed]
     }
     store.compact(force=True)
     session.log_many(work(20))
     context = checked_context(session, 1500).text
-    assert all(text in context for _, text in proposed) and context.count(filler) < rows(
-        store, "select text from chunks"
-    )[0][0].count(filler)
+    assert all(text in context for _, text in proposed) and 0 < context.count(filler) < 8
     [example] = re.findall(
         r"```python\n(proposed = .*?)```", (ROOT / "docs/compaction.md").read_text("utf-8"), re.DOTALL
     )
@@ -209,8 +207,8 @@ def test_a_key_with_a_line_break_is_trimmed_or_refused_and_never_stored(open_sto
 def test_input_over_the_window_is_split_and_never_cut(with_model, api, told):
     api.window = 2000
     store = with_model(window=told, max_output_tokens=400)
-    lines = [f"row_{n} of the export is in order" for n in range(900)]
-    store.session("s").log_many([user(TASK), *step("export", "\n".join(lines))])
+    lines = [f"Then row_{n} of the export must be in order." for n in range(500)]
+    store.session("s").log_many([user("\n\n".join(lines)), *step("export", "done")])
     accepted = []
     api.answer = lambda text, answer=api.answer: accepted.append(text) or answer(text)
     assert store.compact(force=True).upgraded == 1

@@ -103,7 +103,7 @@ def faithful(text):
     """A summary that copies the first request and the start of the first and last other passages."""
     passages = passages_in(text)
     asked = [passage for passage in passages if passage["from"] == "user"][:1]
-    rest = [passage for passage in passages if passage["from"] != "user"]
+    rest = [passage for passage in passages if not passage["from"].startswith("user")]
     claims = [
         {"kind": "asked" if one in asked else "done", "refs": one["refs"], "text": " ".join(one["text"].split()[:6])}
         for one in asked + rest[:1] + rest[1:][-1:]

@@ -7,6 +7,7 @@ from datetime import tzinfo
 
 from memstore.context.memory import work
 from memstore.context.memory.allowance import Allowance, quote_message, quote_text, speaker_of
+from memstore.context.memory.claims import beside_claims, choose_claims, claim_lines, not_yet_shown, progress_lines
 from memstore.context.memory.notes import render_notes
 from memstore.model.calls import Pair
 from memstore.model.messages import MESSAGE_FRAMING
@@ -111,13 +112,14 @@ def written(material: Material, passages: Iterable[Passage], steps: Iterable[Ste
         whole = _whole_line(first, allowance.left, allowance) + whole
     state, history = _state(material, is_roomy, allowance)
 
-    pool = [passage for passage in passages if passage.position <= material.cut]
+    claims = choose_claims(digest, material.cut, most, allowance)
+    pool = beside_claims((passage for passage in passages if passage.position <= material.cut), claims)
     standing = digest.standing([*pool, *(one for one in digest.passages if one.position > material.cut)])
     story = Story(pool, standing, whole, (), material.count)
     story.account_for([deed for deed in digest.deeds if deed.position <= material.cut], standing)
     room = int(allowance.left * (REWRITTEN_FULL if is_roomy and not material.is_final else 1))
     bar = min(_HIGHEST_BAR, story.choose(room, steps))
-    settled = "\n".join([header, *noted, *story.lines(allowance.left, material.zone)])
+    settled = "\n".join([header, *noted, *story.lines(allowance.left, material.zone), *claim_lines(claims)])
     state = [*latest, *state]
     refs = tuple(note.ref for note in sorted(notes, key=lambda note: note.position))
     notebook = Notebook(settled, "", _joined(state), bar, history, refs, len(material.notes) - len(notes))
@@ -136,14 +138,15 @@ def extended(
     noted, shown = render_notes(notes, allowance)
     state, history = _state(material, True, Allowance(most * 3 // 4, material.count))
     known = f"{old.settled}\n{old.added}".split("\n")
-    pool = without_repeats(passage for step in steps for passage in step.passages)
+    claims = not_yet_shown(choose_claims(digest, material.cut, most, allowance), since, known)
+    pool = beside_claims(without_repeats(passage for step in steps for passage in step.passages), claims)
     later = [deed for deed in digest.deeds if deed.position > since]
     standing = Standing(pool, digest.number, digest.turns, later, digest.usual, digest.narration, known=known)
     story = Story(pool, standing, whole, known, material.count)
     story.account_for([deed for step in steps for deed in step.deeds], standing)
     story.choose(most, bar=old.bar or 0, used=material.tokens(old))
     heading = next((line for line in reversed(known) if line.startswith("## ")), "")
-    lines = [*story.lines(most, material.zone, heading), *noted]
+    lines = [*story.lines(most, material.zone, heading), *claim_lines(claims), *noted]
     added = "\n".join([old.added or _CONTINUED, *lines]) if lines else old.added
     state = [*latest, *state]
     refs = (*old.notes, *(note.ref for note in sorted(shown, key=lambda note: note.position)))
@@ -199,6 +202,7 @@ def _state(material: Material, is_roomy: bool, allowance: Allowance) -> tuple[li
         refs[: len(older)] = [range_ref(min(first for _, first, _ in older), max(last for *_, last in older))]
     index = f"All earlier events are under: {' '.join(refs)}"
     history = tuple(refs) if refs and allowance.take(index) else ()
+    lines += progress_lines(digest, cut, allowance)
     lines += work.state_lines(digest, cut, allowance)
     with allowance.part(0.03, least=40) as part:
         counts = (count_line((deed for deed in digest.deeds if deed.position <= cut), kinds) for kinds in (8, 2))

@@ -1,5 +1,6 @@
 """Summaries, the catalog of their places in the tiers, the periods that are due, and who is rewriting each."""
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -88,6 +89,14 @@ class SummaryReads(RecordReads):
             "session = ?1 and until is null and first_event <= ?2 and last_event >= ?2", session, event
         )
 
+    def briefed_chunks(self, session: str, first: int, last: int) -> dict[Listing, list[int]]:
+        """Every version of a later chunk whose summariser was shown requests in a range, with their positions."""
+        where = "session = ? and tier = 'chunk' and first_event > ? and tries is null"
+        later = [listing.position for listing in self._listings(where, session, first)]
+        written = (chunk for chunk in self.records(SUMMARIES, later, session) if chunk.summarizer != EXTRACTIVE)
+        shown = {listing_of(chunk): json.loads(chunk.digest_json).get("briefed", ()) for chunk in written}
+        return {chunk: held for chunk, seen in shown.items() if (held := [at for at in seen if first <= at <= last])}
+
     def outdated_chunks(self, limit: int) -> list[Listing]:
         """The newest of the current chunks that are marked as outdated. Replacing one unmarks it."""
         return self._listings("position in (select position from outdated order by position desc limit ?)", limit)
@@ -174,11 +183,12 @@ class SummaryWrites(SummaryReads, RecordWrites):
         return summaries
 
     def mark_outdated(self, session: str, first: int, last: int) -> None:
-        """Have the chunks that hold any of these events made again."""
+        """Have the chunks that hold any of these events, or were written with one in view, made again."""
         query = """insert into outdated select position, session from catalog
             where session = ? and tier = 'chunk' and until is null and last_event >= ? and first_event <= ?
             on conflict do nothing"""
-        self._run(query, session, first, last)
+        briefed = [(chunk.first_event, chunk.first_event) for chunk in self.briefed_chunks(session, first, last)]
+        self._run_each(query, [(session, *bounds) for bounds in [(first, last), *briefed]])
 
     def mark_stale(self, session: str, tier: str, period: int, due: int) -> None:
         query = """insert into stale values (?, ?, ?, ?)

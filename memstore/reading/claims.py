@@ -1,0 +1,91 @@
+"""A summariser's claims as a digest keeps them, and which of them are worth their room."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from memstore.model.refs import TIERS
+from memstore.reading.prose import rough_tokens, words_in
+
+ASKED, PROGRESS, NEXT, TITLE = "asked", "progress", "next", "title"
+OF_THE_MOMENT = (PROGRESS, NEXT)  # only the latest summary's are true
+
+# Of each kind: its worth when new, and the number of later summaries that halves it.
+_WORTH = {
+    ASKED: (1.0, 200),
+    "finding": (1.0, 60),
+    "decision": (0.9, 40),
+    "dead_end": (0.9, 40),
+    "done": (0.8, 20),
+    "failed": (0.6, 6),
+    "learned": (0.6, 6),
+}
+_OTHER_KINDS = 0.7, 20
+_HALVED_AT_RANK = 8
+_CONDENSED, _SUPERSEDED = 1.5, 0.35  # a claim of a higher tier, and one that such a claim stands for
+_SAME_WORDS = 0.7
+_LABEL = 8  # tokens
+
+
+class Claimed(NamedTuple):
+    position: int  # of the last event that it cites
+    kind: str
+    text: str
+    rank: int  # among its summary's claims, which come the most important first
+    tier: str
+    first: int  # its summary's first and last event
+    last: int
+
+    @property
+    def line(self) -> str:
+        kind = f" ({self.kind.replace('_', ' ')})" if self.kind else ""
+        return f"e{self.position} summary{kind}: {self.text}"
+
+
+def latest_state(claims: Sequence[Claimed]) -> list[Claimed]:
+    """How far the work had got and what was next, by the summary that reaches furthest."""
+    newest = max(map(_reach, claims), default=None)
+    return [one for kind in OF_THE_MOMENT for one in claims if one.kind == kind and _reach(one) == newest]
+
+
+def best_claims(claims: Iterable[Claimed], tokens: int, count: Callable[[str], int] = rough_tokens) -> list[Claimed]:
+    """Those that last and fit in `tokens`, in log order. Of two that say the same, the one that is worth more."""
+    chosen, said = list[Claimed](), list[frozenset[str]]()
+    for claim in _by_worth([one for one in claims if one.kind not in (*OF_THE_MOMENT, TITLE)]):
+        if tokens < 2 * _LABEL:
+            break
+        words = words_in(claim.text)
+        if (cost := count(claim.text) + _LABEL) <= tokens and not is_said(words, said):
+            tokens -= cost
+            chosen.append(claim)
+            said.append(words)
+    return sorted(chosen)
+
+
+def fewer_claims(claims: list[Claimed], tokens: int) -> list[Claimed]:
+    """The best in about `tokens`, with the latest state and the first title."""
+    titles = sorted((one for one in claims if one.kind == TITLE), key=lambda one: (one.first, -one.last))
+    return [*titles[:1], *best_claims(claims, tokens), *latest_state(claims)]
+
+
+def is_said(words: frozenset[str], said: Iterable[frozenset[str]]) -> bool:
+    """Whether one text has most of these words, and each of the numbers and names with digits among them."""
+    exact = {word for word in words if not word.isalpha()}
+    return bool(words) and any(len(words & other) >= _SAME_WORDS * len(words) and exact <= other for other in said)
+
+
+def _reach(claim: Claimed) -> tuple[int, int]:
+    return claim.last, TIERS.index(claim.tier)
+
+
+def _by_worth(claims: list[Claimed]) -> list[Claimed]:
+    later = {last: count for count, last in enumerate(sorted({one.last for one in claims}, reverse=True))}
+    spans = {(one.first, one.last, TIERS.index(one.tier)) for one in claims if one.tier != "chunk"}
+
+    def worth(claim: Claimed) -> float:
+        new, halved_after = _WORTH.get(claim.kind, _OTHER_KINDS)
+        level = TIERS.index(claim.tier)
+        is_superseded = any(first <= claim.position <= last and above > level for first, last, above in spans)
+        weight = _SUPERSEDED if is_superseded else _CONDENSED if level else 1
+        return new * weight / (1 + later[claim.last] / halved_after) / (1 + claim.rank / _HALVED_AT_RANK / (1 + level))
+
+    return sorted(claims, key=lambda claim: (-worth(claim), -claim.position))
