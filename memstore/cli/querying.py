@@ -1,5 +1,7 @@
-"""Commands that look across sessions: search, recall, the report and SQL."""
+"""Commands that ask about the past: search, recall, report, replay and SQL."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -10,6 +12,7 @@ from memstore.cli.options import (
     DEFAULT_STORE,
     AsJson,
     Budget,
+    SessionName,
     StorePath,
     known_session,
     open_parts,
@@ -92,6 +95,42 @@ def report(
         _check_group(memstore.Store(services), group)
         found = build_report(services, since, until, group)
     say_json(found) if as_json else say(render_report(found))
+
+
+@commands.command()
+def replay(
+    session: SessionName,
+    budget: Annotated[list[int], typer.Option(help="A budget to try; repeatable.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Price it for this model; the session's own by default.")
+    ] = None,
+    as_json: AsJson = False,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Show what a logged session would have cost and kept at each budget. Nothing is written."""
+    from memstore.reports.replay import render_replay, replay_session
+
+    with open_parts(store, read_only=True) as services, _showing_progress() as progress:
+        found = replay_session(services, session, budget, model, progress)
+    say_json(found) if as_json else say(render_replay(found))
+
+
+@contextmanager
+def _showing_progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and elsewhere a line for each quarter."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Replaying")
+
+        def advance(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if not errors.is_terminal and done and 4 * done // total > 4 * (done - 1) // total:
+                warn(f"replayed {done:,} of {total:,} calls")
+
+        yield advance
 
 
 def _check_group(store: memstore.Store, group: str | None) -> None:

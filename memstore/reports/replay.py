@@ -1,0 +1,247 @@
+"""What a logged session would have cost and kept at other budgets. Its folds are made in memory, and never recorded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from memstore.context.audit import VERBATIM, AuditItem, audit_of
+from memstore.context.calibration import scale_of
+from memstore.context.receipt import Context
+from memstore.context.renderer import Renderer
+from memstore.context.request import ContextRequest
+from memstore.context.view import View
+from memstore.errors import BudgetTooSmall, InvalidInput, NotFound
+from memstore.model.checks import check_count, check_name
+from memstore.model.messages import ANTHROPIC, OPENAI
+from memstore.prices import Bill, Prices, dollars
+from memstore.reports.estimate import Caching, PartReader, PromptCache, Total
+from memstore.reports.markdown import as_text, counted, table
+from memstore.services import Services
+from memstore.storage.reader import Reader, SessionRow
+
+_WHOLE = 10**9  # a budget that nothing is folded for
+_FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
+_SECONDS, _MEMORY_MB = 600, 2048
+_LOSSES_SHOWN = 5
+_BILLS = """
+select model, sum(input_tokens)::bigint, sum(cached_tokens)::bigint, sum(cache_write_tokens)::bigint,
+  sum(cache_write_1h_tokens)::bigint, sum(output_tokens)::bigint
+from billed_calls where session = ? and purpose = 'agent' group by model order by 2 desc nulls last"""
+_BILLED = "select sum(cost) from model_calls where session = ? and purpose = 'agent'"
+_KINDS = {"task": "First and last request", "rule": "Rules that the user stated", "file": "Names of files"}
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What the context of the session's last call held."""
+
+    tokens: int
+    whole_events: int
+    cut_events: int
+    verbatim: dict[str, int]  # by the kinds of `AuditItem`, how many it held word for word
+    left_out: tuple[AuditItem, ...]  # the requests, rules and notes that it did not hold word for word
+
+
+@dataclass(frozen=True)
+class Replayed:
+    budget: int | None  # None for the whole history
+    folds: int
+    largest_request: int
+    input_tokens: int
+    uncached_tokens: int
+    cost: float | None  # in dollars
+    kept: Kept | None  # None if the budget was too small
+    least_budget: int | None = None  # if it was: what the call that failed needed
+
+
+@dataclass(frozen=True)
+class Replay:
+    session: str
+    title: str | None
+    model: str | None
+    calls: int
+    billed: float | None  # by the usage that was logged, under whatever memory the session really had
+    whole: Replayed
+    budgets: tuple[Replayed, ...]
+
+
+class _Call(NamedTuple):
+    after: int  # the position of the log when the model was asked
+    micros: int
+    output_tokens: int
+
+
+class _Model(NamedTuple):
+    name: str | None
+    scale: float
+    caching: Caching
+    prices: Prices
+
+
+class _Run:
+    """The session under one budget."""
+
+    def __init__(self, services: Services, row: SessionRow, model: _Model, budget: int | None) -> None:
+        self._log, self._row, self._model, self._budget = services.log, row, model, budget
+        self._request = ContextRequest(
+            session=row.name,
+            budget=max(1, int((budget or _WHOLE) / model.scale)),
+            format=ANTHROPIC if model.caching.is_claude else OPENAI,
+            cache_mark=_FOR_AN_HOUR if model.caching.has_written_for_an_hour else None,
+        )
+        # Under a name of their own, these settings find none of the folds that are on record.
+        settings = services.assembler.settings_for(self._request)
+        self._settings = replace(settings, tokenizer="replay", is_named=not row.is_unnamed)
+        self._renderer = Renderer(self._settings, row.group_name)
+        self._parts, self._cache, self._total = PartReader(), PromptCache(), Total()
+        self._folds = self._largest = 0
+        self._last: Context | None = None
+        self._least_budget: int | None = None
+
+    def ask(self, reader: Reader, view: View, call: _Call) -> None:
+        if self._least_budget:
+            return
+        model, renderer = self._model, self._renderer
+        try:
+            renderer.advance(reader, view, view.notes(reader))
+            if (rendered := renderer.render(self._request)) is None:
+                rendered = renderer.render_unrecorded(reader, view, self._request)
+                self._folds += 1
+        except BudgetTooSmall as error:
+            self._least_budget = int(error.minimum * model.scale) + 1
+            return
+        context = self._last = rendered.context
+        system = [{"role": "system", "content": context.system}] if context.system else []
+        parts, output = self._parts.parts([*system, *context.messages]), round(call.output_tokens * model.scale)
+        bill = self._cache.send(parts, call.micros, model.caching, model.scale, output)
+        self._total.add(bill, model.prices.cost(model.name, call.micros, bill) if model.name else None)
+        self._largest = max(self._largest, bill.input_tokens)
+
+    def result(self) -> Replayed:
+        if self._least_budget or self._last is None:
+            return Replayed(self._budget, 0, 0, 0, 0, None, None, self._least_budget)
+        total, receipt = self._total, self._last.receipt
+        audit = audit_of(self._last, self._log, self._settings, self._row.group_name)
+        lost = tuple(one for one in audit.items if one.status != VERBATIM and one.kind not in ("file", "error"))
+        tokens = round(audit.tokens * self._model.scale)
+        verbatim = {kind: counts[VERBATIM] for kind, counts in audit.counts().items()}
+        kept = Kept(tokens, len(receipt.shown), len(receipt.extracted), verbatim, lost)
+        sizes = self._largest, total.input_tokens, total.uncached_tokens
+        return Replayed(self._budget, self._folds, *sizes, total.cost and round(total.cost, 10), kept)
+
+
+def replay_session(
+    services: Services, session: str, budgets: Sequence[int], model: str | None, progress: Callable[[int, int], None]
+) -> Replay:
+    """Make the context before each of the session's replies again. `progress` is given the calls done, and all.
+
+    Without `model`, it is priced for the one that the session's usage names most.
+    """
+    budgets = sorted({check_count(budget, "the budget") for budget in budgets})
+    with services.log.read() as reader:
+        if (row := reader.session(check_name(session, "the session name"))) is None:
+            raise NotFound(f"there is no session {session!r}; `memstore sessions` lists them")
+        calls, title = list(_calls_in(reader, row)), services.titles.of(reader, row)
+    if not calls:
+        raise InvalidInput(f"the session {session!r} has no reply of a model's, so there is no call to replay")
+    priced = _model_of(services, row, None if model is None else check_name(model, "the model"))
+    billed = services.sql.query(_BILLED, [row.name], _SECONDS, _MEMORY_MB).column(0)[0].as_py()
+    runs = [_Run(services, row, priced, budget) for budget in (None, *budgets)]
+    view = View(row.name, row.group_name, services.log.zone)
+    for done, call in enumerate(calls):
+        progress(done, len(calls))
+        with view.stopped_at(call.after), view.read(services.log) as reader:
+            for run in runs:
+                run.ask(reader, view, call)
+    whole, *others = (run.result() for run in runs)
+    progress(len(calls), len(calls))
+    return Replay(row.name, title, priced.name, len(calls), billed, whole, tuple(others))
+
+
+def _calls_in(reader: Reader, row: SessionRow) -> Iterator[_Call]:
+    """One for each run of the model's events. Those that were retracted since were paid for too."""
+    call, asked_at = None, row.start_ts if row.parent else None
+    for event in reader.scan(row.name):
+        if event.role != "assistant":
+            yield from filter(None, [call])
+            call, asked_at = None, event.micros
+        elif call:
+            call = call._replace(output_tokens=call.output_tokens + event.tokens)
+        elif asked_at is not None:
+            call = _Call(event.position - 1, asked_at, event.tokens)
+    yield from filter(None, [call])
+
+
+def _model_of(services: Services, row: SessionRow, named: str | None) -> _Model:
+    found = services.sql.query(_BILLS, [row.name], _SECONDS, _MEMORY_MB).to_pylist()
+    bills = {model: Bill(*(count or 0 for count in counts)) for model, *counts in map(dict.values, found)}
+    name = named or next(iter(bills), None)
+    caching = Caching.of(name or "")
+    if name in bills:
+        caching.learn(bills[name])
+    return _Model(name, scale_of(row.token_scale, name).ratio, caching, Prices(services.layout.settings))
+
+
+def render_replay(found: Replay) -> str:
+    """As Markdown."""
+    fitted = [one for one in found.budgets if one.kept]
+    parts = [
+        f"# Replay: {as_text(found.title or found.session)}",
+        f"Session {as_text(found.session)}, {counted(found.calls, 'model call')}. {_pricing(found)}",
+        table(
+            ("Budget", "Folds", "Largest request", "Input tokens", "Not cached", "Cost", "Against the whole"),
+            (_cost_row(one, found.whole) for one in [*fitted, found.whole]),
+        ),
+        *(
+            f"A budget of {one.budget:,} cannot hold the instructions and pins, which need {one.least_budget:,}."
+            for one in found.budgets
+            if not one.kept
+        ),
+        "Every row is estimated the same way, with the provider's cache, and with the replies as they were logged:"
+        " an agent with less in view might have taken other steps. Tool definitions are not counted.",
+    ]
+    return "\n\n".join([*parts, *(_kept(fitted, found.whole) if fitted else ())])
+
+
+def _pricing(found: Replay) -> str:
+    if found.model is None:
+        return "It logged no usage, so its cost is unknown: name a model with `--model`."
+    if found.whole.cost is None:
+        return f"The price of {as_text(found.model)} is unknown: set it under `[prices]` in `settings.toml`."
+    billed = "" if found.billed is None else f" As it really ran, its logged calls cost {dollars(found.billed)}."
+    return f"Priced for {as_text(found.model)}.{billed}"
+
+
+def _name(one: Replayed) -> str:
+    return f"{one.budget:,}" if one.budget else "Whole history"
+
+
+def _cost_row(one: Replayed, whole: Replayed) -> tuple[str, ...]:
+    counts = (f"{count:,}" for count in (one.folds, one.largest_request, one.input_tokens, one.uncached_tokens))
+    change = ""
+    if one.cost is not None and whole.cost and one is not whole:
+        share = one.cost / whole.cost - 1
+        change = "the same" if abs(share) < 0.005 else f"{abs(share):.0%} {'more' if share > 0 else 'less'}"
+    return _name(one), *counts, dollars(one.cost), change
+
+
+def _kept(fitted: Sequence[Replayed], whole: Replayed) -> Iterator[str]:
+    kept = [one.kept for one in [*fitted, whole] if one.kept]
+    rows = [
+        ("Tokens", *(f"{one.tokens:,}" for one in kept)),
+        (
+            "Events",
+            *(f"{one.whole_events:,}" + (f" and {one.cut_events:,} in part" * (one.cut_events > 0)) for one in kept),
+        ),
+    ]
+    for kind in kept[-1].verbatim:
+        name = _KINDS.get(kind, f"{kind.replace('_', ' ').capitalize()}s")
+        rows.append((name, *(f"{one.verbatim.get(kind, 0):,}" for one in kept)))
+    yield "## What the last call would have seen"
+    yield table(("Kept word for word", *map(_name, [*fitted, whole])), rows)
+    yield "The other events are folded into a notebook of the work, and the agent can read them again by their refs."
+    for one, its in zip(fitted, kept, strict=False):
+        lines = [f"- {lost.ref}, {lost.kind}: {as_text(lost.text)}" for lost in its.left_out[-_LOSSES_SHOWN:]]
+        if lines:
+            some = f", the last {len(lines)} of {len(its.left_out):,}" if len(its.left_out) > len(lines) else ""
+            yield from (f"Cut or left out at {_name(one)}{some}:", "\n".join(lines))
