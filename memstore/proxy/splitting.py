@@ -5,7 +5,7 @@ import json
 import operator
 import threading
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from cachetools import LRUCache
@@ -15,11 +15,19 @@ from memstore.model.identity import digest_of
 from memstore.model.messages import Json, is_instruction, is_message, parse
 from memstore.model.tokens import count_again
 
-_MESSAGE_BYTES, _START_BYTES, _MOST_STARTS = 128 * 2**20, 48 * 2**20, 256
+_MESSAGE_BYTES, _START_BYTES, _MOST_STARTS = 128 * 2**20, 16 * 2**20, 256
 _UNSETTLED = 3  # messages at the end of a list, from which the next request may move a cache mark
 
 _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def _loaded(item: msgspec.Raw) -> Any:
+    """msgspec makes each key once for all messages, which saves a sixth of their memory."""
+    try:
+        return msgspec.json.decode(item)
+    except (msgspec.DecodeError, UnicodeDecodeError):  # half an emoji, or a number that is too large for it
+        return json.loads(bytes(item))
 
 
 class Message(Frozen):
@@ -84,7 +92,7 @@ class Splitter:
         items = items[1:] if known else items
         messages = [*(known.messages if known else ()), *self._read(items)]
         self._remember(content, rest, bytes(listed), items[-_UNSETTLED:], messages)
-        return {name: json.loads(bytes(value)) for name, value in fields.items()}, messages
+        return {name: _loaded(value) for name, value in fields.items()}, messages
 
     def _remember(
         self, content: bytes, rest: bytes, listed: bytes, last: list[msgspec.Raw], messages: list[Message]
@@ -107,7 +115,7 @@ class Splitter:
         return [found or self._parsed(key, item) for found, key, item in zip(known, keys, items, strict=True)]
 
     def _parsed(self, key: bytes, item: msgspec.Raw) -> Message:
-        if not (isinstance(fields := json.loads(bytes(item)), dict) and is_message(fields)):
+        if not (isinstance(fields := _loaded(item), dict) and is_message(fields)):
             raise ValueError("not a message")
         message = Message(fields)
         message.size = min(1000 + len(item), _MESSAGE_BYTES)
