@@ -29,7 +29,6 @@ from memstore.providers.window import (
     Base,
     Window,
     endpoint_of,
-    standing_instructions,
     tokens_in,
     without_opaque,
 )
@@ -198,8 +197,7 @@ class Conversation(ABC):
             shown = [parse_ref(ref).position for ref in (*context.receipt.shown, *context.receipt.extracted)]
             if not keep_opaque or any(map(old.is_foreign, reader.records(EVENTS, shown, view.session))):
                 items = without_opaque(items)
-            standing = standing_instructions(reader, view)
-            base = Base(items, context.position, instructions=standing, has_notes=True, retractions=old.retractions)
+            base = Base(items, context.position, has_notes=True, retractions=old.retractions)
             window = Window.read(reader, view, self._settings, self._endpoint, base)
         return Sending(replace(window, generation=old.generation), max(1, self._tokens(old, old.items())))
 

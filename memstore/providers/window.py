@@ -17,7 +17,7 @@ from memstore.model.messages import Json, parse
 from memstore.model.records import Event, Note, portable_json
 from memstore.model.tokens import Tokenizer
 from memstore.storage.reader import END, Reader
-from memstore.storage.tables import EVENTS, FOLDS
+from memstore.storage.tables import FOLDS
 
 ENDPOINT = "memstore_endpoint"  # in an event's meta: where it was sent, or came from
 BINDINGS = "memstore_bindings"  # in a response's meta: what each of its thinking blocks is valid after
@@ -35,18 +35,19 @@ class Base:
     items: list[Json] = field(default_factory=list)  # sent on whole and in order
     upto: int = 0  # they stand for the log up to this position
     own: list[int] = field(default_factory=list)  # and for these later events, which are the compacting response
-    instructions: list[int] = field(default_factory=list)  # the positions of the logged ones that stand
-    system: str = ""  # format 1 kept their text instead
     has_notes: bool = False  # true of the store's own context
     retractions: int = 0  # how many the session had
+
+    @staticmethod
+    def from_json(text: str) -> "Base":
+        stored = json.loads(text)
+        return Base(stored["items"], stored["upto"], stored["own"], stored["has_notes"], stored["retractions"])
 
     def to_json(self) -> str:
         stored = {
             "items": self.items,
             "upto": self.upto,
             "own": self.own,
-            "instructions": self.instructions,
-            "system": self.system,
             "has_notes": self.has_notes,
             "retractions": self.retractions,
         }
@@ -56,15 +57,12 @@ class Base:
 class _Since:
     """The view's part for one endpoint: the events that stand after a base, each read and rendered once."""
 
-    def __init__(self, reader: Reader, settings: Settings, base: Base, fold: int | None) -> None:
+    def __init__(self, reader: Reader, view: View, settings: Settings, base: Base, fold: int | None) -> None:
         self.base, self.fold, self.upto, self.recent = base, fold, base.upto, Recent(settings, _UNCUT)
         self.events: list[Event] = []
         self.bindings: set[str] = set()
         self.seen_upto = self._chars = 0
-        self.instructions = reader.records(EVENTS, base.instructions, settings.session)
-        if base.system:
-            message = json.dumps({"role": "system", "content": base.system})
-            self.instructions.insert(0, Event(0, settings.session, 0, -1, message))
+        self.instructions = _instructions_upto(reader, view, base.upto) if base.upto else []
 
     def estimate_bytes(self) -> int:
         return 10_000 + 2500 * (len(self.events) + len(self.base.items)) + 4 * self._chars
@@ -117,7 +115,9 @@ class Window:
     ) -> "Window":
         """The window after `base`, or after the endpoint's last fold."""
         active = view.notes(reader)
-        since = _Since(reader, settings, base, None) if base else _since_last_fold(reader, view, settings, endpoint)
+        since = (
+            _Since(reader, view, settings, base, None) if base else _since_last_fold(reader, view, settings, endpoint)
+        )
         is_whole, base, changes = since.advance(reader, view, most_chars, newest), since.base, active.retracted.changes
         last_known = changes[base.retractions - 1].position if 0 < base.retractions <= len(changes) else 0
         return Window(
@@ -177,9 +177,7 @@ class Window:
         return event.role == "assistant" and endpoint_of(event) != self.endpoint
 
     def rebased(self, items: list[Json], own: list[int]) -> Base:
-        positions = [event.position for event in self.instructions]
-        system = self.base.system if 0 in positions else ""
-        return Base(items, self.position, own, [*filter(None, positions)], system, retractions=self.retractions)
+        return Base(items, self.position, own, retractions=self.retractions)
 
     def _groups(self) -> list[Group]:
         """Calls that the base leaves open come first, as events with no place in the log."""
@@ -210,8 +208,8 @@ def _since_last_fold(reader: Reader, view: View, settings: Settings, endpoint: s
     fold = reader.fold_position(view.session, endpoint, view.position)
 
     def start() -> _Since:
-        body = reader.records(FOLDS, [fold], view.session)[0].body_json if fold else "{}"
-        return _Since(reader, settings, Base(**json.loads(body)), fold)
+        base = Base.from_json(reader.records(FOLDS, [fold], view.session)[0].body_json) if fold else Base()
+        return _Since(reader, view, settings, base, fold)
 
     since = view.part((_Since, endpoint), start)
     if since.fold == fold and view.notes(reader).first_changed(after=since.seen_upto) > since.upto:
@@ -236,10 +234,11 @@ def without_opaque(items: list[Json]) -> list[Json]:
     return plain
 
 
-def standing_instructions(reader: Reader, view: View) -> list[int]:
+def _instructions_upto(reader: Reader, view: View, position: int) -> list[Event]:
+    """Those that still stand."""
     active = view.notes(reader)
     latest = view.past.read(reader, active).digest.instructions.values()
-    return [event.position for event in read_standing(reader, view.session, active, latest)]
+    return [event for event in read_standing(reader, view.session, active, latest) if event.position <= position]
 
 
 def tokens_in(items: list[Json], count: Tokenizer) -> int:
