@@ -19,7 +19,6 @@ from memstore.cli.options import (
     known_session,
     open_parts,
     open_to_read,
-    open_to_write,
 )
 from memstore.cli.output import console, inert, say, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable
@@ -51,13 +50,24 @@ def context(
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Print what a model would get within a budget."""
+    from memstore.context.request import ContextRequest
+    from memstore.context.served import PRINTED
+
     format = format or ("openai" if as_json else "text")
     moment = int(as_of) if as_of and as_of.isdecimal() else as_of
     found, kind, reach = None, cast("Format", format), cast("Recall | None", recall)
     if as_of is None and query is None and not explain:
         # A recorded fold gives an agent in a shell the same start on each call. Not every user may write one.
-        with suppress(Unavailable), open_to_write(store, create=False) as opened:
-            found = known_session(opened, session).context(budget, None, kind, None, max_message_tokens, recall=reach)
+        with suppress(Unavailable), open_parts(store) as services:
+            request = ContextRequest(
+                session=known_session(Store(services), session).name,
+                budget=budget,
+                format=format,
+                max_message_tokens=max_message_tokens,
+                recall=recall,
+                deliver=lambda delivery: services.log.deliver(delivery._replace(kind=PRINTED)),
+            )
+            found = services.assembler.serve(request)
     if found is None:
         with open_to_read(store) as opened:
             found = known_session(opened, session).context(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from memstore.context.served import REWORKED, SERVED, SHADOW, UNANSWERED
 from memstore.context.settings import round_budget
 from memstore.errors import BudgetTooSmall, InvalidInput
+from memstore.model.cache_marks import without_marks
 from memstore.model.checks import MAX_BATCH
 from memstore.model.messages import Json, parse
 from memstore.model.text import describe_error
@@ -149,7 +150,7 @@ class Keeper:
             if exchange.is_ahead:
                 sent = exchange.fitted
                 self._shape(exchange)
-                if sent and (made := exchange.fitted) and made.messages == sent.messages:
+                if sent and (made := exchange.fitted) and _is_same(made.messages, sent.messages):
                     sent = sent._replace(delivery=made.delivery)
                 exchange.fitted, exchange.is_ahead = sent, False
 
@@ -326,6 +327,10 @@ class Keeper:
         whole = f"{warning}: {describe_error(cause)}" if cause else warning
         exchange.warning = warning if self._services.is_confined else whole
         self._warn(whole)
+
+
+def _is_same(messages: list[Json], others: list[Json]) -> bool:
+    return messages == others or without_marks(messages) == without_marks(others)
 
 
 def _left_to_the_provider(budget: int) -> str:

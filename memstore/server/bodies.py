@@ -173,11 +173,12 @@ class ContextRequest(InSession):
 
 
 class InspectRequest(ContextRequest):
-    """Without a budget, the settings that are not given are those that the agent used."""
+    """With only a session, the last context on record. Without a budget, the settings not given are the agent's."""
 
     budget: Budget | None = None  # type: ignore[assignment]
     format: Format | None = None  # type: ignore[assignment]
-    as_of: int | str | None = Field(None, description="A position, a time, or a ref: a summary's means its end.")
+    as_of: int | str | None = Field(None, description="A position, a time, now, or a ref: a summary's means its end.")
+    serving: int | None = Field(None, description="Which of the contexts on record at a position.")
 
 
 class OverviewRequest(Body):

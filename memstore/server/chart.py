@@ -2,96 +2,95 @@
 
 import bisect
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import TypeVar
 
-from memstore.context.served import read_served
-from memstore.context.settings import MESSAGE_SHARES, round_budget
+from memstore.context.served import CUT, SERVED, SHADOW
 from memstore.model.retractions import Change, change_of
 from memstore.model.times import from_micros
 from memstore.server.access import Caller
-from memstore.server.inspection import Choice, moments
-from memstore.storage.reader import END
+from memstore.server.calls import Call, Recorded, around_folds, read_recorded, without_looks
 
-_EVENTS = (
-    "select position, epoch_us(ts), tokens, role from events where session = ? and position <= ? order by position"
-)
+T = TypeVar("T")
+
 _POINTS = 400
-_FOLDS = "select position, budget, tokens_after from folds where session = ?"
-_CALLS = """select position, epoch_us(ts), purpose, input_tokens, cached_tokens, output_tokens
-from model_calls where session = ?"""
+_EVENTS = """select position, epoch_us(ts), if(role = 'system' and $3, 0, tokens) from events
+where session = $1 and position <= $2 order by position"""
+_FOLDS = """select position, epoch_us(ts), tokens_before, tokens_after from folds
+where session = ? and position <= ? order by position"""
+_BILL = """select count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens)
+from model_calls where session = ? and (purpose = 'agent') = ? having count(*) > 0"""
 _SCORES = "select name, arg_max(value, position) from scores where session = ? group by name order by name"
 
 
 @dataclass(frozen=True)
 class Point:
-    """Tokens after the session's first `events` events. Unless it `is_exact`, `context` is an estimate: the last
-    size that was recorded plus what has been logged since, up to the budget."""
+    """The whole history's tokens after the session's first `events` events, and the context on record there, if any."""
 
     events: int
     position: int
     ts: datetime
     history: int
-    context: int
-    is_fold: bool
-    is_exact: bool
-    fold: int | None  # the position of the fold, if this is the first context after one
+    call: Call | None
+    is_fold: bool  # whether it is the first context after one
+
+
+@dataclass(frozen=True)
+class FoldPoint:
+    position: int
+    ts: datetime
+    tokens_before: int  # had it not been made
+    tokens_after: int
+    before: Call | None
+    after: Call | None  # the first context on record that began with it
+
+
+@dataclass(frozen=True)
+class Share:
+    """The session's own contexts against the whole history with the same instructions and tools.
+
+    Both are in memstore's tokens, and a context from which nothing was left out counts the same on both sides.
+    """
+
+    kind: str  # served, or shadow if a proxy in shadow mode held some of them back
+    calls: int
+    tokens: int
+    whole_history_tokens: int
 
 
 @dataclass(frozen=True)
 class Bill:
-    """`whole_history_tokens` takes for each of the agent's calls the history before its reply, or its bill if that is
-    more, as the log need not hold a request's instructions and tools."""
-
     calls: int
     input_tokens: int  # with the cached ones
     cached_tokens: int
     output_tokens: int
-    whole_history_tokens: int
     upkeep_tokens: int  # in and out, for summaries, probes and compactions
 
 
 @dataclass(frozen=True)
 class Growth:
-    """There is a point for each call of the model. A long session is thinned to about 400 calls and 400 folds."""
+    """There is a point for each context on record. A long session is thinned to about 400 of those, and 400 folds."""
 
-    budget: int
-    budgets: list[int]  # those of `choices`
-    choice: Choice
-    choices: list[Choice]  # all that were recorded, the most used first
-    folds: int
     points: list[Point]
+    calls: int
+    folds: list[FoldPoint]
+    fold_count: int
+    share: Share | None
     bill: Bill | None
     scores: dict[str, float]  # the latest of each name
-
-
-class _Call(NamedTuple):
-    position: int
-    micros: int
-    purpose: str
-    input: int
-    cached: int
-    output: int
-
-
-class _Recorded(NamedTuple):
-    position: int
-    choice: Choice
-    tokens: int
-    fold: int | None
 
 
 class _HistorySizes:
     """A session's whole history at each position, with what it inherits and without what was retracted."""
 
-    def __init__(self, caller: Caller, session: str) -> None:
+    def __init__(self, caller: Caller, session: str, without_instructions: bool) -> None:
         with caller.log.read(session) as reader:
             stretches, changes = reader.stretches(session), [*map(change_of, reader.retractions(session))]
-        events = [event for stretch in stretches for event in caller.rows(_EVENTS, *stretch)]
-        self.positions, self.times, self.tokens, self.roles = ([event[at] for event in events] for at in range(4))
+        events = [event for stretch in stretches for event in caller.rows(_EVENTS, *stretch, without_instructions)]
+        self.positions, self.times, self.tokens = ([event[at] for event in events] for at in range(3))
+        self.stretches = stretches
         self._logged = [0, *itertools.accumulate(self.tokens)]
         self.changed = [change.position for change in changes]
         self._retracted = [0, *self._retracted_after_each(changes)]
@@ -113,93 +112,71 @@ class _HistorySizes:
             yield total
 
 
-def growth(caller: Caller, session: str, wanted: Mapping[str, Any]) -> Growth:
-    """`wanted` has any of the fields of a `Choice`."""
-    sizes, recorded = _HistorySizes(caller, session), _recorded(caller, session)
-    choices = [choice for choice, _ in Counter(one.choice for one in recorded).most_common()]
-    wanted = {name: round_budget(value) if name == "budget" else value for name, value in wanted.items()}
-    matching = [one for one in choices if wanted.items() <= vars(one).items()]
-    # Links leave out the fields that are None, so a link that names a format means them.
-    choice = Choice(**wanted) if "format" in wanted or not matching else matching[0]
-    own = [one for one in recorded if one.choice == choice]
+def growth(caller: Caller, session: str) -> Growth:
+    calls = without_looks(read_recorded(caller, session))
+    sizes, around = _HistorySizes(caller, session, bool(calls)), around_folds(calls)
+    folds = [row for stretch in sizes.stretches for row in caller.rows(_FOLDS, *stretch)]
+    shown = [(*row, around.get(row[0], (None, None))) for row in _thinned(folds)]
     return Growth(
-        budget=choice.budget,
-        budgets=[*dict.fromkeys(one.budget for one in choices)],
-        choice=choice,
-        choices=choices,
-        folds=sum(one.fold is not None for one in own),
-        points=_points(sizes, choice, own) if sizes.positions else [],
-        bill=_bill(caller, session, sizes),
+        points=_points(sizes, calls, [sides for *_, sides in shown]),
+        calls=len(calls),
+        folds=[
+            FoldPoint(position, from_micros(ts), before, after, *(one.call if one else None for one in sides))
+            for position, ts, before, after, sides in shown
+        ],
+        fold_count=len(folds),
+        share=_share(sizes, [one for one in calls if one.delivery.session == session]),
+        bill=_bill(caller, session),
         scores=dict(caller.rows(_SCORES, session)),
     )
 
 
-def _recorded(caller: Caller, session: str) -> list[_Recorded]:
-    """Each change of what was served. A provider's fold, or one from format 1, has only its own record."""
-    unserved = {position: (budget, tokens) for position, budget, tokens in caller.rows(_FOLDS, session)}
-    with caller.log.read() as reader:
-        servings, keys = read_served(reader, session), reader.fold_keys(session)
-    recorded = []
-    for served in servings:
-        is_first_after_fold = unserved.pop(served.fold, None) is not None
-        fold = served.fold if is_first_after_fold else None
-        recorded.append(_Recorded(served.upto, Choice.of(served), served.tokens, fold))
-    for position, (budget, tokens) in unserved.items():
-        if position in keys:
-            recorded.append(_Recorded(position, Choice.of_fold(keys[position], budget), tokens, position))
-    return sorted(recorded, key=lambda one: one.position)
+def _whole_history(sizes: _HistorySizes, recorded: Recorded) -> int:
+    delivery = recorded.delivery
+    return delivery.system_tokens + sizes.history(delivery.upto) if recorded.has(CUT) else delivery.tokens
 
 
-def _points(sizes: _HistorySizes, choice: Choice, recorded: list[_Recorded]) -> list[Point]:
-    known = [one.position for one in recorded]
-    folds = {one.position: one.fold for one in recorded if one.fold}
-    # Once a session has folded, its large messages are cut.
-    cap = choice.max_message_tokens or int(choice.budget * MESSAGE_SHARES[0])
-    cut_from = 0 if choice.max_message_tokens else sizes.events(min(folds, default=END))
-    shown_sizes = (min(size, cap) if at >= cut_from else size for at, size in enumerate(sizes.tokens))
-    kept = [0, *itertools.accumulate(shown_sizes)]
+def _points(sizes: _HistorySizes, calls: list[Recorded], folds: list[Sequence[Recorded | None]]) -> list[Point]:
+    if not sizes.positions:
+        return []
+    firsts = {after.delivery for _, after in folds if after}
+    shown = {one.delivery for one in (*_thinned(calls), *itertools.chain(*folds)) if one}
 
-    def point(position: int) -> Point:
-        events, history = sizes.events(position), sizes.history(position)
-        last = recorded[earlier - 1] if (earlier := bisect.bisect(known, position)) else None
-        is_exact = last is not None and last.position == position
-        context = last.tokens + kept[events] - kept[sizes.events(last.position)] if last else history
-        if not is_exact:
-            context = min(context, choice.budget)
-        ts, fold = from_micros(sizes.times[max(0, events - 1)]), folds.get(position)
-        return Point(events, position, ts, history, context, bool(fold), is_exact, fold)
+    def at(position: int, history: int, recorded: Recorded | None = None) -> Point:
+        events, is_fold = sizes.events(position), recorded is not None and recorded.delivery in firsts
+        ts = from_micros(sizes.times[max(0, events - 1)])
+        return Point(events, position, ts, history, recorded.call if recorded else None, is_fold)
 
-    every = moments(sizes.positions, sizes.roles, known)
-    every += [position for position in sizes.changed[-1:] if position > every[-1]]
-    marked = _thinned([at for at, position in enumerate(every) if position in folds])
-    # The call before a fold is the tip of its tooth.
-    shown = {*_thinned(range(len(every))), *marked, *(at - 1 for at in marked if at)}
-    return [point(every[at]) for at in sorted(shown)]
+    def history_alone(positions: list[int], beside: int) -> list[Point]:
+        return [at(position, beside + sizes.history(position)) for position in _thinned(positions)]
+
+    changes = sorted([*sizes.positions, *sizes.changed[-1:]])
+    if not calls:
+        return history_alone(changes, 0)
+    first, last = calls[0].delivery, calls[-1].delivery
+    return [
+        *history_alone([one for one in changes if sizes.events(one) < sizes.events(first.upto)], first.system_tokens),
+        *(at(one.delivery.upto, _whole_history(sizes, one), one) for one in calls if one.delivery in shown),
+        *history_alone([one for one in changes if one > last.upto], last.system_tokens),
+    ]
 
 
-def _thinned(values: Sequence[int]) -> list[int]:
-    return [*values[:: len(values) // _POINTS + 1], *values[-1:]]
+def _thinned(values: Sequence[T]) -> list[T]:
+    """The last is always among them."""
+    return [*values[:: -(len(values) // _POINTS + 1)]][::-1]
 
 
-def _bill(caller: Caller, session: str, sizes: _HistorySizes) -> Bill | None:
-    if not (calls := [_Call(*row) for row in caller.rows(_CALLS, session)]):
+def _share(sizes: _HistorySizes, calls: list[Recorded]) -> Share | None:
+    if not (made := [one for one in calls if one.delivery.kind in (SERVED, SHADOW)]):
         return None
-    agents = [call for call in calls if call.purpose == "agent"]
-    latest = [*itertools.accumulate(sizes.times, max)]
-    return Bill(
-        calls=len(agents),
-        input_tokens=sum(call.input for call in agents),
-        cached_tokens=sum(call.cached for call in agents),
-        output_tokens=sum(call.output for call in agents),
-        whole_history_tokens=sum(max(call.input, _history_before_reply(sizes, latest, call)) for call in agents),
-        upkeep_tokens=sum(call.input + call.output for call in calls if call.purpose != "agent"),
-    )
+    kind = SHADOW if any(one.delivery.kind == SHADOW for one in made) else SERVED
+    whole = sum(_whole_history(sizes, one) for one in made)
+    return Share(kind, len(made), sum(one.delivery.tokens for one in made), whole)
 
 
-def _history_before_reply(sizes: _HistorySizes, times: list[int], call: _Call) -> int:
-    """Usage is logged next to its reply. An import logs it later, with the reply's time."""
-    events = min(sizes.events(call.position), bisect.bisect(times, call.micros))
-    while events and sizes.roles[events - 1] == "assistant":
-        events -= 1
-    before_reply = sizes.positions[events] - 1 if events < len(sizes.positions) else END
-    return sizes.history(min(call.position, before_reply))
+def _bill(caller: Caller, session: str) -> Bill | None:
+    agents, upkeep = (caller.rows(_BILL, session, is_agents) for is_agents in (True, False))
+    if not (agents or upkeep):
+        return None
+    calls, input, cached, output = agents[0] if agents else (0, 0, 0, 0)
+    return Bill(calls, int(input), int(cached), int(output), sum(int(row[1] + row[3]) for row in upkeep))

@@ -83,7 +83,7 @@ class Log:
         """Excludes other writers of the session, of its whole group if `shared`, or of the store for None."""
         with self._write(session, shared, is_durable) as writer:
             yield writer
-            writer.append_deliveries(waiting := self._deliveries())
+            writer.append_deliveries(waiting := self.waiting_deliveries())
         self._settle(waiting)
 
     @contextmanager
@@ -103,7 +103,7 @@ class Log:
             with suppress(MemstoreError), self.write(UPKEEP, is_durable=False):
                 pass
 
-    def _deliveries(self) -> list[Delivery]:
+    def waiting_deliveries(self) -> list[Delivery]:
         """Sorted, and written last in a transaction, so that two writers of the same ones cannot deadlock."""
         return sorted(self._waiting.copy().values())
 
@@ -115,7 +115,7 @@ class Log:
         self, session: str, group: str | None, meta: str | None, events: Sequence[NewEvent], now: int
     ) -> tuple[list[int], int]:
         """Append all or none. Return each event's position, and how many were new."""
-        waiting = self._deliveries() if self._waiting else None
+        waiting = self.waiting_deliveries() if self._waiting else None
 
         def append(transaction: Transaction) -> tuple[list[int], int]:
             writer = self._writer(transaction, self.segments)

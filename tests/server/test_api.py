@@ -145,10 +145,9 @@ def test_the_chart_has_the_real_sizes_at_each_fold(store, session, reader):
         served.setdefault(context.receipt.fold, context.tokens)
     growth = reader.read("growth", session="work")
     del served[None]
-    assert len(served) == growth["folds"] > 2 and growth["budgets"] == [growth["budget"]] == [1000]
-    assert {point["position"]: point["context"] for point in growth["points"] if point["is_fold"]} == served
+    assert len(served) == len(growth["folds"]) == growth["fold_count"] > 2 and growth["calls"] == 40
+    assert {point["position"]: point["call"]["tokens"] for point in growth["points"] if point["is_fold"]} == served
     assert [(growth["points"][-1]["history"],)] == rows(store, "select tokens from sessions")
-    assert reader.read("growth", session="work", budget=2000)["folds"] == 0
 
 
 def test_sessions_are_listed_newest_first_and_filtered(store, clock, reader):
@@ -202,45 +201,6 @@ def test_a_context_with_deeply_nested_arguments_is_sent_as_the_library_gives_it(
     session.log({"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]})
     sent = agent.send_json("context", session="work", budget=8000, format="anthropic")["messages"]
     assert sent == session.context(8000, format="anthropic").messages and "tool_use" in json.dumps(sent)
-
-
-def test_an_inspection_says_whether_its_context_was_served(open_store, store, serve):
-    session, server = store.session("team/work", "team"), serve(store)
-    client = server.client("reader")
-
-    def origin(as_of, client=client, session="team/work", **options):
-        found = client.send_json("inspect", session=session, as_of=as_of, **options)["origin"]
-        return found["kind"] if found["kind"] != "worked_out" else found["why"]
-
-    first = session.log(user("Go."))
-    session.context(1000)
-    call, result, *_, last = session.log_many(work(2))
-    assert (origin(first), origin(result)) == ("served", "inferred")
-    assert "Nothing shows" in origin(call) and "Nothing shows" in origin(last)
-    assert "other settings" in origin(first, budget=2000) and "no record" in origin(first, budget=1000, format="text")
-    assert "Queries" in origin(first, query="part") and "may" in origin(first, server.client("reader", "team"))
-    session.log_many(work(30, 2))
-    assert "Nothing shows" in origin(store.sql("select max(position) - 2 from events").column(0)[0].as_py())
-    assert "evidence for a query" in origin(session.context(1000, "part_7").position)
-    counted = open_store(tokenizer=len).session("counted")
-    counted.log(user("Go."))
-    assert "own tokenizer" in origin(counted.context(1000).position, session="counted")
-
-
-def test_folds_without_a_record_of_what_was_served_keep_their_settings(store, session, reader):
-    for step in range(20):
-        session.log_many(work(1, step))
-        session.context(1000, format="anthropic", max_message_tokens=90)
-    with store._log.write() as writer:  # as in a store of the first format
-        writer.drop_servings(["work"])
-    growth = reader.read("growth", session="work")
-    choice = {"budget": 1000, "format": "anthropic", "max_message_tokens": 90, "recall": None}
-    assert growth["choices"] == [choice] == [reader.send_json("inspect", session="work")["choice"]]
-    change = reader.read("fold", session="work", position=[one["fold"] for one in growth["points"] if one["fold"]][-1])
-    assert change["before"] < change["after"] and change["events_left"]
-    inherited = session.fork("retry").context(1000, format="anthropic", max_message_tokens=90).receipt.fold
-    assert reader.read("fold", session="retry", position=inherited) == change
-    assert "no fold" in reader.read("fold", fails="not_found", session="work", position=1)
 
 
 def test_the_charts_history_leaves_out_what_is_retracted_for_as_long_as_it_is(session, reader):

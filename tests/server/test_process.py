@@ -62,7 +62,7 @@ def test_it_makes_a_token_once_compacts_and_keeps_every_answered_write_when_stop
 @pytest.mark.slow
 def test_the_demo_is_served_with_its_folds():
     with started("demo", "--serve") as (process, url), connect(process, url) as client:
-        assert client.get("/v1/growth", params={"session": "invoices"}).json()["folds"] > 3
+        assert client.get("/v1/growth", params={"session": "invoices"}).json()["fold_count"] > 3
         process.terminate()
         assert process.wait() == 0
 

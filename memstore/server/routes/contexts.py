@@ -1,13 +1,12 @@
 """Routes that build contexts and report on them."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from pydantic_core import PydanticSerializationError, to_json
 
 from memstore.context.formats import TEXT
 from memstore.context.receipt import Context
-from memstore.model.choices import Format, Recall
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Caller
 from memstore.server.answers import answer
@@ -18,8 +17,6 @@ from memstore.server.inspection import Inspection, Inspector
 from memstore.server.tokens import AGENT
 
 router = APIRouter(prefix="/v1", tags=["contexts"], route_class=Route)
-
-_Tokens = Annotated[int | None, Query(ge=1, le=bodies.MOST_TOKENS)]
 
 
 @router.post("/context", response_model=shapes.Context)
@@ -49,14 +46,13 @@ def inspect(body: bodies.InspectRequest, caller: AnyCaller) -> Response:
     """A context with its loss report, and whether it was served or is only worked out. Nothing is written."""
     inspector = Inspector(caller, body.session, body.group)
     found = inspector.asked(body)
-    shown = _shown(found.context, found.choice.format)
-    return answer({"context": shown, "audit": inspector.audit(found), "choice": found.choice, "origin": found.origin})
+    return answer({"context": _shown(found.context, found.choice.format), **inspector.describe(found)})
 
 
 @router.get("/fold", response_model=FoldChange)
 @threads.long_read
 def fold(session: str, position: bodies.Offset, caller: AnyCaller) -> Response:
-    """The moments before and after a fold, and what left the context."""
+    """The contexts before and after a fold, and what left the context."""
     return answer(fold_change(caller, session, position))
 
 
@@ -70,19 +66,10 @@ def state(session: str, caller: AnyCaller) -> Response:
 
 @router.get("/growth", response_model=Growth)
 @threads.query
-def chart(
-    session: str,
-    caller: AnyCaller,
-    budget: _Tokens = None,
-    format: Format | None = None,
-    max_message_tokens: _Tokens = None,
-    recall: Recall | None = None,
-) -> Response:
-    """History and context tokens over time, the folds, the bill and the scores. The most used settings by default."""
+def chart(session: str, caller: AnyCaller) -> Response:
+    """The history's tokens over time, the contexts on record, the folds, the bill and the scores."""
     caller.check_session(session)
-    given = {"budget": budget, "format": format, "max_message_tokens": max_message_tokens, "recall": recall}
-    wanted = {name: value for name, value in given.items() if value}
-    return answer(growth(caller, session, wanted))
+    return answer(growth(caller, session))
 
 
 def _answer_context(caller: Caller, body: bodies.ContextRequest, may_fold: bool) -> Response:

@@ -1,91 +1,97 @@
 // Whole history against context tokens. Events are evenly spaced, so idle hours take no room.
 
 import { dotted, go, h, later, listed, openable, stats, svg, url } from "./dom.js";
-import { contextAddress, contextLink, describe } from "./inspector.js";
+import { callAddress, callLink, describe } from "./inspector.js";
 import { count, short, stamp } from "./words.js";
 
-const HEIGHT = 292;
 const LEFT = 46;
 const MARGINS = 86; // of the page and the card
+const AXIS = 28;
 const WHOLE = { top: 10, bottom: 140 };
 const CLOSE_UP = { top: 182, bottom: 264 };
+const FATES = { shadow: "not sent (shadow mode)", unanswered: "not answered", printed: "only printed" };
 
-export function chart({ budget, choice, choices, folds, points }, session) {
+export function chart({ points, calls, folds, fold_count }, session) {
   const last = points.at(-1);
   const width = document.getElementById("view").clientWidth - MARGINS;
   const right = width - 8;
-  const x = (point) => LEFT + ((right - LEFT) * (point.events - 1)) / Math.max(1, last.events - 1);
-  const whole = scale(WHOLE, roundedUp(Math.max(...points.map((point) => point.history), budget)));
-  const closeUp = scale(CLOSE_UP, Math.max(...points.map((point) => point.context), budget));
-  const shown = points.filter((point) => point.events);
-  const series = (name, y) => {
-    const line = shown.map((point) => `${x(point).toFixed(1)},${y(point[name]).toFixed(1)}`).join(" ");
+  const x = (point) => LEFT + ((right - LEFT) * Math.max(0, point.events - 1)) / Math.max(1, last.events - 1);
+  const called = points.filter((point) => point.call);
+  const bottom = called.length ? CLOSE_UP.bottom : WHOLE.bottom;
+  const context = (point) => point.call.tokens;
+  const whole = scale(WHOLE, roundedUp(Math.max(1, ...points.map((point) => point.history), ...called.map(context))));
+  const closeUp = scale(CLOSE_UP, Math.max(1, ...called.flatMap(({ call }) => [call.tokens, call.choice.budget])));
+  const series = (name, shown, tokens, y) => {
+    const line = shown.map((point) => `${x(point).toFixed(1)},${y(tokens(point)).toFixed(1)}`).join(" ");
     return svg(
       `g.${name}`,
-      svg("polygon", { points: `${x(shown[0])},${y(0)} ${line} ${x(last)},${y(0)}` }),
+      svg("polygon", { points: `${x(shown[0])},${y(0)} ${line} ${x(shown.at(-1))},${y(0)}` }),
       svg("polyline", { points: line }),
     );
   };
-  const marks = shown.filter((point) => point.is_fold);
+  const marks = called.filter((point) => called.length === 1 || point.is_fold);
+  const mark = (point) =>
+    svg(point.is_fold ? "circle.fold" : "circle.context", {
+      cx: x(point),
+      cy: closeUp(context(point)),
+      r: marks.length > width / 10 ? 1.6 : 3,
+    });
   const drawing = svg(
     "svg.chart",
-    { viewBox: `0 0 ${width} ${HEIGHT}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
+    { viewBox: `0 0 ${width} ${bottom + AXIS}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
     grid(whole, right),
-    series("history", whole),
-    series("context", whole),
-    svg("text", { x: LEFT, y: CLOSE_UP.top - 9 }, "The context, close up"),
-    grid(closeUp, right),
-    series("context", closeUp),
-    marks.map((point) =>
-      svg("circle.fold", { cx: x(point), cy: closeUp(point.context), r: marks.length > width / 10 ? 1.6 : 3 }),
-    ),
-    timeAxis(shown, x, right),
+    series("history", points, (point) => point.history, whole),
+    called.length > 0 && [
+      series("context", called, context, whole),
+      svg("text", { x: LEFT, y: CLOSE_UP.top - 9 }, "The context, close up"),
+      grid(closeUp, right),
+      series("context", called, context, closeUp),
+      marks.map(mark),
+    ],
+    timeAxis(points, x, right, bottom + AXIS - 8),
   );
-  const others = choices
-    .filter((other) => describe(other) !== describe(choice))
-    .slice(0, 8)
-    .map((other) => h("a", { href: url("timeline", { session, ...other }) }, describe(other)));
+  const address = ({ call, position }) => (call ? callAddress(call) : url("context", { session, moment: position }));
+  const settings = [...new Set(called.map(({ call }) => describe(call.choice)))];
+  const heldBack = Object.keys(FATES).filter((kind) => called.some(({ call }) => call.kind === kind));
   return [
     h(
       "div.chart-head",
       stats([
         ["Whole history", count(last.history)],
-        ["Budget", count(budget)],
-        ["Format", choice.format],
-        ["Folds", count(folds)],
+        ["Contexts", count(calls)],
+        ["Folds", count(fold_count)],
       ]),
-      h("ul.legend", h("li.history", "Whole history"), h("li.context", "Context"), h("li.fold", "Fold")),
+      called.length > 0 &&
+        h("ul.legend", h("li.history", "Whole history"), h("li.context", "Context"), h("li.fold", "Fold")),
     ),
     drawing,
-    followPointer(drawing, shown, x, (point) => contextAddress(session, choice, point.position)),
+    followPointer(drawing, points, x, address, bottom),
     h(
-      "p.hint",
-      shown.some((point) => point.is_exact)
-        ? "The context's size is exact where a change was recorded, and estimated between. "
-        : "No context with these settings is on record, so it is estimated as the history, up to the budget. ",
-      others.length > 0 && ["Also served with: ", others.map((link, at) => [at ? "; " : "", link])],
+      "p.hint.settings",
+      called.length
+        ? `Made with ${settings.slice(-4).join("; ")}${settings.length > 4 ? "; and others" : ""}. `
+        : "No context is on record for this session. Click the chart to work one out.",
+      heldBack.length > 0 && `Some were ${heldBack.map((kind) => FATES[kind]).join(", or ")}.`,
     ),
-    marks.length > 0 && foldList(shown, folds, session, choice),
+    folds.length > 0 && foldList(folds, fold_count, session),
   ];
 }
 
-function foldList(points, total, session, choice) {
-  const folds = points.flatMap((point, at) => (point.is_fold ? [[points[at - 1], point]] : []));
-  const row = ([before, after]) =>
+function foldList(folds, total, session) {
+  const side = (label, call) => callLink(call && `${label}: ${count(call.tokens)}`, call);
+  const row = ({ ts, position, before, after, tokens_after }) =>
     h(
       "p.fold-row",
       dotted(
-        stamp(after.ts),
-        before && contextLink(`Before: ${size(before)}`, session, choice, before.position),
-        contextLink(`After: ${size(after)}`, session, choice, after.position),
-        h("a", { href: url("fold", { session, position: after.fold }) }, "What left"),
+        stamp(ts),
+        side("Before", before),
+        side("After", after) ?? `folded to ${count(tokens_after)}, and not on record as sent`,
+        before && h("a", { href: url("fold", { session, position }) }, "What left"),
       ),
     );
   const title = folds.length < total ? `${count(folds.length)} of the folds` : "Each fold, before and after";
   return openable("folds", title, later(listed("folds", folds, row)));
 }
-
-const size = (point) => `${point.is_exact ? "" : "about "}${count(point.context)}`;
 
 const scale = ({ top, bottom }, most) => Object.assign((value) => bottom - ((bottom - top) * value) / most, { most });
 
@@ -100,7 +106,7 @@ const grid = (y, right) =>
     svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, short(value)),
   ]);
 
-function timeAxis(points, x, right) {
+function timeAxis(points, x, right, y) {
   const gaps = Math.max(1, Math.floor((right - LEFT) / 200));
   const ticks = new Set(
     Array.from({ length: gaps + 1 }, (_, step) => nearest(points, x, LEFT + ((right - LEFT) * step) / gaps)),
@@ -108,7 +114,7 @@ function timeAxis(points, x, right) {
   return [...ticks].map((index) => {
     const at = x(points[index]);
     const anchor = at < LEFT + 50 ? "start" : at > right - 50 ? "end" : "middle";
-    return svg("text", { x: at, y: HEIGHT - 8, "text-anchor": anchor }, stamp(points[index].ts));
+    return svg("text", { x: at, y, "text-anchor": anchor }, stamp(points[index].ts));
   });
 }
 
@@ -118,8 +124,8 @@ function nearest(points, x, at) {
 }
 
 /** A cursor that the pointer and the arrow keys move. Returns the line that describes it. */
-function followPointer(drawing, points, x, address) {
-  const cursor = svg("line.cursor", { y1: WHOLE.top, y2: CLOSE_UP.bottom });
+function followPointer(drawing, points, x, address, bottom) {
+  const cursor = svg("line.cursor", { y1: WHOLE.top, y2: bottom });
   const readout = h("p.readout");
   let index;
   function move(to) {
@@ -129,7 +135,8 @@ function followPointer(drawing, points, x, address) {
       stamp(point.ts),
       `after ${count(point.events, "event")}`,
       `history ${count(point.history, "token")}`,
-      point.is_fold ? `folded to ${count(point.context)}` : `context ${size(point)}`,
+      point.call && `${point.is_fold ? "folded to" : "context"} ${count(point.call.tokens)}`,
+      FATES[point.call?.kind],
     ).join("");
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(point));
     drawing.setAttribute("aria-valuenow", Math.round((100 * point.events) / points.at(-1).events));

@@ -1,19 +1,19 @@
 // One fold: the context before it, the one after it, and what left.
 
 import { get, post } from "./api.js";
-import { card, dotted, empty, h, later, listed, openable, stats } from "./dom.js";
-import { contextLink, describe, origin, sent } from "./inspector.js";
+import { card, empty, h, later, listed, openable, stats } from "./dom.js";
+import { callLink, describe, origin, sent } from "./inspector.js";
 import { verbatim } from "./text.js";
 import { crumbs, previewRow } from "./timeline.js";
 import { count, stamp } from "./words.js";
 
-export async function fold({ session: asked, position }) {
-  const change = await get("fold", { session: asked, position });
-  const { session, ts, method, choice, before, after, events_left, events_cut, lines_left } = change;
-  const side = async (title, moment) => {
-    const found = await post("inspect", { session, ...choice, as_of: moment });
-    const heading = `${title}: ${count(found.context.tokens, "token")}`;
-    return card([heading, " · ", contextLink("Inspect", session, choice, moment)], origin(found), sent(found.context));
+export async function fold({ session, position }) {
+  const change = await get("fold", { session, position });
+  const { ts, method, before, after, events_left, events_cut, lines_left } = change;
+  const side = async (title, call) => {
+    const found = await post("inspect", { session: call.session, as_of: call.position, serving: call.serving });
+    const heading = [`${title}: ${count(call.tokens, "token")} · `, callLink("Inspect", call)];
+    return card(heading, h("p.facts", describe(call.choice)), origin(found), sent(found.context, found.tools));
   };
   const events = (title, items) =>
     items.length > 0 && openable(title, `${title}: ${count(items.length)}`, later(listed(title, items, previewRow)));
@@ -26,21 +26,26 @@ export async function fold({ session: asked, position }) {
   const content = [
     crumbs(session),
     h("h1", `Fold at position ${position}`),
-    h("p.facts", dotted(stamp(ts), describe(choice))),
+    h("p.facts", stamp(ts)),
     stats([
-      [before === null ? "Tokens without it" : "Tokens before", count(change.tokens_before)],
-      ["Tokens after", count(change.tokens_after)],
+      ["Tokens without it", count(change.tokens_before)],
+      ["Tokens with it", count(change.tokens_after)],
     ]),
-    after === null
-      ? h("p.notice", `This fold began a provider's window (${method}), which only its own requests hold.`)
-      : [
-          before !== null && card("What left", left.length ? left : empty("Nothing.")),
+    after
+      ? [
+          before && card("What left", left.length ? left : empty("Nothing.")),
           h(
             "div.columns.even",
-            before === null ? card("Before", empty("No earlier context is known.")) : later(side("Before", before)),
+            before ? later(side("Before", before)) : card("Before", empty("No earlier context is on record.")),
             later(side("After", after)),
           ),
-        ],
+        ]
+      : h(
+          "p.notice",
+          method === "extractive"
+            ? "No context that began with this fold is on record as sent."
+            : `This fold began a provider's window (${method}), which only its own requests hold.`,
+        ),
   ];
   return { title: `Fold in ${session}`, content };
 }

@@ -10,10 +10,17 @@ import { count, stamp } from "./words.js";
 const PREVIEW_CHARS = 1000;
 const FORMATS = ["openai", "responses", "anthropic", "gemini", "text"];
 const STATUSES = { verbatim: "Verbatim", by_ref: "By ref", absent: "Absent" };
-const ORIGINS = { served: "Served", inferred: "Served, by inference", worked_out: "Only worked out" };
+const ORIGINS = {
+  served: "Served",
+  unanswered: "Sent, and not answered",
+  changed: "Not as it was served",
+  shadow: "Not sent",
+  printed: "Only printed",
+  worked_out: "Not sent",
+};
 
-export const contextAddress = (session, choice, moment) => url("context", { session, ...choice, moment });
-export const contextLink = (label, ...where) => h("a", { href: contextAddress(...where) }, label);
+export const callAddress = ({ session, position, serving }) => url("context", { session, moment: position, serving });
+export const callLink = (label, call) => call && h("a", { href: callAddress(call) }, label);
 
 export const describe = ({ budget, format, max_message_tokens: cap, recall }) =>
   dotted(
@@ -26,13 +33,16 @@ export const describe = ({ budget, format, max_message_tokens: cap, recall }) =>
 export async function inspector({ session, moment = "", query, containing, ...given }) {
   if (!session) return sessionList("context", "Choose a session to inspect", { containing });
   await get("timeline", { session, limit: 1 });
-  const time = moment.trim().replace(/^now$/i, "");
+  const time = moment.trim().replace(/^now$/i, "now");
   const number = (name) => given[name] && Number(given[name]);
   const { format, recall } = given;
   const asked = { budget: number("budget"), format, max_message_tokens: number("max_message_tokens"), recall };
-  const found = post("inspect", { session, ...asked, as_of: /^\d+$/.test(time) ? Number(time) : time, query });
+  const as_of = /^\d+$/.test(time) ? Number(time) : time;
+  const found = post("inspect", { session, ...asked, as_of, serving: number("serving"), query });
   // Without a budget, the server says which settings the agent used.
-  const choice = asked.budget ? asked : ((await found.catch(() => null))?.choice ?? asked);
+  const used = asked.budget ? null : await found.catch(() => null);
+  const choice = used?.choice ?? asked;
+  moment ||= used?.call?.position ?? "";
   const tokens = (name, placeholder) =>
     h("input.short", { type: "number", name, min: 1, value: choice[name], placeholder });
   const content = [
@@ -56,16 +66,28 @@ export async function inspector({ session, moment = "", query, containing, ...gi
   return { title: `Context of ${session}`, content };
 }
 
-export const origin = ({ origin: { kind, why } }) =>
-  h("p.origin", h("span.badge", { "data-kind": kind }, ORIGINS[kind]), " ", h("span.hint", why));
+export const origin = ({ origin: { kind, why }, call }) =>
+  h(
+    "p.origin",
+    h("span.badge", { "data-kind": kind }, ORIGINS[kind]),
+    " ",
+    h("span.hint", dotted(call && stamp(call.ts), why)),
+  );
 
 function report(inspection, session) {
-  const { context, audit } = inspection;
+  const { context, audit, previous, next, sent_instead } = inspection;
+  const isSent = ["served", "unanswered"].includes(inspection.origin.kind);
+  const step = (label, call) => callLink(call && `${label}: ${count(call.tokens, "token")}`, call);
   return [
+    h("nav.chips.steps", { "aria-label": "Other calls" }, step("Previous call", previous), step("Next call", next)),
     card(`${count(context.tokens)} of ${count(context.receipt.budget, "token")}`, origin(inspection), split(context)),
     h(
       "div.columns",
-      card("What the model gets", sent(context)),
+      h(
+        "div",
+        card(isSent ? "What was sent" : "The context", sent(context, inspection.tools)),
+        sent_instead && card("What was sent instead", sent({ ...sent_instead, text: null }, inspection.tools)),
+      ),
       h(
         "div",
         context.receipt.recalled.length > 0 && card("Recalled evidence", later(evidence(context.receipt.recalled))),
@@ -96,27 +118,27 @@ function split({ tokens, receipt }) {
   ];
 }
 
-export function sent({ messages, system, text }) {
-  if (text !== null) return text ? verbatim(text, { links: true }) : empty("The context is empty.");
+export function sent({ messages, system, text }, tools) {
+  const definitions = () => verbatim(JSON.stringify(tools, null, 2));
+  const offered = tools.length > 0 && h("details.tools", h("summary", count(tools.length, "tool")), definitions());
+  if (text !== null) return [offered, text ? verbatim(text, { links: true }) : empty("The context is empty.")];
   const all = system ? [{ role: "system", content: system }, ...messages] : messages;
   if (!all.length) return empty("The context is empty.");
   const exact = JSON.stringify(system ? { system, messages } : messages, null, 2);
-  return [
-    h("details", h("summary", "The exact JSON"), verbatim(exact)),
-    all.map((message) =>
-      h("div.message", badge(message.role ?? message.type), verbatim(textOf(message), { links: true })),
-    ),
-  ];
+  const row = (message) =>
+    h("div.message", badge(message.role ?? message.type ?? "user"), verbatim(textOf(message), { links: true }));
+  return [h("details.exact", h("summary", "The exact JSON"), verbatim(exact)), offered, all.map(row)];
 }
 
 /** A message of any provider, or a part of one, without the JSON around its text. */
 function textOf(part) {
   if (typeof part === "string") return part;
   if (Array.isArray(part)) return part.map(textOf).join("\n");
-  const call = part.function ?? part;
-  if (call.name && (call.arguments ?? call.input))
-    return `${call.name} ${call.arguments ?? JSON.stringify(call.input)}`;
-  const inner = [part.text, part.content, part.output, part.tool_calls].filter((one) => (one ?? null) !== null);
+  const call = part.function ?? part.functionCall ?? part;
+  const given = call.arguments ?? call.input ?? call.args;
+  if (call.name && given) return `${call.name} ${typeof given === "string" ? given : JSON.stringify(given)}`;
+  const fields = [part.text, part.content, part.output, part.tool_calls, part.parts, part.functionResponse?.response];
+  const inner = fields.filter((one) => (one ?? null) !== null);
   return inner.length ? textOf(inner) : JSON.stringify(part);
 }
 

@@ -23,12 +23,12 @@ import { TIERS, count, span } from "./words.js";
 
 export const timeline = (fields) => (fields.session ? oneSession(fields) : sessionList("timeline", "Sessions", fields));
 
-async function oneSession({ session, ...choice }) {
+async function oneSession({ session }) {
   const load = (page, last) => get("timeline", { session, ...page, after: last?.ref });
   const [hasGrown, wasMeasured] = await Promise.all([watching(() => load({ limit: 1 })), watchingMeasures(session)]);
   const live = async () => (await hasGrown()) || wasMeasured();
   const first = await load();
-  const growth = get("growth", { session, ...choice });
+  const growth = get("growth", { session });
   const failed = failureCounts(session, growth); // two queries at once would each have to load the events
   const { session: info, summary } = first;
   const days = await paged("days", load, (item) => previewRow(item, failed), first);
@@ -67,36 +67,35 @@ async function watchingMeasures(session) {
   };
 }
 
-/** What the session was billed, and how it scored. */
-function outcome({ bill, scores }) {
+/** What the session's contexts saved, what it was billed, and how it scored. */
+function outcome({ share, bill, scores }) {
   const scored = Object.entries(scores);
-  return (
-    (bill || scored.length > 0) &&
-    h(
-      "div.columns",
-      bill && card("Billed tokens", billed(bill)),
-      scored.length > 0 && card("Scores", stats(scored.map(([name, value]) => [name, String(value)]))),
-    )
-  );
+  const cards = [
+    share && card("Tokens in the contexts", shared(share)),
+    bill && card("Billed tokens", billed(bill)),
+    scored.length > 0 && card("Scores", stats(scored.map(([name, value]) => [name, String(value)]))),
+  ].filter(Boolean);
+  return cards.length > 0 && h("div.cards", cards);
 }
 
-function billed({ calls, input_tokens, cached_tokens, output_tokens, whole_history_tokens, upkeep_tokens }) {
-  const share = whole_history_tokens > 0 && Math.round((100 * input_tokens) / whole_history_tokens);
-  return [
-    stats([
-      ["Input", count(input_tokens)],
-      ["With the whole history", count(whole_history_tokens)],
-      share !== false && ["Share", `${share}%`],
-      ["Cached input", count(cached_tokens)],
-      ["Output", count(output_tokens)],
-      upkeep_tokens > 0 && ["Summaries and compaction", count(upkeep_tokens)],
-    ]),
-    h(
-      "p.hint",
-      `Over ${count(calls, "model call")}. The whole history's input is an estimate, before any cache discount.`,
-    ),
-  ];
-}
+const shared = ({ kind, calls, tokens, whole_history_tokens: whole }) => [
+  stats([
+    [kind === "shadow" ? "Would have been sent" : "Served", count(tokens)],
+    ["With the whole history", count(whole)],
+    whole > 0 && ["Share", `${Math.round((100 * tokens) / whole)}%`],
+  ]),
+  h("p.hint", `Over ${count(calls, "context")}, both by memstore's own count, and before any cache discount.`),
+];
+
+const billed = ({ calls, input_tokens, cached_tokens, output_tokens, upkeep_tokens }) => [
+  stats([
+    ["Input", count(input_tokens)],
+    ["Cached input", count(cached_tokens)],
+    ["Output", count(output_tokens)],
+    upkeep_tokens > 0 && ["Summaries and compaction", count(upkeep_tokens)],
+  ]),
+  h("p.hint", `Over ${count(calls, "model call")}, by the provider's count.`),
+];
 
 /** Where the session came from, what came from it, and what was taken out of it. */
 function branches({ session, forks, retracted }) {

@@ -133,7 +133,7 @@ class ClusterLog(Log):
             hashed = None if key is None else fingerprint(session, key)
             query = "select append_event(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             partial = event_checksum(0, session, event.ts, 0, event.message, event.meta, event.error_flag, event.origin)
-            listed = json.dumps(waiting) if (waiting := self._deliveries()) else None
+            listed = json.dumps(waiting) if (waiting := self.waiting_deliveries()) else None
             if position := self.database.call(query, session, group, meta, now, hashed, *columns, partial, listed):
                 self._settle(waiting if position > 0 else [])
                 return [abs(position)], int(position > 0)

@@ -2,9 +2,13 @@
 
 import json
 
+import anthropic
+import openai
 import pytest
 from playwright.sync_api import expect
 
+from tests.proxy.agents import AGENTS
+from tests.proxy.conftest import start, upstream  # noqa: F401
 from tests.support.messages import assistant, step, system, user, work
 from tests.support.page import arrive, link, open_view, settled
 
@@ -48,20 +52,24 @@ def in_format(format, turn):
     return [call, result | {"content": output}]
 
 
-def chart_links(page):
-    links, slider = [], page.get_by_role("slider")
-    slider.press("Home")
-    while (address := page.locator(".readout a").get_attribute("href")) not in links:
-        links.append(address)
-        slider.press("ArrowRight")
-    return links
+def chart_links(page, calls_only=False):
+    walk = """chart => {
+        const press = (key) => chart.dispatchEvent(new KeyboardEvent("keydown", { key }));
+        const links = [], here = () => document.querySelector(".readout a").getAttribute("href");
+        for (press("Home"); !links.includes(here()); press("ArrowRight")) links.push(here());
+        return links;
+    }"""
+    return [one for one in page.get_by_role("slider").evaluate(walk) if "serving=" in one or not calls_only]
 
 
 def shown(page):
     """What the inspector says was sent, its tokens, and whether it was served."""
-    text, tokens = page.locator("pre").first.text_content(), page.locator("h2").first.inner_text().split()[0]
+    text, tokens = (
+        page.locator(":not(.tools) > pre").first.text_content(),
+        page.locator("h2").first.inner_text().split()[0],
+    )
     sent = json.loads(text) if page.locator(".message").count() else text
-    return sent, int(tokens.replace(",", "")), page.locator(".origin .badge").inner_text().startswith("Served")
+    return sent, int(tokens.replace(",", "")), page.locator(".origin .badge").inner_text() == "Served"
 
 
 def as_shown(context, format):
@@ -88,13 +96,87 @@ def test_the_charts_links_open_the_contexts_that_the_agent_received(
     assert len({context.receipt.fold for context in received}) > 1
     store.compact(force=True)
     page = open_view(visit(server, "reader"), "timeline?session=work")
-    *calls, (*_, is_end_served) = [shown(open_view(page, address[2:])) for address in chart_links(page)]
+    links = chart_links(page)
+    calls = [shown(open_view(page, address[2:])) for address in links if "serving=" in address]
+    *_, is_end_served = shown(open_view(page, links[-1][2:]))
     assert calls == [as_shown(context, format) for context in received] and not is_end_served
 
     open_view(page, "context?session=work")
     expect(page.get_by_label("Budget")).to_have_value(str(received[0].receipt.budget))
     expect(page.get_by_label("Format")).to_have_value(format)
     expect(page.get_by_label("Cap on a message")).to_have_value(str(options.get("max_message_tokens", "")))
+
+
+class Direct:
+    """In a proxy's place, for an agent that asks memstore itself."""
+
+    def __init__(self, api):
+        self.upstream, self.urls = api, {"openai": f"{api.url}/v1", "anthropic": api.url}
+
+
+def with_library(kind, api, session, way, omit):
+    class Agent(kind):
+        logged = 0
+
+        def request(self):
+            asked = super().request()
+            given = {"format": kind.FORMAT, "tools": asked["tools"]}
+            if way == "fit":
+                context = self.session.fit(asked[kind.FIELD], 3000, system=system_of(asked), **given)
+            else:
+                self.session.log_many(self.history[self.logged :])
+                context, self.logged = self.session.context(3000, **given), len(self.history)
+            beside = {key: context.system or omit for key in ("system", "instructions") if key in asked}
+            return asked | {kind.FIELD: context.messages} | beside
+
+    agent = Agent(Direct(api))
+    agent.session = session
+    return agent
+
+
+def system_of(body):
+    return body.get("system") or body.get("instructions")
+
+
+def as_received(request, kind):
+    messages, system = request.body[kind.FIELD], system_of(request.body)
+    return {"system": system, "messages": messages} if system else messages, request.body["tools"]
+
+
+def in_card(page, title):
+    card = page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))
+    return tuple(json.loads(card.locator(f".{part} pre").text_content()) for part in ("exact", "tools"))
+
+
+@pytest.mark.parametrize("kind", AGENTS, ids=lambda kind: kind.FORMAT)
+@pytest.mark.parametrize("way", ["context", "fit", "proxy", "fork", "shadow"])
+def test_the_pages_contexts_are_what_the_upstream_got(visit, server, store, session, start, upstream, kind, way):  # noqa: F811
+    omit = anthropic.omit if kind.FORMAT == "anthropic" else openai.omit
+    proxy = start(is_shadow=way == "shadow")
+    agent = kind(proxy, "work") if way in ("proxy", "shadow") else with_library(kind, upstream, session, way, omit)
+    agent.work("Look around.", 9)
+    session.pin("Never skip a part.")
+    agent.work("Go on.", 1)
+    if way == "fork":
+        agent.session = session.fork("retry")
+        session.log(user("The parent goes its own way."))
+        session.context(3000)
+    agent.work("Finish.", 2)
+    proxy.stop()
+    store.compact(force=True)
+    received = [as_received(request, kind) for request in upstream.requests]
+    assert len(received) == 15 and not upstream.refusals
+
+    page = open_view(visit(server, "reader"), f"timeline?session={'retry' if way == 'fork' else 'work'}")
+    expect(page.locator("circle.fold").first).to_be_visible()
+    found, held_back = [], []
+    for address in chart_links(page, calls_only=True):
+        said = open_view(page, address[2:]).locator(".origin").inner_text()
+        held_back.append(said.startswith("Not sent") and "shadow mode" in said)
+        assert held_back[-1] or said.startswith("Served")
+        found.append(in_card(page, "What was sent instead" if held_back[-1] else "What was sent"))
+        assert not held_back[-1] or in_card(page, "The context") != found[-1]
+    assert found == received and any(held_back) == (way == "shadow")
 
 
 def test_each_fold_has_the_served_contexts_on_both_sides_and_says_what_left(visit, demo):
@@ -136,7 +218,7 @@ def test_recalled_evidence_is_shown_as_it_was_served_with_where_it_came_from(vis
         session.log(assistant("Done."))
     assert ref in received[-1].receipt.recalled
     page = open_view(visit(server, "reader"), "timeline?session=today")
-    *calls, _ = chart_links(page)[-4:]
+    calls = chart_links(page, calls_only=True)
     assert [shown(open_view(page, one[2:])) for one in calls] == [as_shown(one, "openai") for one in received]
     expect(page.locator("[name=recall]")).to_have_value(recall)
     expect(page.locator(".evidence", has_text="vault-17").locator(".heading")).to_have_text(f"{ref}{earlier.name}")
@@ -164,10 +246,10 @@ def test_a_moment_is_a_periods_end_or_is_refused(visit, demo):
 
 
 def test_a_session_shows_its_bill_its_scores_its_forks_and_what_was_retracted(visit, server, store, session):
-    history = 0
+    served = 0
     for turn in range(3):
         session.log(user(f"Part {turn}." + " word" * 1000))
-        history += store.sql("select sum(tokens) from events").column(0)[0].as_py()
+        served += session.context(8000).tokens
         last = session.log(assistant("Done."))
         session.log_usage("m", {"input_tokens": 500, "output_tokens": 7})
     session.score("reward", 0.5)
@@ -175,7 +257,9 @@ def test_a_session_shows_its_bill_its_scores_its_forks_and_what_was_retracted(vi
     session.retract(last)
     page = open_view(visit(server), "timeline?session=work")
     billed = page.locator(".card", has_text="Billed tokens").locator("dd")
-    expect(billed).to_have_text(["1,500", f"{history:,}", f"{1500 / history:.0%}", "0", "21"])
+    expect(billed).to_have_text(["1,500", "0", "21"])
+    shared = page.locator(".card", has_text="Tokens in the contexts").locator("dd")
+    expect(shared).to_have_text([f"{served:,}", f"{served:,}", "100%"])
     expect(page.locator(".card", has_text="Scores").locator("dl")).to_have_text("reward0.5")
     expect(page.locator(".branches dd")).to_have_text(["retry at position 2", f" {last}"])
     link(page, "retry").click()
