@@ -15,6 +15,7 @@ from memstore.errors import InvalidInput, NotFound
 from memstore.model.answers import is_memory_answer
 from memstore.model.checks import check_name
 from memstore.model.records import Event, Note, Record, Summary
+from memstore.model.refs import tier_owner
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.model.times import read_time
@@ -59,6 +60,7 @@ class Visibility:
     since: int = -END
     until: int = END  # not included
     upto: int = END  # a position
+    is_whole_group: bool = False  # so that the group's summary is seen too
     is_own: bool = False  # only what these sessions wrote themselves, or inherit
     unnamed: str | None = None  # the asking session if it holds conversations with no name, which get none of its notes
     fork: str | None = None  # the session that is asking, if it is a fork
@@ -81,7 +83,7 @@ class Visibility:
             )
         if group is None:
             return Visibility()
-        return Visibility(frozenset(reader.session_names(group)), group, confined)
+        return Visibility(frozenset(reader.session_names(group)), group, confined, is_whole_group=True)
 
     @staticmethod
     def for_recall(reader: Reader, session: str, group: str | None, confined: bool, recall: str | None) -> "Visibility":
@@ -158,7 +160,9 @@ class Visibility:
                 return False
             if not self.is_own:
                 return True
-        return record.session in self.sessions
+        return record.session in self.sessions or (
+            self.is_whole_group and record.session == tier_owner(self.group or "")
+        )
 
     def is_foreign(self, record: Record) -> bool:
         """Whether it is another session's, whose secrets are masked."""

@@ -1,13 +1,12 @@
 """The pins, notes and artifacts that apply to a session at some position."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from memstore.model.records import Event, Note
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.search.masking import as_shared
-from memstore.storage.reader import END, Reader
+from memstore.storage.reader import Reader
 from memstore.visibility import is_withheld
 
 
@@ -74,11 +73,7 @@ class ActiveNotes:
 
     def first_changed(self, after: int) -> int:
         """The first position that reads differently for the retractions and restorations after a position, or END."""
-        first, slots = END, self.retracted.slots
-        for change in itertools.takewhile(lambda one: one.position > after, reversed(self.retracted.changes)):
-            low, high = change.events
-            first = min(first, low, *(slot for stand_in, slot in slots.items() if low <= stand_in <= high))
-        return first
+        return self.retracted.first_changed(after)
 
     def notes_after(self, position: int, most: int) -> list[Note]:
         """The newest `most` notes after a position, newest first."""

@@ -13,7 +13,7 @@ from memstore.context.others import Others
 from memstore.context.past import Past, PastReader
 from memstore.context.recent import Recent
 from memstore.context.request import CallersParts
-from memstore.context.settings import LEAST_MEMORY, MEMORY_SHARE, Settings
+from memstore.context.settings import LEAST_MEMORY, MEMORY_SHARE, RECENT_SHARE, Settings
 from memstore.context.system import describe_pins, read_standing, room_after, system_part
 from memstore.model.messages import MESSAGE_FRAMING
 from memstore.model.records import Event
@@ -25,7 +25,7 @@ _FULL = 0.88  # of the room, so that the next fold does not follow at once
 _STARVED, _STARVED_TOKENS = 0.78, 100
 _GROUP_SHARE = 0.3  # of the memory, which the session's own notebook leaves for the group's
 _FIRST_GROUP_SHARE = 0.2  # of the room
-_GROUP_TOKENS = 4000  # the group's notebook has at most these and a quarter of the budget
+_GROUP_TOKENS = 4500  # the group's notebook has these and a quarter of the budget, or more for what people said
 
 
 class FoldMaker:
@@ -76,6 +76,7 @@ class FoldMaker:
         if settings.reserved:  # it serves one call, so no later event needs room
             most = room - recent_tokens
         elif others or free:
+            most += max(0, int(room * RECENT_SHARE) - recent_tokens) if others and not head.cut else 0
             most = min(most, max(LEAST_MEMORY if head.cut else 0, int(room * _FULL) - free - recent_tokens))
         is_current = not (self._group and self._group.is_outdated(reader, old, active))
         notebook = self._extended(active, old, known, material, most) if is_current else None
@@ -148,6 +149,7 @@ class FoldMaker:
             return self._written(reader, active, past, material, most)
         largest = min(most, _GROUP_TOKENS + self._settings.budget // 4)
         earlier = others.read(largest)
+        largest += earlier.lasting_tokens
         standing = {note.position for note in latest_by_key([*earlier.notes, *material.notes, *active.pins.values()])}
         earlier = earlier._replace(notes=[note for note in earlier.notes if note.position in standing])
         replaced = {(note.type, note.key) for note in earlier.notes if note.key}

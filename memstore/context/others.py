@@ -1,30 +1,37 @@
-"""Reading the other sessions that a context draws on: a group's latest, or the store's."""
+"""Reading the other sessions that a context draws on: a group's tier and its latest few, or the store's latest."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 
+from memstore.compactors.group import Lasting, read_lasting
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.memory.earlier import Earlier, Other
 from memstore.context.memory.notes import describe_note
 from memstore.context.past import Past, PastReader, Piece
 from memstore.model.records import Note
+from memstore.model.refs import event_positions
 from memstore.model.scopes import Scope
+from memstore.model.secrets import Secrets
 from memstore.reading.digest import merged
 from memstore.reading.prose import rough_tokens
+from memstore.reading.statements import Statement, within
 from memstore.search.masking import QuoteMasker
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
 from memstore.visibility import Visibility
 
-_LISTED = 400  # the latest sessions, of which some are read
-_ALWAYS_READ = 20  # and older ones only while all that was read would fit, as with short chats
+_LISTED = 100  # the latest sessions, of which some are read
+# So many are read whatever their size, and older ones only while all that was read would fit.
+_BESIDE_TIER, _WITHOUT_TIER = 4, 20
+_SHORT = 12  # events: the tier has all that matters of such a session
 _HEADINGS = 25  # tokens for a session's name and date
 _TOKENS_A_SESSION = 100
 _IN_DETAIL = 3  # sessions whose finer tiers are read too
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of text
 _MOST_SCOPES = 40
+_SUMMARISER = "summary"
 
 
 @dataclass(frozen=True)
@@ -41,37 +48,63 @@ class Others:
 
     def read(self, tokens: int) -> Earlier:
         """Enough to write about `tokens` from."""
-        least = max(1, min(_ALWAYS_READ, tokens // _TOKENS_A_SESSION))
-        sessions, rows, gathered = list[Other](), self._rows(), 0
+        visible, lasting = self.visible, self._lasting()
+        statements = [one for one in self._statements(lasting) if visible.since <= one.micros < visible.until]
+        has_tier = visible.group is not None and not visible.is_timed
+        least = max(1, min(_BESIDE_TIER if has_tier else _WITHOUT_TIER, tokens // _TOKENS_A_SESSION))
+        sessions, rows = list[Other](), list(self._rows(least))
+        gathered = sum(one.tokens for one in within(statements, tokens) if one.is_lasting)
         for row in rows:
+            if len(sessions) >= least and has_tier and lasting.is_whole and row.events <= _SHORT:
+                continue
             for session in self._read(row, int(tokens * _CANDIDATES) if len(sessions) < _IN_DETAIL else 0):
                 sessions.append(session)
                 gathered += _HEADINGS + sum(rough_tokens(one.text) for one in session.pool)
             if len(sessions) >= least and gathered >= tokens:
                 break
-        visible, left_out = self.visible, 0
-        if next(rows, None):
-            known = self.reader.count_sessions(visible.group, visible.since, visible.until)
-            left_out = max(1, known - len(sessions) - len(self.excluded))
+        known = len(rows)
+        if known + len(self.excluded) >= _LISTED:
+            known = self.reader.count_sessions(visible.group, visible.since, visible.until) - len(self.excluded)
         notes = self._notes()
-        return Earlier(sessions, notes, left_out, self._masker(sessions, notes).masked)
+        return Earlier(
+            sessions, statements, notes, known - len(sessions), self._masker(sessions, notes, lasting.secrets).masked
+        )
 
-    def _masker(self, sessions: Sequence[Other], notes: Sequence[Note]) -> QuoteMasker:
+    def _lasting(self) -> Lasting:
+        group = self.visible.group
+        return (
+            Lasting()
+            if group is None
+            else read_lasting(self.reader, group, self.visible.upto, self.zone, self.excluded)
+        )
+
+    def _statements(self, lasting: Lasting) -> list[Statement]:
+        """A summariser's claims come first, each at the last event that it cites."""
+        cited = [(claim, max(event_positions(claim.refs), default=0)) for claim in lasting.claims]
+        events = {event.position: event for event in self.reader.records(EVENTS, [at for _, at in cited])}
+        claimed = [
+            Statement(at, 2 * place, events[at].micros, events[at].session, _SUMMARISER, "", claim.text, 1, 1)
+            for place, (claim, at) in enumerate(cited)
+            if at in events and events[at].session not in self.excluded
+        ]
+        return claimed + lasting.statements
+
+    def _masker(self, sessions: Sequence[Other], notes: Sequence[Note], known: Secrets) -> QuoteMasker:
         covers = [(session.name, first, last) for session in sessions for _, first, last in session.covers]
-        masker = QuoteMasker(self.reader, covers)
+        masker = QuoteMasker(self.reader, covers, known)
         masker.learn([(note.ref, describe_note(note)) for note in notes])
         for session in sessions:  # also from what is not shown, since a password may be shown where it is repeated
             masker.learn([(f"e{one.position}", one.text) for kept in session.pool for one in kept.with_leads()])
         return masker
 
-    def _rows(self) -> Iterator[SessionRow]:
+    def _rows(self, least: int = 1) -> Iterator[SessionRow]:
         """The latest first. Sub-agents are many, so they give way to the sessions that people ran."""
         visible, reader = self.visible, self.reader.inheriting(None)
         rows = reader.latest_sessions(visible.group, visible.since, visible.until, _LISTED)
         rows = [row for row in rows if row.name not in self.excluded]
         names = {row.name for row in rows}.union(self.excluded)
         mains = [row for row in rows if row.name.rpartition("/")[0] not in names]
-        rows = list(dict.fromkeys(itertools.chain(mains[: _ALWAYS_READ * 3 // 4], rows)))
+        rows = list(dict.fromkeys(itertools.chain(mains[: least - least // 4], rows)))
         return (row for row in rows if row.last_event <= visible.upto or reader.events(row.name, 0, visible.upto, 1))
 
     def _read(self, row: SessionRow, tokens: int) -> list[Other]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from memstore.compactors.drafts import draft_chunk, draft_parent
+from memstore.compactors.group import advance_group
 from memstore.compactors.plan import PARENT, period_of
 from memstore.compactors.tiers import commit
 from memstore.errors import Corrupt
@@ -94,6 +95,8 @@ def forget_under_lease(recorder: Recorder, selector: Selector, purge: Purge) -> 
         done = _count(traces)
         ref = record_forgetting(recorder, writer, selector.kind, str(done), selector.refs[:MAX_REFS])
     erase(log, purge)
+    for group in traces.groups:
+        advance_group(log, group)
     return replace(done, ref=ref)
 
 

@@ -8,6 +8,7 @@ from memstore.errors import Corrupt
 from memstore.maintenance.forget import Purge, erase, record_forgetting, recount
 from memstore.maintenance.salvage import adopt, mend_names, salvage, spare_records
 from memstore.maintenance.verify import Problem, find_problems
+from memstore.model.refs import tier_owner
 from memstore.recording.recorder import Recorder
 from memstore.storage.log import Log
 from memstore.storage.rows import name_of_row
@@ -144,9 +145,11 @@ def _drop_derived(log: Log, writer: Writer, sessions: list[str], all_folds: bool
     """Any session's folds may show a pin or note, and a fork's name the summaries that it inherits."""
     heirs = (fork.session for session in sessions for fork in writer.descendants(session))
     folded = {row.name for row in writer.sessions()} if all_folds else {*sessions, *heirs}
-    going = {SUMMARIES: writer.positions(SUMMARIES, set(sessions)), FOLDS: writer.positions(FOLDS, folded)}
+    groups = {row.group_name for row in map(writer.session, sessions) if row and row.group_name is not None}
+    owners = [*sessions, *map(tier_owner, groups)]
+    going = {SUMMARIES: writer.positions(SUMMARIES, set(owners)), FOLDS: writer.positions(FOLDS, folded)}
     Removal(log).commit(writer, going)
-    writer.reset_tiers(sessions)
+    writer.reset_tiers(owners)
     writer.unlist_folds_of(folded)
     for session in sessions:
         recount(writer, session)

@@ -10,7 +10,7 @@ from memstore.errors import InvalidInput, NotFound
 from memstore.model.checks import check_name
 from memstore.model.identity import digest_of
 from memstore.model.records import Event, Note, Summary
-from memstore.model.refs import parse_ref, range_ref
+from memstore.model.refs import GROUP_TIER, parse_ref, range_ref
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.model.times import read_time
@@ -88,6 +88,8 @@ class Selection:
             if self._read and parse_ref(ref).is_event:
                 continue
             record = reader.get(ref)
+            if isinstance(record, Summary) and record.tier == GROUP_TIER:
+                raise InvalidInput(f"{ref} is a summary, which would be built again; forget its events, or its group")
             if isinstance(record, Summary):
                 events = range_ref(record.first_event, record.last_event)
                 raise InvalidInput(f"{ref} is a summary, which would be built again; forget its events, in {events}")

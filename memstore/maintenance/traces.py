@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from memstore.compactors.plan import PARENT, period_of
 from memstore.maintenance.selection import Selection, reached, sessions_in
 from memstore.model.records import Note
+from memstore.model.refs import tier_owner
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.storage.log import Log
@@ -18,6 +19,7 @@ from memstore.storage.tables import EVENTS, FOLDS, MEASURES, SUMMARIES, Table
 class Traces:
     events: set[int] = field(default_factory=set)
     summaries: dict[str, list[Listing]] = field(default_factory=dict)  # by session, every version
+    groups: dict[str, list[Listing]] = field(default_factory=dict)  # every version of their summaries
     notes: dict[int, Note] = field(default_factory=dict)
     folds: set[int] = field(default_factory=set)
     measures: set[int] = field(default_factory=set)
@@ -30,7 +32,8 @@ class Traces:
     @property
     def positions(self) -> dict[Table, set[int]]:
         """What goes from each table that can be sealed."""
-        summaries = {listing.position for listings in self.summaries.values() for listing in listings}
+        listed = [*self.summaries.values(), *self.groups.values()]
+        summaries = {listing.position for listings in listed for listing in listings}
         return {EVENTS: self.events, SUMMARIES: summaries, FOLDS: self.folds, MEASURES: self.measures}
 
 
@@ -46,6 +49,9 @@ def trace(log: Log, reader: Reader, selection: Selection) -> Traces:
         quoted_at += [chunk.first_event for chunk, shown in briefed.items() if not positions.isdisjoint(shown)]
         traces.summaries[session] = above = _summaries_above(log, reader, session, sorted([*positions, *quoted_at]))
         since[session] = min([*positions, *(listing.position for listing in above)])
+    for group in {row.group_name for row in map(reader.session, selection.events) if row}:
+        if group is not None and (versions := reader.versions(tier_owner(group))):
+            traces.groups[group] = versions
     first = min(since.values(), default=END)
     _add_closings(reader, traces)
     traces.sessions = _emptied(reader, selection, traces)

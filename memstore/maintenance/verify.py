@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memstore.errors import Corrupt
 from memstore.model.records import Summary
-from memstore.model.refs import TIER_LETTERS, TIERS, range_ref
+from memstore.model.refs import GROUP_TIER, TIER_LETTERS, TIERS, range_ref, tier_owner
 from memstore.storage.log import Log
 from memstore.storage.queries.summaries import listing_of
 from memstore.storage.reader import Reader, SessionRow
@@ -42,6 +42,7 @@ def find_problems(log: Log) -> list[Problem]:
             except (Corrupt, ValueError) as error:
                 faults = [f"a record cannot be read: {error}"]
             problems += (Problem(f"session {row.name!r}: {fault}", (row.name,)) for fault in faults)
+        problems += _check_groups(reader, unreadable)
         problems += map(Problem, _check_store(reader))
     aside = take_stock(log).aside
     return problems + [
@@ -102,6 +103,15 @@ def _check_session(reader: Reader, row: SessionRow) -> Iterator[str]:
     for page_of_folds in (folds[start : start + 64] for start in range(0, len(folds), 64)):
         if len(reader.records(FOLDS, page_of_folds, row.name)) != len(page_of_folds):
             yield "a fold is missing"
+
+
+def _check_groups(reader: Reader, unreadable: set[str]) -> Iterator[Problem]:
+    for group in sorted({row.group_name for row in reader.sessions() if row.group_name is not None}):
+        owner = tier_owner(group)
+        for listing in () if owner in unreadable else reader.current(owner, GROUP_TIER):
+            found = reader.records(SUMMARIES, [listing.position], owner)
+            if not found or len(reader.listings_at(found[0].sources)) < len(found[0].sources):
+                yield Problem(f"group {group!r}: {listing.ref} or one of its sources is missing", (owner,))
 
 
 def _check_store(reader: Reader) -> Iterator[str]:

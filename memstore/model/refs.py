@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from memstore.errors import InvalidInput
 
-TIER_LETTERS = {"chunk": "c", "hourly": "h", "daily": "d", "session": "s"}
-TIERS = tuple(TIER_LETTERS)
+GROUP_TIER = "group"
+TIER_LETTERS = {"chunk": "c", "hourly": "h", "daily": "d", "session": "s", GROUP_TIER: "g"}
+TIERS = tuple(TIER_LETTERS)[:-1]  # a session's
 
-_REF = re.compile(r"([echdspn])([1-9][0-9]{0,17})")
+_REF = re.compile(r"([echdsgpn])([1-9][0-9]{0,17})")
 
 
 class Ref(NamedTuple):
@@ -32,11 +33,16 @@ class EventRange(NamedTuple):
     last: int
 
 
+def tier_owner(group: str) -> str:
+    """What a group's summary has in the place of a session's name. No session can have it."""
+    return f"\ngroup:{group}"
+
+
 def parse_ref(ref: object) -> Ref:
     match = _REF.fullmatch(ref) if isinstance(ref, str) else None
     if match is None:
         raise InvalidInput(
-            f"{ref!r:.60} is not a ref: expected one of the letters e c h d s p n and a number, as in e42"
+            f"{ref!r:.60} is not a ref: expected one of the letters e c h d s g p n and a number, as in e42"
         )
     return Ref(match[1], int(match[2]))
 

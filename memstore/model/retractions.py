@@ -98,6 +98,14 @@ class Retractions(list[EventRange]):
         left = [(low, high)] if change.is_out else [(low, first - 1), (last + 1, high)]
         self[start:end] = [EventRange(*bounds) for bounds in left if bounds[0] <= bounds[1]]
 
+    def first_changed(self, after: int) -> int:
+        """The first position that reads differently for the changes after a position. Past the log's end if none."""
+        first = _END
+        for change in itertools.takewhile(lambda one: one.position > after, reversed(self.changes)):
+            low, high = change.events
+            first = min(first, low, *(slot for stand_in, slot in self.slots.items() if low <= stand_in <= high))
+        return first
+
     def touch(self, first: int, last: int) -> bool:
         at = self._reaching(first)
         return at < len(self) and self[at].first <= last

@@ -6,14 +6,15 @@ As few are read as can be, since each may cost a whole row group.
 import functools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from memstore.model.records import Event, Record, Summary
+from memstore.model.spelling import folded
 from memstore.search.documents import IndexEntry, Kind
 from memstore.search.lookup import Lookup, Term
-from memstore.search.terms import Query, folded, searchable
+from memstore.search.terms import Query, searchable
 from memstore.storage.reader import END, Reader
 from memstore.visibility import HiddenRecords
 
@@ -152,19 +153,24 @@ def _place_in(text: str, folded_at: int) -> int:
     return min(at, len(text))
 
 
-def _densest(text: str, lowered: str, weights: Mapping[Term, float], chars: int) -> tuple[int, int]:
-    """The places of the first and the last term in the stretch that has the most."""
+def places_of(text: str, lowered: str, terms: Iterable[Term], most: int = _PLACES_A_TERM) -> list[tuple[int, Term]]:
+    """Where words of the folded text start with the terms, in order. Only the first `most` of each are tried."""
     places = []
-    for term in weights:
+    for term in terms:
         # A stem may end in a letter that the word lacks, as "studi" does.
         prefix, at = term[1][:-1] if len(term[1]) > 3 and term[1][-1] in "ie" else term[1], -1
-        for _ in range(_PLACES_A_TERM):
+        for _ in range(most):
             if (at := lowered.find(prefix, at + 1)) < 0:
                 break
             is_inside = at and prefix.isascii() and lowered[at - 1].isascii() and lowered[at - 1].isalnum()
             if not is_inside or text[at : at + 1].isupper():  # a capital starts a part of a camelCase name
                 places.append((at, term))
-    places.sort()
+    return sorted(places)
+
+
+def _densest(text: str, lowered: str, weights: Mapping[Term, float], chars: int) -> tuple[int, int]:
+    """The places of the first and the last term in the stretch that has the most."""
+    places = places_of(text, lowered, weights)
     near, first, worth, best = Counter[Term](), 0, 0.0, (0.0, 0, 0)
     for at, term in places:
         worth, near[term] = worth + weights[term] * (not near[term]), near[term] + 1

@@ -3,7 +3,6 @@
 import json
 import re
 import string
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
 from memstore.errors import InvalidInput
 from memstore.model.records import Event, Note, Record
+from memstore.model.spelling import folded, unmarked
 from memstore.model.text import readable, well_formed
 
 MAX_QUERY = 100_000
@@ -36,11 +36,6 @@ _CAMEL_REST = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-
 _NAME_CHARS = string.ascii_letters + string.digits
 _CAMEL_PART = re.compile(r"[A-Z]?[a-z]{2,}[0-9]*|[A-Z]{2,}(?![a-z]{2})[0-9]*")
 
-# Accents, Hebrew and Arabic points, and hints for layout. The marks of Indic scripts and Thai spell the word, and stay.
-_OPTIONAL_MARKS = re.compile(
-    "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"
-    "\u1ab0-\u1aff\u1dc0-\u1dff\u200d\u2060\ufe00-\ufe0f]"
-)
 # Thai, kana, Han and Hangul, which do not put spaces between words or before particles.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]+")
 _COMMON = frozenset(
@@ -80,20 +75,9 @@ def check_query(query: object) -> str:
     return text
 
 
-def folded(text: str) -> str:
-    """The text in one spelling, whatever its letter case, accents and Unicode form."""
-    return _unmarked(text).casefold().replace("ı", "i")
-
-
-def _unmarked(text: str) -> str:
-    if text.isascii():
-        return text
-    return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text)))
-
-
 def camel_parts(text: str) -> str:
     """The words within the text's camelCase names, such as "parse HTTP Header" for parseHTTPHeader."""
-    text, names = _unmarked(text), dict[str, None]()
+    text, names = unmarked(text), dict[str, None]()
     for rest in _CAMEL_REST.finditer(text):
         before = text[max(0, rest.start() - 30) : rest.start()]
         names[before[len(before.rstrip(_NAME_CHARS)) :] + rest[0][:_LONGEST_TERM]] = None

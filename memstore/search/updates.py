@@ -12,29 +12,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memstore.model.records import Event
+from memstore.reading.cues import CHANGE, NEWS, SELF, plain
 from memstore.search.documents import IndexEntry, Kind
 from memstore.search.lookup import Lookup, Scores, Term
 from memstore.search.ranking import Ranking
-from memstore.search.terms import Query, folded
+from memstore.search.terms import Query
 from memstore.storage.reader import Reader
 from memstore.visibility import HiddenRecords
-
-# Words with which people announce a change, and weaker ones that go with news of any kind.
-_CHANGE = """
-    moved, relocated, switched, switching, changed, replaced, swapped, renamed, rescheduled, postponed, cancelled,
-    canceled, quit, stopped, gave up, no longer, anymore, any more, instead, from now on, nowadays, these days,
-    correction, scratch that, i meant, my new, our new, i'm now, i am now, we're now, we are now, is now, i now, we now,
-    mudé, mudado, mudamos, cambié, cambiado, cambió, ya no, dejé, ahora, mi nuevo, mi nueva, mudei, mudou, agora,
-    déménagé, changé, désormais, maintenant, mon nouveau, ma nouvelle, umgezogen, geändert, gewechselt, nicht mehr,
-    ab sofort, jetzt, meine neue, mein neuer, trasferito, trasferita, cambiato, non più, adesso, verhuisd, veranderd,
-    переехал, переехала, переехали, теперь, больше не, сменил, сменила, 搬家, 搬到, 换了, 换成, 改成, 改为, 不再, 现在,
-    引っ越, 引越, 変更, 変わ, 変え, やめ, 今は, 이사, 바꿨, 바뀌, 이제"""
-_NEWS = """
-    now, new, actually, update, updated, left, started, since, finally, recently,
-    turns out, turned out, became, sold"""
-_SELF = """
-    i, me, my, we, our, mi, yo, je, mon, ma, ich, mein, meine, eu, meu, minha, mio, mia, ik, mijn,
-    я, мой, моя, 我, 私"""
 
 _LOOKED_AT, _STATEMENTS = 12, 4  # of the best turns, how many are read, and how many of those are followed up
 _LEAST_SCORE = 0.1  # of the best, for a statement to be followed up and for a turn to be shown unasked
@@ -52,17 +36,9 @@ _RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
 
 
-class _Cues:
-    def __init__(self, listed: str) -> None:
-        cues = [folded(cue.strip()) for cue in listed.split(",")]
-        self._pattern = re.compile(rf"(?<![a-zа-я])(?:{'|'.join(map(re.escape, cues))})(?![a-zа-я])")
-        self.words = {word for cue in cues for word in Query.parse(cue).words}
-
-    def are_in(self, text: str) -> bool:
-        return bool(self._pattern.search(text))
-
-
-_CHANGES, _NEWS_CUES, _SELF_CUES = _Cues(_CHANGE), _Cues(_NEWS), _Cues(_SELF)
+_CHANGE_WORDS, _NEWS_WORDS = (
+    {word for phrase in listed.phrases for word in Query.parse(phrase).words} for listed in (CHANGE, NEWS)
+)
 
 
 class Updates(NamedTuple):
@@ -97,13 +73,13 @@ def find_updates(reader: Reader, ranking: Ranking) -> Updates:
         return Updates([], [])
     linked = _linked(reader, said, statements)
     later = _after(said, min(entry.micros for entry in statements))
-    is_personal = any(_SELF_CUES.are_in(text) and ranking.scores[one] >= _STRONG for one, text in statements.items())
+    is_personal = any(SELF.are_in(text) and ranking.scores[one] >= _STRONG for one, text in statements.items())
     candidates = {
-        *later.best(_weights(later, _CHANGES.words), _BY_CUES),
+        *later.best(_weights(later, _CHANGE_WORDS), _BY_CUES),
         *(later.newest(_NEWEST) if is_personal else ()),
     }
     found = dict(_statements(reader, later, sorted(candidates, key=_time, reverse=True)))
-    likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if _CHANGES.are_in(text))])
+    likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if CHANGE.are_in(text))])
     others = {entry: text for entry, text in found.items() if is_personal and entry not in likely}
     # A long message is about many things, so a change is less likely to be about the one that matched.
     score = max(ranking.scores[entry] * min(1, _ONE_FACT / entry.chars) for entry in statements)
@@ -125,7 +101,7 @@ def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) 
         following: dict[IndexEntry, str] = {}
         for entry, text in statements.items():
             later = _after(said, entry.micros)
-            words = set(Query.parse(text).words) - _CHANGES.words - _NEWS_CUES.words
+            words = set(Query.parse(text).words) - _CHANGE_WORDS - _NEWS_WORDS
             rare = {term: weight for term, weight in _weights(later, words).items() if weight >= _RARE}
             matches = (one for one in later.best(rare, _BY_WORDS) if _time(one) > _time(entry) and one not in linked)
             news = (one for one in _statements(reader, later, matches) if _is_news(one[1]))
@@ -136,7 +112,7 @@ def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) 
 
 
 def _is_news(text: str) -> bool:
-    return _CHANGES.are_in(text) or _NEWS_CUES.are_in(text)
+    return CHANGE.are_in(text) or NEWS.are_in(text)
 
 
 def _statements(reader: Reader, lookup: Lookup, entries: Iterable[IndexEntry]) -> Iterator[tuple[IndexEntry, str]]:
@@ -145,7 +121,7 @@ def _statements(reader: Reader, lookup: Lookup, entries: Iterable[IndexEntry]) -
     short = [entry for entry in entries if entry.kind == Kind.USER and entry.chars <= _LONGEST]
     for entry, record in lookup.fetch(reader, short).items():
         if isinstance(record, Event) and not record.origin and record not in hidden:
-            sentences = _SENTENCE.findall(folded(record.parsed.own_words).replace("’", "'"))
+            sentences = _SENTENCE.findall(plain(record.parsed.own_words))
             if stated := " ".join(one for one in sentences if not one.endswith("?")).strip():
                 yield entry, stated
 

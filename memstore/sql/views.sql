@@ -61,10 +61,20 @@ create view session_summaries as
 select ref, session, start_ts, end_ts, text, tokens, source_tokens, summarizer, events, claims, digest
 from current_summaries where tier = 'session';
 
+create view group_summaries as
+select ref, substr(session, 8) as group_name, start_ts, end_ts, text, tokens, source_tokens, summarizer, events, claims,
+  digest
+from current_summaries where tier = 'group';
+
+-- A group's sources are the coarsest summaries that its sessions had, of whatever tier.
 create view lineage as
 select ref as summary,
   case tier when 'chunk' then 'e' when 'hourly' then 'c' when 'daily' then 'h' else 'd' end || unnest(sources) as source
-from current_summaries;
+from current_summaries where tier <> 'group'
+union all
+select g.ref, s.tier[1] || s.position
+from (select ref, unnest(sources) as position from current_summaries where tier = 'group') g
+join log_summaries s using (position);
 
 create view note_records as
 select if(n.type = 'pin', 'p', 'n') || n.position as ref, n.session, n.ts, n.kind, n.key, n.text, n.reason, n.author,

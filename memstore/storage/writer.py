@@ -3,6 +3,7 @@
 from memstore.storage.queries.base import fingerprint
 from memstore.storage.queries.contexts import ContextWrites
 from memstore.storage.queries.events import EventWrites, NewEvent
+from memstore.storage.queries.groups import GroupWrites
 from memstore.storage.queries.manifest import ManifestWrites
 from memstore.storage.queries.measures import MeasureWrites
 from memstore.storage.queries.notes import NoteWrites
@@ -17,6 +18,7 @@ __all__ = ["NewEvent", "Writer", "fingerprint"]
 class Writer(
     ContextWrites,
     EventWrites,
+    GroupWrites,
     MeasureWrites,
     NoteWrites,
     SummaryWrites,

@@ -2,9 +2,11 @@ from tests.support.messages import assistant, user
 
 
 def crowd_out(store, group, budget=4000):
-    """Log so many later chats that the group's notebook reaches none before them, and only evidence does."""
+    """Log so many later tickets that the group's notebook has room for nothing before them, and only evidence does."""
     for chat in range(20):
-        facts = (f"Pelican {chat}-{n} weighs {chat + n} kg." for n in range(budget // 100))
+        numbers = [10_000 + 1000 * chat + 5 * n for n in range(budget // 400)]
+        tickets = (" ".join(f"PL{number + n}" for n in range(5)) for number in numbers)
+        replies = (assistant(f"Pelicans {listed}.") for listed in tickets)
         store.session(f"crowd-{chat}", group=group).log_many(
-            [user(f"Who is in flock {chat}?"), assistant(" ".join(facts))]
+            message for reply in replies for message in (user("ok"), reply)
         )

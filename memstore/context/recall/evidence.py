@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeGuard
 
 from memstore.context.formats.joining import MessageList
+from memstore.context.recall.excerpts import LARGEST, best_lines, lines_in
 from memstore.context.recall.quotes import FOR_QUERY, Quote, QuoteLayout
 from memstore.context.receipt import Context
 from memstore.model.messages import MESSAGE_FRAMING
@@ -22,7 +23,7 @@ from memstore.visibility import HiddenRecords, outdated_notes
 _LOT = 32
 _MISSES = 12  # turns in a row that do not fit, after which the room counts as full
 _LEAST_EXTRACT, _MOST_EXTRACT = 60, 400
-_WHOLE_STEP, _STEP_EXTRACT = 400, 200  # tokens: of a longer call or output, only the lines that match are of use
+_LEAST_EXCERPT, _MOST_EXCERPT = 60, 260  # tokens of a call or an output, from the worst match to the best
 
 
 class Item(NamedTuple):
@@ -48,6 +49,8 @@ class Evidence:
 
     def __post_init__(self) -> None:
         self._items: dict[IndexEntry, Item | None] = {}
+        self._excerpts: dict[int, tuple[int, ...]] = {}  # by checksum, so that a repeated output reads the same
+        self._excerpted = set[str]()  # their lines
         lookup = self.ranking.lookup
         with self.log.read() as reader:
             telling = [Quote(one) for one in lookup.telling_passwords(reader) if isinstance(one, Event | Note)]
@@ -129,10 +132,23 @@ class Evidence:
             return None
         # One long turn must not crowd out all the rest.
         quote, most = Quote(record), max(_LEAST_EXTRACT, self.most // (4 if entry.kind == Kind.TOOL else 2))
-        most, part = (min(most, _WHOLE_STEP), _STEP_EXTRACT) if is_step(record) else (most, _MOST_EXTRACT)
+        if is_step(record) and entry.chars <= LARGEST:
+            tokens = min(most, int(_LEAST_EXCERPT + (_MOST_EXCERPT - _LEAST_EXCERPT) * self._scores[entry] ** 2))
+            quote = (
+                quote
+                if fits(quote.line, min(most, tokens * 3 // 2), self.count)
+                else self._excerpt(entry, record, tokens)
+            )
         if not fits(quote.line, most, self.count):
-            quote = self._extract(record, min(part, most))
+            quote = self._extract(record, min(_MOST_EXTRACT, most))
         return Item(quote, self._scores[entry], entry in self._updates)
+
+    def _excerpt(self, entry: IndexEntry, step: Event, tokens: int) -> Quote:
+        if entry.checksum not in self._excerpts:
+            lines = lines_in(step)
+            self._excerpts[entry.checksum] = best_lines(step, lines, self.ranking.weights, tokens, self._excerpted)
+            self._excerpted.update(lines[at] for at in self._excerpts[entry.checksum])
+        return Quote(step, lines=self._excerpts[entry.checksum])
 
     def _extract(self, record: Event | Note, tokens: int) -> Quote:
         text, chars = searchable(record), tokens * 3

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memstore.context.memory.notes import describe_note
+from memstore.context.recall.excerpts import lines_in
 from memstore.model.authorship import AGENT, MACHINE
 from memstore.model.records import Event, Note, Record
 from memstore.model.secrets import Secrets, Span, secrets_in
@@ -26,14 +27,18 @@ _NEAREST = "Nothing was logged at the time that the query names. The nearest day
 class Quote:
     record: Event | Note
     span: Span | None = None  # characters of the record's searchable text, or None for all of it
+    lines: tuple[int, ...] = ()  # or else the places of some of a step's `lines_in`
 
     @cached_property
     def source(self) -> str:
         return searchable(self.record)
 
-    @property
+    @cached_property
     def words(self) -> str:
         """What is quoted, without the label."""
+        if self.lines and isinstance(self.record, Event):
+            lines, follows = lines_in(self.record), {0, *(at + 1 for at in self.lines)}
+            return "\n".join("… " * (at not in follows) + lines[at] for at in self.lines if at < len(lines))
         return self.source[slice(*self.span)] if self.span else self.source
 
     @cached_property
@@ -47,6 +52,8 @@ class Quote:
     def masked(self, secrets: Secrets) -> str:
         record = self.record
         label = _speaker(record) if isinstance(record, Event) else "note"
+        if self.lines:
+            return f"{record.ref} {label}, in part:{quoted(secrets.hide_in_quotes(self.words))}"
         if self.span:
             return f"{record.ref} {label}, in part:{quoted(secrets.hide(self.source, self.span).strip())}"
         if isinstance(record, Note):

@@ -28,7 +28,7 @@ _LOOKED_BACK = 16  # events
 
 def row_of(upto: int, message: int, quotes: Sequence[Quote], layout: QuoteLayout | None) -> RecallRow:
     stored = {
-        "quotes": [{"ref": quote.record.ref, "span": quote.span} for quote in quotes],
+        "quotes": [{"ref": quote.record.ref, "span": quote.span, "lines": quote.lines} for quote in quotes],
         "with_sessions": bool(layout and layout.with_sessions),
         "secrets_in": [quote.record.ref for quote in layout.telling] if layout and quotes else [],
     }
@@ -86,15 +86,17 @@ class RecordedEvidence:
         stored, settings = json.loads(row.body_json), self._settings
         if Retractions(reader.retractions(settings.session, 0, upto)).touch(row.message, row.message):
             return _Shown(None, [], is_wanted=False)
-        spans = {quote["ref"]: quote["span"] and tuple(quote["span"]) for quote in stored["quotes"]}
-        records, visible = _read(reader, spans), Visibility(upto=upto).for_session(reader, settings.session)
+        parts = {
+            one["ref"]: (one["span"] and tuple(one["span"]), tuple(one.get("lines", ()))) for one in stored["quotes"]
+        }
+        records, visible = _read(reader, parts), Visibility(upto=upto).for_session(reader, settings.session)
         hidden, outdated = HiddenRecords(reader, visible), self._outdated(reader, records, upto)
         records = [record for record in records if record not in hidden and record.position not in outdated]
         if not records:
             return _Shown(None, [])
         telling = [Quote(record) for record in _read(reader, stored.get("secrets_in", ()))]
         layout = QuoteLayout(FOR_MESSAGE, settings.zone, stored["with_sessions"], visible.is_foreign, telling)
-        text, refs = layout.text(Quote(one, spans[one.ref]) for one in records), tuple(one.ref for one in records)
+        text, refs = layout.text(Quote(one, *parts[one.ref]) for one in records), tuple(one.ref for one in records)
         block = block_of(row.upto, [data_message(text)], settings)._replace(data=text, recalled=refs)
         return _Shown(block, [record.position for record in records if isinstance(record, Note)])
 

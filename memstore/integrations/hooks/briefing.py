@@ -169,7 +169,7 @@ class _Briefing:
             shared = ActiveNotes([STORE_SCOPE]).advance(reader, self._position).notes.values()
             earlier = Others(reader, visible, log.zone, {self._session, *self._strangers}).read(budget)
         if not self._carry:
-            earlier = earlier._replace(sessions=[], notes=[], left_out=0)
+            earlier = earlier._replace(sessions=[], statements=[], notes=[], left_out=0)
         notes = latest_by_key([*filter(visible.holds, shared), *earlier.notes])
         written = write_earlier(earlier._replace(notes=notes), budget, self._services.assembler.count, log.zone)
         return written.text, [note.ref for note in written.notes]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from memstore.errors import Corrupt, NotFound
 from memstore.model.records import Fold, Measure, Note, Record, Summary
-from memstore.model.refs import parse_ref
+from memstore.model.refs import GROUP_TIER, parse_ref
 from memstore.model.scopes import Scope
 from memstore.storage.queries.base import END, PAGE, Writes, marks
 from memstore.storage.queries.manifest import ManifestReads
@@ -69,7 +69,8 @@ class RecordReads(ManifestReads, SessionReads):
         return found[0]
 
     def sources(self, summary: Summary) -> list[Any]:
-        return self.records(EVENTS if summary.tier == "chunk" else SUMMARIES, summary.sources, summary.session)
+        session = None if summary.tier == GROUP_TIER else summary.session
+        return self.records(EVENTS if summary.tier == "chunk" else SUMMARIES, summary.sources, session)
 
     def records(self, table: Table, positions: Sequence[int], session: str | None = None) -> list[Any]:
         """The records that exist at these positions, in the order given. Naming their session is faster."""

@@ -154,7 +154,7 @@ def test_a_message_about_nothing_recalls_nothing(store, message):
 def test_a_weak_match_is_recalled_if_it_was_said_but_not_if_it_is_output(store):
     old = store.session("old", group="team")
     old.log(user("Does the amber relay in Oslo feed gateway seven?"))
-    refs, text = {}, "The amber relay in Oslo feeds it."
+    refs, text = {}, "The amber relay in Oslo feeds all of it, they say."
     for how in ("said", "output"):
         weak = store.session(how, group="team")
         weak.log_many(assistant(f"Padding {number}.") for number in range(3))

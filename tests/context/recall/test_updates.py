@@ -107,6 +107,7 @@ def test_a_repeated_message_or_subject_is_no_envelope():
 @pytest.mark.parametrize("wrap", ENVELOPES)
 def test_an_envelope_recalls_nothing_and_hides_nothing(store, clock, wrap):
     gate, *_ = chats(store, clock, [wrap(0, "The allotment gate opens with 7741.")])
+    crowd_out(store, "maya")
     chats(store, clock, [wrap(number, f"{SAID[number % 5]} ({number})") for number in range(1, 40)])
 
     def recalled(text):

@@ -1,0 +1,64 @@
+"""Words that hint at what a sentence does. They only raise its rank, so a language that is not here is still kept."""
+
+import re
+
+from memstore.model.spelling import folded
+
+_LETTER = "a-zа-яא-תء-ي"  # of scripts in which a cue must be a whole word
+
+
+class Cues:
+    """Phrases between commas. One that ends in `*` is the start of a word."""
+
+    def __init__(self, listed: str) -> None:
+        self.phrases = [folded(cue.strip()) for cue in listed.split(",")]
+        choices = "|".join(map(_pattern, self.phrases))
+        self._pattern = re.compile(choices)
+
+    def are_in(self, text: str) -> bool:
+        """The text must be `plain`."""
+        return bool(self._pattern.search(text))
+
+
+def _pattern(phrase: str) -> str:
+    """It starts with a letter and then looks behind, which lets a search skip ahead."""
+    first, rest = re.escape(phrase[0]), re.escape(phrase[1:].rstrip("*"))
+    if not re.match(f"[{_LETTER}]", phrase):
+        return first + rest
+    return f"{first}(?<![{_LETTER}].){rest}" + ("" if phrase.endswith("*") else f"(?![{_LETTER}])")
+
+
+def plain(text: str) -> str:
+    return folded(text).replace("’", "'")
+
+
+CHANGE = Cues("""
+    moved, relocated, switched, switching, changed, replaced, swapped, renamed, rescheduled, postponed, cancelled,
+    canceled, quit, stopped, gave up, no longer, anymore, any more, instead, from now on, nowadays, these days,
+    correction, scratch that, i meant, my new, our new, i'm now, i am now, we're now, we are now, is now, i now, we now,
+    mudé, mudado, mudamos, cambié, cambiado, cambió, ya no, dejé, ahora, mi nuevo, mi nueva, mudei, mudou, agora,
+    déménagé, changé, désormais, maintenant, mon nouveau, ma nouvelle, umgezogen, geändert, gewechselt, nicht mehr,
+    ab sofort, jetzt, meine neue, mein neuer, trasferito, trasferita, cambiato, non più, adesso, verhuisd, veranderd,
+    переехал, переехала, переехали, теперь, больше не, сменил, сменила, 搬家, 搬到, 换了, 换成, 改成, 改为, 不再, 现在,
+    引っ越, 引越, 変更, 変わ, 変え, やめ, 今は, 이사, 바꿨, 바뀌, 이제""")
+NEWS = Cues("""
+    now, new, actually, update, updated, left, started, since, finally, recently,
+    turns out, turned out, became, sold""")
+SELF = Cues("""
+    i, me, my, we, our, ours, us, mine, mi, mis, yo, soy, tengo, vivo, nuestr*, je, j', mon, ma, mes, nous, notre, ich,
+    mein*, mir, mich, wir, uns, unser*, eu, meu, minha, sou, tenho, noss*, io, mio, mia, sono, ho, nostr*, ik, mijn,
+    wij, jestem, mam, mój, moja, benim, saya, tôi, я, мой, моя, мои, меня, мне, мы, нас, наш*, أنا, لدي, عندي, אני, שלי,
+    मैं, मेर, मुझे, ฉัน, ผม, 我, 私, 僕, うち, 저는, 제가, 나는, 우리""")
+WISH = Cues("""
+    always, never, only, prefer*, allerg*, remember, going forward, in future, don't, do not, must, siempre, nunca,
+    prefier*, alérgi*, sempre, toujours, jamais, immer, nie, niemals, nur, künftig, lieber, mai, altijd, nooit, zawsze,
+    nigdy, всегда, никогда, только, аллерг*, 以后, 往后, 一律, 总是, 不要, 过敏, 记住,
+    いつも, 必ず, アレルギー, 항상, 절대, 알레르기""")
+# With these an agent gives its word, or takes it back. Amends follow an apology.
+PROMISE = Cues("""
+    i will, i'll, we will, we'll, i've, i have, i'm giving, promis*, guarantee you, owe, sorry, apolog*, afraid,
+    voucher, refund*, credit*, promet*, enviaré, daré, le he, te he, lo siento, lamento, disculp*, reembols*, vale de,
+    desculp*, vou, je vais, je vous, j'ai, désolé*, rembours*, ich habe, ich werde, wir werden, ich lege, versprech*,
+    versproch*, zusage*, zugesagt, entschuldig*, leid, leider, gutschrift, gutschein, erstatt*, dispiace, rimbors*,
+    beloof*, обеща*, извин*, сожалению, верн*, 承诺, 答应, 保证, 我会, 我给您, 我给你, 补偿, 退款, 抱歉, 对不起, 約束,
+    いたします, 申し訳, 返金, 약속, 드리겠, 죄송, 환불""")

@@ -1,0 +1,181 @@
+"""What lasts of a conversation: what people said, and what the agent promised, numbered or concluded."""
+
+import functools
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import tzinfo
+from typing import NamedTuple
+
+from memstore.model.calls import group_calls
+from memstore.model.records import Event
+from memstore.model.text import readable
+from memstore.model.times import stamp
+from memstore.reading import cues
+from memstore.reading.authors import is_from_user, name_of, only_says_go_on, reply_in
+from memstore.reading.passages import AGENT, USER, Line
+from memstore.reading.prose import CODE, ROW, rough_tokens, sentences_in, thoughts_in, words_of
+from memstore.reading.requests import is_question
+
+LABEL_TOKENS = 8  # for a statement's ref and speaker, and its share of a date
+_WHOLE = 280  # characters
+_MOST_OF_A_MESSAGE, _MOST_OF_A_REPLY = 8, 3  # parts
+_RARE = 4  # statements that have a word
+# Weights. That of anything that a person states is 1, or more.
+_NUMBERED, _PROMISED, _ASKED, _REMARKED = 2, 1.2, 0.3, 0.25
+_LASTING = 0.8
+_LAST_CLAUSE = re.compile(r"(?:^|[,，、;；])[^,，、;；]*$")
+# The number of an order or a ticket: AB-1234, #1234 or 123456, but no price, measure or date.
+_REFERENCE = re.compile(r"(?i)[a-z]-?\d{4}|[a-z]{2}-\d{3}|[#№]\s?\d{3}|(?<![\d.,])\d{5,}(?![.,]?\d)")
+
+
+class Statement(NamedTuple):
+    position: int  # of its event
+    place: int  # in its event. Statements in places that follow each other have nothing between them.
+    micros: int
+    session: str
+    speaker: str
+    name: str
+    text: str  # on one line
+    weight: float  # by what it says itself
+    worth: float = 0  # for each token, among the others of its group
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it states something, and is not just a question or a routine answer."""
+        return self.weight >= _LASTING
+
+    @property
+    def tokens(self) -> int:
+        return rough_tokens(self.text) + LABEL_TOKENS
+
+
+def statements_in(events: Sequence[Event]) -> Iterator[Statement]:
+    """Of one session's events."""
+    groups = group_calls(events)
+    for group, following in zip(groups, [*groups[1:], None], strict=False):
+        event = group.events[-1]
+        ends_turn = not group.pairs and (following is None or following.events[0].role != "assistant")
+        if is_from_user(event) and not group.pairs:
+            yield from _read(event, USER, event.parsed.own_words)
+        elif event.role == "assistant" and ends_turn and not event.origin:
+            yield from _read(event, AGENT, event.parsed.content)
+        for pair in group.pairs:
+            if pair.answer and (reply := reply_in(pair)) and not reply.is_plan:
+                yield from _read(pair.answer, USER, reply.text)
+
+
+def _read(event: Event, speaker: str, text: str) -> list[Statement]:
+    """The weightiest parts of a message."""
+    if only_says_go_on(text):
+        return []
+    parts, where = _parts(readable(text)), (event.micros, event.session, speaker, name_of(event))
+    # A long message is mostly a document, or an explanation.
+    share = min(1, _MOST_OF_A_MESSAGE / 2 / max(1, len(parts))) ** 0.5
+    weigh = _users_weight if speaker == USER else _agents_weight
+    read = [Statement(event.position, at, *where, one, round(weigh(one) * share, 3)) for at, one in enumerate(parts)]
+    return sorted(read, key=lambda one: -one.weight)[: _MOST_OF_A_MESSAGE if speaker == USER else _MOST_OF_A_REPLY]
+
+
+def _parts(text: str) -> list[str]:
+    """A short paragraph stays whole. Code and tables, and so the metadata that a program adds, are left out."""
+    if len(text) <= _WHOLE and "```" not in text and "\n\n" not in text:
+        return list(filter(None, [" ".join(text.split())]))
+    return [one.text for one in thoughts_in(text) if one.form not in (CODE, ROW)]
+
+
+def _stated(text: str) -> str:
+    """Without its questions. The clauses that lead up to one often state something."""
+    sentences = sentences_in(text)
+    return " ".join(_LAST_CLAUSE.sub("", one) if is_question(one) else one for one in sentences).strip()
+
+
+def _users_weight(text: str) -> float:
+    stated = cues.plain(_stated(text))
+    if not stated:
+        return _ASKED * (1 + cues.SELF.are_in(cues.plain(text)) + 4 * bool(_REFERENCE.search(text)))
+    hints = cues.SELF.are_in(stated) + cues.CHANGE.are_in(stated) + cues.WISH.are_in(stated)
+    return 1 + (hints + any(map(str.isdigit, stated))) / 2
+
+
+def _agents_weight(text: str) -> float:
+    stated = cues.plain(_stated(text))
+    if _REFERENCE.search(stated):
+        return _NUMBERED
+    if cues.PROMISE.are_in(stated):
+        return _PROMISED
+    return _REMARKED * (1 + any(map(str.isdigit, stated)) / 2) if stated else 0
+
+
+def ranked(statements: Iterable[Statement]) -> list[Statement]:
+    """The best first. Small talk and routine answers repeat themselves, in any language, so rare words count most."""
+    ordered = sorted(statements, key=lambda one: (one.micros, one.position, one.place))
+    latest = {(one.speaker, one.name, one.text): at for at, one in enumerate(ordered)}
+    said = [_words(one.text) for one in ordered]
+    uses = Counter(itertools.chain.from_iterable(said))
+    worths = []
+    for at, one in enumerate(ordered):
+        novelty = sum(1 / uses[word] for word in _words(_stated(one.text) or one.text))
+        is_said_again = latest[one.speaker, one.name, one.text] != at
+        worths.append(0 if is_said_again else one.weight * math.sqrt(novelty / one.tokens))
+    _raise_sequels(ordered, [{word for word in words if uses[word] <= _RARE} for words in said], worths)
+    judged = (one._replace(worth=round(worth, 4)) for one, worth in zip(ordered, worths, strict=True))
+    return sorted(judged, key=lambda one: (-one.worth, -one.position))
+
+
+def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worths: list[float]) -> None:
+    """What may overturn a statement must not give way before it does, nor a request before the promise made to it."""
+    best: dict[str, float] = {}  # of the lasting statements so far, by their rare words
+    for at, one in enumerate(ordered):
+        if not worths[at] or one.weight < _REMARKED:
+            continue
+        followed = [best[word] for word in rare[at] if word in best]
+        if one.is_lasting:
+            own = worths[at]
+            worths[at] = max([own, *followed])
+            best |= {word: max(own, best.get(word, 0)) for word in rare[at]}
+        elif followed:
+            worths[at] = max(worths[at], max(followed) / 2)
+        before = ordered[at - 1]
+        if one.is_lasting and (one.speaker, before.speaker, before.session) == (AGENT, USER, one.session):
+            worths[at - 1] = worths[at - 1] and max(worths[at - 1], worths[at])
+
+
+@functools.lru_cache(maxsize=8192)
+def _words(text: str) -> frozenset[str]:
+    """Their starts, which stand for their stems. Only a long number tells one text from another."""
+    return frozenset(
+        word if len(word) > 4 and word[-1].isdigit() else "0" if word[0].isdigit() else word[:6]
+        for word in words_of(text)
+    )
+
+
+def within(statements: Iterable[Statement], tokens: int) -> list[Statement]:
+    """The first of them, as many as have about so many tokens."""
+    kept = []
+    for statement in statements:
+        if (tokens := tokens - statement.tokens) < 0:
+            break
+        kept.append(statement)
+    return kept
+
+
+def lines_by_event(statements: Iterable[Statement]) -> list[Line]:
+    """One for each event, in order of time."""
+    lines = []
+    ordered = sorted(statements, key=lambda one: (one.micros, one.position, one.speaker, one.place))
+    for _, same in itertools.groupby(ordered, lambda one: (one.position, one.speaker)):
+        first, *rest = parts = list(same)
+        words = [f"e{first.position} {f'{first.speaker} {first.name}'.strip()}:", first.text]
+        for before, part in zip(parts, rest, strict=False):
+            words += [part.text] if part.place == before.place + 1 else ["…", part.text]
+        lines.append(Line(first.position, first.micros, " ".join(words), is_cut=True))
+    return lines
+
+
+def by_day(lines: Iterable[Line], zone: tzinfo) -> list[str]:
+    """The lines under their dates."""
+    days = itertools.groupby(lines, lambda line: stamp(line.micros, zone)[:10])
+    return [text for day, same in days for text in (f"## {day}", *(line.text for line in same))]
