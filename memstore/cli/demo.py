@@ -19,8 +19,9 @@ from memstore.cli.output import console, say, say_table
 from memstore.cli.reading import label
 from memstore.cli.serving import DEFAULT_HOST, Port, check_extra, run_server
 from memstore.errors import InvalidInput
-from memstore.model.messages import Json
+from memstore.model.messages import Json, parse
 from memstore.model.public_fields import rows_of
+from memstore.model.tokens import count_tokens
 from memstore.server.limits import Limits
 from memstore.services import Services
 from memstore.session import Session
@@ -39,6 +40,8 @@ union all select 'daily', count(*), sum(tokens) from daily
 union all select 'session', count(*), sum(tokens) from session_summaries"""
 _QUERY = """select ts::date as day, count(*) as calls, count_if(is_error) as failed
 from tool_calls group by day order by day"""
+_MODEL = "made-up-model"
+_PRICES = f"[prices.{_MODEL}]\ninput = 3\ncached = 0.3\noutput = 15\n"
 _START = datetime(2026, 3, 2, 9, tzinfo=UTC)
 _REGIONS = ("alpine", "baltic", "coastal", "delta", "eastern", "fjord")
 
@@ -52,7 +55,10 @@ def demo(
     """Tour a made-up three-day agent run."""
     if serve:
         return _serve(keep, port)
-    with demo_store(keep) as store:
+    from memstore.reports.markdown import render_report
+    from memstore.reports.report import build_report
+
+    with demo_store(keep, is_billed=True) as store:
         say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
         _title("1. Raw events roll up into summaries")
         _answer(store, _SIZES)
@@ -68,13 +74,16 @@ def demo(
         _title("5. SQL runs over all of it")
         say(f"{_QUERY}\n")
         _answer(store, _QUERY)
+        _title("6. `memstore report` tells what was done and what it cost, here at a made-up price")
+        with Services(store.path, read_only=True) as services:
+            say(render_report(build_report(services, session=_SESSION)))
     hint = f"memstore status --store {keep}" if keep else "memstore demo --keep FOLDER"
     say(f"\nTo explore this store yourself: {hint}")
 
 
 def _serve(keep: Path | None, port: int) -> None:
     check_extra()
-    with demo_store(keep, _SERVED_BUDGET) as store:
+    with demo_store(keep, _SERVED_BUDGET, is_billed=True) as store:
         store.session(_SESSION).propose_pin("Run at most 4 backfill workers.", reason="32 used up the connections")
         say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
         with Services(store.path) as services:
@@ -82,15 +91,18 @@ def _serve(keep: Path | None, port: int) -> None:
 
 
 @contextmanager
-def demo_store(keep: Path | None, budget: int | None = None) -> Iterator[memstore.Store]:
+def demo_store(keep: Path | None, budget: int | None = None, is_billed: bool = False) -> Iterator[memstore.Store]:
     if keep and keep.exists():
         raise InvalidInput(f"{keep} already exists; give a new folder")
-    story = Story(budget)
+    story = Story(budget, is_billed)
     with (
         tempfile.TemporaryDirectory() as folder,
         memstore.open(keep or folder, "UTC", schedule=False, sync=False, clock=lambda: story.now) as store,
     ):
         story.play(store.session(_SESSION, _GROUP))
+        if is_billed:
+            (store.path / "settings.toml").write_text(_PRICES, encoding="utf-8")
+            store.session(_SESSION).score("reports_match", 1)
         store.compact(force=True)
         yield store
 
@@ -125,8 +137,9 @@ def _descend(store: memstore.Store) -> None:
 class Story:
     """An agent's three days of moving a shop's invoices to a new database. `now` is the story's clock."""
 
-    def __init__(self, budget: int | None = None) -> None:
+    def __init__(self, budget: int | None = None, is_billed: bool = False) -> None:
         self._budget = budget  # if given, the agent fetches a context before each of its turns, which records folds
+        self._is_billed, self._history, self._last_sent = is_billed, 0, 0  # the last two in tokens
         self.now = _START
         self._random = random.Random(1)
 
@@ -145,10 +158,16 @@ class Story:
                 session.note("dead_end", text, reason, refs=[last])
 
     def _log(self, session: Session, message: Json) -> str:
-        if self._budget and message["role"] == "assistant":
-            session.context(self._budget)
+        is_reply, tokens = message["role"] == "assistant", parse(message).tokens(count_tokens)
+        sent = session.context(self._budget).tokens if self._budget and is_reply else self._history
         self.now += timedelta(minutes=self._random.randint(2, 9))
-        return session.log(message)
+        ref = session.log(message)
+        if self._is_billed and is_reply:
+            cached = self._last_sent if self._last_sent <= sent else 0
+            session.log_usage(_MODEL, {"input_tokens": sent, "cached_tokens": cached, "output_tokens": tokens})
+            self._last_sent = sent
+        self._history += tokens
+        return ref
 
 
 def _messages(step: Json, call_id: str) -> list[Json]:

@@ -76,7 +76,7 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
     opening = own.events(name, first - 1, then.upto, 1)[0]
     digest = PastReader(name, zone).read(reader, then).digest
     requests = _in_period(digest, opening.position)
-    shown = [*requests[:1], *requests[1:][-_LATEST_REQUESTS:]]
+    shown = requests if len(requests) <= _LATEST_REQUESTS + 2 else [requests[0], *requests[-_LATEST_REQUESTS:]]
     noted_upto = (reader.first_later_than(name, scopes, end - 1) or active.upto + 1) - 1 if goes_on else active.upto
     noted = ActiveNotes(scopes).advance(reader, noted_upto) if goes_on else active
     left = [*_left_open(digest, latest[-_LAST_STEPS:][0].position), *_noted_open(noted, reader, name)]

@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -137,6 +139,10 @@ def test_the_demo(cli, tmp_path):
             "2026-03-04",
         )
     )
+    [report] = re.findall(
+        r"```markdown\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text("utf-8"), re.DOTALL
+    )
+    assert "for 29 model calls" in report and shown.rpartition("\nTo explore")[0].endswith(report)
     assert "invoices" in cli("sessions", "--store", tmp_path / "kept")
     assert not (tmp_path / "store").exists()
 
