@@ -9,7 +9,14 @@ from memstore.storage.tables import sqlite_schema
 
 PACKAGE = Path(memstore.__file__).parent
 # These query DuckDB's views, some of which have the names of the log's tables.
-ON_VIEWS = {"server/chart.py", "server/bodies.py", "server/timeline.py", "server/routes/queries.py", "cli/demo.py"}
+ON_VIEWS = {
+    "reports/control.py",
+    "server/chart.py",
+    "server/bodies.py",
+    "server/timeline.py",
+    "server/routes/queries.py",
+    "cli/demo.py",
+}
 
 TABLES = "|".join(re.findall(r"^create table (\w+)", sqlite_schema(), re.MULTILINE))
 STATEMENT = re.compile(
