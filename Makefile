@@ -59,6 +59,7 @@ bench: .venv/installed-dev .cache/peers/installed
 	$(if $(LONGMEMEVAL),$(BIN)/python benchmarks/recall.py $(LONGMEMEVAL) --budget 4000,@echo "Skipped: LONGMEMEVAL is not set.")
 	$(BIN)/python benchmarks/governance.py
 	-$(BIN)/python benchmarks/search.py $(ON_RUNS) --events $$(($(LARGE) / 5))
+	$(BIN)/python benchmarks/people.py
 	-$(BIN)/python benchmarks/group.py $(ON_RUNS)
 	-$(BIN)/python benchmarks/hook.py
 	$(BIN)/python benchmarks/slow_model.py $(ON_RUNS)

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from memstore.background import paced
+from memstore.compactors.group import advance_group, groups_due
 from memstore.compactors.tiers import OnRead, Tiers
 from memstore.compactors.upgrade import Upgrader
 from memstore.errors import Corrupt
 from memstore.model.records import Event
-from memstore.model.refs import TIERS
+from memstore.model.refs import GROUP_TIER, TIERS
 from memstore.storage.log import Log
 from memstore.storage.reader import END
 from memstore.storage.seal import Batch, Published, merge, publish_batch, seal, sealed_before
@@ -34,6 +35,7 @@ class Compaction:
     failed: int = 0
     sealed: int = 0
     merged: int = 0
+    group_summaries: int = 0
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -48,6 +50,7 @@ class Compaction:
             "failed",
             "records sealed",
             "segments merged",
+            "group summaries",
         )
         done = [f"{label}: {count:,}" for label, count in zip(labels, vars(self).values(), strict=True) if count]
         return ", ".join(done) or "nothing to do"
@@ -80,7 +83,7 @@ class Runner:
     def result(self) -> Compaction:
         if self.damage:
             raise self.damage[0]
-        return Compaction(*(self.done[name] for name in (*TIERS, "ok", "failed", "sealed", "merged")))
+        return Compaction(*(self.done[name] for name in (*TIERS, "ok", "failed", "sealed", "merged", GROUP_TIER)))
 
     def build_tiers(self, on_read: OnRead | None = None) -> None:
         self._on_read = on_read
@@ -89,6 +92,14 @@ class Runner:
             sessions = {row.name for row in reader.sessions_to_chunk()}
             sessions.update(reader.sessions_due(END if self._force else self._log.now()))
         self.advance(sorted(sessions))
+        self._advance_groups()
+
+    def _advance_groups(self) -> None:
+        with self._log.read() as reader:
+            groups = list(groups_due(reader, self._log.now(), self._force))
+        for group in paced(groups):
+            with self._damage_deferred():
+                self.done[GROUP_TIER] += advance_group(self._log, group)
 
     def _redo_chunks(self) -> None:
         with self._log.read() as reader:
@@ -110,6 +121,7 @@ class Runner:
                     self.done[upgrader.offer(listing, self._force)] += 1
                     touched.add(listing.session)
             self.advance(sorted(touched))
+        self._advance_groups()
         self.done += upgrader.follow_up()
 
     def advance(self, sessions: Sequence[str]) -> None:
