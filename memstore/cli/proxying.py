@@ -186,7 +186,6 @@ def wrap(
     from memstore.proxy.running import Proxy
     from memstore.proxy.turn import GROUP_HEADER, SESSION_HEADER
     from memstore.proxy.wrap import process
-    from memstore.proxy.wrap.programs import read_command
 
     if group is not None and group_from is not None:
         raise InvalidInput("give --group or --group-from, not both")
@@ -195,7 +194,7 @@ def wrap(
     options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from), headers)
     given = _given(openai, anthropic, gemini)
     process.find_program(command[0])
-    agent = read_command(command, os.environ)
+    agent = process.read_command(command, os.environ)
     if agent.TAKES_TOOLS and not (shadow or no_tools) and not importlib.util.find_spec("mcp"):
         raise missing_extra("server,mcp", ImportError(name="mcp"))
     urls = agent.upstreams(given)

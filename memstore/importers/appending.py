@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from memstore.importers.checking import Afterword, CheckedEvent
 from memstore.importers.items import Described, Json, Marked, Reverted, Rewound, Run, Stands
-from memstore.importers.keys import adopt, position_of
-from memstore.importers.proxied import describe, proxied_until
+from memstore.importers.keys import adopt, describe, position_of, proxied_until
 from memstore.model.refs import EventRange
 from memstore.model.retractions import BY_OPERATOR, RESTORATION, RETRACTION, Retractions
 from memstore.recording.recorder import Recorder, Target

@@ -20,8 +20,8 @@ from memstore.importers.formats import (
     opencode,
     swe_agent,
 )
-from memstore.importers.formats.foreign import refuse_foreign
 from memstore.importers.formats.host import HostReader
+from memstore.importers.formats.messages import refuse_foreign
 from memstore.importers.items import Items, Line
 from memstore.importers.source import Source
 from memstore.model.messages import is_message

@@ -1,5 +1,6 @@
 """The working window at one endpoint: its last compacted form, the standing notes, and every event since."""
 
+import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -37,6 +38,15 @@ class Base:
     own: list[int] = field(default_factory=list)  # and for these later events, which are the compacting response
     has_notes: bool = False  # true of the store's own context
     retractions: int = 0  # how many the session had
+
+    @functools.cached_property
+    def open_calls(self) -> list[Event]:
+        """The items with a call that no other answers, as events with no place in the log."""
+        # The empty system message keeps a later assistant event out of their group.
+        items = [*self.items, {"role": "system", "content": ""}]
+        events = [Event(at - len(items), "", 0, 0, json.dumps(item)) for at, item in enumerate(items)]
+        waiting = {pair.caller.position for group in group_calls(events) for pair in group.pairs if not pair.answer}
+        return [*(event for event in events if event.position in waiting), events[-1]]
 
     @staticmethod
     def from_json(text: str) -> "Base":
@@ -180,18 +190,7 @@ class Window:
         return Base(items, self.position, own, retractions=self.retractions)
 
     def _groups(self) -> list[Group]:
-        """Calls that the base leaves open come first, as events with no place in the log."""
-        messages = [parse(item) for item in self.base.items]
-        answered = {result.id for message in messages for result in message.results}
-        waiting = [
-            item
-            for item, message in zip(self.base.items, messages, strict=True)
-            if any(call.id not in answered for call in message.calls)
-        ]
-        # The empty system message keeps a later assistant event out of their group.
-        made_up = [*waiting, {"role": "system", "content": ""}]
-        events = [Event(at - len(made_up), "", 0, 0, json.dumps(item)) for at, item in enumerate(made_up)]
-        return group_calls(events + self.events)
+        return group_calls([*self.base.open_calls, *self.events])
 
     def _notes(self, recent: Recent) -> Iterator[tuple[int, list[Json]]]:
         """Notes from before the compaction follow it in one message. Later ones stay where they were logged."""

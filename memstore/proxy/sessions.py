@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from memstore.errors import InvalidInput
 from memstore.fitting.fitter import History
-from memstore.importers.keys import host_target
-from memstore.importers.proxied import hand_to_proxy, is_proxied
+from memstore.importers.keys import hand_to_proxy, host_target, is_proxied
 from memstore.model.messages import Json
 from memstore.model.refs import EventRange
 from memstore.model.retractions import RETRACTION

@@ -1,4 +1,4 @@
-from memstore.importers.proxied import hand_to_proxy, take_from_proxy
+from memstore.importers.keys import hand_to_proxy, take_from_proxy
 from memstore.session import parts_of
 from tests.support.messages import rows
 from tests.support.transcripts import claude, write

@@ -8,7 +8,7 @@ import pytest
 
 import memstore
 from memstore.maintenance.export import export
-from memstore.maintenance.salvage import salvage
+from memstore.maintenance.repair import salvage
 from memstore.storage import parquet
 from memstore.storage.tables import EVENTS
 from tests.maintenance.test_damage import first_segment, flip

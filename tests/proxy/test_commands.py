@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 import memstore
-from memstore.proxy.wrap.programs import read_command
+from memstore.proxy.wrap.process import read_command
 from tests.proxy.checks import PIN, texts
 
 MEMSTORE = [sys.executable, "-m", "memstore"]

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memstore.errors import InvalidInput
-from memstore.importers.formats.foreign import refuse_foreign
-from memstore.importers.formats.messages import if_unknown
+from memstore.importers.formats.messages import if_unknown, refuse_foreign
 from memstore.importers.items import Billed, Items, Json, Run, Said, Scored
 from memstore.model.messages import is_message
 

@@ -13,7 +13,7 @@ from memstore.context.memory.earlier import latest_by_key, write_earlier
 from memstore.context.others import Others
 from memstore.context.system import describe_pins
 from memstore.errors import BudgetTooSmall, MemstoreError
-from memstore.importers.proxied import is_proxied
+from memstore.importers.keys import is_proxied
 from memstore.integrations.hooks.evidence import AlreadyTold, drop_old, evidence_for_prompt
 from memstore.integrations.hooks.options import ENTRY
 from memstore.model.authorship import is_machine_text, without_asides

@@ -14,8 +14,17 @@ from typing import Any
 from memstore.errors import Unavailable
 from memstore.importers.following import Follower, catch_up_all
 from memstore.importers.formats.claude_code import long_output
-from memstore.importers.keys import hash_text, host_target, next_key, position_of, tool_key
-from memstore.importers.proxied import describe, hand_to_proxy, is_proxied, take_from_proxy
+from memstore.importers.keys import (
+    describe,
+    hand_to_proxy,
+    hash_text,
+    host_target,
+    is_proxied,
+    next_key,
+    position_of,
+    take_from_proxy,
+    tool_key,
+)
 from memstore.integrations.hooks.options import CAPTURED
 from memstore.integrations.hooks.project import HOSTS_FOLDER
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text

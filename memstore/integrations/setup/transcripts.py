@@ -7,8 +7,7 @@ from pathlib import Path
 
 from memstore.errors import MemstoreError
 from memstore.importers.checking import CheckedEvent
-from memstore.importers.keys import position_of
-from memstore.importers.proxied import proxied_until
+from memstore.importers.keys import position_of, proxied_until
 from memstore.importers.source import COMPRESSED, Source
 from memstore.importers.transcript import Transcript
 from memstore.integrations.hooks.project import project_root, worktrees

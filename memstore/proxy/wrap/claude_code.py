@@ -5,13 +5,13 @@ import json
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from memstore.errors import InvalidInput
+from memstore.errors import InvalidInput, MemstoreError
 from memstore.integrations.hooks.settings import settings_file
 from memstore.integrations.setup.installation import SERVER
 from memstore.model.messages import ANTHROPIC, Json
 from memstore.proxy.running import Proxy
 from memstore.proxy.wrap.command import MCP_SERVER, Command, Launch
-from memstore.storage.disk import disk_errors
+from memstore.storage.text_files import read_text
 from memstore.tools.definitions import READING
 
 _BASE_URL, _TOOL_SEARCH = "ANTHROPIC_BASE_URL", "ENABLE_TOOL_SEARCH"
@@ -58,8 +58,9 @@ class ClaudeCode(Command):
     def _given_settings(self) -> Json:
         """Claude Code takes one --settings, so ours has to include the user's."""
         for *_, value in self._values_of("--settings")[-1:]:
-            with disk_errors(), contextlib.suppress(ValueError):
-                settings = json.loads(value if value.lstrip().startswith("{") else Path(value).read_bytes())
+            text = value if value.lstrip().startswith("{") else read_text(Path(value))
+            with contextlib.suppress(ValueError):
+                settings = json.loads(text)
                 if isinstance(settings, dict):
                     return settings
             raise InvalidInput("Claude Code's --settings must be a JSON object, or a file that holds one")
@@ -69,8 +70,8 @@ class ClaudeCode(Command):
 def _read(path: Path) -> object:
     """Claude Code passes over a file that it cannot read."""
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
+        return json.loads(read_text(path))
+    except (MemstoreError, ValueError):
         return None
 
 

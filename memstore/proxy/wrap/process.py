@@ -1,17 +1,24 @@
-"""Running the command as if it had been started directly."""
+"""Telling which program a command starts, and running it as if it had been started directly."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from memstore.errors import NotFound, Unavailable
-from memstore.proxy.wrap.command import Launch
+from memstore.proxy.wrap.claude_code import ClaudeCode
+from memstore.proxy.wrap.codex import Codex
+from memstore.proxy.wrap.command import Command, Launch
 
 _POLL_SECONDS = 0.05
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _PASSED_ON = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+_HOSTS: dict[str, type[Command]] = {"claude": ClaudeCode, "codex": Codex}
 
 
 def find_program(name: str) -> str:
@@ -58,3 +65,8 @@ def _has_the_terminal() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
+
+
+def read_command(arguments: Sequence[str], environment: Mapping[str, str]) -> Command:
+    name = re.sub(r"\.(?:exe|cmd)$", "", Path(arguments[0]).name.lower())
+    return _HOSTS.get(name, Command)(arguments, environment)
