@@ -15,7 +15,7 @@ from memstore.model.records import Event
 from memstore.model.refs import GROUP_TIER, TIERS
 from memstore.storage.log import Log
 from memstore.storage.reader import END
-from memstore.storage.seal import Batch, Published, merge, publish_batch, seal, sealed_before
+from memstore.storage.seal import Batch, Published, merge, publish_batch, seal
 from memstore.storage.sweep import sweep
 from memstore.storage.tables import Table
 
@@ -131,9 +131,10 @@ class Runner:
 
     def _share(self, events: Sequence[Event], after: int) -> None:
         """Chunking has parsed these events, so indexing and sealing need not."""
-        if self._on_read:
-            self._on_read(events, after)
-        if self._parsed_chars < _CHARS_KEPT_FOR_SEALING and events[0].micros < sealed_before(self._log, self._force):
+        if self._on_read is None:  # in the background, where memory counts for more than time
+            return
+        self._on_read(events, after)
+        if self._parsed_chars < _CHARS_KEPT_FOR_SEALING:
             self._parsed |= {event.position: event for event in events}
             self._parsed_chars += sum(len(event.message_json) + _CHARS_OF_OVERHEAD for event in events)
 

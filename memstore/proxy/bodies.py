@@ -21,13 +21,13 @@ async def read_body(receive: Receive, headers: Mapping[str, str]) -> bytes | Non
     """None if the client left."""
     if int(headers.get("content-length", 0)) > MOST_BYTES:
         raise TooLarge
-    pieces, size = [], 0
+    body = io.BytesIO()  # which gives up its buffer with no copy, where joining pieces would hold it all twice
     while (message := await receive())["type"] == "http.request":
-        pieces.append(message.get("body", b""))
-        if (size := size + len(pieces[-1])) > MOST_BYTES:
+        body.write(message.get("body", b""))
+        if body.tell() > MOST_BYTES:
             raise TooLarge
         if not message.get("more_body"):
-            return b"".join(pieces)
+            return body.getvalue()
     return None
 
 

@@ -38,7 +38,7 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
 
     `publish` runs `publish_batch` on each batch, here or elsewhere, and gives the results in order.
     """
-    before = sealed_before(log, force)
+    before = END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
     with log.read() as reader:
         due = [
             (table, batch)
@@ -56,11 +56,6 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
     if due:
         log.database.reclaim()
     return sum(len(batch) for _, batch in due)
-
-
-def sealed_before(log: Log, force: bool) -> int:
-    """The time before which records are due for sealing."""
-    return END if force or log.database.hot_bytes() > HOT_BYTES else day_start(log.now(), log.zone)
 
 
 def publish_batch(log: Log, table: Table, batch: Batch, parsed: dict[int, Event] | None = None) -> Published:
