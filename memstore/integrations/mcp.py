@@ -56,7 +56,8 @@ def serve(services: Services, name: str | None, group: str | None, scope: str | 
     scope = scope or ("session" if name else "group" if group else "store")
     if scope == "session" and name is None:
         raise InvalidInput("name the session with --session")
-    group = group or next((info.group for info in store.sessions() if info.name == name), None)
+    with services.log.read() as reader:
+        group = group or (row.group_name if name and (row := reader.session(name)) else None)
     if scope == "group" and group is None:
         raise InvalidInput("name the group with --group")
     target = Target.checked(name or f"{group}/mcp", group) if name or group else None

@@ -13,6 +13,7 @@ _TABLE_FUNCTIONS = frozenset(
     "range generate_series unnest repeat json_each json_tree duckdb_columns duckdb_views duckdb_functions".split()
 )
 _QUERY_NODES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"})
+_UNNAMED_COLUMNS = ("STAR", "POSITIONAL_REFERENCE", "PIVOT")
 _UNINTERRUPTIBLE = frozenset({"sleep_ms", "pg_sleep"})
 
 
@@ -35,7 +36,18 @@ def tables_read_by(connection: duckdb.DuckDBPyConnection, query: str) -> set[str
         if function in _UNINTERRUPTIBLE or (kind == "TABLE_FUNCTION" and function not in _TABLE_FUNCTIONS):
             raise InvalidInput(f"SQL reads only the store's views, so {function}() is refused")
         names.add(str(node.get("table_name")).strip('"').lower())
-    return names
+    return names | ({"session_titles"} if "sessions" in names and _may_read("title", [*_nodes(tree)]) else set())
+
+
+def _may_read(column: str, nodes: list[dict[str, Any]]) -> bool:
+    """Whether a query names a column, or reads columns without naming them, as a star or a whole row does."""
+    tables = {str(node.get("alias") or node["table_name"]).lower() for node in nodes if "table_name" in node}
+    for node in nodes:
+        named = {name.lower() for name in [*node.get("column_names", ())[-1:], *node.get("using_columns", ())]}
+        is_unnamed = node.get("type") in _UNNAMED_COLUMNS or node.get("ref_type") == "NATURAL"
+        if is_unnamed or node.get("column_name_alias") or column in named or named & tables:
+            return True
+    return False
 
 
 def _nodes(tree: object) -> Iterator[dict[str, Any]]:

@@ -62,7 +62,7 @@ class Mirror:
                     self._load_late(reader, table, after)
                 self._load(reader, table, after)
                 self._loaded[table] = manifest, position
-            if "sessions" in names:
+            if "session_titles" in names:  # only if needed, since each is read from the session's first events
                 self.connection.execute(_refill("session_titles", _title_rows(reader, self._titles)))
         if "model_calls" in names:
             self._load_rates()

@@ -142,3 +142,22 @@ def test_titles_are_in_sql_and_the_list_at_once_and_follow_the_log(store, sessio
     assert titles()["work"] == "Write the post."
     store.forget([second])
     assert titles()["work"] is None
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "from sessions",
+        "select S.Title from sessions s",
+        "select s from sessions s",
+        "select sessions from sessions",
+        "select #10 from sessions",
+        "select columns('^t') from sessions",
+        "select j from sessions s(a, b, c, d, e, f, g, h, i, j)",
+        "select t from sessions natural join (select 'Go home.' as title, 'Go home.' as t)",
+        "select t from sessions join (select 'Go home.' as title, 'Go home.' as t) using (title)",
+    ],
+)
+def test_a_query_has_the_titles_however_it_reads_them(store, session, query):
+    session.log(user("Go home."))
+    assert "Go home." in str(rows(store, query))

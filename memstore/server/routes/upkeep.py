@@ -34,7 +34,8 @@ def store_status(caller: AnyCaller) -> Response:
     """What the store holds, and how compaction is going. A confined token gets its group's sessions and events."""
     if caller.token.group is None:
         return answer(caller.store.status())
-    sessions = caller.store.sessions(caller.token.group)
+    with caller.log.read() as reader:
+        sessions = reader.sessions(caller.token.group)
     return answer(
         {"timezone": caller.log.zone.key, "sessions": len(sessions), "events": sum(s.events for s in sessions)}
     )
