@@ -16,13 +16,14 @@ from memstore.reports.work import Asked
 # What would be markup within a line, in CommonMark or on GitHub, which also makes links of bare addresses.
 _MARKUP = re.compile(r"[\\`*\[<|~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|:(?=//)|(?<=www)\.|#(?=#*$)")
 _OPEN_LABELS = {
-    "todo": "To do",
+    "todo": "On its to-do list",
     "failure": "Failed",
     "next_step": "Next step",
     "question": "Question",
     "proposal": "Proposed pin",
 }
-_MOST_OPEN, _TITLE_IN_TABLE = 8, 50
+_MOST_OPEN, _TITLE_IN_TABLE = 8, 60
+_LONGEST_CHOSEN_NAME = 24  # a longer one is most likely an id, as the hosts' and the proxy's are
 _VERDICTS = {
     "higher": "Higher with memory",
     "lower": "Lower with memory",
@@ -79,7 +80,9 @@ def _overview(families: Sequence[Sequence[SessionReport]], zone: ZoneInfo) -> st
         state = ["Answered" if asked.is_answered else "No final reply" for asked in session.requests[-1:]]
         state += [f"{len(session.open):,} open"] if session.open else []
         active = stamp(to_micros(session.end_ts), zone) if session.end_ts else ""
-        title = as_text(one_line(session.title or session.name, _TITLE_IN_TABLE))
+        is_chosen = len(session.name) <= _LONGEST_CHOSEN_NAME
+        title = f"{session.name}: {session.title}" if session.title and is_chosen else session.title or session.name
+        title = as_text(one_line(title, _TITLE_IN_TABLE))
         rows.append((title, active, ", ".join(state), cost, _scores(session)))
     columns = ("Session", "Last active", "Last request", "Cost", "Scores")
     shown = len(columns) if any(row[-1] for row in rows) else -1

@@ -84,6 +84,8 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
     cited = {turn.position for request in shown for turn in (request.asked, request.reply) if turn}
     cited |= {int(one.ref[1:]) for one in left if one.ref[0] == "e"}
     events = {event.position: event for event in active.keep(reader.records(EVENTS, sorted(cited), name))}
+    for reply in (request.reply.position for request in shown if request.reply and request.reply.position in events):
+        events[reply] = _in_words(events[reply], [*active.keep(reader.last_events(name, 0, reply - 1, 1))])
     since_asked = (event for event in active.keep(latest) if shown and event.position > shown[-1].asked.position)
     last = _last_words([event for event in since_asked if event.role == "assistant"])
     secrets = Secrets()
@@ -119,6 +121,13 @@ def _in_period(digest: Digest, first: int) -> list[Request]:
     ]
 
 
+def _in_words(reply: Event, before: list[Event]) -> Event:
+    """Some hosts log a block of data after a reply, as if it were the reply's end."""
+    is_data = reply.parsed.content.lstrip().startswith("{")
+    spoken = (one for one in before if one.role == "assistant" and one.parsed.content.strip() and not one.parsed.calls)
+    return next(spoken, reply) if is_data else reply
+
+
 def _last_words(own: list[Event]) -> Event | None:
     """The agent's latest event that says something, or else its latest call."""
     spoken = [event for event in own if event.parsed.content.strip()]
@@ -145,7 +154,7 @@ def _paragraphs(reply: str) -> Iterator[str]:
             mark = ":" if opening.type == "heading_open" else "."
             is_closed = text.endswith(tuple(".:!?…。：！？")) or inline is tokens[-2]
             text += "" if is_closed else mark
-            is_before_block = any(token.type in _LEFT_OUT for token in tokens[at + 3 : at + 4])
+            is_before_block = at > 0 and any(token.type in _LEFT_OUT for token in tokens[at + 3 : at + 4])
             if not (is_before_block and text.endswith((":", "："))):
                 yield text
 

@@ -52,7 +52,7 @@ def test_a_report_tells_each_sessions_work_the_same_before_and_after_compaction(
     assert [one["kind"] for one in invoices["open"]] == ["todo", "failure", "question"]
     for said in ("## Fix the rounding", "$5.00 for 2 model calls, and unknown for 1 more", "Scores: tests 0.5"):
         assert said in text
-    assert "To do: Update the manual" in text and "KeyError" in text and "$0.00" not in text
+    assert "to-do list: Update the manual" in text and "KeyError" in text and "$0.00" not in text
     store.compact(force=True)
     assert report(cli) == found
 
@@ -84,6 +84,21 @@ def test_a_reply_that_the_agent_worked_on_from_is_not_the_outcome(store, session
     session.log_many([user("Mend the build."), assistant("I need to look."), {"role": "observation", "content": "?"}])
     session.log_many([*work(2), assistant("The build passes."), user("thanks"), assistant("Welcome.")])
     assert outcomes(report(cli)["sessions"][0]) == [("Mend the build.", True, "The build passes.")]
+
+
+def test_an_outcome_is_the_replys_prose(store, session, cli):
+    reply = "# Summary\nSee [the plan](http://e.test/p).\n\nI ran:\n```sh\nmake\n```\n- It builds\n- It passes"
+    session.log_many([user("Mend the build."), assistant(reply), assistant('{"type": "redacted_thinking"}')])
+    assert outcomes(report(cli)["sessions"][0])[0][2] == "Summary: See the plan. It builds. It passes."
+
+
+def test_a_sub_agent_stands_under_its_session_which_bears_its_cost(store, cli):
+    for name in ("run", "other", "run/agent-1"):
+        store.session(name).log(user(f"The task of {name}"))
+        store.session(name).log_usage("gpt-4o", MILLION)
+    text = cli("report")
+    assert "$5.00 with 1 sub-agent" in text and "Cost: $7.50 for 3 model calls" in text
+    assert text.split("## The task of run\n")[1].split("\n#")[1].startswith("## Sub-agent: The task of run/agent-1")
 
 
 def test_bad_options_are_named(store, session, cli):
