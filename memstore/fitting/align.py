@@ -1,164 +1,171 @@
 """The one rule: what a list holds is sent as it stands. Of what it has lost, only a dropped start is remembered."""
 
 import bisect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable
 
-from memstore.fitting.matching import Listed, Matcher, Pairs, Remembers
-from memstore.fitting.timeline import Node, Timeline, slot_of, starting_at
+from memstore.fitting.listing import Listing
+from memstore.fitting.matching import Matcher, Pairs, Reading, Remembers
+from memstore.fitting.timeline import Node, Timeline, starting_at
+from memstore.storage.reader import END
 
 
-@dataclass
 class Alignment:
-    """What brings a session into step with a list. The numbers are indexes in the list."""
+    """What brings a session into step with a list. The numbers are indexes in the list.
 
-    held: Pairs = field(default_factory=dict)  # by the session already, in order
-    retract: list[Node] = field(default_factory=list)
-    restore: list[Node] = field(default_factory=list)
-    stand_ins: dict[int, int] = field(default_factory=dict)  # edits to log, each with its slot
-    summaries: list[int] = field(default_factory=list)  # to log, in the place of what was trimmed
-    new: list[int] = field(default_factory=list)  # to log at the end
-    barred: list[int] = field(default_factory=list)  # neither sent nor logged
-    reworked: list[int] = field(default_factory=list)  # held, but with other reasoning or citations
-    new_from: int = 0  # the session holds nothing of the list from here on
-    last_slot: int = 0  # of the last message that both have, even if it must be logged again
-    list_start: int | None = 0  # the slot of its first message: 0 if nothing stays before it, None if that is new
-    is_whole: bool = False  # once the changes are made, the list and the session are the same
-
-    @property
-    def changes(self) -> bool:
-        return bool(self.retract or self.restore or self.stand_ins or self.summaries or self.new)
-
-
-def align(
-    timeline: Timeline, listed: Sequence[Listed], remembers: Remembers, forgotten: Callable[[bytes], list[int]]
-) -> Alignment:
-    summaries = {node.identity.digest: node for node in timeline.summaries if node.is_current or node.is_barred}
-    indexes: Sequence[int] = range(len(listed))
-    stayed: list[Node] = []
-    if summaries and remembers != "nothing":
-        stayed = [summaries[one.identity.digest] for one in listed if one.identity.digest in summaries]
-        indexes = [at for at in indexes if listed[at].identity.digest not in summaries]
-    own = [listed[at] for at in indexes] if stayed else listed
-    gone = [node for node in summaries.values() if node.is_current and node not in stayed]
-    is_anchored = bool(stayed) and remembers == "start" and indexes[:1] != [0]
-    plan = _Planner(timeline, own, remembers, forgotten, gone).plan(is_anchored)
-    if stayed:
-        plan.held = {indexes[at]: node for at, node in plan.held.items()}
-        plan.stand_ins = {indexes[at]: slot for at, slot in plan.stand_ins.items()}
-        plan.summaries, plan.new = [indexes[at] for at in plan.summaries], [indexes[at] for at in plan.new]
-        plan.barred, plan.reworked = [indexes[at] for at in plan.barred], [indexes[at] for at in plan.reworked]
-        plan.new_from, plan.is_whole = [*indexes, len(listed)][plan.new_from], False
-    return plan
-
-
-class _Planner:
-    """Settles each stretch in which the list and the session differ. `summaries` are those that the list has lost."""
+    `forgotten` gives the positions at which messages with a digest were forgotten.
+    """
 
     def __init__(
-        self,
-        timeline: Timeline,
-        listed: Sequence[Listed],
-        remembers: Remembers,
-        forgotten: Callable[[bytes], list[int]],
-        summaries: list[Node],
+        self, timeline: Timeline, listing: Listing, remembers: Remembers, forgotten: Callable[[bytes], list[int]]
     ) -> None:
-        self._timeline, self._listed, self._remembers, self._summaries = timeline, listed, remembers, summaries
-        self._matcher, self._forgotten = Matcher(timeline, listed, remembers, forgotten), forgotten
-        self._plan = Alignment()
-        self._barred: dict[int, int] = {}  # the positions of the barred messages that the list holds, by index
+        self._timeline, self._listed, self._remembers, self._forgotten = timeline, listing.listed, remembers, forgotten
+        self._matcher = Matcher(timeline, listing, remembers)
+        self._lost_summaries = [node for node in timeline.summaries if node.is_current]
+        (self.held, self._start), self._has_kept_start = self._read()
+        self.barred: dict[int, int] = {}  # neither sent nor logged, each with the position that it had
+        self.retract: list[Node] = []
+        self.stand_ins: dict[int, int] = {}  # edits to log, each with its slot
+        self.summaries: list[int] = []  # to log, in the place of what was trimmed
+        self.moved: Pairs = {}  # those of the `new` that the log has already, and that only need a later slot
+        self.new_from = next(reversed(self.held), -1) + 1  # from here on the list follows all that the session keeps
+        unmatched = [at for at in range(len(self._listed)) if at not in self.held]
+        aside = {at for at in unmatched if self._set_aside(at)}
+        self._settle([at for at in unmatched if at not in aside])
+        if self.summaries:  # which are logged last, and must not end the request
+            self.new_from = min(self.new_from, len(self._listed) - 1)
+        self.new = [at for at in range(self.new_from, len(self._listed)) if at not in aside]
+        self.stand_ins = {at: slot for at, slot in self.stand_ins.items() if at < self.new_from}
+        self.summaries = [at for at in self.summaries if at < self.new_from]
+        self.moved |= {at: self.held[at] for at in self.new if at in self.held}
+        self.retract = [*set(self.retract).difference(self.moved.values())]
+        self.restore = [node for node in (self.held | self.moved).values() if not node.is_current]
+        self.written = [*self.stand_ins, *self.summaries, *self.new]  # in the order of their events
+        unlike = {at: node.identity for at, node in self.held.items() if self._listed[at] != node.identity}
+        self.reworked = [at for at in unlike if self._listed[at].digest == unlike[at].digest]  # as in their reasoning
+        self._is_exact = len(self.reworked) == len(unlike) and not (aside or self.summaries or timeline.since)
 
-    def plan(self, is_anchored: bool) -> Alignment:
-        plan, listed, matcher = self._plan, self._listed, self._matcher
-        pairs, start = matcher.match(is_anchored)
-        is_anchored = is_anchored or self._remembers == "nothing" or bool(listed and matcher.known_by_id(0))
-        self._barred = {at: node.position for at, node in pairs.items() if node.is_barred}
-        plan.last_slot = next((node.slot for node in reversed(pairs.values())), 0)
-        branch, index = starting_at(matcher.branch, start), 0
-        at, slot = 0, start - 1
-        for next_at, node in pairs.items():
-            is_next = next_at == at and index < len(branch) and branch[index] is node
-            if not is_next:
-                end = bisect.bisect_left(branch, node.slot, index, key=slot_of)
-                is_opening = not (plan.held or is_anchored)
-                if not self._settle(range(at, next_at), branch[index:end], range(slot + 1, node.slot), is_opening):
-                    is_anchored = True
-                    break  # with no slot for an inserted message, what follows it is logged again
-                index = end
-                if index < len(branch) and branch[index].slot == node.slot and branch[index] is not node:
-                    plan.retract.append(branch[index])
-                if not (node.is_current or node.is_barred):
-                    plan.restore.append(node)
-            index += index < len(branch) and branch[index].slot == node.slot
-            plan.held[next_at], at, slot = node, next_at + 1, node.slot
-        if plan.summaries and at == len(listed):
-            at -= 1  # a summary is logged last, and must not end the request
-            last = plan.held.pop(at)
-            plan.retract += [last] if last.is_current else []
-            plan.restore = [node for node in plan.restore if node is not last]
-        self._settle_end(at, branch[index:] if plan.held or is_anchored else [])
-        return self._finished()
+    @property
+    def is_whole(self) -> bool:
+        """Whether the list and the session are the same, once the changes are made."""
+        timeline = self._timeline
+        current = len(timeline.branch) + sum(node.is_current for node in timeline.observations + timeline.summaries)
+        return self._is_exact and current - len(self.retract) + len(self.restore) == len(self.held | self.moved)
 
-    def _settle(self, added: range, dropped: list[Node], slots: range, is_opening: bool) -> bool:
-        """A stretch before a message that stayed. False if there are too few slots for what was added."""
-        plan, new = self._plan, [at for at in added if not self._is_barred(at)]
-        said = [node for node in dropped if not node.identity.only_reasons]
-        may_trim = (is_opening or self._remembers == "trimmed") and not any(map(self._matcher.known_by_id, new))
-        is_before_window = is_opening and slots.start > 0 and not said
-        # A window that moves on and edits its first message puts no summary there.
-        has_slid = is_opening and slots.start > 0 and not self._timeline.summaries and self._remembers == "start"
-        if (
-            has_slid
-            and new
-            and [self._listed[at].identity.role for at in new] == [n.identity.role for n in said[-len(new) :]]
-        ):
-            dropped = said = said[-len(new) :]
-        if may_trim and (not new or is_before_window or len(new) < len(said) + len(self._summaries) * is_opening):
-            plan.summaries += new
-            if new and self._remembers != "trimmed":
-                plan.retract += self._summaries
-            return True
-        free = [node.slot for node in said]
-        if len(free) < len(new):
-            free = sorted({node.slot for node in starting_at(self._matcher.slotted, slots.start) if node.slot in slots})
-        if len(free) < len(new):
-            return False
-        plan.retract += dropped if new or said or self._remembers == "nothing" else []  # callers drop old reasoning
-        plan.stand_ins |= zip(new, free, strict=False)
-        return True
+    @property
+    def only_grows(self) -> bool:
+        return not (self.retract or self.restore or self.stand_ins or self.summaries or self.moved)
 
-    def _settle_end(self, at: int, dropped: list[Node]) -> None:
-        plan, last = self._plan, len(self._listed) - 1
-        plan.retract += dropped
-        # What follows an edit is logged again, and a barred message must not come back with it.
-        moved = range(at, last) if dropped else ()
-        barred = {*self._barred, *filter(self._is_barred, moved)}
-        plan.new = [index for index in range(at, last + 1) if index not in barred]
-        plan.new_from = at
+    def list_start(self) -> int:
+        """The slot of the list's first message: 0 if nothing stays before it, and END if it is yet to be given."""
+        first = min(
+            [END, *self.stand_ins.values(), *(node.slot for at, node in self.held.items() if at < self.new_from)]
+        )
+        leaving = {*self.retract, *self.moved.values()}
+        oldest = next((node.slot for node in self._timeline.branch if node not in leaving), END)
+        return first if oldest < first or self._timeline.since else 0
 
-    def _is_barred(self, at: int) -> bool:
-        """Whether a message that moved is one that the operator took out."""
-        digest = self._listed[at].identity.digest
-        retracted = (node.position for node in self._timeline.by_digest.get(digest, ()) if node.is_barred)
-        return bool({*retracted, *self._forgotten(digest)}.difference(self._barred.values()))
+    def count_shared(self) -> int:
+        """How many messages open the list before its first difference."""
+        first_retracted = min((node.slot for node in self.retract), default=END)
+        later = (at for at, node in self.held.items() if node.slot > first_retracted or not node.is_current)
+        return min([self.new_from, *self.stand_ins, next(later, END)])
 
-    def _finished(self) -> Alignment:
-        plan, timeline, listed = self._plan, self._timeline, self._listed
-        extras = [node for node in (*timeline.observations, *timeline.summaries) if node.is_current]
+    def _read(self) -> tuple[Reading, bool]:
+        """How the list is read, and whether it is sure to start there."""
+        matcher, last_start = self._matcher, self._timeline.list_start
         if self._remembers == "nothing":
-            plan.retract, extras = plan.retract + extras, []
-        first = min([*plan.stand_ins.values(), *[node.slot for node in plan.held.values()][:1]], default=None)
-        retracted = set(plan.retract)
-        staying = [node for node in timeline.branch if node not in retracted] if retracted else timeline.branch
-        is_window = bool(staying) and (first is None or staying[0].slot < first)
-        plan.list_start = first if is_window or timeline.since else 0
-        unlogged = len(plan.stand_ins) + len(plan.new)
-        has_all = len(staying) + len(plan.restore) == len(plan.held) == len(listed) - unlogged
-        unlike = {at: node.identity for at, node in plan.held.items() if listed[at].identity != node.identity}
-        plan.reworked = [at for at, logged in unlike.items() if listed[at].identity.digest == logged.digest]
-        is_exact = len(plan.reworked) == len(unlike)
-        if not has_all or self._barred:
-            sent = {*plan.held, *plan.stand_ins, *plan.summaries, *plan.new}.difference(self._barred)
-            plan.barred = [at for at in range(len(listed)) if at not in sent]
-        plan.is_whole = has_all and is_exact and not (extras or plan.barred or timeline.since)
-        return plan
+            return matcher.read_from(0), True
+        if known := matcher.known_by_id(0):
+            return matcher.read_from(known.slot), True
+        first = self._listed[0].digest if self._listed else b""
+        standing = [node for node in self._timeline.by_digest.get(first, ()) if node.is_current]
+        if self._remembers == "start" and set(standing).intersection(self._lost_summaries):
+            return matcher.read_from(last_start, 1), True
+        if self._remembers == "start" and not standing and (barred := self._barred_places(first)):
+            is_summary = any(node.identity.digest == first for node in self._timeline.summaries)
+            start = last_start if is_summary else next((at for at in barred if at >= last_start), barred[-1])
+            return matcher.read_from(start), True
+        return matcher.best_reading(), False
+
+    def _barred_places(self, digest: bytes) -> list[int]:
+        retracted = (node.slot for node in self._timeline.by_digest.get(digest, ()) if node.is_barred)
+        return sorted({*retracted, *self._forgotten(digest)})
+
+    def _set_aside(self, at: int) -> bool:
+        """Whether a message is a summary that is logged, or one that the operator took out, and not said anew."""
+        digest = self._listed[at].digest
+        if summary := next((node for node in self._lost_summaries if self._matcher.is_same(at, node)), None):
+            self._lost_summaries.remove(summary)
+            return True
+        earliest = self.held[self.new_from - 1].slot if 0 < self.new_from <= at else 0
+        places = (one for one in self._barred_places(digest) if one >= earliest and one not in self.barred.values())
+        if place := next(places, None):
+            self.barred[at] = place
+        return bool(place)
+
+    def _settle(self, unmatched: list[int]) -> None:
+        """Go through the stretches in which the list and the session differ, each known by the pairs before it."""
+        indexes, slots = [*self.held], [node.slot for node in self.held.values()]
+        added, dropped = defaultdict[int, list[int]](list), defaultdict[int, list[Node]](list)
+        kept = set(self.held.values())
+        lost = [node for node in starting_at(self._matcher.branch, self._start) if node not in kept]
+        for at in unmatched:
+            added[bisect.bisect(indexes, at)].append(at)
+        for node in lost:
+            stretch = bisect.bisect_left(slots, node.slot)
+            is_replaced = slots[stretch : stretch + 1] == [node.slot]  # by an earlier text, which the list has again
+            is_rewound = stretch == len(slots) and bool(slots or self._has_kept_start)
+            (self.retract if is_replaced or is_rewound else dropped[stretch]).append(node)
+        for stretch in sorted({*added, *dropped} - {len(slots)}):
+            is_opening = not (stretch or self._has_kept_start or (0 in self.barred and self._remembers == "start"))
+            if not self._trims(added[stretch], dropped[stretch], is_opening):
+                between = range(slots[stretch - 1] + 1 if stretch else self._start, slots[stretch])
+                self._edit(added[stretch], dropped[stretch], between)
+        if self._remembers == "nothing":
+            self.retract += [node for node in self._timeline.observations if node.is_current] + self._lost_summaries
+        self._find_moved([at for at in unmatched if at not in self.summaries])
+
+    def _trims(self, new: list[int], dropped: list[Node], is_opening: bool) -> bool:
+        """Whether memory keeps what a stretch dropped. If not, what it keeps of it is taken from `dropped`."""
+        if not (is_opening or self._remembers == "trimmed") or any(map(self._matcher.known_by_id, new)):
+            return False
+        said = [node for node in dropped if not node.identity.only_reasons]
+        is_window, summaries = is_opening and self._start > 0, self._lost_summaries * is_opening
+        self.retract += summaries if new and self._remembers == "start" else []
+        # A window that moves on and edits its first message puts no summary there.
+        may_slide = is_window and self._remembers == "start" and not self._timeline.summaries
+        edited = said[-len(new) :] if may_slide else said
+        if new and [self._listed[at].role for at in new] == [node.identity.role for node in edited]:
+            dropped[:] = starting_at(dropped, edited[0].slot) if may_slide else dropped
+            return False
+        is_summary = len(new) < len(said) + len(summaries) or (is_window and not said)
+        self.summaries += new if is_summary else []
+        return is_summary or not new
+
+    def _edit(self, new: list[int], dropped: list[Node], between: range) -> None:
+        free = [node.slot for node in dropped if not node.identity.only_reasons]
+        if new or free or self._remembers == "nothing" or self.new_from <= max(self.held):  # callers drop old reasoning
+            self.retract += dropped
+        if len(free) < len(new):
+            free = sorted(
+                {one.slot for one in starting_at(self._matcher.slotted, between.start) if one.slot in between}
+            )
+        if len(free) < len(new):  # with no slot for an inserted message, what follows it moves
+            self.new_from = min(self.new_from, new[0])
+        self.stand_ins |= zip(new, free, strict=False)
+
+    def _find_moved(self, unmatched: list[int]) -> None:
+        """A message that is out of its old order is not logged again, so that its ref stays the only one."""
+        spare = set(self.retract)
+        for at in unmatched:
+            copies = self._timeline.by_digest.get(self._listed[at].digest, [])
+            has_returned = len(copies) == 1 and not (copies[0].is_current or copies[0].is_barred)
+            is_said_anew = at == len(self._listed) - 1 and not self.moved
+            if has_returned and not is_said_anew and copies[0] not in (self.held | self.moved).values():
+                spare.add(copies[0])
+            node = next((one for one in copies if one in spare and self._matcher.is_same(at, one)), None)
+            # The ref of a text that was edited names its edit too.
+            if node and not any(one.slot == node.position != one.position for one in self._matcher.slotted):
+                self.moved[at], self.new_from = node, min(self.new_from, at)
+                spare.remove(node)

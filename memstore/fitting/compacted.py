@@ -21,6 +21,10 @@ def compaction_in(message: Json) -> Json | None:
     return {"role": "assistant", "content": found[-1:]} if found else None
 
 
+def last_in(messages: list[Json]) -> Json | None:
+    return next(filter(None, map(compaction_in, reversed(messages))), None)
+
+
 def as_it_stands(
     messages: list[Json], stale: int, pins: Sequence[Note], request: ContextRequest, settings: Settings
 ) -> Context | None:

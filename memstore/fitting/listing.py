@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 from memstore.errors import InvalidInput
 from memstore.fitting.compacted import compaction_in
-from memstore.fitting.matching import Listed
 from memstore.fitting.timeline import CALLER_ID
 from memstore.model.cache_marks import marks_in
 from memstore.model.checks import MAX_BATCH
-from memstore.model.identity import identify
+from memstore.model.identity import Identity, identify
 from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, Json, is_instruction, is_langchains, is_message
 from memstore.model.parts import is_content
 from memstore.model.records import Entry
 from memstore.recording.events import check_entry
 from memstore.recording.recorder import Recorder
 from memstore.storage.writer import NewEvent
+
+THREAD_END = "|"  # in a framework's id for a message, after the name of its thread
 
 
 class Frozen(dict[str, Any]):
@@ -38,78 +39,56 @@ class _Item(NamedTuple):
     copy: Json  # since the caller may change its own in place
     hashed: int
     size: int
-    listed: Listed | None  # None for an instruction
-    is_marked: bool = False  # for the provider's cache
-    compaction: Json | None = None
+    identity: Identity | None  # None for an instruction
+    is_marked: bool  # for the provider's cache
+    compaction: Json | None
 
 
 class Listing:
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.messages: list[Json] = []  # all of the list, as plain data
-        self.listed: list[Listed] = []  # without the instructions
-        self.instructions: list[tuple[int, Json]] = []  # each with the number of other messages before it
-        self._items: list[_Item] = []
-        self._known: Sequence[Known] = ()
+        self._recorder, self._items = recorder, list[_Item]()
 
     def read(self, given: object, known: Sequence[Known], format: str | None) -> None:
         """Take a new list, or raise `InvalidInput`."""
-        messages = _checked_list(given)
+        if isinstance(given, str | bytes | dict) or hasattr(given, "model_dump") or not isinstance(given, Iterable):
+            raise InvalidInput(f"the history must be a list of messages, not {given!r:.60}")
+        if len(messages := list[Any](given)) > MAX_BATCH:
+            raise InvalidInput(f"a history holds at most {MAX_BATCH:,} messages")
         items = self._read_items(messages)
         _check_roles(messages, format)
-        self.messages, self._items, self._known = messages, items, known
-        if known:
-            pairs = zip(items, known, strict=True)
-            self.listed = [Listed(item.listed.identity, one.id) for item, one in pairs if item.listed]
-        else:
-            self.listed = [item.listed for item in items if item.listed]
-        places = [at for at, item in enumerate(items) if not item.listed]
-        self.instructions = [(at - before, messages[at]) for before, at in enumerate(places)]
-
-    @property
-    def marked(self) -> list[tuple[int, Json]]:
-        """Those of the `listed` that have cache marks, by index."""
-        return [(at, item.copy) for at, item in enumerate(one for one in self._items if one.listed) if item.is_marked]
-
-    @property
-    def compaction(self) -> Json | None:
-        """The provider's last one."""
-        return next(filter(None, map(operator.attrgetter("compaction"), reversed(self._items))), None)
+        self.messages: list[Json] = messages  # all of the list, as plain data
+        self.listed = [item.identity for item in items if item.identity]  # without the instructions
+        self.places = [at for at, item in enumerate(items) if item.identity]  # of the `listed`, among the messages
+        self.ids = {at: one for at, place in enumerate(self.places if known else ()) if (one := known[place].id)}
+        self.marked = [(at, items[place].copy) for at, place in enumerate(self.places) if items[place].is_marked]
+        others = [at for at, item in enumerate(items) if not item.identity]
+        self.instructions = [(at - count, messages[at]) for count, at in enumerate(others)]  # after so many `listed`
+        self.compaction = next(filter(None, map(operator.attrgetter("compaction"), reversed(items))), None)
+        self._items, self._known = items, known
 
     def estimate_bytes(self) -> int:
         return 1000 * len(self._items) + sum(map(operator.attrgetter("size"), self._items))
 
-    def index_of(self, at: int) -> int:
-        """Among all the messages, of one of the `listed`."""
-        return at + sum(before <= at for before, _ in self.instructions)
-
     def event(self, at: int, now: int, meta: Json, origin: str | None = None) -> NewEvent:
         """One of the `listed`, ready to log."""
-        at = self.index_of(at)
-        known = self._known[at] if self._known else Known()
+        known = self._known[self.places[at]] if self._known else Known()
         meta = ({} if known.id is None else {CALLER_ID: known.id}) | (known.meta or {}) | meta
-        entry = Entry(self._items[at].copy, meta=meta or None, is_error=known.is_error)
+        entry = Entry(self._items[self.places[at]].copy, meta=meta or None, is_error=known.is_error)
         return check_entry(self._recorder, entry, now, known.origin or origin)
 
     def _read_items(self, messages: list[Any]) -> list[_Item]:
         """Also turns the messages into plain data, in place."""
-        earlier, items = self._items, self._items[: len(messages)]
-        copies = [item.copy for item in items]
-        others = [*itertools.compress(itertools.count(), map(operator.is_not, messages, copies))]
-        changed = [at for at in others if messages[at] != copies[at]]
-        shift, places = 0, dict[int, int]()  # a caller that trims moves its messages forward
+        items = self._items[: len(messages)]
+        changed = [*itertools.compress(itertools.count(), map(operator.ne, messages, [item.copy for item in items]))]
+        earlier = {item.hashed: item for item in self._items} if changed else {}  # trimming moves messages forward
         for at in [*changed, *range(len(items), len(messages))]:
-            if shift and 0 <= at + shift < len(earlier) and messages[at] == earlier[at + shift].copy:
-                items[at : at + 1] = [earlier[at + shift]]
-                continue
-            text = self._checked(messages[at], at)
-            copy, places = json.loads(text), places or {old.hashed: index for index, old in enumerate(earlier)}
-            if (index := places.get(hash(text))) is not None and earlier[index].copy == copy:
-                items[at : at + 1], shift = [earlier[index]], index - at
-            else:
-                copy = _sharing_texts(copy, messages[at]) if messages[at] == copy else copy
-                items[at : at + 1] = [self._item(copy, text)]
-            messages[at] = messages[at] if messages[at] == copy else json.loads(text)
+            copy = json.loads(text := self._checked(messages[at], at))
+            if messages[at] != copy:
+                messages[at] = json.loads(text)
+            elif isinstance(messages[at], Frozen):
+                copy = messages[at]
+            item = earlier.get(hash(text))
+            items[at : at + 1] = [item if item and item.copy == copy else self._item(copy, text)]
         return items
 
     def _checked(self, message: object, at: int) -> str:
@@ -122,31 +101,9 @@ class Listing:
             raise InvalidInput(f"item {at} of the history: {error}") from None
 
     def _item(self, copy: Json, text: str) -> _Item:
-        if is_instruction(copy):
-            return _Item(copy, hash(text), len(text), None)
         masked = self._recorder.masked(text, is_json=True)
-        identity = identify(copy if masked == text else json.loads(masked))
-        return _Item(copy, hash(text), len(text), Listed(identity), bool(marks_in(copy)), compaction_in(copy))
-
-
-def _sharing_texts(copy: Any, equal: Any) -> Any:
-    """A string cannot change, so the copy need not hold a second one."""
-    if isinstance(equal, Frozen):
-        return equal
-    if isinstance(equal, dict):
-        return {key: _sharing_texts(value, equal[key]) for key, value in copy.items()}
-    if type(equal) is list:
-        return [*map(_sharing_texts, copy, equal)]
-    return equal if type(equal) is str else copy
-
-
-def _checked_list(given: object) -> list[Any]:
-    if isinstance(given, str | bytes | dict) or hasattr(given, "model_dump") or not isinstance(given, Iterable):
-        raise InvalidInput(f"the history must be a list of messages, not {given!r:.60}")
-    messages = list(given)
-    if len(messages) > MAX_BATCH:
-        raise InvalidInput(f"a history holds at most {MAX_BATCH:,} messages")
-    return messages
+        identity = None if is_instruction(copy) else identify(copy if masked == text else json.loads(masked))
+        return _Item(copy, hash(text), len(text), identity, bool(marks_in(copy)), identity and compaction_in(copy))
 
 
 def _check_roles(messages: list[Json], format: str | None) -> None:

@@ -13,8 +13,8 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 
-from memstore.fitting.listing import Known
-from memstore.fitting.matching import THREAD_END
+from memstore.fitting.listing import THREAD_END, Known
+from memstore.fitting.timeline import IS_REPLY
 from memstore.model.authorship import MACHINE
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json
@@ -33,15 +33,16 @@ class Converted:
         self.messages: list[Json] = []
         self.known: list[Known] = []
         self._originals: list[AnyMessage | None] = []  # None for the parts of one that became several
-        for original in originals:
+        prompts = [at for at, original in enumerate(originals) if original.type == "human"]
+        for at, original in enumerate(originals):
+            meta = {IS_REPLY: True} if original.type == "ai" and prompts and at > prompts[-1] else None
             parts = _as_chat(original)
             failed = True if isinstance(original, ToolMessage) and original.status == "error" else None
             origin = MACHINE if original.additional_kwargs.get("lc_source") else None  # such as a summariser's text
             for index, part in enumerate(parts):
                 self.messages.append(part)
-                self.known.append(
-                    Known(original.id and f"{start}{original.id.replace(THREAD_END, '/')}:{index}", failed, origin)
-                )
+                name = original.id and f"{start}{original.id.replace(THREAD_END, '/')}:{index}"
+                self.known.append(Known(name, failed, origin, meta))
                 self._originals.append(original if len(parts) == 1 else None)
 
     def restore(self, fitted: list[Json]) -> list[AnyMessage]:

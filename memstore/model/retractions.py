@@ -4,6 +4,7 @@ The log keeps the events. Of the notes whose range holds an event, the latest de
 
 An edit in the middle of a history is logged last, like any event. The retraction of the old text then cites it as a
 third ref, which makes it a **stand-in**: contexts and summaries read it at the old text's position, its **slot**.
+A message that must move behind an inserted one becomes the stand-in of a short event that is logged for the purpose.
 """
 
 import bisect
@@ -61,6 +62,8 @@ class Retractions(list[EventRange]):
         super().__init__()
         self.changes: list[Change] = []
         self.slots: dict[int, int] = {}  # of the stand-ins, by their own positions
+        self._left: dict[int, int] = {}  # the slot that a stand-in was read in until a change, by that change
+        self._cited: dict[int, list[int]] = {}  # all the stand-ins that each slot has had
         # The stand-ins as they read in their slots, by the event that is there, or else the next that is not forgotten.
         self._carried: dict[int, dict[int, Event]] = {}
         for note in notes:
@@ -80,7 +83,14 @@ class Retractions(list[EventRange]):
 
     def in_slot(self, position: int) -> int:
         """The position of the event that a context cites as `position`: its stand-in's, if one stands."""
-        return next((at for at, slot in self.slots.items() if slot == position and not self.touch(at, at)), position)
+        standing = [at for at in self._cited.get(position, ()) if not self.touch(at, at)]
+        present = [at for at in standing if self.slots[at] == position]
+        return (present or standing)[-1] if standing and self.touch(position, position) else position
+
+    def stand_ins_of(self, first: int, last: int) -> list[int]:
+        """The stand-ins that contexts cite, or have cited, by a position in a range."""
+        cited = (self.in_slot(slot) for slot in self._cited if first <= slot <= last)
+        return sorted({at for at in cited if not first <= at <= last})
 
     def carriers(self, first: int, last: int) -> list[int]:
         """The positions at which summaries read the stand-ins that were logged in a range."""
@@ -89,9 +99,11 @@ class Retractions(list[EventRange]):
     def add(self, note: Note, reader: Records | None = None) -> None:
         self.changes.append(change := change_of(note))
         if change.stand_in:
+            self._left[change.position] = self.slots.get(change.stand_in, change.stand_in)
             self.slots[change.stand_in] = change.events.first
+            self._cited.setdefault(change.events.first, []).append(change.stand_in)
             if reader and note.session:
-                self._load(reader.inheriting(note.session), note.session, change.stand_in, change.events.first)
+                self._load(reader.inheriting(note.session), note.session, change)
         first, last = change.events
         start, end = self._reaching(first - 1), bisect.bisect_right(self, last + 1, key=lambda out: out.first)
         low, high = (min(first, self[start].first), max(last, self[end - 1].last)) if start < end else (first, last)
@@ -103,7 +115,9 @@ class Retractions(list[EventRange]):
         first = _END
         for change in itertools.takewhile(lambda one: one.position > after, reversed(self.changes)):
             low, high = change.events
-            first = min(first, low, *(slot for stand_in, slot in self.slots.items() if low <= stand_in <= high))
+            first = min(first, low, self._left.get(change.position, low))
+            if not change.stand_in:
+                first = min([first, *(slot for stand_in, slot in self.slots.items() if low <= stand_in <= high)])
         return first
 
     def touch(self, first: int, last: int) -> bool:
@@ -117,20 +131,22 @@ class Retractions(list[EventRange]):
         return is_out and not self._stand_ins_within(first, last)
 
     def within(self, first: int, last: int) -> list[EventRange]:
-        """How `keep` changes a range: the parts that are out, and then the stand-ins that it gains."""
+        """How `keep` changes a range: the parts that are out, what has moved away, and the stand-ins that it gains."""
         reaching = itertools.takewhile(lambda out: out.first <= last, self[self._reaching(first) :])
         parts = [EventRange(max(first, out.first), min(last, out.last)) for out in reaching]
-        return parts + [EventRange(at, at) for at in self._stand_ins_within(first, last)]
+        moved = sorted(at for at, slot in self.slots.items() if first <= at <= last and at < slot)
+        return parts + [EventRange(at, at) for at in (*moved, *self._stand_ins_within(first, last))]
 
-    def _load(self, reader: Records, session: str, position: int, slot: int) -> None:
+    def _load(self, reader: Records, session: str, change: Change) -> None:
+        position, slot = change.stand_in or 0, change.events.first
         for event in reader.events(session, position - 1, position, 1):
-            (carrier,) = reader.events(session, slot - 1, position, 1)
-            carried = self._carried.setdefault(carrier.position, {})
-            carried[position] = replace(event, position=slot, micros=carrier.micros, number=carrier.number)
+            for carrier in reader.events(session, slot - 1, change.position, 1):
+                carried = self._carried.setdefault(carrier.position, {})
+                carried[position] = replace(event, position=slot, micros=carrier.micros, number=carrier.number)
 
     def _standing_at(self, carrier: int) -> dict[int, Event]:
         carried = sorted(self._carried[carrier].items(), key=lambda item: item[1].position)
-        return {position: event for position, event in carried if not self.touch(position, position)}
+        return {at: event for at, event in carried if self.slots[at] == event.position and not self.touch(at, at)}
 
     def _stand_ins_within(self, first: int, last: int) -> list[int]:
         return sorted(at for carrier in self._carried if first <= carrier <= last for at in self._standing_at(carrier))

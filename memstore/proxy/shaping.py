@@ -124,9 +124,8 @@ class Shaper:
         removals = last.removals if last else None
         with contextlib.suppress(Exception):
             removals = self._removals(session)
-            own = self._services.fitter.sendable(
-                Target(session), History(own, (), place.remembers if place else "start")
-            )
+            listed = History(own, (), place.remembers if place else "start")
+            own = self._services.fitter.compare(Target(session), listed).sendable
         is_current = last and last.removals == removals
         history = (last.followed_by(turn) if last and is_current else without_thinking(own)) + added
         if last and list(last.pins) != list(pins):

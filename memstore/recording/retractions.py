@@ -34,9 +34,8 @@ def retract_for_good(recorder: Recorder, writer: Writer, session: str, ranges: S
     """A context cites a stand-in by its slot, so a range takes the stand-ins in it too."""
     notes = writer.retractions(session)
     retracted, held = Retractions(notes), Retractions(note for note in notes if note.key == BY_OPERATOR)
-    slots = {at: slot for at, slot in retracted.slots.items() if not retracted.touch(at, at)}
     for first, last in ranges:
-        stand_ins = [EventRange(at, at) for at, slot in slots.items() if first <= slot <= last]
+        stand_ins = [EventRange(at, at) for at in retracted.stand_ins_of(first, last)]
         for events in [EventRange(first, last), *stand_ins]:
             if not (held.cover(*events) and retracted.cover(*events)):
                 held.add(note := append_change(recorder, writer, session, events, RETRACTION, BY_OPERATOR))

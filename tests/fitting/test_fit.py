@@ -28,7 +28,12 @@ NEXT = user("Thanks.")
 
 
 def logged(store, where="true"):
-    return [json.loads(text) for (text,) in rows(store, f"select message from events where {where} order by position")]
+    """The messages, without the plain text that holds a slot for one that has moved."""
+    found = rows(
+        store,
+        f"select message from events where {where} and not (retracted and role = 'observation') order by position",
+    )
+    return [json.loads(text) for (text,) in found]
 
 
 def current(store):
@@ -74,6 +79,7 @@ EDITS = {
     "removal": [*CHAT[:3], *CHAT[5:], NEXT],
     "removal after the first": [CHAT[0], *CHAT[5:], NEXT],
     "two for four": [*CHAT[:2], user("Book Faro."), assistant("Done."), *CHAT[6:], NEXT],
+    "a swap": [CHAT[0], CHAT[7], *CHAT[2:7], CHAT[1], NEXT],
     "insertion": [*CHAT[:2], user("Note: I have a dog."), assistant("Noted."), *CHAT[2:], NEXT],
 }
 
@@ -85,7 +91,7 @@ def test_what_an_edit_replaced_is_retracted_and_a_return_brings_it_back(store, f
     assert fit(EDITS[name])[1:] == EDITS[name]
     assert_stands(store, EDITS[name])
     count = len(logged(store))
-    assert name == "insertion" or count == len({*map(str, CHAT + EDITS[name])})
+    assert count == len({*map(str, CHAT + EDITS[name])})
     for history in (CHAT, EDITS[name], [*CHAT, user("Goodbye.")]):
         assert fit(history)[1:] == history
         assert_stands(store, history)
@@ -124,6 +130,59 @@ def test_either_text_of_an_edit_can_be_taken_out(store, session, how, number, le
     count, context = len(logged(store)), session.fit(paying(9902), 4000)
     assert {*re.findall(r"x(\d{4})", context.text)} == left and len(logged(store)) == count
     assert how == "retract" or files_holding_now(store, f"x{number}") == []
+
+
+NOTE = [user("I have a dog."), assistant("It is welcome.")]
+MOVES = {
+    "behind an insertion": lambda history: [[*history[:2], *NOTE, *history[2:]]],
+    "behind a new opening": lambda history: [[*NOTE, *history]],
+    "twice": lambda history: [
+        [*history[:2], *NOTE, *history[2:]],
+        [history[0], CHAT[5], CHAT[6], history[1], *NOTE, *history[2:]],
+    ],
+    "further on": lambda history: [[*history[:2], *history[4:-1], *history[2:4], NEXT]],
+    "out and back": lambda history: [[*history[:2], *NOTE], [*history[:2], *NOTE, *history[2:]]],
+}
+
+
+@pytest.mark.parametrize(
+    ("how", "by_cited_ref"), [("retract", False), ("retract", True), ("forget", False), ("forget", True)]
+)
+@pytest.mark.parametrize("move", MOVES)
+def test_a_message_that_moves_keeps_its_one_copy(store, session, move, how, by_cited_ref):
+    first, cited = [*paying(4471)[:4], *work(32), NEXT], []
+    for history in (first, *MOVES[move](first)):
+        store.compact(force=True)
+        text = session.fit(history, 2000).text
+        if first[2] in history:
+            cited.append(session.context(100_000).receipt.shown[history.index(first[2])])
+    assert rows(store, "select count(*) > 0 from folds") == [(True,)]
+    assert "x4471" in text and "moved here" not in text
+    assert session.fit(history, 100_000).messages == history == session.context(100_000).messages
+    assert rows(store, "select ref, retracted from events where text like '%x4471%'") == [("e3", False)]
+    assert [hit.ref for hit in store.search("x4471") if hit.ref.startswith("e")] == ["e3"]
+    store.compact(force=True)
+    refs = [cited[1] if by_cited_ref else "e3"]
+    store.forget(refs) if how == "forget" else session.retract(refs)
+    for later in (history, [*history, assistant("Bye."), user("Wait.")]):
+        assert "x4471" not in session.fit(later, 2000).text + session.fit(later, 100_000).text
+    assert how == "retract" or files_holding_now(store, "x4471") == []
+    assert store.verify() == []
+
+
+@pytest.mark.parametrize("how", ["retract", "forget"])
+def test_what_was_taken_out_stays_out_behind_an_edit_at_the_end_of_a_list(store, session, fit, how):
+    fit(CHAT[:7])
+    store.forget(["e7"]) if how == "forget" else session.retract("e7")
+    edited = [*CHAT[:5], assistant("It is booked."), CHAT[6]]
+    for history in (edited, edited, [*edited, CHAT[7], NEXT]):
+        assert "$5000" not in str([fit(history), current(store)])
+
+
+def test_a_fork_after_an_edit_has_the_edit(session):
+    session.fit(CHAT, BUDGET)
+    context = session.fit(EDITS["in place"], BUDGET)
+    assert session.fork("other", at=context.receipt.shown[-1]).context(BUDGET).messages == EDITS["in place"]
 
 
 SUMMARY = user("They wanted a room.")
@@ -187,6 +246,18 @@ def test_a_summary_that_is_rewritten_replaces_the_old_one(fit):
     fit([SUMMARY, *CHAT[6:], NEXT])
     sent = fit([user("They wanted a suite."), *CHAT[6:], NEXT])
     assert sent == [*CHAT, user("They wanted a suite."), NEXT]
+
+
+def test_a_window_that_has_dropped_its_summary_can_edit_its_first_message(fit):
+    for history in (CHAT, [SUMMARY, *CHAT[5:], NEXT], [*CHAT[6:], NEXT, *NOTE[::-1]]):
+        fit(history)
+    assert "$5000" not in str(fit([user("Send $50."), CHAT[7], NEXT, *NOTE[::-1]]))
+
+
+def test_a_summary_before_the_last_prompt_leaves_one_copy_of_it(store, fit):
+    fit([*CHAT, NEXT])
+    summarised = [SUMMARY, assistant("Understood."), NEXT]
+    assert fit(summarised) == [*CHAT, *summarised] and logged(store).count(NEXT) == 1
 
 
 def test_a_window_can_rewind_and_return(store, fit):

@@ -22,6 +22,8 @@ def histories(pick, changes):
         at = pick.choice([at for at, message in enumerate(history) if message["role"] == "user"])
         edited = [*history[:at], user(f"Edit {next(numbers)}.")] if at else history
         others = [history[: at + 1], edited, edited + history[len(edited) :], pick.choice(past)] if changes else []
+        if changes and at:
+            others.append([*history[: at + 1], assistant("OK."), user(f"Aside {next(numbers)}."), *history[at + 1 :]])
         past.append(history + turn() if pick.random() < 0.7 else pick.choice([history, *others]))
 
 

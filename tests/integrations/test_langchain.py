@@ -144,9 +144,12 @@ def test_threads_that_share_a_session_take_nothing_from_each_other(session):
 
 
 def test_a_history_that_is_sent_again_without_ids_can_be_edited_and_asked_again(session):
-    agent, calls = agent_with(MemstoreMiddleware(session, 8000), ["Sure?", "Sent.", "Sent 50.", "Done."])
+    agent, calls = agent_with(
+        MemstoreMiddleware(session, 8000), ["Sure?", "Sent.", "Stopped.", "Sent 50.", "Done.", "Bo."]
+    )
     history = [("user", "Send 5000."), ("assistant", "Sure?"), ("user", "Yes.")]
     edited = [("user", "Send 50."), *history[1:], ("assistant", "Sent."), ("user", "How much?")]
-    for messages in (history[:1], history, edited, edited):
+    last_edited = [*edited[:-1], ("user", "To whom?")]
+    for messages in (history[:1], history, [*history[:2], ("user", "No.")], edited, edited, last_edited):
         agent.invoke({"messages": messages})
         assert [message.content for message in calls[-1][1:]] == [text for _, text in messages]
