@@ -9,11 +9,13 @@ from memstore.cli.options import DEFAULT_STORE, AsJson, Group, Ref, SessionName,
 from memstore.cli.output import say, say_json, say_ref
 from memstore.errors import InvalidInput
 from memstore.model.choices import NoteKind, PinKind
+from memstore.model.public_fields import plain
 from memstore.model.scopes import STORE_SCOPE, Scope
 from memstore.model.text import one_line
-from memstore.recording.notes import standing_pins
+from memstore.recording.notes import forks_holding
 from memstore.recording.pin_files import read_rules, sync_pins
 from memstore.services import Services
+from memstore.storage.reader import END
 from memstore.storage.text_files import read_text
 
 commands = typer.Typer()
@@ -77,13 +79,17 @@ def _name_of(file: Path) -> str:
 def pins(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
     """List the pins that are in force, each whole."""
     with Services(store, read_only=True) as services, services.log.read() as reader:
-        found = standing_pins(reader)
+        every = [(pin, forks_holding(reader, pin)) for pin in reader.note_history("pin", (), None, None, 0, END)[1]]
+    found = sorted(((pin, forks) for pin, forks in every if pin.active or forks), key=lambda one: one[0].position)
     if as_json:
-        return say_json(found)
+        return say_json([plain(pin) | {"forks": forks} for pin, forks in found])
     if not found:
         say("Nothing is pinned.")
-    for one in found:
+    for one, forks in found:
         reach = "all" if one.scope == STORE_SCOPE else f"{Scope(one.scope).kind} {one_line(Scope(one.scope).name, 80)}"
+        if forks:
+            heirs = f"fork{'s' * (len(forks) > 1)} {', '.join(one_line(name, 80) for name in forks)}"
+            reach = f"{reach} and its {heirs}" if one.active else f"the {heirs}, and no longer for {reach}"
         say(f"{one.ref} {one.kind}, for {reach}: {one.text}" + (f"\n  Reason: {one.reason}" if one.reason else ""))
 
 

@@ -63,9 +63,7 @@ def unpin(recorder: Recorder, ref: str) -> None:
     """End a pin in every branch that has it."""
     with _write_beside(recorder, ref, with_forks=True) as writer:
         pin = writer.get(ref)
-        is_own = isinstance(pin, Note) and pin.type == "pin" and Scope(pin.scope).kind == "session"
-        forks = [name for name, upto in writer.descendants(str(pin.session)) if upto >= pin.position] if is_own else []
-        holders = [name for name in forks if _stands_in(writer, name, ref)]
+        holders = forks_holding(writer, pin) if isinstance(pin, Note) and pin.type == "pin" else []
         if not holders or _stands_in(writer, None, ref):
             close(recorder, writer, _standing(writer, ref, "pin"), "unpinned")
         for name in holders:
@@ -76,8 +74,16 @@ def end_inherited_pin(recorder: Recorder, writer: Writer, pin: Note, fork: str) 
     close(recorder, writer, _owned_by(fork, pin), "unpinned")
 
 
-def _stands_in(writer: Writer, fork: str | None, ref: str) -> bool:
-    note = writer.inheriting(fork).get(ref)
+def forks_holding(reader: Reader, note: Note) -> list[str]:
+    """The forks that inherited a session's pin or note and still have it, whatever became of it in that session."""
+    if Scope(note.scope).kind != "session" or note.type not in ("pin", "note"):
+        return []
+    forks = (name for name, upto in reader.descendants(Scope(note.scope).name) if upto >= note.position)
+    return [name for name in forks if _stands_in(reader, name, note.ref)]
+
+
+def _stands_in(reader: Reader, fork: str | None, ref: str) -> bool:
+    note = reader.inheriting(fork).get(ref)
     return isinstance(note, Note) and note.active
 
 

@@ -161,6 +161,7 @@ class NewNote(Statement, InSession):
 class Resolution(Body):
     outcome: str | None = Field(None, description="The answer; for a hypothesis, confirmed or refuted.")
     reason: str | None = None
+    fork: str | None = Field(None, description="A fork that inherited the note, to close it for that fork alone.")
 
 
 class ContextRequest(InSession):

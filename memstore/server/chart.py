@@ -20,7 +20,7 @@ _EVENTS = """select position, epoch_us(ts), if(role = 'system' and $3, 0, tokens
 where session = $1 and position <= $2 order by position"""
 _FOLDS = """select position, epoch_us(ts), tokens_before, tokens_after from folds
 where session = ? and position <= ? order by position"""
-_BILL = """select count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens)
+_BILL = """select count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(cost), count(cost)
 from model_calls where session = ? and (purpose = 'agent') = ? having count(*) > 0"""
 _SCORES = "select name, arg_max(value, position) from scores where session = ? group by name order by name"
 
@@ -67,6 +67,8 @@ class Bill:
     cached_tokens: int
     output_tokens: int
     upkeep_tokens: int  # in and out, for summaries, probes and compactions
+    cost: float | None  # in dollars, of all of those calls that have a price
+    unpriced_calls: int
 
 
 @dataclass(frozen=True)
@@ -178,5 +180,7 @@ def _bill(caller: Caller, session: str) -> Bill | None:
     agents, upkeep = (caller.rows(_BILL, session, is_agents) for is_agents in (True, False))
     if not (agents or upkeep):
         return None
-    calls, input, cached, output = agents[0] if agents else (0, 0, 0, 0)
-    return Bill(calls, int(input), int(cached), int(output), sum(int(row[1] + row[3]) for row in upkeep))
+    calls, input, cached, output, *_ = agents[0] if agents else (0, 0, 0, 0)
+    costs, unpriced = [row[4] for row in agents + upkeep if row[5]], sum(row[0] - row[5] for row in agents + upkeep)
+    tokens = int(input), int(cached), int(output), sum(int(row[1] + row[3]) for row in upkeep)
+    return Bill(calls, *tokens, sum(costs) if costs else None, unpriced)

@@ -59,7 +59,7 @@ def fold_change(caller: Caller, session: str, position: int) -> FoldChange:
 
 
 def _previews(reader: Reader, session: str, refs: set[str]) -> list[Preview]:
-    return previews(reader, reader.records(EVENTS, sorted(parse_ref(ref).position for ref in refs), session))
+    return previews(reader, reader.records(EVENTS, sorted(parse_ref(ref).position for ref in refs), session), session)
 
 
 def _memory(reader: Reader, session: str, context: Context) -> list[str]:

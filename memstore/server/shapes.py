@@ -114,6 +114,7 @@ class Ending:
 @dataclass
 class NoteHistory(Note):
     ended: Ending | None
+    forks: Annotated[list[str], Field(description="Those that inherited it and still have it, even if it ended.")]
     tokens: Annotated[int | None, Field(description="What a pin or an open proposal takes of every context.")]
     replaces: Annotated[str | None, Field(description="The pin that accepting an open proposal would end.")]
 
@@ -126,12 +127,12 @@ class Notes:
 
 @dataclass
 class Crowding:
-    """A session in which pins would take over half of the budget that it last used."""
+    """A session in which pins would take over half of a budget that it lately used, or too much of it."""
 
     session: str
     budget: int
     pin_tokens: int
-    fits: Annotated[bool, Field(description="Whether the pins alone leave room for the newest messages.")]
+    fits: Annotated[bool, Field(description="Whether room is left for the newest messages.")]
 
 
 @dataclass
@@ -163,6 +164,14 @@ class ForgetPreview:
 
 
 @dataclass
+class RetractionPreview:
+    """`records` has the named events, their edits, and the results of the memory tools that show them."""
+
+    records: list[Doomed]
+    holders: Annotated[dict[str, list[str]], Field(description="Each session or fork that has some of the named.")]
+
+
+@dataclass
 class Measured:
     position: Annotated[int, Field(description="The end of the log, for the next request's `after`.")]
     has_new: bool
@@ -187,6 +196,11 @@ class State:
 
 
 @dataclass
+class Group:
+    summary: Summary | None
+
+
+@dataclass
 class Sessions:
     total: int
     sessions: list[SessionInfo]
@@ -206,6 +220,7 @@ class Preview:
     events: int
     is_error: bool
     retracted: bool
+    session: str
 
 
 @dataclass
@@ -216,7 +231,7 @@ class Previews:
 
 @dataclass
 class Timeline(Previews):
-    """The items are a session's days, then the hours, chunks and events that no day covers yet."""
+    """A session's days, then the hours, chunks and events that no day covers yet. What it inherits comes first."""
 
     session: SessionInfo
     summary: Summary | None
@@ -240,6 +255,8 @@ class Links:
     calls: list[str] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
     replaced_by: str | None = None
+    forks: list[str] = field(default_factory=list)  # that inherited an event, a pin or a note, and still have it
+    retracted_in: list[str] = field(default_factory=list)  # forks that inherited an event, and no longer have it
 
 
 @dataclass
@@ -247,6 +264,7 @@ class Found:
     """`words` is the query without its phrase of time, for which `since` and `until` stand."""
 
     hits: list[Hit]
+    exact: Annotated[int, Field(description="How many of the first hits are the query's ref or hold all its text.")]
     words: str
     since: datetime | None
     until: datetime | None

@@ -132,7 +132,9 @@ class TestConfinement:
             ):
                 found.append(client.post(f"/v1/{path}", json={"session": name, **body}))
         assert {response.status_code for response in found} == {404}
-        found += [client.get(path) for path in ("/v1/status", "/v1/sessions", "/metrics")]
+        found += [client.get(path) for path in ("/v1/status", "/v1/sessions", "/v1/report", "/metrics")]
+        found.append(client.get("/v1/sessions", params={"name": ["theirs", "loner"]}))
+        found += [client.post("/v1/find", json={"query": f"e{position}"}) for position in (2, 3, 7)]
         found += [client.get("/v1/history", params={"type": type}) for type in ("pin", "note", "proposal")]
         return [(response.status_code, response.text) for response in found]
 

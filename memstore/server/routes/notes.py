@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from memstore.context.served import Served
 from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
 from memstore.errors import InvalidInput
@@ -14,6 +13,7 @@ from memstore.maintenance.selection import sessions_in
 from memstore.model.checks import check_choice, check_name, check_text
 from memstore.model.public_fields import describe_record, plain
 from memstore.model.records import NOTE_KINDS, PIN_KINDS, Note
+from memstore.model.refs import parse_ref
 from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.model.tokens import count_tokens
 from memstore.recording import notes
@@ -21,6 +21,7 @@ from memstore.server import bodies, shapes, threads
 from memstore.server.access import Agent, AnyCaller, Caller, Operator
 from memstore.server.answers import answer
 from memstore.server.bodies import Route
+from memstore.server.calls import read_recorded, without_looks
 from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import NOTES
 from memstore.visibility import group_of, is_withheld
@@ -28,6 +29,7 @@ from memstore.visibility import group_of, is_withheld
 router = APIRouter(prefix="/v1", tags=["pins and notes"], route_class=Route)
 
 _SESSIONS_CHECKED = 200
+_CONTEXTS_CHECKED = 20  # the latest of each, whose budgets count as in use
 
 
 @router.get("/history", response_model=shapes.Notes)
@@ -40,10 +42,10 @@ def list_history(
     offset: bodies.Offset = 0,
     limit: bodies.Limit = 100,
 ) -> Response:
-    """List pins, proposals or notes: those that stand, then those that ended. A session or a group narrows it."""
+    """List pins, proposals or notes: those that stand, then those that ended. A fork has what it inherits."""
     for one in kind:
         check_choice(one, f"the kind of a {type}", NOTE_KINDS if type == "note" else PIN_KINDS)
-    with caller.log.read() as reader:
+    with caller.log.read(session) as reader:
         group = caller.group(None if group is None else check_name(group, "the group name"))
         if session is not None:
             group = group_of(reader, caller.session(reader, session).name, group)
@@ -51,8 +53,15 @@ def list_history(
         if session is not None or group is not None:
             is_confined = caller.services.is_confined
             scopes = [scope for scope in scopes_of(session, group) if not is_withheld(scope, type, is_confined)]
-        total, found = reader.note_history(type, kind, scopes, group if session is None else None, offset, limit)
-        return answer(shapes.Notes(total, _with_endings(reader, found)))
+        asked = type, kind, scopes, group if session is None else None
+        inherited = _inherited(reader, session, type, kind) if session is not None else []
+        if type != "pin" and not inherited:
+            total, found = reader.note_history(*asked, offset, limit)
+            return answer(shapes.Notes(total, _described(reader, found, session)))
+        # Whether these stand takes more than their own scope to tell.
+        every = _described(reader, [*reader.note_history(*asked, 0, END)[1], *inherited], session)
+    every.sort(key=lambda one: (not (one.active or (one.forks and session is None)), -parse_ref(one.ref).position))
+    return answer(shapes.Notes(len(every), every[offset : offset + limit]))
 
 
 @router.post("/pins", response_model=shapes.Ref)
@@ -69,7 +78,7 @@ def preview_pin(body: bodies.NewPin, caller: Operator) -> Response:
     """Whom a pin would reach, what it would replace and which budgets it would crowd. Nothing is written."""
     _check_place(body)
     kind, text = check_choice(body.kind, "the kind of a pin", PIN_KINDS), check_text(body.text, "the text")
-    with caller.log.read() as reader:
+    with caller.log.read(body.session) as reader:
         scope = _scope_of(caller, reader, body)
         pin = Note(
             reader.last_position() + 1, body.session, 0, scope, "pin", kind, text, reason=body.reason, key=body.key
@@ -77,7 +86,7 @@ def preview_pin(body: bodies.NewPin, caller: Operator) -> Response:
         replaced = _replaced(reader, pin)
         reached = [reader.session(name) for name in sessions_in(reader, scope)]
         active = sorted(filter(None, reached), key=lambda row: -(row.end_ts or 0))[:_SESSIONS_CHECKED]
-        crowded = [found for row in active if (found := _crowding(reader, row, pin))]
+    crowded = [found for row in active if (found := _crowding(caller, row, pin))]
     crowded.sort(key=lambda found: found.budget - found.pin_tokens)
     return answer(shapes.PinPreview(_cost(pin), len(reached), plain(replaced), crowded))
 
@@ -124,8 +133,12 @@ def note(body: bodies.NewNote, caller: Agent) -> Response:
 def resolve(ref: str, caller: Agent, body: bodies.Resolution | None = None) -> Response:
     """Close a note. Needs the agent role."""
     caller.check_refs(ref)
-    body = body or bodies.Resolution(outcome=None)
-    return answer({"ref": notes.resolve(caller.recorder, ref, body.outcome, body.reason)})
+    body = body or bodies.Resolution(outcome=None, fork=None)
+    if body.fork is not None:
+        with caller.log.read(body.fork) as reader:
+            if ref not in (one.ref for one in _inherited(reader, caller.session(reader, body.fork).name, "note", ())):
+                raise InvalidInput(f"the session {body.fork!r} did not inherit the note {ref}")
+    return answer({"ref": notes.resolve(caller.recorder, ref, body.outcome, body.reason, body.fork)})
 
 
 @router.post("/artifacts", response_model=shapes.Ref)
@@ -151,13 +164,20 @@ def _scope_of(caller: Caller, reader: Reader, body: bodies.NewPin) -> Scope:
     return Scope.group(group) if body.shared and group else Scope.session(target.name)
 
 
-def _crowding(reader: Reader, row: SessionRow, pin: Note) -> shapes.Crowding | None:
-    if not (latest := reader.servings(row.name, since_upto=END)):
+def _crowding(caller: Caller, row: SessionRow, pin: Note) -> shapes.Crowding | None:
+    """At the budget that has the least room left."""
+    if not (latest := without_looks(read_recorded(caller, row.name))[-_CONTEXTS_CHECKED:]):
         return None
-    budget, old = Served.from_row(latest[-1]).budget, reader.standing_like(pin)
-    standing = notes.standing_pins(reader, scopes_of(row.name, row.group_name))
-    tokens = count_tokens(describe_pins([*(one for one in standing if not old or one.ref != old.ref), pin]))
-    return shapes.Crowding(row.name, budget, tokens, tokens + LEAST_ROOM < budget) if 2 * tokens > budget else None
+    delivery, served = min(latest, key=lambda one: one.served.budget - one.delivery.system_tokens)
+    with caller.log.read(row.name) as reader:
+        scopes, old = scopes_of(row.name, row.group_name), reader.standing_like(pin)
+        then, now = (
+            [one for one in reader.open_notes(scopes, upto) if one.type == "pin"] for upto in (delivery.upto, END)
+        )
+    tokens = count_tokens(describe_pins([*(one for one in now if not old or one.ref != old.ref), pin]))
+    instructions = delivery.system_tokens - count_tokens(describe_pins(then))
+    fits = instructions + tokens + LEAST_ROOM < served.budget
+    return shapes.Crowding(row.name, served.budget, tokens, fits) if 2 * tokens > served.budget or not fits else None
 
 
 def _record(caller: Caller, type: str, body: bodies.NewPin | bodies.NewProposal | bodies.NewNote) -> Response:
@@ -167,13 +187,20 @@ def _record(caller: Caller, type: str, body: bodies.NewPin | bodies.NewProposal 
     return answer({"ref": notes.record(caller.recorder, target, type, *fields)})
 
 
-def _with_endings(reader: Reader, found: Sequence[Note]) -> list[shapes.NoteHistory]:
+def _inherited(reader: Reader, session: str, type: str, kinds: Sequence[str]) -> list[Note]:
+    scope = Scope.session(session)
+    found = reader.notes([scope], upto=last[-1].upto) if (last := reader.ancestors(session)) else []
+    return [one for one in found if one.scope != scope and one.type == type and (one.kind in kinds or not kinds)]
+
+
+def _described(reader: Reader, found: Sequence[Note], session: str | None) -> list[shapes.NoteHistory]:
     closings = reader.records(NOTES, [note.closed_by for note in found if note.closed_by])
     endings = {closing.closes: _ending(closing) for closing in closings}
     return [
         shapes.NoteHistory(
             **describe_record(note),
             ended=endings.get(note.position),
+            forks=[name for name in notes.forks_holding(reader, note) if name != session],
             tokens=_cost(note) if note.active and note.type != "note" else None,
             replaces=_replaced_ref(reader, note) if note.active and note.type == "proposal" else None,
         )
@@ -186,7 +213,7 @@ def _cost(pin: Note) -> int:
 
 
 def _replaced_ref(reader: Reader, proposal: Note) -> str | None:
-    replaced = _replaced(reader, proposal)
+    replaced = _replaced(reader.inheriting(proposal.session), proposal)
     return replaced.ref if replaced else None
 
 

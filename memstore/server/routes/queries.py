@@ -1,17 +1,20 @@
 """Routes that search the records and run SQL over them."""
 
 import asyncio
+import re
+from contextlib import suppress
 from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 
-from memstore.errors import LimitExceeded
+from memstore.errors import InvalidInput, LimitExceeded, NotFound
 from memstore.model.public_fields import plain, rows_of
+from memstore.model.records import Record, Summary
 from memstore.model.text import one_line, readable
 from memstore.model.times import from_micros
 from memstore.search import hits
 from memstore.search.periods import find_period
-from memstore.search.terms import check_query
+from memstore.search.terms import check_query, is_vague
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Caller, Unconfined
 from memstore.server.answers import answer
@@ -25,6 +28,12 @@ router = APIRouter(prefix="/v1", tags=["records"], route_class=Route)
 
 
 _SNIPPET_CHARS = 280
+# Beside a time, as in "what happened yesterday", these name no topic.
+_ASKS_FOR_ALL = re.compile(
+    r"\b(?:happen(?:s|ed|ing)?|d(?:id|o|one|oing)|go(?:t|ing)?|went|work(?:ed|ing)?|(?:agent|event|session)s?"
+    r"|activity|summar(?:y|i[sz]e)|recap|show|list|tell|(?:any|every)thing)\b",
+    re.IGNORECASE,
+)
 _EVENTS_WITHIN = """
 select ref, session, epoch_us(ts), left(text, 2000) from events
 where epoch_us(ts) >= $1 and epoch_us(ts) < $2 and ($3 or list_contains($4::varchar[], session)) and not retracted
@@ -44,23 +53,34 @@ def search(body: bodies.Search, caller: AnyCaller) -> Response:
 @router.post("/find", response_model=shapes.Found)
 @threads.long_read
 def find(body: bodies.Find, caller: AnyCaller) -> Response:
-    """Search with the shared pins and notes that apply, and with times in words. A time alone lists its events."""
-    log, words = caller.log, check_query(body.query)
+    """Search with the shared pins and notes that apply, and with times in words. A time alone lists its events.
+
+    First come the record that the query is the ref of, and those that hold all its text, whatever time it names.
+    """
+    log, words, first = caller.log, check_query(body.query), list[hits.Hit]()
     with log.read() as reader:
         if body.session is not None:
             caller.session(reader, body.session)
         visible = Visibility.of(reader, body.session, caller.group(body.group), caller.services.is_confined)
+        with suppress(InvalidInput, NotFound):
+            first.append(_named(caller.record(reader, words.strip("()[].,").lower())))
     visible = visible.between(body.since, body.until, log.zone)
-    period = None if body.literal else find_period(words, log.now(), log.zone, with_sides=True)
-    if period:
-        words = period.rest
+    found = hits.find(caller.services.search, words, visible, body.limit)
+    first += [hit for hit in found if hit.score > 1]
+    if period := None if body.literal else find_period(words, log.now(), log.zone, with_sides=True):
+        words = "" if is_vague(_ASKS_FOR_ALL.sub("", period.rest)) else period.rest
         visible = replace(visible, since=max(visible.since, period.since), until=min(visible.until, period.until))
-    if words:
-        found = hits.find(caller.services.search, words, visible, body.limit)
-    else:
-        found = _events_within(caller, visible, body.limit)
+        search = caller.services.search
+        found = hits.find(search, words, visible, body.limit) if words else _events_within(caller, visible, body.limit)
+    every = {hit.ref: hit for hit in first}
+    exact, every = len(every), every | {hit.ref: hit for hit in found if hit.ref not in every}
     since, until = (from_micros(at) if period and abs(at) < END else None for at in (visible.since, visible.until))
-    return answer(shapes.Found(found, words, since, until))
+    return answer(shapes.Found([*every.values()][: body.limit], min(exact, body.limit), words, since, until))
+
+
+def _named(record: Record) -> hits.Hit:
+    ts, text = record.start_ts if isinstance(record, Summary) else record.ts, readable(record.text[:2000])
+    return hits.Hit(record.ref, record.session, ts, one_line(text, _SNIPPET_CHARS), 2)
 
 
 def _events_within(caller: Caller, visible: Visibility, limit: int) -> list[hits.Hit]:

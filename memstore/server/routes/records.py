@@ -1,6 +1,8 @@
 """Routes that browse the records."""
 
+import functools
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -9,6 +11,7 @@ from memstore.errors import InvalidInput, NotFound
 from memstore.model.checks import check_name
 from memstore.model.records import Event
 from memstore.model.refs import parse_ref
+from memstore.reports.report import Report, build_report
 from memstore.search.paging import Page
 from memstore.server import bodies, shapes, threads, timeline
 from memstore.server.access import AnyCaller
@@ -18,20 +21,46 @@ from memstore.server.bodies import Route
 router = APIRouter(prefix="/v1", tags=["records"], route_class=Route)
 
 
+@router.get("/report", response_model=Report)
+@threads.query
+def report(
+    caller: AnyCaller,
+    since: Annotated[str | None, Query(description="A time, today or yesterday.")] = None,
+    until: str | None = None,
+    group: str | None = None,
+    limit: bodies.Limit = 100,
+) -> Response:
+    """What the sessions of a period did, cost and scored. The totals are of all, however few are described."""
+    return answer(build_report(caller.services, since, until, caller.group(group), limit))
+
+
+@router.get("/group", response_model=shapes.Group)
+def group_summary(group: str, caller: AnyCaller) -> Response:
+    """What lasts of a group's sessions, once compaction has summarised them."""
+    caller.group(check_name(group, "the group name"))
+    with caller.log.read() as reader:
+        return answer({"summary": reader.group_summary(group)})
+
+
 @router.get("/sessions", response_model=shapes.Sessions)
+@threads.long_read
 def sessions(
     caller: AnyCaller,
+    name: Annotated[list[str], Query(default_factory=list, max_length=100, description="Only these.")],
     group: str | None = None,
-    containing: Annotated[str, Query(description="Text in the session's or its group's name, in any case.")] = "",
+    containing: Annotated[str, Query(description="Text in its name, its title or its group's name, in any case.")] = "",
     offset: bodies.Offset = 0,
     limit: bodies.Limit = 100,
 ) -> Response:
     """List sessions, the most recently active first."""
     with caller.log.read() as reader:
+        title = functools.partial(caller.services.titles.of, reader)
         rows = reader.sessions(caller.group(None if group is None else check_name(group, "the group name")))
-    rows = [row for row in rows if containing.casefold() in f"{row.name}\n{row.group_name or ''}".casefold()]
-    rows.sort(key=lambda row: -(row.end_ts or 0))
-    return answer(shapes.Sessions(len(rows), [row.info() for row in rows[offset : offset + limit]]))
+        rows = [row for row in rows if row.name in name or not name]
+        if text := containing.casefold():
+            rows = [row for row in rows if text in f"{row.name}\n{row.group_name or ''}\n{title(row) or ''}".casefold()]
+        rows.sort(key=lambda row: -(row.end_ts or 0))
+        return answer(shapes.Sessions(len(rows), [row.info(title(row)) for row in rows[offset : offset + limit]]))
 
 
 @router.get("/timeline", response_model=shapes.Timeline)
@@ -44,21 +73,24 @@ def session_timeline(
     after: Annotated[str | None, Query(description="The last item of the page before, which may have moved.")] = None,
 ) -> Response:
     """A session's summary and its days."""
-    with caller.log.read() as reader:
+    with caller.log.read(session) as reader:
         row = caller.session(reader, session)
         if after and parse_ref(after).is_event and isinstance(last := caller.record(reader, after), Event):
             return answer(timeline.following(reader, row, last, offset, limit))
-        return answer(timeline.timeline(reader, row, offset, limit))
+        found = timeline.timeline(reader, row, offset, limit)
+        return answer(replace(found, session=row.info(caller.services.titles.of(reader, row))))
 
 
 @router.get("/measured", response_model=shapes.Measured)
 @threads.long_read
-def measured(session: str, caller: AnyCaller, after: Annotated[int | None, Query(ge=0, le=2**53)] = None) -> Response:
-    """Whether a session has gained usage or a score after a position."""
+def measured(
+    caller: AnyCaller, session: str | None = None, after: Annotated[int | None, Query(ge=0, le=2**53)] = None
+) -> Response:
+    """Whether a session, or else any, has gained usage or a score after a position."""
     with caller.log.read() as reader:
-        name = caller.session(reader, session).name
-        later = () if after is None else reader.measures(after)
-        has_new = any(measure.session == name and measure.kind in ("usage", "score") for measure in later)
+        rows = reader.sessions(caller.token.group) if session is None else [caller.session(reader, session)]
+        names, later = {row.name for row in rows}, () if after is None else reader.measures(after)
+        has_new = any(measure.session in names and measure.kind in ("usage", "score") for measure in later)
         return answer(shapes.Measured(reader.last_position(), has_new))
 
 

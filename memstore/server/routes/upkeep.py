@@ -1,20 +1,25 @@
 """Routes about the store and the server as a whole."""
 
+from collections import defaultdict
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from memstore.errors import InvalidInput
 from memstore.maintenance.forget import Forgotten, forget
 from memstore.maintenance.selection import Selection, Selector
 from memstore.maintenance.traces import trace
 from memstore.model.records import Event, Note, Record
+from memstore.model.retractions import Retractions
 from memstore.model.text import one_line, readable
+from memstore.recording.detours import results_quoting
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Operator, Unconfined
 from memstore.server.answers import answer
 from memstore.server.bodies import Route
 from memstore.server.gate import check_health
+from memstore.server.timeline import forks_with, stands_in
 
 router = APIRouter(tags=["upkeep"], route_class=Route)
 
@@ -62,6 +67,26 @@ def preview_forgetting(body: bodies.Forget, caller: Operator) -> Response:
         }
         records = [_doomed(reader.get(refs[position])) for position in sorted(refs)[:_MOST_LISTED]]
     return answer(shapes.ForgetPreview(counts, records))
+
+
+@router.post("/v1/retractions/preview", response_model=shapes.RetractionPreview)
+@threads.long_read
+def preview_retracting(body: bodies.Candidates, caller: Operator) -> Response:
+    """All that retracting some events would take out, and the branches that have them. Nothing is written."""
+    holders, going = defaultdict[str, list[str]](list), set[int]()
+    with caller.log.read() as reader:
+        for ref in dict.fromkeys(body.refs):
+            if not isinstance(event := caller.record(reader, ref), Event):
+                raise InvalidInput(f"Only events can be retracted. {ref} is not one.")
+            branches = {event.session: stands_in(reader, event.session, event)} | forks_with(reader, event)
+            for name in filter(branches.get, branches):
+                holders[name].append(ref)
+                going |= {
+                    event.position,
+                    Retractions(reader.inheriting(name).retractions(name)).in_slot(event.position),
+                }
+        going |= {result.position for result in results_quoting(reader, going)}
+        return answer(shapes.RetractionPreview([_doomed(reader.get(f"e{at}")) for at in sorted(going)], holders))
 
 
 def _doomed(record: Record) -> shapes.Doomed:

@@ -68,3 +68,12 @@ export async function watching(load) {
   const before = JSON.stringify(await load());
   return async () => JSON.stringify(await load()) !== before;
 }
+
+/** A function that says whether the session, or else any, has gained usage or a score. */
+export async function watchingMeasures(session) {
+  let last = await get("measured", { session });
+  return async () => {
+    if (!last.has_new) last = await get("measured", { session, after: last.position });
+    return last.has_new;
+  };
+}

@@ -38,7 +38,12 @@ export function chart({ points, calls, folds, fold_count }, session) {
     });
   const drawing = svg(
     "svg.chart",
-    { viewBox: `0 0 ${width} ${bottom + AXIS}`, tabindex: 0, role: "slider", "aria-label": "The moment in the session" },
+    {
+      viewBox: `0 0 ${width} ${bottom + AXIS}`,
+      tabindex: 0,
+      role: "slider",
+      "aria-label": "The moment in the session",
+    },
     grid(whole, right),
     series("history", points, (point) => point.history, whole),
     called.length > 0 && [
@@ -111,7 +116,8 @@ function timeAxis(points, x, right, y) {
   const ticks = new Set(
     Array.from({ length: gaps + 1 }, (_, step) => nearest(points, x, LEFT + ((right - LEFT) * step) / gaps)),
   );
-  return [...ticks].map((index) => {
+  const distinct = Map.groupBy(ticks, (index) => stamp(points[index].ts));
+  return [...distinct.values()].map(([index]) => {
     const at = x(points[index]);
     const anchor = at < LEFT + 50 ? "start" : at > right - 50 ? "end" : "middle";
     return svg("text", { x: at, y, "text-anchor": anchor }, stamp(points[index].ts));

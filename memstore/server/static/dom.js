@@ -1,10 +1,11 @@
 // Building elements. Strings only ever become text nodes, and the policy forbids parsing any as HTML.
 
-import { withoutEmpty } from "./api.js";
+import { get, withoutEmpty } from "./api.js";
 import { place } from "./place.js";
-import { count } from "./words.js";
+import { count, isGenerated, labelOf } from "./words.js";
 
 const PAGE = 100;
+const NAMES_A_CALL = 20;
 
 /** `h("p.note", { title }, ...children)`. The attributes are optional. */
 export const h = (name, ...rest) => build((tag) => document.createElement(tag), name, rest);
@@ -44,13 +45,38 @@ export const refLink = (ref) => h("a.ref", { href: url(`ref/${ref}`) }, ref);
 /** Refs, or ranges such as e12-e40. */
 export const refLinks = (refs) =>
   refs.map((ref) => [" ", ref.split("-").map((end, at) => [at ? "-" : "", refLink(end)])]);
-export const sessionLink = (session) => h("a.name", { href: url("timeline", { session }) }, session);
+export const sessionLink = (session) => h("a.name", { href: url("timeline", { session }) }, named(session));
+export const sessionLinks = (sessions) => sessions.map((session, at) => [at ? ", " : "", sessionLink(session)]);
 export const badge = (kind) => h("span.badge", { "data-kind": kind }, kind.replaceAll("_", " "));
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 export const empty = (...text) => h("p.empty", text);
 export const card = (title, ...children) => h("section.card", h("h2", title), children);
 export const field = (label, control) => h("label", h("span", label), control);
 export const dotted = (...parts) => parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
+
+const untitled = [];
+
+/** A session's name. A generated one gives way to its title, once that has arrived. */
+export function named(name) {
+  if (name === null) return h("span.name", "every session");
+  const element = h("span.name", { title: name }, name);
+  if (isGenerated(name) && untitled.push(element) === 1) waitFor(Promise.resolve().then(fetchTitles));
+  return element;
+}
+
+async function fetchTitles() {
+  const elements = Map.groupBy(untitled.splice(0), (element) => element.title);
+  const names = [...elements.keys()];
+  while (names.length) {
+    const { sessions } = await get("sessions", { name: names.splice(0, NAMES_A_CALL) }).catch(() => ({ sessions: [] }));
+    for (const session of sessions) for (const element of elements.get(session.name)) fill(element, labelOf(session));
+  }
+}
+
+export function scopeName(scope) {
+  const [kind, name] = scope.split(/:(.*)/s);
+  return scope === "store" ? "for every session" : [`for the ${kind} `, kind === "session" ? named(name) : name];
+}
 
 export const select = (name, values, chosen) =>
   h(
@@ -109,14 +135,15 @@ export function form(view, fixed, ...children) {
 const loading = new Set();
 export const allLoaded = () => Promise.all(loading);
 
+function waitFor(promise) {
+  loading.add(promise);
+  promise.then(() => loading.delete(promise));
+}
+
 /** A section that fills when its data arrives, so that a slow one holds up no other. */
 export function later(promise, meanwhile = h("p.empty", "Loading…")) {
   const holder = h("div.later", { "aria-busy": "true" }, meanwhile);
-  const filled = promise.catch(problem).then((content) => {
-    fill(holder, content).removeAttribute("aria-busy");
-    loading.delete(filled);
-  });
-  loading.add(filled);
+  waitFor(promise.catch(problem).then((content) => fill(holder, content).removeAttribute("aria-busy")));
   return holder;
 }
 

@@ -1,8 +1,8 @@
 // What the model gets at a budget and a moment, how the budget is split, and what is lost.
 
 import { get, me, post } from "./api.js";
-import { badge, card, dotted, empty, field, form, h, later, listed, paged, refLink, refLinks } from "./dom.js";
-import { openable, select, sessionLink, table, url } from "./dom.js";
+import { badge, card, dotted, empty, field, form, h, later, listed, named, paged, refLink } from "./dom.js";
+import { openable, refLinks, select, sessionLink, table, url } from "./dom.js";
 import { sessionList } from "./sessions.js";
 import { readable, verbatim } from "./text.js";
 import { count, stamp } from "./words.js";
@@ -85,8 +85,8 @@ function report(inspection, session) {
       "div.columns",
       h(
         "div",
+        sent_instead && card("What was sent instead", instead(sent_instead, inspection.tools)),
         card(isSent ? "What was sent" : "The context", sent(context, inspection.tools)),
-        sent_instead && card("What was sent instead", sent({ ...sent_instead, text: null }, inspection.tools)),
       ),
       h(
         "div",
@@ -97,6 +97,13 @@ function report(inspection, session) {
     ),
   ];
 }
+
+const instead = (request, tools) =>
+  openable(
+    "instead",
+    `The client's ${count(request.messages.length, "message")}`,
+    sent({ ...request, text: null }, tools),
+  );
 
 function split({ tokens, receipt }) {
   const parts = [
@@ -151,7 +158,7 @@ function evidence(refs) {
     h(
       "a.row.evidence",
       { href: url(`ref/${ref}`) },
-      h("span.heading", h("span.ref", ref), h("span.name", session ?? "every session")),
+      h("span.heading", h("span.ref", ref), named(session)),
       h("span.size", stamp(ts)),
       h("span.preview", readable(text.slice(0, PREVIEW_CHARS))),
     );

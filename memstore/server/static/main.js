@@ -9,12 +9,22 @@ import { inspector } from "./inspector.js";
 import { pins } from "./pins.js";
 import { leaveOthersPlace, place } from "./place.js";
 import { failures, record } from "./record.js";
+import { report } from "./report.js";
 import { search } from "./search.js";
 import { sql } from "./sql.js";
 import { timeline } from "./timeline.js";
 
-const TABS = { timeline: "Timeline", context: "Context", pins: "Pins and notes", search: "Search", sql: "SQL" };
-const VIEWS = new Map(Object.entries({ timeline, context: inspector, pins, search, sql, failures, fold, ref: record }));
+const TABS = {
+  report: "Report",
+  timeline: "Timeline",
+  context: "Context",
+  pins: "Pins and notes",
+  search: "Search",
+  sql: "SQL",
+};
+const VIEWS = new Map(
+  Object.entries({ report, timeline, context: inspector, pins, search, sql, failures, fold, ref: record }),
+);
 const WATCH_MS = 2000;
 const IN_USE = ":is(input, svg, select:open, textarea:not(:placeholder-shown)):focus";
 const main = document.getElementById("view");
@@ -35,7 +45,7 @@ async function show({ quietly }) {
   leaveOthersPlace();
   place(); // marks the entry as this user's, even if its view never arrives
   const [path, query] = location.hash.slice(2).split(/\?(.*)/);
-  const [name, ref] = (path || "timeline").split("/");
+  const [name, ref] = (path || "report").split("/");
   const fields = Object.fromEntries(new URLSearchParams(query));
   const view = await load(name, fields, ref);
   if (quietly) await allLoaded();

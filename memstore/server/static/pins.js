@@ -2,9 +2,10 @@
 
 import { call, get, me, post, signInId, watching } from "./api.js";
 import { ask, changing } from "./changes.js";
-import { badge, card, dotted, empty, field, fill, go, h, paged, refLink, refLinks, select, url } from "./dom.js";
+import { badge, card, dotted, empty, field, fill, go, h, named, paged, refLink, refLinks } from "./dom.js";
+import { scopeName, select, sessionLinks, url } from "./dom.js";
 import { revealed } from "./text.js";
-import { count, scopeName, stamp } from "./words.js";
+import { count, labelOf, stamp } from "./words.js";
 
 const SHELVES = [
   ["Proposals", { type: "proposal" }],
@@ -28,7 +29,7 @@ export async function pins({ session, group }) {
     SHELVES.map(async ([title, filter]) => {
       const load = (page) =>
         get("history", { session, group, ...filter, ...page }).then(({ total, notes }) => ({ total, items: notes }));
-      return card(title, (await paged(title, load, noteRow)) ?? empty("None."));
+      return card(title, (await paged(title, load, (note) => noteRow(note, session))) ?? empty("None."));
     }),
   );
   const onchange = ({ target }) => go(url("pins", target.value ? Object.fromEntries([splitScope(target.value)]) : {}));
@@ -52,6 +53,7 @@ function scopeOptions(sessions, chosen, first) {
     chosen,
     ...sessions.flatMap(({ name, group }) => [`session:${name}`, group && `group:${group}`]),
   ]);
+  const labels = new Map(sessions.map((one) => [`session:${one.name}`, labelOf(one)]));
   const ofKind = (kind, label, prefix) => {
     const found = [...scopes].filter((scope) => scope?.startsWith(`${kind}:`));
     return (
@@ -59,7 +61,7 @@ function scopeOptions(sessions, chosen, first) {
       h(
         "optgroup",
         { label },
-        found.map((one) => option(one, prefix + splitScope(one)[1])),
+        found.map((one) => option(one, labels.get(one) ?? prefix + splitScope(one)[1])),
       )
     );
   };
@@ -70,11 +72,18 @@ function scopeOptions(sessions, chosen, first) {
   ];
 }
 
-function noteRow(note) {
-  const { ref, ts, scope, type, kind, key, text, reason, author, refs, ended, tokens, replaces } = note;
+export const inForks = ({ active, forks }) =>
+  forks.length > 0 &&
+  h("p.hint", active ? "Also in force in: " : "It ended in its own session, but is in force in: ", sessionLinks(forks));
+
+/** `session` is the one whose list it is in, which may have inherited it. */
+function noteRow(note, session) {
+  const { ref, ts, scope, type, kind, key, text, reason, author, refs, forks, tokens, replaces } = note;
+  const isInherited = session && scope.startsWith("session:") && scope !== `session:${session}`;
+  const ended = (session || !forks.length) && note.ended;
   return h(
     ended ? "article.note.ended" : `article.note.${type}`,
-    h("div.heading", refLink(ref), badge(kind), ended && badge(ended.how)),
+    h("div.heading", refLink(ref), badge(kind), isInherited && badge("inherited"), ended && badge(ended.how)),
     h("p.text", revealed(text)),
     reason && h("p.text", h("span.hint", "Because: "), revealed(reason)),
     replaces && h("p.text", "Accepting it replaces the pin ", refLink(replaces), "."),
@@ -89,7 +98,8 @@ function noteRow(note) {
         refs.length > 0 && ["evidence", refLinks(refs)],
       ),
     ),
-    !ended && noteButtons(note),
+    inForks(note),
+    !ended && (note.active || type === "pin") && noteButtons({ ...note, fork: isInherited ? session : null }),
     ended &&
       h(
         "p.hint",
@@ -129,8 +139,10 @@ export function noteButtons(note) {
 
 const quote = (text) => h("blockquote", revealed(text));
 
-async function unpin({ ref, scope, text }) {
-  return (await ask(`Unpin ${ref}, ${scopeName(scope)}?`, quote(text), "Unpin")) && call("DELETE", `pins/${ref}`);
+async function unpin({ ref, scope, text, forks, fork }) {
+  const heirs = [fork, ...forks].filter(Boolean).map((name, at) => [at ? ", " : "", named(name)]);
+  const content = [quote(text), heirs.length > 0 && h("p", "It ends in every branch that has it, so also in: ", heirs)];
+  return (await ask([`Unpin ${ref}, `, scopeName(scope), "?"], content, "Unpin")) && call("DELETE", `pins/${ref}`);
 }
 
 async function accept({ ref, scope, session, kind, text, reason, key }) {
@@ -145,15 +157,15 @@ async function accept({ ref, scope, session, kind, text, reason, key }) {
   return (await isMeant(pin, scope, "Accept")) && post(`proposals/${ref}/accept`);
 }
 
-async function close({ ref, kind, text }) {
+async function close({ ref, kind, text, fork }) {
   const outcome =
     kind === "hypothesis" ? select("outcome", ["", "confirmed", "refuted"]) : h("input", { name: "outcome" });
   const given = await ask(
-    `Close ${ref}?`,
+    [`Close ${ref}`, fork && [" for the fork ", named(fork), " alone"], "?"],
     [quote(text), h("div.controls", field("Outcome, if any", outcome))],
     "Close",
   );
-  return given && post(`notes/${ref}/resolve`, given);
+  return given && post(`notes/${ref}/resolve`, { ...given, fork });
 }
 
 /** A pin that reaches beyond one session, replaces another or crowds a budget is shown first. */
@@ -164,7 +176,9 @@ async function isMeant(pin, scope, answer) {
   const crowding = ({ session, budget, pin_tokens, fits }) =>
     h(
       fits ? "p.notice" : "p.problem",
-      `In ${session}, pins would take ${count(pin_tokens)} of a budget of ${count(budget, "token")}`,
+      "In ",
+      named(session),
+      `, pins would take ${count(pin_tokens)} of a budget of ${count(budget, "token")}`,
       fits ? "." : ", so its contexts would be refused.",
     );
   const content = [
@@ -175,7 +189,7 @@ async function isMeant(pin, scope, answer) {
     crowded.slice(0, CROWDED_SHOWN).map(crowding),
     crowded.length > CROWDED_SHOWN && h("p", `It crowds ${count(crowded.length - CROWDED_SHOWN, "more session")}.`),
   ];
-  return ask(`Pin this ${scopeName(scope)}?`, content, answer);
+  return ask(["Pin this ", scopeName(scope), "?"], content, answer);
 }
 
 function pinForm(sessions, shown) {

@@ -2,17 +2,17 @@
 
 import { post } from "./api.js";
 import { ask, changing } from "./changes.js";
-import { badge, h } from "./dom.js";
+import { badge, h, named } from "./dom.js";
 import { revealed } from "./text.js";
 import { count } from "./words.js";
 
 /** The buttons for the refs that `chosen()` gives. `done(how)` is called after a removal. */
-export function removalButtons(chosen, done, { canRetract = true } = {}) {
+export function removalButtons(chosen, done, { canRetract = true, session } = {}) {
   const button = (label, remove) => {
     const onclick = changing(async () => {
       const refs = chosen();
       if (!refs.length) throw new Error("Tick the records first.");
-      if (await remove(refs)) done(remove === forget ? "forgotten" : "retracted");
+      if (await remove(refs, session)) done(remove === forget ? "forgotten" : "retracted");
     });
     return h("button", { type: "button", onclick }, label);
   };
@@ -38,18 +38,26 @@ async function forget(refs) {
   return (await ask(question, content, "Forget", { isFinal: true })) && post("forget", { refs });
 }
 
-async function retract(refs) {
-  const other = refs.find((ref) => ref[0] !== "e");
-  if (other) throw new Error(`Only events can be retracted. ${other} is a pin or a note: close it, or forget it.`);
-  const preview = await post("forget/preview", { refs });
-  const events = preview.records.filter(({ ref }) => refs.includes(ref));
+/** An event leaves all the branches that have it, unless the operator came by one of them. */
+async function retract(refs, session) {
+  const { records, holders } = await post("retractions/preview", { refs });
+  const branches = Object.keys(holders);
+  if (!branches.length) throw new Error("That has been retracted already.");
+  const isShared = new Set(Object.values(holders).flat()).size < Object.values(holders).flat().length;
+  const box = (name, at) => {
+    const checked = !branches.includes(session) || name === session;
+    return h("label.branch", h("input", { type: "checkbox", name: at, checked }), named(name));
+  };
   const content = [
-    h("p", "These leave their sessions' contexts, state, summaries and search for good. The log and SQL keep them."),
-    listing(events),
+    h("p", "These leave the contexts, state, summaries and search for good. The log and SQL keep them."),
+    isShared && h("fieldset", h("legend", "Forks share them. Retract them in:"), branches.map(box)),
+    listing(records),
   ];
-  if (!(await ask(`Retract ${count(events.length, "event")}?`, content, "Retract", { isFinal: true }))) return false;
-  for (const [session, own] of Map.groupBy(events, (event) => event.session))
-    await post("retractions", { session, refs: own.map((event) => event.ref) });
+  const ticked = await ask(`Retract ${count(records.length, "event")}?`, content, "Retract", { isFinal: true });
+  if (!ticked) return false;
+  const chosen = branches.filter((_, at) => !isShared || at in ticked);
+  if (!chosen.length) throw new Error("No session was ticked, so nothing was retracted.");
+  for (const name of chosen) await post("retractions", { session: name, refs: holders[name] });
   return true;
 }
 
@@ -59,7 +67,7 @@ const listing = (records) =>
     records.map(({ ref, session, kind, preview }) =>
       h(
         "li.note",
-        h("div.heading", h("span.ref", ref), badge(kind), h("span.name", session ?? "every session")),
+        h("div.heading", h("span.ref", ref), badge(kind), named(session)),
         h("p.text", revealed(preview) || "(no text)"),
       ),
     ),

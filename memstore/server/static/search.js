@@ -1,7 +1,7 @@
 // Searching one session or all.
 
 import { me, post } from "./api.js";
-import { dotted, empty, field, form, go, h, later, url } from "./dom.js";
+import { dotted, empty, field, form, go, h, later, named, url } from "./dom.js";
 import { removalButtons } from "./removing.js";
 import { sessionPicker } from "./sessions.js";
 import { marked } from "./text.js";
@@ -19,7 +19,7 @@ export async function search(fields) {
     form(
       "search",
       {},
-      field("Words, an identifier, a pasted error, or a time such as yesterday", input),
+      field("Words, a ref, a pasted error, or a time such as yesterday", input),
       field("Session", await sessionPicker(session)),
       field("From", day("since", since)),
       field("Before", day("until", until)),
@@ -34,30 +34,32 @@ async function results(fields) {
   const { session, query, literal } = fields;
   const limit = Math.min(MOST_HITS, Number(fields.limit) || FIRST_HITS);
   const asked = { session, query, since: fields.since, until: fields.until, literal: Boolean(literal) };
-  const { hits, words, since, until } = await post("find", { ...asked, limit: limit + 1 });
+  const { hits, exact, words, since, until } = await post("find", { ...asked, limit: limit + 1 });
   const mayRemove = me.role === "operator";
-  const row = ({ ref, session, ts, snippet }) =>
+  const row = ({ ref, session, ts, snippet }, at) =>
     h(
       "li.hit",
       mayRemove && tick(ref),
       h(
         "a.row",
-        { href: url(`ref/${ref}`, { find: words }) },
-        h("span.heading", h("span.ref", ref), h("span.name", session ?? "every session")),
+        { href: url(`ref/${ref}`, { find: at < exact ? query : words, session: fields.session }) },
+        h("span.heading", h("span.ref", ref), named(session)),
         h("span.size", stamp(ts)),
-        h("span.preview.whole", marked(snippet, words)),
+        h("span.preview.whole", marked(snippet, at < exact ? query : words)),
       ),
     );
-  const period = [words ? "Matches" : "Events", since && ` from ${stamp(since)}`, until && ` before ${stamp(until)}`];
+  const kind = exact ? `Exact matches of any time, then ${words ? "matches" : "events"}` : words ? "Matches" : "Events";
+  const report = h("a", { href: url("report", { since, until }) }, "The report of that time");
+  const period = [kind, since && ` from ${stamp(since)}`, until && ` before ${stamp(until)}`];
   const more = h("a", { href: url("search", { ...fields, limit: limit * 5 }) }, "Show more");
   const list = h("ol.rows", hits.slice(0, limit).map(row));
   const ticked = () => [...list.querySelectorAll("input:checked")].map((box) => box.value);
   return [
-    mayRemove && hits.length > 0 && removalButtons(ticked, () => go()),
+    mayRemove && hits.length > 0 && removalButtons(ticked, () => go(), { session }),
     (since || until) &&
       h(
         "p.hint",
-        dotted(period, h("a", { href: url("search", { ...fields, literal: 1 }) }, "Take it as words instead")),
+        dotted(period, report, h("a", { href: url("search", { ...fields, literal: 1 }) }, "Take it as words instead")),
       ),
     hits.length ? list : empty("Nothing matches."),
     hits.length > limit &&

@@ -1,23 +1,23 @@
 // Choosing a session, from a list or a menu.
 
 import { get, watching } from "./api.js";
-import { empty, field, form, h, paged, url } from "./dom.js";
-import { count, span } from "./words.js";
+import { dotted, empty, field, form, h, named, paged, url } from "./dom.js";
+import { count, labelOf, span } from "./words.js";
 
 /** Each session is a link to `view`. */
 export async function sessionList(view, title, { containing }) {
-  const row = ({ name, group, events, start_ts, end_ts, parent }) =>
+  const row = ({ name, title, group, events, start_ts, end_ts, parent }) =>
     h(
       "a.row",
       { href: url(view, { session: name }) },
       h(
         "span.heading",
-        h("strong.name", name),
-        group && h("span.badge", `group ${group}`),
-        parent && h("span.badge.name", `fork of ${parent}`),
+        h("strong.name", title ?? name),
+        group && group !== name && h("span.badge", `group ${group}`),
+        parent && h("span.badge", "fork of ", named(parent)),
       ),
       h("span.size", count(events, "event")),
-      h("span.preview", start_ts ? span(start_ts, end_ts) : "No events yet"),
+      h("span.preview", dotted(title && h("span.name", name), start_ts ? span(start_ts, end_ts) : "No events yet")),
     );
   const load = (page) =>
     get("sessions", { containing, ...page }).then(({ total, sessions }) => ({ total, items: sessions }));
@@ -27,7 +27,7 @@ export async function sessionList(view, title, { containing }) {
   const filter = h("input", { type: "search", name: "containing", value: containing });
   const content = [
     h("h1", title),
-    form(view, {}, field("Name or group", filter), h("button", "Filter")),
+    form(view, {}, field("Title, name or group", filter), h("button", "Filter")),
     h("section.card", list ?? empty(none)),
   ];
   return { title, content, live };
@@ -39,11 +39,14 @@ export async function sessionPicker(session) {
     get("sessions", { limit: 1000 }),
     session && get("timeline", { session, limit: 1 }),
   ]);
-  const names = new Set([session, ...sessions.map(({ name }) => name)].filter(Boolean));
+  const labels = new Map([
+    ...(session ? [[session, session]] : []),
+    ...sessions.map((one) => [one.name, labelOf(one)]),
+  ]);
   return h(
     "select.picker",
     { name: "session" },
     h("option", { value: "" }, "All sessions"),
-    [...names].map((value) => h("option", { value, selected: value === session }, value)),
+    [...labels].map(([value, label]) => h("option", { value, selected: value === session }, label)),
   );
 }

@@ -5,7 +5,7 @@ import { fill, h, refLink } from "./dom.js";
 import { count } from "./words.js";
 
 const LONG_TEXT = 40_000;
-const REF = /\b([echdspn][1-9]\d{0,17})\b/;
+const REF = /\b([echdspng][1-9]\d{0,17})\b/;
 const REFS_A_CALL = 1000;
 const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\))/g;
 const BASE64 = /[A-Za-z0-9+/]{400}[A-Za-z0-9+/]*={0,2}/g;
@@ -92,6 +92,7 @@ export function verbatim(original, { links = false, find = "" } = {}) {
 export function prose(text) {
   const line = (words) => {
     const [, label, rest] = /^([A-Z][a-z ]{1,20}:(?= |$))?(.*)/s.exec(words);
+    if (words.startsWith("## ")) return h("p", h("strong", words.slice(3)));
     return words.startsWith("- ")
       ? h("p.bullet", linked(words.slice(2)))
       : h("p", label && h("strong", label), linked(rest));

@@ -1,6 +1,6 @@
 // One session with its chart, its bill and its days.
 
-import { get, me, watching } from "./api.js";
+import { get, me, watching, watchingMeasures } from "./api.js";
 import { chart } from "./chart.js";
 import {
   badge,
@@ -10,6 +10,7 @@ import {
   fill,
   h,
   later,
+  named,
   paged,
   refLink,
   refLinks,
@@ -17,9 +18,10 @@ import {
   stats,
   url,
 } from "./dom.js";
+import { costOf } from "./report.js";
 import { sessionList } from "./sessions.js";
 import { prose } from "./text.js";
-import { TIERS, count, span } from "./words.js";
+import { TIERS, count, isGenerated, span } from "./words.js";
 
 export const timeline = (fields) => (fields.session ? oneSession(fields) : sessionList("timeline", "Sessions", fields));
 
@@ -31,13 +33,17 @@ async function oneSession({ session }) {
   const growth = get("growth", { session });
   const failed = failureCounts(session, growth); // two queries at once would each have to load the events
   const { session: info, summary } = first;
-  const days = await paged("days", load, (item) => previewRow(item, failed), first);
+  const days = await paged("days", load, (item) => previewRow(item, failed, session), first);
   const areDays = first.items.every((item) => item.kind === "daily") && first.items.length === first.total;
   const when = info.start_ts && `${span(info.start_ts, info.end_ts)} (${me.timezone})`;
+  const title = info.title && isGenerated(session) ? info.title : session;
+  const events = count(info.events, "event") + (info.parent ? " of its own" : "");
+  const group = info.group && h("a.name", { href: url("report", { group: info.group }) }, `group ${info.group}`);
   const content = [
-    crumbs(session),
-    h("h1.name", session),
-    h("p.facts", dotted(count(info.events, "event"), when, info.group && `group ${info.group}`), failed()),
+    crumbs(),
+    h("h1.name", title),
+    title === session && info.title && h("p", info.title),
+    h("p.facts", dotted(title !== session && h("span.name", session), events, when, group), failed()),
     branches(first),
     (info.events > 0 || info.parent) &&
       later(
@@ -48,23 +54,11 @@ async function oneSession({ session }) {
       ),
     h(
       "div.columns",
-      card(
-        areDays ? "Days" : "Days, then what no day covers yet",
-        days ?? empty(`This session has no events${info.parent ? " of its own" : ""} yet.`),
-      ),
+      card(areDays ? "Days" : "Days, then what no day covers yet", days ?? empty("This session has no events yet.")),
       summary && card(["Session summary ", refLink(summary.ref)], prose(summary.text)),
     ),
   ];
-  return { title: session, content, live };
-}
-
-/** A function that says whether the session has gained usage or a score. */
-async function watchingMeasures(session) {
-  let last = await get("measured", { session });
-  return async () => {
-    if (!last.has_new) last = await get("measured", { session, after: last.position });
-    return last.has_new;
-  };
+  return { title, content, live };
 }
 
 /** What the session's contexts saved, what it was billed, and how it scored. */
@@ -72,7 +66,7 @@ function outcome({ share, bill, scores }) {
   const scored = Object.entries(scores);
   const cards = [
     share && card("Tokens in the contexts", shared(share)),
-    bill && card("Billed tokens", billed(bill)),
+    bill && card("Bill", billed(bill)),
     scored.length > 0 && card("Scores", stats(scored.map(([name, value]) => [name, String(value)]))),
   ].filter(Boolean);
   return cards.length > 0 && h("div.cards", cards);
@@ -87,9 +81,10 @@ const shared = ({ kind, calls, tokens, whole_history_tokens: whole }) => [
   h("p.hint", `Over ${count(calls, "context")}, both by memstore's own count, and before any cache discount.`),
 ];
 
-const billed = ({ calls, input_tokens, cached_tokens, output_tokens, upkeep_tokens }) => [
+const billed = ({ calls, input_tokens, cached_tokens, output_tokens, upkeep_tokens, ...price }) => [
   stats([
-    ["Input", count(input_tokens)],
+    ["Cost", costOf(price)],
+    ["Input tokens", count(input_tokens)],
     ["Cached input", count(cached_tokens)],
     ["Output", count(output_tokens)],
     upkeep_tokens > 0 && ["Summaries and compaction", count(upkeep_tokens)],
@@ -121,7 +116,7 @@ function branches({ session, forks, retracted }) {
 export function crumbs(session, parents = []) {
   const links = [
     h("a", { href: url("timeline") }, "Sessions"),
-    session && h("a.name", { href: url("timeline", { session }) }, session),
+    session && h("a.name", { href: url("timeline", { session }) }, named(session)),
     ...parents
       .filter(({ kind }) => kind !== "session")
       .map(({ ref, kind }) => h("a", { href: url(`ref/${ref}`) }, `${TIERS[kind].name} ${ref}`)),
@@ -144,14 +139,16 @@ export function failureCounts(session, after) {
   };
 }
 
-export function previewRow(item, failed) {
+/** `session` is the one whose list it is in, which may have inherited it. */
+export function previewRow(item, failed, session) {
   const { ref, kind, start_ts, end_ts, preview, tokens, event_tokens, events, is_error, retracted } = item;
   const isSummary = kind in TIERS;
   const badges = [badge(kind), is_error && badge("error"), retracted && badge("retracted")];
+  const isInherited = session && session !== item.session;
   const row = h(
     "a.row",
-    { href: url(`ref/${ref}`) },
-    h("span.heading", h("span.ref", ref), badges, span(start_ts, end_ts)),
+    { href: url(`ref/${ref}`, { session: isInherited ? session : null }) },
+    h("span.heading", h("span.ref", ref), badges, isInherited && badge("inherited"), span(start_ts, end_ts)),
     h(
       "span.size",
       isSummary

@@ -23,15 +23,31 @@ export function stamp(time) {
   return formats.get(me.timezone).format(new Date(time));
 }
 
-export function span(start, end) {
+/** To the cent, or to two figures if it is under ten cents, so that no cost reads as nothing. */
+export function dollars(amount) {
+  if (amount === null) return "unknown";
+  const isSmall = amount !== 0 && Math.abs(amount) < 0.0995;
+  const digits = isSmall ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 } : {};
+  return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
+}
+
+/** Whether a program made a session's name up, as with a UUID or proxy-20270102-102039-cfe94c0c. */
+export const isGenerated = (name) => /[0-9a-f]{8}|\w{24}/i.test(name);
+
+/** A generated name gives way to the title, with enough of its end to tell two like titles apart. */
+export const labelOf = ({ name, title }) =>
+  title && isGenerated(name)
+    ? `${title.length > 48 ? `${title.slice(0, 47).toWellFormed()}…` : title} (${name.slice(-6)})`
+    : name;
+
+export function span(start, end = start) {
   const [first, last] = [stamp(start), stamp(end)];
   if (first === last) return first;
   return `${first} to ${first.slice(0, 10) === last.slice(0, 10) ? last.slice(11) : last}`;
 }
 
-export const scopeName = (scope) => (scope === "store" ? "for every session" : `for the ${scope.replace(":", " ")}`);
-
 export const TIERS = {
+  group: { name: "Group summary", parts: "Sources" },
   session: { name: "Session summary", parts: "Days" },
   daily: { name: "Day", parts: "Hours" },
   hourly: { name: "Hour", parts: "Chunks" },
