@@ -76,6 +76,13 @@ class Services:
         return self.upkeep.search
 
     @cached_property
+    def count(self) -> Tokenizer:
+        """The store's tokenizer, with a cache."""
+        from memstore.model.tokens import count_again, remembering
+
+        return remembering(self._tokenizer) if self._tokenizer else count_again
+
+    @cached_property
     def views(self) -> Views:
         from memstore.context.view import Views
 
@@ -87,7 +94,7 @@ class Services:
 
         upkeep = self.upkeep  # and not `self`, which must be freed as soon as it is dropped
         redact = self.recorder.redact
-        return Assembler(self.log, self._tokenizer, self.is_confined, redact, lambda: upkeep.search, self.views)
+        return Assembler(self.log, self.count, self.is_confined, redact, lambda: upkeep.search, self.views)
 
     @cached_property
     def fitter(self) -> Fitter:

@@ -127,7 +127,7 @@ class Store:
         """A page of a record's text from the character `offset`, or of its lines that hold the text `grep`."""
         from memstore.search.paging import read_page
 
-        return read_page(self.get(ref), offset, max_tokens, grep, self._services.assembler.count)
+        return read_page(self.get(ref), offset, max_tokens, grep, self._services.count)
 
     def search(
         self,

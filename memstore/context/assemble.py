@@ -25,7 +25,7 @@ from memstore.model.messages import Json
 from memstore.model.records import EXTRACTIVE, Fold
 from memstore.model.scopes import scopes_of
 from memstore.model.times import read_time
-from memstore.model.tokens import Tokenizer, count_again, remembering
+from memstore.model.tokens import Tokenizer, count_again
 from memstore.recording.recorder import Recorder
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Reader
@@ -47,7 +47,7 @@ class Assembler:
     def __init__(
         self,
         log: Log,
-        tokenizer: Tokenizer | None,
+        count: Tokenizer | None,
         confined: bool = False,
         redact: bool = False,
         search: "Callable[[], Search] | None" = None,
@@ -56,8 +56,8 @@ class Assembler:
         """Without `search`, it looks up no new evidence."""
         self.log, self.confined, self.search = log, confined, search
         self.recorder, self.views = Recorder(log, redact=redact), views or Views(log.zone)
-        self.count = remembering(tokenizer) if tokenizer else count_again
-        self._tokenizer = "o200k_base" if tokenizer is None else _fingerprint(tokenizer)
+        self.count = count or count_again
+        self._tokenizer = "o200k_base" if self.count is count_again else _fingerprint(self.count)
 
     def serve(
         self, request: ContextRequest, view: View | None = None, add_evidence: AddEvidence | None = None

@@ -7,7 +7,7 @@ from memstore.errors import InvalidInput
 from memstore.model.checks import check_count
 from memstore.model.records import Note, Record
 from memstore.model.text import CHARS_PER_TOKEN_AT_MOST, well_formed
-from memstore.model.tokens import Tokenizer
+from memstore.model.tokens import Tokenizer, count_again
 
 LEAST_PAGE = 16
 MAX_GREP = 1000
@@ -54,6 +54,8 @@ def read_page(record: Record, offset: int, max_tokens: int, grep: str | None, co
 
 def prefix(text: str, tokens: int, count: Tokenizer) -> str:
     """A start of the text that nearly fills `tokens`."""
+    if count is count_again and text.isascii() and len(text) <= tokens:  # so the vocabulary need not be loaded
+        return text
     while len(text) > 1 and (used := count(text)) > tokens:
         text = text[: max(1, min(len(text) - 1, len(text) * tokens // used))]
     return text

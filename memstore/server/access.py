@@ -87,18 +87,23 @@ class Caller:
                     visible.get(reader, ref)
 
 
+def caller_of(request: HTTPConnection, role: str, whole_store: bool = False) -> Caller:
+    """Raises a `Refusal` unless the token that the gate found has these rights."""
+    token: Token = request.state.token
+    check_rights(token, role, whole_store)
+    services: Services = request.app.state.services
+    return Caller(token, services if token.group is None else services.confined, request.app.state.limits)
+
+
 class _Needs(HTTPBearer):
-    """Checks the token that the gate found. The base class puts the scheme in the OpenAPI document."""
+    """Gives a route its caller. The base class puts the scheme in the OpenAPI document."""
 
     def __init__(self, role: str, whole_store: bool = False) -> None:
         super().__init__(scheme_name="token")
         self._role, self._whole_store = role, whole_store
 
     async def __call__(self, request: HTTPConnection) -> Any:
-        token: Token = request.state.token
-        check_rights(token, self._role, self._whole_store)
-        services: Services = request.app.state.services
-        return Caller(token, services if token.group is None else services.confined, request.app.state.limits)
+        return caller_of(request, self._role, self._whole_store)
 
 
 AnyCaller = Annotated[Caller, Depends(_Needs(READER))]

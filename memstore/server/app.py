@@ -21,6 +21,7 @@ from memstore.server.limits import Limits
 from memstore.server.metrics import Metrics
 from memstore.server.routes import contexts, logging, notes, queries, records, upkeep
 from memstore.server.shapes import Error
+from memstore.server.shortcut import Shortcut
 from memstore.services import Services
 
 _STATIC = Path(__file__).with_name("static")
@@ -45,6 +46,7 @@ def _create_app(services: Services, hosts: Iterable[str], limits: Limits) -> Fas
     )
     app.state.services, app.state.limits, app.state.metrics = services, limits, Metrics()
     app.state.commits = GroupCommit(services.recorder)
+    app.add_middleware(Shortcut)
     app.add_middleware(Gate, services.log, hosts, limits, app.state.metrics)
     for module in (logging, contexts, notes, records, queries, upkeep):
         app.include_router(module.router)
