@@ -1,6 +1,7 @@
+import json
+
 import pytest
 
-from memstore.server import bodies
 from tests.support.messages import user
 
 REQUESTS = [
@@ -15,13 +16,11 @@ REQUESTS = [
 
 
 @pytest.mark.parametrize(("role", "group"), [("reader", None), ("agent", None), ("agent", "acme")])
-def test_the_shortcut_answers_as_the_full_route_does(server, monkeypatch, role, group):
+def test_the_shortcut_answers_as_the_full_route_does(server, role, group):
     client = server.client(role, group)
     for path, body in REQUESTS:
         quick = client.post(f"/v1/{path}", json=body)
-        with monkeypatch.context() as patch:
-            patch.setattr(bodies, "QUICK_BYTES", 0)
-            full = client.post(f"/v1/{path}", json=body)
+        full = client.post(f"/v1/{path}", content=iter([json.dumps(body).encode()]))  # with no length
         assert (quick.status_code, quick.json()) == (full.status_code, full.json())
         assert quick.headers.keys() == full.headers.keys()
 
