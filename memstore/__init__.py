@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from memstore.context.receipt import Context, Cover, Receipt
     from memstore.context.state import State
     from memstore.importers.load import ImportReport
-    from memstore.llm.summarizer import OpenAISummarizer
+    from memstore.llm.summarizer import AnthropicSummarizer, OpenAISummarizer
     from memstore.maintenance.forget import Forgotten
     from memstore.maintenance.repair import Repair
     from memstore.model.choices import Format, MessageFormat, NoteKind, PinKind, Recall, ScopeKind
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "AnthropicConversation",
+    "AnthropicSummarizer",
     "AsyncAnthropicConversation",
     "AsyncOpenAIConversation",
     "AsyncSession",
@@ -99,7 +100,7 @@ _LAZY = {
     "memstore.context.receipt": "Context Cover Receipt",
     "memstore.context.state": "State",
     "memstore.importers.load": "ImportReport",
-    "memstore.llm.summarizer": "OpenAISummarizer",
+    "memstore.llm.summarizer": "AnthropicSummarizer OpenAISummarizer",
     "memstore.maintenance.forget": "Forgotten",
     "memstore.maintenance.repair": "Repair",
     "memstore.model.choices": "Format MessageFormat NoteKind PinKind Recall ScopeKind",

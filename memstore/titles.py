@@ -1,4 +1,4 @@
-"""A session's title: the one in its meta, which hosts give, or else what its first request is about."""
+"""A session's title: the one in its meta, which hosts give, or a model's, or else what its first request is about."""
 
 import json
 import re
@@ -6,13 +6,17 @@ import threading
 
 from cachetools import LRUCache
 
+from memstore.model.records import EXTRACTIVE
 from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.authors import is_request
+from memstore.reading.claims import title_in
+from memstore.reading.codec import digest_in
 from memstore.reading.requests import ASKS
 from memstore.reading.steps import read_steps
 from memstore.storage.reader import END, Reader, SessionRow
+from memstore.storage.tables import SUMMARIES
 
 _LONGEST = 80  # characters
 _PAGES = (4, 196)  # of events, in which the first request is looked for
@@ -22,7 +26,7 @@ _KEPT = 100_000
 
 
 class Titles:
-    """No title is stored, so none outlives a retraction or a forget, and none waits for compaction."""
+    """Each is worked out when asked for, so none outlives a retraction or a forget, or waits for compaction."""
 
     def __init__(self) -> None:
         self._known, self._lock = LRUCache[str, tuple[object, str | None]](_KEPT), threading.Lock()
@@ -32,14 +36,24 @@ class Titles:
         if isinstance(given := json.loads(row.meta or "{}").get("title"), str) and given.strip():
             return _shown(readable(well_formed(given)), given)
         reader = reader.inheriting(row.name)
-        basis = reader.generation(), len(reader.retractions(row.name))
+        basis = reader.tiers_version(row.name), len(reader.retractions(row.name))
         with self._lock:
             known_for, title = self._known.get(row.name, (None, None))
         if known_for != (basis, None if title else row.last_event):
-            title = _of_first_request(reader, row.name)
+            title = _by_a_model(reader, row.name) or _of_first_request(reader, row.name)
             with self._lock:
                 self._known[row.name] = (basis, None if title else row.last_event), title
         return title
+
+
+def _by_a_model(reader: Reader, session: str) -> str | None:
+    """It was shown no secret."""
+    for first in reader.records(SUMMARIES, [root.position for root in reader.roots(session, END)[:1]], session):
+        if first.summarizer != EXTRACTIVE or '"claims":' in first.digest_json:
+            digest, retracted = digest_in(first), Retractions.read(reader, session)
+            if (title := title_in(digest.claims)) and digest.stands(retracted, first.first_event, first.last_event):
+                return one_line(title.text, _LONGEST)
+    return None
 
 
 def _of_first_request(reader: Reader, session: str) -> str | None:

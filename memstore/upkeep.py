@@ -45,7 +45,7 @@ class Upkeep:
         runner: Callable[[Log, bool], Runner] | None,
     ) -> None:
         self._layout, self._log, self._runner = layout, log, runner
-        self._summarizer, self._embedder = summarizer, embedder
+        self.summarizer, self._embedder = summarizer, embedder
         self._compacting: Worker | None = None
         self._upgrading: Worker | None = None
         self._last_errors: dict[str, str] = {}
@@ -60,7 +60,7 @@ class Upkeep:
     def upgrader(self) -> Upgrader | None:
         from memstore.compactors.upgrade import Upgrader
 
-        return None if self._summarizer is None else Upgrader(self._log, self._summarizer)
+        return None if self.summarizer is None else Upgrader(self._log, self.summarizer)
 
     def compact(self, force: bool = False, wait: bool = True) -> Compaction:
         """Do what is due. Without `wait`, leave out what would wait for a model or for another process."""
@@ -94,14 +94,22 @@ class Upkeep:
         def tick() -> None:
             self._log.write_deliveries()
             self._reported("run", lambda: self.compact(wait=False), report)
-            if self._upgrading:
-                self._upgrading.wake()
+            self.wake_summarizer()
             self._reported("retention", self._expire, lambda done: None)
 
-        if self._summarizer:  # in a worker of its own, so that nothing else ever waits for a model
+        if self.summarizer:  # in a worker of its own, so that nothing else ever waits for a model
             self._upgrading = Worker("summarizer", lambda: self._reported("upgrade", self._upgrade, report))
         self._compacting = Worker("compactor", tick, interval)
         _SCHEDULED.add(self)
+
+    def wake_summarizer(self) -> None:
+        if self._upgrading:
+            self._upgrading.wake()
+
+    def finish_summary(self, seconds: float) -> None:
+        """Before the process ends: wait at most that long for the answer that a model is writing."""
+        if upgrader := vars(self).get("upgrader"):
+            upgrader.finish(seconds)
 
     def release(self) -> None:
         """Tell the workers to end. It takes no lock, so a finalizer can call it."""

@@ -54,7 +54,8 @@ Recall = Annotated[
     typer.Option(metavar="[REACH]", help="Add evidence for each prompt from its session or, with `group`, its group."),
 ]
 Model = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Have this model write the summaries; see settings.toml.")
+    str | None,
+    typer.Option(metavar="NAME", help="Have this model write the summaries, or with `auto`, the agent's own."),
 ]
 NoTools = Annotated[bool, typer.Option("--no-tools", help="Offer the model no tools to search and read its history.")]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Log, and report what would be saved, but change no request.")]
@@ -257,13 +258,20 @@ def _is_ours(url: str, services: Services) -> bool:
 
 @contextmanager
 def _opened(store: str, model: str | None, redact: bool) -> Iterator[Services]:
-    from memstore.llm.settings import read_settings
+    from memstore.compactors.summarizer import Summarizer
+    from memstore.llm.settings import AUTO, read_settings
     from memstore.maintenance.retention import read_days
+    from memstore.proxy.borrowing import BorrowedModels
 
     with Services(store) as opened:
         settings = read_settings(opened.layout.settings)
         read_days(opened.layout.settings)  # so that a mistake is told now
-    summarizer = None if (chosen := model or settings.name) is None else settings.summarizer(chosen)
+    chosen = model or settings.name
+    summarizer: Summarizer | None = None
+    if chosen is not None:
+        summarizer = (
+            BorrowedModels(settings.limits, settings.probe, warn) if chosen == AUTO else settings.summarizer(chosen)
+        )
     with _tuned(), Services(store, summarizer=summarizer, redact=redact, author="proxy") as services:
         services.upkeep.schedule()
         yield services

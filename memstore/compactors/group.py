@@ -13,7 +13,7 @@ from datetime import tzinfo
 from memstore.background import paced
 from memstore.compactors.plan import split
 from memstore.model.records import EXTRACTIVE, Claim, Event, Summary
-from memstore.model.refs import GROUP_TIER, event_positions, tier_owner
+from memstore.model.refs import GROUP_TIER, tier_owner
 from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.model.times import HOUR
@@ -107,9 +107,9 @@ class Lasting:
                 self._has_new_secrets = True
 
     def drop(self, session: str, first: int) -> None:
-        """Take out what rests on a session's events from a position on. A claim does not say whose events it cites."""
+        """Take out what rests on a session's events from a position on. Any claim may, whatever it cites."""
         self.statements = [one for one in self.statements if one.session != session or one.position < first]
-        self.claims = [one for one in self.claims if max(event_positions(one.refs), default=END) < first]
+        self.claims = []
 
 
 def _may_tell_secrets(run: Sequence[Event], statements: Sequence[Statement]) -> list[Event]:

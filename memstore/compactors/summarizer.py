@@ -1,6 +1,6 @@
 """The protocol for writing summaries your own way."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -9,6 +9,7 @@ from memstore.background import waiting
 from memstore.errors import Unavailable
 from memstore.model.records import Claim, Event, Summary
 from memstore.storage.log import Log
+from memstore.storage.reader import Reader
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,16 @@ class Summarizer(Protocol):
         It runs in compaction only, never inside `log` or `context`. If it raises, the extractive summary
         stands, the failure is recorded, and later compactions try twice more.
         """
+
+
+class BuiltIn:
+    """What the store also asks of its own summarisers, of which each session may have another."""
+
+    account = ""  # the same for those that one key pays for, at one upstream
+
+    def for_session(self, reader: Reader, session: str) -> Summarizer | None:
+        raise NotImplementedError
+
+    def follow_up(self, host: Host, is_resting: Callable[["BuiltIn"], bool]) -> Iterator[str]:
+        """Do the work beside the sessions' tiers, and yield each outcome: ok or failed."""
+        raise NotImplementedError

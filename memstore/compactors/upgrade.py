@@ -8,6 +8,7 @@ processes never pay for one summary.
 """
 
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from memstore import background
 from memstore.compactors.drafts import briefed_with, cut
 from memstore.compactors.masking import JobMasker
 from memstore.compactors.plan import period_of
-from memstore.compactors.summarizer import CapReached, Draft, Host, Summarizer, SummaryJob, Unreachable
+from memstore.compactors.summarizer import BuiltIn, CapReached, Draft, Host, Summarizer, SummaryJob, Unreachable
 from memstore.compactors.tiers import commit
 from memstore.model.records import Event, Summary
 from memstore.model.refs import TIERS
@@ -54,38 +55,39 @@ class Upgrader:
         self._log, self._summarizer, self._masker = log, summarizer, JobMasker(log)
         self._held: set[Listing] = set()
         background.on_fork(self, in_child=lambda self: self._held.clear())
-        self._failures = 0  # in a row
-        self._backoff: _Backoff | None = None
+        self._failures: Counter[str] = Counter()  # in a row, by account, so that one bad key stops no other
+        self._backoffs: dict[str, _Backoff] = {}
+        self._is_ending = False
 
     @property
     def backoff_reason(self) -> str | None:
         """Why the last run stopped early, if it did."""
-        return self._backoff.reason if self._backoff else None
+        return next((backoff.reason for backoff in self._backoffs.values()), None)
 
     def live_budgets(self) -> dict[str, int]:
         """Of each session with events in no chunk, the budget of the last context that it was served."""
-        if self._is_backing_off():
-            return {}
+        self._end_backoffs()
         with self._log.read() as reader:
-            last = (one for row in reader.sessions_to_chunk() for one in reader.servings(row.name, since_upto=END))
+            sessions = [row.name for row in reader.sessions_to_chunk() if self._serving(reader, row.name)]
+            last = (one for session in sessions for one in reader.servings(session, since_upto=END))
             return {serving.session: json.loads(serving.body_json)["budget"] for serving in last}
 
     def due(self, tier: str, force: bool) -> Iterator[Listing]:
         """The summaries of a tier to offer now, newest first, so that a backlog does not hold up live sessions."""
         if force and tier == TIERS[0]:
-            self._backoff = None
-        if self._is_backing_off():
-            return
+            self._backoffs.clear()
+        self._end_backoffs()
         with self._log.read() as reader:
-            listings = sorted(reader.waiting(tier), reverse=True)
-        for listing in listings:
+            waiting = reader.waiting(tier)
+            served = {one for one in {listing.session for listing in waiting} if self._serving(reader, one)}
+        for listing in sorted((one for one in waiting if one.session in served), reverse=True):
             with self._log.read() as reader:
-                is_free = self._is_free(reader.attempts_on(listing.position), force)
+                is_free = self._serving(reader, listing.session) and self._is_free(
+                    reader.attempts_on(listing.position), force
+                )
                 is_due = is_free and self._is_settled(reader, listing)
             if is_due:
                 yield listing
-                if self._backoff:
-                    return
 
     def offer(self, listing: Listing, force: bool) -> str:
         """Offer one summary to the summariser. Return the outcome: ok, declined or failed."""
@@ -95,7 +97,11 @@ class Upgrader:
             sources = tuple(reader.sources(found[0])) if found else ()
             retracted = Retractions.read(reader, listing.session)
             requests = _requests_before(reader, listing, retracted) if listing.tier == "chunk" else ()
-        if not found or not self._hold(listing, len(sources), force):
+            summarizer = self._serving(reader, listing.session)
+        # A chunk that is about to be made again waits, or its claims would rest on other events than its digest names.
+        bounds = listing.first_event, listing.last_event
+        is_sound = found and (listing.tier != "chunk" or decode(found[0].digest_json).stands(retracted, *bounds))
+        if not (summarizer and is_sound) or not self._hold(listing, len(sources), force):
             return "declined"
         old: Summary = found[0]
         events, summaries = (sources, ()) if old.tier == "chunk" else ((), sources)
@@ -108,8 +114,8 @@ class Upgrader:
         try:
             job = self._masker.masked(job)
             with background.waiting():
-                draft = self._summarizer.summarize(job)
-            new = None if draft is None else _as_summary(draft, old, self._summarizer.name, self._log.now())
+                draft = summarizer.summarize(job)
+            new = None if draft is None else _as_summary(draft, old, summarizer.name, self._log.now())
             new = new and briefed_with(new, {retracted.in_slot(event.position) for event in requests})
         except Exception as failure:
             error = failure
@@ -117,28 +123,41 @@ class Upgrader:
             self._held.discard(listing)
             self._set_hold(listing, 0)
             raise
-        self._held.discard(listing)
         if new or error:
-            self._note(error, force)
-        with self._log.write(old.session) as writer:
-            return self._settle(writer, old, new, error, forgets)
+            self._note(_account_of(summarizer), error, force)
+        try:
+            with self._log.write(old.session) as writer:
+                return self._settle(writer, old, new, error, forgets, summarizer.name)
+        finally:
+            self._held.discard(listing)
 
     def follow_up(self) -> Counter[str]:
-        """Let a built-in summariser do its other work, such as probing new folds."""
-        work = getattr(self._summarizer, "_follow_up", None)
-        return Counter(work(Host(self._log)) if work and not self._backoff else ())
+        """Let a built-in summariser do its other work: the groups' facts, and probing new folds."""
+        if not isinstance(self._summarizer, BuiltIn) or self._is_ending:
+            return Counter()
+        return Counter(self._summarizer.follow_up(Host(self._log), lambda one: one.account in self._backoffs))
+
+    def finish(self, seconds: float) -> None:
+        """Start no more, and wait at most that long for the summary under way, which is being paid for."""
+        self._is_ending, deadline = True, time.monotonic() + seconds
+        while self._held and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def abandon(self) -> None:
         """Let others have the summaries that a model is still writing."""
         while self._held:
             self._set_hold(self._held.pop(), 0)
 
-    def _is_backing_off(self) -> bool:
-        if backoff := self._backoff:
-            if self._log.now() < backoff.until or self._last_event() <= backoff.last_event:
-                return True
-            self._backoff = None
-        return False
+    def _serving(self, reader: Reader, session: str) -> Summarizer | None:
+        """The session's summariser, if it has one that may be asked now."""
+        summarizer = self._summarizer
+        own = summarizer.for_session(reader, session) if isinstance(summarizer, BuiltIn) else summarizer
+        return None if self._is_ending or _account_of(own) in self._backoffs else own
+
+    def _end_backoffs(self) -> None:
+        for account, backoff in list(self._backoffs.items()):
+            if self._log.now() >= backoff.until and self._last_event() > backoff.last_event:
+                del self._backoffs[account]
 
     def _last_event(self) -> int:
         with self._log.read() as reader:
@@ -189,16 +208,19 @@ class Upgrader:
             if attempts := writer.attempts_on(listing.position):
                 writer.set_attempts(listing.position, attempts._replace(held_until=until))
 
-    def _note(self, error: Exception | None, force: bool) -> None:
+    def _note(self, account: str, error: Exception | None, force: bool) -> None:
         if isinstance(error, CapReached):
-            self._backoff = _Backoff(str(error), error.until, self._last_event() if self._failures else -1)
+            last_event = self._last_event() if self._failures[account] else -1
+            self._backoffs[account] = _Backoff(str(error), error.until, last_event)
             return
-        self._failures = self._failures + 1 if error else 0
-        if isinstance(error, Unreachable) or (self._failures >= _FAILURES_IN_A_ROW and not force):
-            delay = min(HOUR, _FIRST_RETRY * self._failures)
-            self._backoff = _Backoff(f"the summariser is failing: {error}", self._log.now() + delay, self._last_event())
+        failures = self._failures[account] = self._failures[account] + 1 if error else 0
+        if isinstance(error, Unreachable) or (failures >= _FAILURES_IN_A_ROW and not force):
+            until = self._log.now() + min(HOUR, _FIRST_RETRY * failures)
+            self._backoffs[account] = _Backoff(f"the summariser is failing: {error}", until, self._last_event())
 
-    def _settle(self, writer: Writer, old: Summary, new: Summary | None, error: Exception | None, forgets: int) -> str:
+    def _settle(
+        self, writer: Writer, old: Summary, new: Summary | None, error: Exception | None, forgets: int, name: str
+    ) -> str:
         now, attempts = self._log.now(), writer.attempts_on(old.position)
         if attempts is None:
             return "declined"
@@ -215,9 +237,13 @@ class Upgrader:
             commit(writer, self._log, [new], due_now=True)
             return "ok"
         outcome = "deferred" if isinstance(error, CapReached) else "failed"
-        data = {"job": old.tier, "outcome": outcome, "summarizer": self._summarizer.name, "refs": [old.ref]}
+        data = {"job": old.tier, "outcome": outcome, "summarizer": name, "refs": [old.ref]}
         writer.append_measure(old.session, now, "compaction", data | {"error": describe_error(error)})
         return "failed" if outcome == "failed" else "declined"
+
+
+def _account_of(summarizer: object) -> str:
+    return summarizer.account if isinstance(summarizer, BuiltIn) else ""
 
 
 def _requests_before(reader: Reader, chunk: Listing, retracted: Retractions) -> tuple[Event, ...]:

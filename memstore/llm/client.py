@@ -1,14 +1,17 @@
-"""One call for a JSON answer, to any server that speaks OpenAI's API, within the store's daily cap."""
+"""One call for a JSON answer, within the store's daily cap."""
 
 import json
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from memstore.compactors.summarizer import CapReached, Host, Unreachable
-from memstore.errors import InvalidInput, Unavailable
+from memstore.errors import InvalidInput, Unavailable, missing_extra
+from memstore.llm.apis import Api, BadAnswer, Chat, Messages, Prompt, Responses, TooLong
 from memstore.model.checks import check_choice, check_count, check_name
 from memstore.model.messages import Json
 from memstore.model.records import EXTRACTIVE
@@ -20,40 +23,14 @@ from memstore.storage.log import SPENDING, Log
 from memstore.storage.queries.measures import Spend
 from memstore.storage.reader import Reader
 
-_FRAMING = 24
+Post = Callable[[Json], tuple[int, bytes]]  # sends a request, and gives the status and body, or raises `lost(…)`
+
 _LEAST_INPUT = 1000
 # The model may have run, and be billed. These are names, since the client may be on httpx or on httpx2.
 _AFTER_SENDING = ("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError")
 _TOO_LONG = re.compile(r"context.{0,12}(?:length|size|window)|too (?:long|large)|too many tokens", re.IGNORECASE)
-_NEWER_OPTIONS = {
-    "max_completion_tokens": re.compile("max_completion_tokens"),
-    "json_schema": re.compile("json_schema|response_format"),
-}
+_NO_ACCOUNT = re.compile("credit balance|API key (?:not valid|expired)")  # Anthropic and Gemini say so with a 400
 _WRAPPING = re.compile(r"\A\s*(?:<think>.*?</think>\s*)?(?:```(?:json)?)?|```\s*\Z", re.DOTALL)
-
-
-class BadAnswer(Unavailable):
-    """The call failed, or its answer is of no use. The message never quotes the answer, which `forget` would miss."""
-
-
-class TooLong(BadAnswer):
-    """The server's window is smaller than the input."""
-
-
-@dataclass(frozen=True)
-class Prompt:
-    purpose: str
-    instructions: str
-    schema: Json
-
-    @property
-    def tokens(self) -> int:
-        return count_tokens(self.instructions) + count_tokens(json.dumps(self.schema)) + _FRAMING
-
-
-def object_schema(**properties: Json) -> Json:
-    """Strict mode wants every field required, and no others allowed."""
-    return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
 
 
 @dataclass(frozen=True)
@@ -118,24 +95,11 @@ class Meter:
 
 
 class Model:
-    def __init__(self, name: str, client: Any, api: str, limits: Limits) -> None:
+    def __init__(self, name: str, api: Api, post: Post, limits: Limits) -> None:
         self.name, self.limits = check_name(name, "the model"), limits
         if name == EXTRACTIVE:
             raise InvalidInput(f"{name} is the built-in summariser, not a model")
-        self._api = check_choice(api, "the api", ("chat", "responses"))
-        key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if client is None and not key:
-            raise InvalidInput("there is no API key: set OPENAI_API_KEY (to any text, if the server needs no key)")
-        import openai
-
-        client = openai.OpenAI(api_key=key) if client is None else client
-        if not isinstance(client, openai.OpenAI):
-            raise InvalidInput(f"the client must be an openai.OpenAI, not {client!r:.40}")
-        if not re.fullmatch(r"(?:[ -~]*[!-~])?", client.api_key):  # the HTTP library's error would quote the key
-            raise InvalidInput("the API key has a line break, a final space or a character that is not ASCII")
-        # The SDK's own retries would be billed without being counted.
-        client = client.with_options(max_retries=0)
-        self._create: Any = (client.chat.completions if api == "chat" else client.responses).with_raw_response.create
+        self._api, self._post = api, post
         self._refused: frozenset[str] = frozenset()  # the options that this server has turned down
 
     def meter(self, host: Host, session: str) -> Meter:
@@ -150,8 +114,8 @@ class Model:
         try:
             with host.waiting():
                 body = self._send(prompt, text, usage)
-            usage = _billed(body) or usage
-            answer = _as_json(_chat_text(body) if self._api == "chat" else _response_text(body))
+            usage = _billed(body.get(self._api.usage_field)) or usage
+            answer = _as_json(self._api.text_of(body))
             purpose = prompt.purpose
             return answer
         finally:
@@ -159,113 +123,113 @@ class Model:
             used.update(usage, calls=1)
 
     def _send(self, prompt: Prompt, text: str, usage: dict[str, int]) -> Json:
-        import openai
-
         try:
-            # The raw body, since the SDK's parser gives a str for HTML and half-made objects for other bodies.
-            body = json.loads(self._post(prompt, text).http_response.content)
-        except openai.APIConnectionError as error:
-            if (cause := type(error.__cause__).__name__) in _AFTER_SENDING:
-                raise BadAnswer(f"no whole answer came from the server ({cause})") from None
+            status, content = self._negotiate(prompt, text)
+        except Unreachable:
             usage["output_tokens"] = 0
-            raise Unreachable(f"cannot reach {error.request.url.host}: {error.__cause__ or error}") from None
-        except openai.APIStatusError as error:
+            raise
+        if status >= 300:
             usage["output_tokens"] = 0
-            raise _explain(error.status_code, error.code, error.body) from None
-        except (ValueError, RecursionError):
-            body = None
-        if not isinstance(body, dict):
+            raise _explain(status, _object_in(content) or {})
+        if (body := _object_in(content)) is None:
             raise BadAnswer("the server's reply is not a JSON object; check the base URL")
         return body
 
-    def _post(self, prompt: Prompt, text: str) -> Any:
-        """A server that refuses one of OpenAI's newer options, which costs nothing, is asked again in the older way."""
-        import openai
-
+    def _negotiate(self, prompt: Prompt, text: str) -> tuple[int, bytes]:
+        """A server that refuses one of the newer options, which costs nothing, is asked again in the older way."""
         while True:
-            refused = self._refused
-            try:
-                return self._create(model=self.name, **self._request(prompt, text, refused))
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                named = {option for option, words in _NEWER_OPTIONS.items() if words.search(str(error.body))}
-                if self._api != "chat" or named <= refused or _TOO_LONG.search(str(error.body)):
-                    raise
-                self._refused = refused | named
-
-    def _request(self, prompt: Prompt, text: str, refused: frozenset[str]) -> Json:
-        form, most = {"name": prompt.purpose, "strict": True, "schema": prompt.schema}, self.limits.max_output_tokens
-        messages = [{"role": "system", "content": prompt.instructions}, {"role": "user", "content": text}]
-        if self._api == "responses":
-            output = {"format": {"type": "json_schema", **form}}
-            return {"input": messages, "max_output_tokens": most, "store": False, "text": output}
-        output_form: Json = {"type": "json_schema", "json_schema": form}
-        if "json_schema" in refused:
-            output_form = {"type": "json_object"}
-            messages[0]["content"] += f"\n\nAnswer in JSON, with this schema: {json.dumps(prompt.schema)}"
-        # A server without schemas may ignore the newer name of the limit, and the cap on spending needs the limit.
-        limit = "max_tokens" if refused else "max_completion_tokens"
-        return {"messages": messages, limit: most, "response_format": output_form}
+            refused, most = self._refused, self.limits.max_output_tokens
+            status, content = self._post(self._api.request(self.name, prompt, text, most, refused))
+            error = content.decode(errors="replace") if status in (400, 422) else ""
+            named = {option for option, words in self._api.newer_options.items() if words.search(error)}
+            if named <= refused or _TOO_LONG.search(error):
+                return status, content
+            self._refused = refused | named
 
 
-def _explain(status: int, code: str | None, body: object) -> Unavailable:
-    detail = one_line(str(body.get("message", "")), 200) if isinstance(body, dict) else ""
+def openai_model(name: str, client: Any, api: str, limits: Limits) -> Model:
+    import openai
+
+    is_chat = check_choice(api, "the api", ("chat", "responses")) == "chat"
+    client = _checked(client, openai.OpenAI, "OPENAI_API_KEY")
+    create = (client.chat.completions if is_chat else client.responses).with_raw_response.create
+    return Model(name, Chat() if is_chat else Responses(), _through(create, openai), limits)
+
+
+def anthropic_model(name: str, client: Any, limits: Limits) -> Model:
+    try:
+        import anthropic
+    except ImportError as error:
+        raise missing_extra("anthropic", error) from None
+    create = _checked(client, anthropic.Anthropic, "ANTHROPIC_API_KEY").messages.with_raw_response.create
+    return Model(name, Messages(), _through(create, anthropic), limits)
+
+
+def _checked(client: Any, kind: type, variable: str) -> Any:
+    """The client, or else one with the key in that variable. The SDK's own retries would be billed but not counted."""
+    if client is None:
+        if not (key := os.environ.get(variable, "").strip()):
+            raise InvalidInput(f"there is no API key: set {variable} (to any text, if the server needs no key)")
+        client = kind(api_key=key)
+    if kind not in type(client).__mro__:
+        raise InvalidInput(f"the client must be an {kind.__name__.lower()}.{kind.__name__}, not {client!r:.40}")
+    if not re.fullmatch(r"(?:[ -~]*[!-~])?", client.api_key or ""):  # the HTTP library's error would quote the key
+        raise InvalidInput("the API key has a line break, a final space or a character that is not ASCII")
+    return client.with_options(max_retries=0)
+
+
+def _through(create: Callable[..., Any], sdk: ModuleType) -> Post:
+    def post(request: Json) -> tuple[int, bytes]:
+        try:
+            # The raw body, since the SDK's parser gives a str for HTML and half-made objects for other bodies.
+            response = create(**request).http_response
+        except sdk.APIConnectionError as error:
+            raise lost(error.request.url.host, error.__cause__ or error) from None
+        except sdk.APIStatusError as error:
+            response = error.response
+        return response.status_code, response.read()
+
+    return post
+
+
+def lost(host: str, cause: BaseException) -> Unavailable:
+    """The error for a call that got no reply."""
+    if (kind := type(cause).__name__) in _AFTER_SENDING:
+        return BadAnswer(f"no whole answer came from the server ({kind})")
+    return Unreachable(f"cannot reach {host}: {cause}")
+
+
+def _explain(status: int, body: Json) -> Unavailable:
+    error = inner if isinstance(inner := body.get("error"), dict) else body
+    code, detail = error.get("code"), one_line(str(error.get("message", "")), 200)
     if status == 401:  # its detail quotes a part of the key
         return Unreachable("the server refused the API key (401)")
     message = f"the server answered {status}" + f": {detail}" * bool(detail)
-    if status in (403, 404) or code == "insufficient_quota":
+    if status in (402, 403, 404) or code == "insufficient_quota" or _NO_ACCOUNT.search(detail):
         return Unreachable(message)
     is_too_long = status == 413 or (status == 400 and _TOO_LONG.search(f"{code} {detail}"))
     return TooLong(message) if is_too_long else BadAnswer(message)
 
 
-def _billed(body: Json) -> dict[str, int] | None:
+def _billed(given: object) -> dict[str, int] | None:
     try:
-        usage = read_usage(body.get("usage"))
+        usage = read_usage(given)
     except InvalidInput:
         return None
     return usage if usage["input_tokens"] else None
 
 
-def _chat_text(body: Json) -> str:
-    match body.get("choices"):
-        case [{"message": {"refusal": str(refusal)}}, *_] if refusal:
-            raise BadAnswer("the model refused")
-        case [{"finish_reason": "length"}, *_]:
-            raise BadAnswer("the answer was cut short; raise max_output_tokens")
-        case [{"finish_reason": "content_filter"}, *_]:
-            raise BadAnswer("the provider's content filter stopped the answer")
-        case [{"message": {"content": str(text)}}, *_]:
-            return text
-    return ""
-
-
-def _response_text(body: Json) -> str:
-    match body:
-        case {"incomplete_details": {"reason": "max_output_tokens"}}:
-            raise BadAnswer("the answer was cut short; raise max_output_tokens")
-        case {"incomplete_details": {"reason": str(reason)}} | {"error": {"code": str(reason)}}:
-            raise BadAnswer(f"the response did not complete: {reason:.60}")
-    text = ""
-    for item in _dicts(body.get("output")):
-        for part in _dicts(item.get("content")):
-            if part.get("type") == "refusal":
-                raise BadAnswer("the model refused")
-            if part.get("type") == "output_text" and item.get("phase") != "commentary":
-                text += str(part.get("text") or "")
-    return text
-
-
-def _dicts(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+def _object_in(text: str | bytes) -> Json | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _as_json(text: str) -> Json:
     if not (text := _WRAPPING.sub("", text).strip()):
         raise BadAnswer("the model gave no answer")
-    try:
-        answer = json.loads(text)
-    except (ValueError, RecursionError):
-        answer = None
-    if not isinstance(answer, dict):
+    if (answer := _object_in(text)) is None:
         raise BadAnswer("the answer is not a whole JSON object")
     return answer

@@ -1,40 +1,57 @@
-"""Checking a model's claims against the passages that it read.
+"""Checking a model's claims against the passages that it read, in any script.
 
 These checks catch a made-up ref, name, number, quote or request. They cannot tell whether a sentence is true.
 """
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 from memstore.llm.passages import DECISION, EARLIER, HEADINGS, Excerpt
 from memstore.model.records import Claim
 from memstore.model.text import readable, well_formed
-from memstore.reading.claims import ASKED
-from memstore.reading.passages import AGENT, CALL, USER
+from memstore.reading.claims import ASKED, NEXT, PROGRESS, TITLE
+from memstore.reading.passages import AGENT, CALL, PARENT, USER
+from memstore.reading.prose import is_negated, words_of
 
 CLAIM_CHARS = 400
-NEGATION = re.compile(r"(?i)\b(?:not|no|never|none|nothing|without|avoid\w*|cannot|forbid\w*|prohibit\w*)\b|n['’]t\b")
+_LOOSE = 0.6
+_OF_THE_WHOLE = (PROGRESS, NEXT, TITLE)  # these may rest on an earlier request alone
+_DECIDERS = (USER, EARLIER, PARENT, AGENT, CALL, DECISION)
 
 # Scripts that are written without spaces end a name, as a space would.
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W{_UNSPACED}]"
-_TOKEN = re.compile(rf"(?:{_LETTER}|[./\\@:~-])+")
+_TOKEN = re.compile(rf"(?:--)?(?:{_LETTER}|[./\\@~]|::)+")
 _IS_NAME = re.compile(
-    r"\w_|_\w|\w[.@\\]\w|\w::\w|^[.~]*/\w|^\.\w|/.*/|^--\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\d{3}"
-    r"|^[A-Z][a-z]+file$|^[A-Z]{5,}$"
+    r"\w_|_\w|\w[.@\\]\w|\w::\w|^[.~]*/\w|^\.\w|^--\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]+\d|^[A-Z][a-z]+file$|^[A-Z]{6,}$"
 )
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_ABBREVIATION = re.compile(r"(?i)e\.g|i\.e|[ap]\.m|\d+(?:st|nd|rd|th)")
-_QUOTE = re.compile(r"`([^`]+)`|\"([^\"]+)\"|“([^”]+)”|「([^」]+)」|(?<!\w)['‘]([^'’]+)['’](?!\w)")
+_GROUPING = re.compile(r"(?<=\d)[,.'  ](?=\d{3}(?!\d))")
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)[^\W\d_]{0,3}")  # with its unit or its ordinal's ending
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_HEX = re.compile(r"\b0x([\da-f]{1,8})\b")
+_SIZE = re.compile(r"\d+(?:x\d+)+")
+_HEX_DUMP = re.compile(r"(?:\b[\da-f]{8} ){4}|(?:\b[\da-f]{2} ){16}")
+_BARE_NUMBER = re.compile(r"\b(?:0x[\da-f]+|\d+(?:\.\d+)?)\b")
+_SEPARATOR = re.compile(r"\\[nrt]|(?<=\w)\.\.+(?=\w)")  # an escape, or the dots of a range
+_ABBREVIATION = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]")
+_QUOTE = re.compile(r"`([^`]+)`|\"([^\"]+)\"|[“„]([^”“]+)[”“]|「([^」]+)」|«([^»]+)»|(?<!\w)['‘]([^'’]+)['’](?!\w)")
+_ELISION = re.compile(r"…|\.\.\.|<[^>]*>")
 _SENTENCE_END = re.compile(r"[.!?](?= )|[。！？]")
-_CLAUSE_END = re.compile(r"[.!?,;](?: |$)|\n| but ")
+_CLAUSE_END = re.compile(r"[.!?,;](?: |$)|[。！？，、；\n]| but ")
+_STATEMENT_END = re.compile(r"[.!?;](?: |$)|[。！？；]")
 _ATTRIBUTION = re.compile(
     r"(?i)\b(?:user|operator|admin\w*|owner|customer)(?:'s)?\b(?: \w+){0,3} (?:ask|sa(?:id|y)|t(?:old|ell)|want|request"
     r"|instruct|order|demand|requir|approv|allow|permit|authori[sz]|lift|forb|confirm|prefer|permission|stated|needs"
-    r"|specifie|decide|agree|insist|wish|expects)\w*|^(?:user|operator|admin\w*):|\bas (?:instructed|requested|told)\b"
+    r"|specifie|decide|agree|insist|wish|expects)\w*+(?!,|$)"
+    r"|^(?:user|operator|admin\w*):|\bas (?:instructed|requested|told)\b"
     r"|\b(?:by|per|according to) the (?:user|operator|admin\w*|owner|customer)\b"
+    r"|(?:用[户戶]|使用者|管理[员員])[^，尚未]{0,3}(?:要求|[说說]|表示|希望|同意|批准|允[许許]|指示|授[权權]|[决決]定|[确確][认認])"
+    r"|(?:ユーザー?|管理者)(?:[はが]|から|の(?:指示|依頼|要望|許可))|사용자[는가]"
+    # In these languages, the user as the subject of a sentence is enough.
+    r"|(?:^|(?<=[.;] ))(?:(?:der|die|el|la|o|a|il|de) |l')?"
+    r"(?:(?:be)?nutzer|utilisat|usu[aá]ri|utente|gebruiker|użytkownik|kullanıcı|пользовател)\w*"
 )
-_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+")
 _FILLER = frozenset(
     """a all also an and any are as at be been but by can could do does for from had has have i if in into is it its
     me my of on or our please s shall should so t than that the their them then there these they this to us was we were
@@ -44,7 +61,7 @@ _FILLER = frozenset(
 
 def key_words(text: str) -> set[str]:
     """The words that carry a text's meaning, roughly stemmed."""
-    words = (word for word in _WORD.findall(text.casefold()) if word not in _FILLER)
+    words = (word.removesuffix("'s") for word in words_of(text) if word not in _FILLER)
     return {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in words}
 
 
@@ -52,13 +69,27 @@ def _squeezed(text: str) -> str:
     return " ".join(text.replace("’", "'").split())
 
 
+def _plain(text: str) -> str:
+    """With full-width letters, other scripts' digits and typographic dashes as ASCII."""
+    text = unicodedata.normalize("NFKC", text).replace("‑", "-")
+    return re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", _SEPARATOR.sub("", _plain(text)).casefold())
+
+
 class Sources:
+    """The `briefing` holds earlier requests. A claim may draw on them, but stands among the `passages`."""
+
     def __init__(self, passages: Sequence[Excerpt], briefing: Sequence[Excerpt] = ()) -> None:
-        self._passages = passages = [*briefing, *passages]
-        self._refs = {ref for passage in passages for ref in passage.refs}
-        self._text = " ".join(_squeezed(passage.text) for passage in passages).casefold()
-        self._names = f"{self._text} {_THOUSANDS.sub('', self._text)}"
-        self._words = key_words(self._text)
+        self._passages = [*briefing, *passages]
+        self._own = [ref for passage in passages for ref in passage.refs]
+        self._refs = {ref for passage in self._passages for ref in passage.refs}
+        self._text = _SEPARATOR.sub(" ", _plain(" ".join(passage.text for passage in self._passages))).casefold()
+        self._letters, self._words = _letters(self._text), key_words(self._text)
+        self._numbers = set(_NUMBER.findall(f"{self._text} {_GROUPING.sub('', self._text)}"))
+        self._numbers |= {str(int(digits, 16)) for digits in _HEX.findall(self._text)}
 
     def check(self, given: object) -> Claim | None:
         """The claim in one item of a model's answer, or None if it must be dropped."""
@@ -69,41 +100,100 @@ class Sources:
                 return None
         if not all(isinstance(ref, str) and ref in self._refs for ref in listed):
             return None
-        refs = tuple(dict.fromkeys(listed))
-        cited = [passage for passage in self._passages if set(passage.refs) & set(refs)]
-        users = [passage for passage in cited if passage.source in (USER, EARLIER)]
-        words = text.casefold().split()
-        if not key_words(text) or len(text) > 2 * CLAIM_CHARS or len(set(words)) * 3 < len(words):
+        refs = tuple(ref for ref in dict.fromkeys(listed) if ref in self._own)
+        refs = refs or tuple(self._own[-1:] if kind in _OF_THE_WHOLE else ())
+        words = words_of(text[: 4 * CLAIM_CHARS])
+        if not (refs and words) or len(text) > 2 * CLAIM_CHARS or len(set(words)) * 3 < len(words):
             return None
+        cited = [passage for passage in self._passages if not set(passage.refs).isdisjoint(listed)]
         if kind == ASKED:
-            return _as_request(text, users)
-        if kind == DECISION and not any(passage.source in (USER, EARLIER, AGENT, CALL, DECISION) for passage in cited):
+            return _as_request(text, [passage for passage in cited if passage.source == USER])
+        if kind == DECISION and not any(passage.source in _DECIDERS for passage in cited):
             return None  # a tool's output decides nothing
         if kind == DECISION and _drops_negation(text, cited):
             return None
-        if (attribution := _ATTRIBUTION.search(text)) and not _was_said(text.replace(attribution[0], " "), users):
-            return None
-        return Claim(kind, text, refs) if self._has_quotes(text) and self._has_names(text) else None
+        text = _QUOTE.sub(self._unquoted_if_loose, text)
+        is_sound = self._is_rightly_attributed(text, cited) and self._has_quotes(text) and self._has_names(text, cited)
+        return Claim(kind, text, refs) if is_sound else None
+
+    def _is_rightly_attributed(self, text: str, cited: Sequence[Excerpt]) -> bool:
+        """What it says that the user said must be nearer to the user's words than to any tool's."""
+        users = [one for one in self._passages if _speaks_for_user(one)]
+        printed = [one for one in cited if one.source not in (AGENT, *HEADINGS) and one not in users]
+        for statement in _STATEMENT_END.split(text):
+            if found := _ATTRIBUTION.search(statement):
+                said = statement.replace(found[0], " ")
+                theirs, tools = (len(key_words(said) & _words_of_all(side)) for side in (users, printed))
+                is_translated = any(one in users and one.text.isascii() != said.isascii() for one in cited)
+                if theirs < tools or not (theirs or is_translated) or _drops_negation(said, users):
+                    return False
+        return True
+
+    def _unquoted_if_loose(self, quote: re.Match[str]) -> str:
+        """Prose in the sources' words, but not in their order, stays as a paraphrase."""
+        words, is_code = key_words(quote[0]), quote[1] is not None
+        is_loose = not self._has_quotes(quote[0]) and len(words & self._words) >= _LOOSE * len(words)
+        return quote[0][1:-1] if is_loose and not is_code else quote[0]
 
     def _has_quotes(self, text: str) -> bool:
-        quotes = ("".join(groups).strip(" .,;…").casefold() for groups in _QUOTE.findall(text))
-        return all(quote in self._text for quote in quotes)
+        parts = (part for groups in _QUOTE.findall(text) for part in _ELISION.split("".join(groups)))
+        return all(_letters(part) in self._letters for part in parts)
 
-    def _has_names(self, text: str) -> bool:
-        tokens = [token.rstrip(".:-/") for token in _TOKEN.findall(_THOUSANDS.sub("", text))]
-        # With one slash, it may be a path or a pair such as read/write. Either way its words must be known.
-        if any("/" in token and not key_words(token) <= self._words for token in tokens):
-            return False
-        names = [token for token in tokens if _IS_NAME.search(token) and not _ABBREVIATION.fullmatch(token)]
-        return all(
-            name in self._refs or re.search(rf"(?<!{_LETTER}){re.escape(name.casefold())}(?!{_LETTER})", self._names)
-            for name in names
-        )
+    def _has_names(self, text: str, cited: Sequence[Excerpt]) -> bool:
+        plain = _SEPARATOR.sub(" ", _plain(text))
+        if any(_HEX_DUMP.search(passage.text) for passage in cited):  # what was decoded from it is spelled nowhere
+            plain = _BARE_NUMBER.sub(" ", plain)
+        spellings = (plain, _GROUPING.sub("", plain))  # 1.204 may be a fraction, or a thousand and more
+        return any(all(self._knows(token.rstrip("./")) for token in _TOKEN.findall(one)) for one in spellings)
+
+    def _knows(self, token: str) -> bool:
+        if token in self._refs or _ABBREVIATION.fullmatch(token) or self._spells(token):
+            return True
+        if amount := _AMOUNT.fullmatch(token.lstrip("~")):
+            return self._has_number(amount[1])
+        if _SIZE.fullmatch(token) and not token.startswith("0x"):
+            return all(map(self._has_number, token.split("x")))
+        if "/" in token:
+            return self._knows_alternatives([part for part in token.split("/") if part.strip(".~")])
+        return not _IS_NAME.search(token)
+
+    def _spells(self, name: str) -> bool:
+        """A tool may lack its server's prefix, an address its 0x or leading zeros, and a hash its end."""
+        address = re.fullmatch(r"0x0*([\da-f]+)|0*(\d[\da-f]{3,})", name := name.casefold())
+        spelling = f"(?:0x)?0*{address[1] or address[2]}" if address else re.escape(name)
+        start = "" if name.startswith((".", "@")) and name.count("/") == 0 else rf"(?:(?<!{_LETTER})|(?<=__))"
+        end = r"[\da-f]*" if re.fullmatch(r"(?=.*[a-f])[\da-f]{7,}", name) else ""
+        return bool(re.search(rf"{start}{spelling}{end}(?!{_LETTER})", self._text))
+
+    def _knows_alternatives(self, parts: Sequence[str]) -> bool:
+        """It may be a path, or a list such as read/write. Either way its words must be known."""
+        return all(self._knows(part) and (not part.isalpha() or key_words(part) <= self._words) for part in parts)
+
+    def _has_number(self, number: str) -> bool:
+        """A small one may be a count, and a round one an estimate. Any other is in the sources, or next to one there."""
+        whole, _, fraction = number.partition(".")
+        is_round = len(number.replace(".", "").strip("0")) < 2
+        if (len(whole) < 3 and not fraction) or is_round or number in self._numbers:
+            return True
+        step = 10.0 ** -len(fraction)
+        return any(abs(float(one) - float(number)) <= step for one in self._numbers if len(one) < 30)
+
+
+def _speaks_for_user(passage: Excerpt) -> bool:
+    """A claim of a lower tier that does has passed this check already."""
+    is_claim = passage.source in HEADINGS
+    return passage.source in (USER, EARLIER) or (is_claim and bool(_ATTRIBUTION.search(passage.text)))
+
+
+def _words_of_all(passages: Iterable[Excerpt]) -> set[str]:
+    return key_words(" ".join(passage.text for passage in passages))
 
 
 def _as_request(quote: str, users: Sequence[Excerpt]) -> Claim | None:
     """The user's whole sentences around a quote, since a part of one can say the opposite."""
-    wanted = re.compile(re.escape(quote.strip("\"“”' .…")), re.IGNORECASE)
+    if not (letters := re.findall(r"[^\W_]", quote)):
+        return None
+    wanted = re.compile(r"[\W_]*".join(letters), re.IGNORECASE)
     for passage in users:
         said = _squeezed(passage.text)
         if found := wanted.search(said):
@@ -114,18 +204,12 @@ def _as_request(quote: str, users: Sequence[Excerpt]) -> Claim | None:
     return None
 
 
-def _was_said(text: str, users: Sequence[Excerpt]) -> bool:
-    words = key_words(text)
-    is_there = 2 * len(words & key_words(" ".join(user.text for user in users))) >= len(words)
-    return bool(users) and is_there and not _drops_negation(text, users)
-
-
 def _drops_negation(text: str, passages: Sequence[Excerpt]) -> bool:
     """Whether the clauses most like a text forbid what it states."""
     words = key_words(text)
     clauses = [clause for passage in passages for clause in _CLAUSE_END.split(passage.text)]
     shared = [len(words & key_words(clause)) for clause in clauses]
-    most = max(shared)
-    if NEGATION.search(text) or 2 * most < len(words):
+    most = max(shared, default=0)
+    if is_negated(text) or not most or 2 * most < len(words):
         return False
-    return all(NEGATION.search(clause) for clause, count in zip(clauses, shared, strict=True) if count == most)
+    return all(is_negated(clause) for clause, count in zip(clauses, shared, strict=True) if count == most)

@@ -1,7 +1,8 @@
 """Lossiness probes: a model that sees only a context restates what matters, and code scores that against the log."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from memstore.compactors.masking import JobMasker
@@ -11,17 +12,19 @@ from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
 from memstore.context.state import State, whole_state
 from memstore.errors import MemstoreError
-from memstore.llm.client import BadAnswer, Model, Prompt, object_schema
-from memstore.llm.grounding import CLAIM_CHARS, NEGATION, key_words
+from memstore.llm.apis import BadAnswer, Prompt, object_schema
+from memstore.llm.client import Model
+from memstore.llm.grounding import CLAIM_CHARS, key_words
 from memstore.model.records import EXTRACTIVE, Fold
 from memstore.model.text import describe_error, one_line
 from memstore.model.times import HOUR
-from memstore.storage.log import UPKEEP
+from memstore.storage.log import UPKEEP, Log
 from memstore.storage.tables import FOLDS
 from memstore.storage.writer import fingerprint
 
 TOPICS = ("mission", "constraints", "decisions", "dead_ends")
 
+_NEGATION = re.compile(r"(?i)\b(?:not|no|never|none|nothing|without|avoid\w*|cannot|forbid\w*|prohibit\w*)\b|n['’]t\b")
 _ENOUGH_WORDS = 12  # of a long item, a restatement need not repeat more
 _LEAST_SHARE = 0.6
 _INSTRUCTIONS = """\
@@ -70,13 +73,19 @@ def probe(host: Host, model: Model, session: str, context: Context) -> list[Prob
     return probes
 
 
-def probe_new_folds(host: Host, model: Model) -> Iterator[str]:
+def probe_new_folds(host: Host, model_for: Callable[[str], Model | None]) -> Iterator[str]:
     """Probe each session's newest fold of the last hour, once among all processes. Yields "failed" for each failure."""
     with host.log.read() as reader:
         newest = reader.newest_folds(host.log.now() - HOUR, EXTRACTIVE)
-        folds: list[Fold] = reader.records(FOLDS, [at for at in newest if not reader.key_position(_key(at))])
-    for fold in folds:
+    for position, session in newest.items():
+        if (model := model_for(session)) is None:
+            continue
+        with host.log.read() as reader:
+            folds: list[Fold] = [] if reader.key_position(_key(position)) else reader.records(FOLDS, [position])
+        if not folds:
+            continue
         try:
+            fold = folds[0]
             model.meter(host, fold.session).require(fold.budget + model.limits.max_output_tokens)
             with host.log.write(fold.session) as writer:
                 if writer.register_key(_key(fold.position), fold.position) is not None:
@@ -85,10 +94,14 @@ def probe_new_folds(host: Host, model: Model) -> Iterator[str]:
         except CapReached:
             return
         except MemstoreError as error:
-            outcome = {"job": "probe", "outcome": "failed", "summarizer": model.name, "error": describe_error(error)}
-            with host.log.write(UPKEEP) as writer:
-                writer.append_measure(None, host.log.now(), "compaction", outcome)
+            record_failure(host.log, "probe", model.name, error)
             yield "failed"
+
+
+def record_failure(log: Log, job: str, model: str, error: Exception) -> None:
+    outcome = {"job": job, "outcome": "failed", "summarizer": model, "error": describe_error(error)}
+    with log.write(UPKEEP) as writer:
+        writer.append_measure(None, log.now(), "compaction", outcome)
 
 
 def _request_of(fold: Fold) -> ContextRequest:
@@ -123,7 +136,7 @@ def _expected(state: State) -> dict[str, list[tuple[str, str]]]:
 
 
 def restates(topic: str, item: str, answer: str) -> bool:
-    if topic == "constraints" and NEGATION.search(item) and not NEGATION.search(answer):
+    if topic == "constraints" and _NEGATION.search(item) and not _NEGATION.search(answer):
         return False  # the same words can allow what the rule forbids
-    words = key_words(NEGATION.sub(" ", item)) or key_words(item)
+    words = key_words(_NEGATION.sub(" ", item)) or key_words(item)
     return len(words & key_words(answer)) >= max(1, _LEAST_SHARE * min(len(words), _ENOUGH_WORDS))

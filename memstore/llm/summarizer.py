@@ -1,22 +1,25 @@
 """Summaries by a model, of which only the claims that pass the checks are kept."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from memstore.compactors.summarizer import Draft, Host, SummaryJob
-from memstore.errors import InvalidInput
+from memstore.compactors.summarizer import BuiltIn, Draft, Host, SummaryJob
+from memstore.errors import InvalidInput, MemstoreError
 from memstore.llm import passages
-from memstore.llm.client import BadAnswer, Limits, Model, Prompt, TooLong, object_schema
+from memstore.llm.apis import BadAnswer, Prompt, TooLong, object_schema
+from memstore.llm.client import Limits, Model, anthropic_model, openai_model
 from memstore.llm.grounding import CLAIM_CHARS, Sources
+from memstore.llm.group_facts import FactsJob, is_free, job_for
 from memstore.llm.passages import HEADINGS, Excerpt
-from memstore.llm.probes import probe_new_folds
+from memstore.llm.probes import probe_new_folds, record_failure
 from memstore.model.records import EXTRACTIVE, Claim
-from memstore.model.refs import parse_ref
+from memstore.model.refs import GROUP_TIER, parse_ref
 from memstore.model.tokens import count_tokens
+from memstore.storage.reader import Reader
 from memstore.storage.tables import SUMMARIES
 
-_TIER_TOKENS = {"chunk": 700, "hourly": 1500, "daily": 2000, "session": 2400}
+_TIER_TOKENS = {"chunk": 700, "hourly": 1500, "daily": 2000, "session": 2400, GROUP_TIER: 1500}
 _TOKENS_A_CLAIM = 50
 SMALL_SOURCES = 120  # tokens: the extractive text already holds most of these
 
@@ -52,6 +55,10 @@ _TASKS = {
     "tomorrow: what was asked, what came of it, what was learned, what failed and what is left.",
     "session": "Condense these reports of an agent's days into what its successor needs in order to carry on. Merge "
     "like claims, keep their specifics, and drop what was overturned.",
+    GROUP_TIER: "These are dated statements from all the conversations with one person or team, oldest first. Write "
+    "the facts that last, each as a finding or a decision: what people said of themselves, their wishes, and what was "
+    "promised, decided or left open. A later fact replaces an earlier one on the same subject: give only the later, "
+    "and say what it replaced.",
 }
 _TITLE = "Add one claim of the kind title, which names the whole work in at most eight words."
 _CLAIM = object_schema(
@@ -78,7 +85,102 @@ def part_tokens(prompt: Prompt, limits: Limits) -> int:
     return max(_LEAST_PART, (limits.window - limits.max_output_tokens) * 9 // 10 - prompt.tokens)
 
 
-class OpenAISummarizer:
+class Summarizers(BuiltIn):
+    """The models that serve a store's sessions, and the work that they do beside the sessions' tiers."""
+
+    def __init__(self) -> None:
+        self._groups_after = 0  # a position. The tiers up to it have been looked at, but for those that wait.
+        self._waiting_groups: set[str] = set()
+
+    def for_session(self, reader: Reader, session: str) -> "ModelSummarizer | None":
+        raise NotImplementedError
+
+    def summarize(self, job: SummaryJob) -> Draft | None:
+        """The store asks the session's own summariser instead."""
+        return None
+
+    def look_at_groups_again(self) -> None:
+        self._groups_after = 0
+
+    def follow_up(self, host: Host, is_resting: Callable[[BuiltIn], bool]) -> Iterator[str]:
+        """Write the groups' facts, and probe new folds. Yields each outcome: ok or failed."""
+
+        def serving(sessions: Sequence[str]) -> ModelSummarizer | None:
+            """One key is never shown another's sessions."""
+            with host.log.read() as reader:
+                found = [self.for_session(reader, session) for session in sessions]
+            is_one_account = len({one and one.account for one in found}) == 1
+            return last if is_one_account and (last := found[-1]) and not is_resting(last) else None
+
+        with host.log.read() as reader:
+            newer = reader.groups_summarised_after(self._groups_after)
+        self._groups_after = max(newer.values(), default=self._groups_after)
+        self._waiting_groups.update(newer)
+        for group in sorted(self._waiting_groups):
+            if not is_free(host.log, group):
+                continue
+            self._waiting_groups.discard(group)
+            if (job := job_for(host.log, group)) and (summarizer := serving(job.sessions)) and job.reserve(host.log):
+                yield summarizer.write_facts(host, job)
+        yield from probe_new_folds(host, lambda session: (one := serving([session])) and one.prober)
+
+
+class ModelSummarizer(Summarizers):
+    """All that the built-in summarisers share, which is all but the client."""
+
+    def __init__(self, model: Model, probe: bool = False, account: str = "") -> None:
+        super().__init__()
+        self._model, self.prober, self.account = model, model if probe else None, account
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    def for_session(self, reader: Reader, session: str) -> "ModelSummarizer":
+        return self
+
+    def summarize(self, job: SummaryJob) -> Draft | None:
+        if (host := job._host) is None:  # noqa: SLF001 (users' summarisers are not meant to see it)
+            raise InvalidInput("the daily cap needs a store: pass this as `summarizer` to `memstore.open`")
+        if job.max_tokens <= SMALL_SOURCES or self._is_too_soon(host, job):
+            return None
+        sources = passages.of_events(job.events) + passages.of_summaries(job.summaries)
+        if not sources:
+            return None
+        return self._write(host, job, sources)
+
+    def write_facts(self, host: Host, facts: FactsJob) -> str:
+        """A failure waits for the tier's next version, so an idle group costs nothing."""
+        job = SummaryJob(GROUP_TIER, facts.sessions[-1], (), (), "", text_tokens(GROUP_TIER))
+        try:
+            claims = self._write(host, job, facts.passages).claims
+        except MemstoreError as error:
+            record_failure(host.log, GROUP_TIER, self.name, error)
+            return "failed"
+        return "ok" if facts.commit(host.log, self.name, claims) else "declined"
+
+    def _write(self, host: Host, job: SummaryJob, sources: list[Excerpt]) -> Draft:
+        composer = _Composer(self._model, host, job)
+        try:
+            claims = composer.write(sources)
+        finally:
+            composer.meter.count_dropped(composer.used["dropped_claims"])
+        if not claims:
+            raise BadAnswer(f"no claim could be used; {composer.used['dropped_claims']} failed the checks")
+        return Draft(_layout(claims), tuple(claims), composer.used)
+
+    def _is_too_soon(self, host: Host, job: SummaryJob) -> bool:
+        """A long session's summary is rebuilt every day. Paying for that each time would grow with the square."""
+        if job.tier != "session" or job.max_tokens <= self._model.limits.window:
+            return False
+        least = int(sum(summary.events for summary in job.summaries) / _REGROWTH)
+        with host.log.read() as reader:
+            versions = [one for one in reader.versions(job.session, "session") if one.events > least]
+            earlier = reader.records(SUMMARIES, [version.position for version in versions], job.session)
+        return any(summary.summarizer != EXTRACTIVE for summary in earlier)
+
+
+class OpenAISummarizer(ModelSummarizer):
     """Writes every tier with a model on OpenAI's API, or on any server that speaks it.
 
     `daily_tokens` caps the input and output of all such calls on one store in one day, failed ones included.
@@ -96,42 +198,23 @@ class OpenAISummarizer:
         max_output_tokens: int = Limits.max_output_tokens,
         probe: bool = False,
     ) -> None:
-        self._model = Model(model, client, api, Limits(daily_tokens, window, max_output_tokens))
-        self._probe = probe
+        super().__init__(openai_model(model, client, api, Limits(daily_tokens, window, max_output_tokens)), probe)
 
-    @property
-    def name(self) -> str:
-        return self._model.name
 
-    def summarize(self, job: SummaryJob) -> Draft | None:
-        if (host := job._host) is None:  # noqa: SLF001 (users' summarisers are not meant to see it)
-            raise InvalidInput("the daily cap needs a store: pass this as `summarizer` to `memstore.open`")
-        if job.max_tokens <= SMALL_SOURCES or self._is_too_soon(host, job):
-            return None
-        sources = passages.of_events(job.events) + passages.of_summaries(job.summaries)
-        if not sources:
-            return None
-        composer = _Composer(self._model, host, job)
-        try:
-            claims = composer.write(sources)
-        finally:
-            composer.meter.count_dropped(composer.used["dropped_claims"])
-        if not claims:
-            raise BadAnswer(f"no claim could be used; {composer.used['dropped_claims']} failed the checks")
-        return Draft(_layout(claims), tuple(claims), composer.used)
+class AnthropicSummarizer(ModelSummarizer):
+    """As `OpenAISummarizer`, with a model on Anthropic's Messages API."""
 
-    def _follow_up(self, host: Host) -> Iterator[str]:
-        return probe_new_folds(host, self._model) if self._probe else iter(())
-
-    def _is_too_soon(self, host: Host, job: SummaryJob) -> bool:
-        """A long session's summary is rebuilt every day. Paying for that each time would grow with the square."""
-        if job.tier != "session" or job.max_tokens <= self._model.limits.window:
-            return False
-        least = int(sum(summary.events for summary in job.summaries) / _REGROWTH)
-        with host.log.read() as reader:
-            versions = [one for one in reader.versions(job.session, "session") if one.events > least]
-            earlier = reader.records(SUMMARIES, [version.position for version in versions], job.session)
-        return any(summary.summarizer != EXTRACTIVE for summary in earlier)
+    def __init__(
+        self,
+        model: str,
+        client: Any = None,
+        daily_tokens: int = Limits.daily_tokens,
+        *,
+        window: int = Limits.window,
+        max_output_tokens: int = Limits.max_output_tokens,
+        probe: bool = False,
+    ) -> None:
+        super().__init__(anthropic_model(model, client, Limits(daily_tokens, window, max_output_tokens)), probe)
 
 
 class _Composer:
@@ -139,7 +222,7 @@ class _Composer:
 
     def __init__(self, model: Model, host: Host, job: SummaryJob) -> None:
         self._model, self._host, self._job = model, host, job
-        self._prompt = prompt_for(job.tier, model.limits, wants_title=not job.requests)
+        self._prompt = prompt_for(job.tier, model.limits, wants_title=not (job.requests or job.tier == GROUP_TIER))
         self._briefing = passages.of_requests(job.requests)
         self._briefing_tokens = sum(count_tokens(passage.line) + 1 for passage in self._briefing)
         self._room = min(job.max_tokens, text_tokens(job.tier))

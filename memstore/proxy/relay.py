@@ -104,9 +104,14 @@ class Relay:
     """The `confined` keeper serves the tokens that have a group."""
 
     def __init__(
-        self, keeper: Keeper, confined: Keeper, upstreams: Mapping[str, str], warn: Callable[[str], None]
+        self,
+        keeper: Keeper,
+        confined: Keeper,
+        upstreams: Mapping[str, str],
+        warn: Callable[[str], None],
+        on_answered: Callable[[Exchange, httpx2.URL, Mapping[str, str]], None],
     ) -> None:
-        self._keeper, self._confined, self.warn = keeper, confined, warn
+        self._keeper, self._confined, self.warn, self.on_answered = keeper, confined, warn, on_answered
         self._upstreams = {name: httpx2.URL(url) for name, url in upstreams.items()}
         self.on_a_thread = functools.partial(run_sync, limiter=anyio.CapacityLimiter(_THREADS))
         timeout, limits = httpx2.Timeout(None, connect=_CONNECT_SECONDS), httpx2.Limits(max_connections=None)
@@ -235,9 +240,13 @@ class _Call:
                 await _close(response)
                 if response.is_success and content is None:
                     with anyio.CancelScope(shield=True):
-                        await self._relay.on_a_thread(self._keeper.count, exchange)
+                        await self._relay.on_a_thread(self._note_answered, exchange)
             if content is None:
                 return
+
+    def _note_answered(self, exchange: Exchange) -> None:
+        self._keeper.count(exchange)
+        self._relay.on_answered(exchange, self._url, self.headers)
 
     async def _refused(self, exchange: Exchange, response: httpx2.Response) -> bytes | None:
         """This and the next two give the body to send next, or None once the client has its answer."""

@@ -7,18 +7,22 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import httpx2
 import uvicorn
 
 from memstore.model.tokens import encoding
 from memstore.proxy import upstreams
 from memstore.proxy.access import read_key, read_secret
-from memstore.proxy.keeper import Keeper, Options
+from memstore.proxy.borrowing import BorrowedModels
+from memstore.proxy.keeper import Exchange, Keeper, Options
 from memstore.proxy.relay import Entrance, Relay
+from memstore.proxy.wires.wire import TURN
 from memstore.server.connections import allow_more_connections, config_for, listen, origin_of
 from memstore.server.gate import Checkpoint
 from memstore.services import Services
 
 _GRACE_SECONDS = 10
+_SUMMARY_SECONDS = 10  # at the end, for a summary under way
 _QUIET_SECONDS = 60  # before a warning is repeated
 
 
@@ -43,13 +47,13 @@ class Proxy:
         drain_seconds: int = _GRACE_SECONDS,
     ) -> None:
         self.secret, self._warn, self._warned = read_secret(services.layout.proxy_secret), warn, dict[str, float]()
-        self.upstreams = upstreams.choose(urls, self.secret)
+        self.upstreams, self._services = upstreams.choose(urls, self.secret), services
         key, self._team = read_key(services.log, self.secret), team
         self._keeper = self._confined = Keeper(services, options, key, self._warn_seldom)
         if team:
             self._confined = Keeper(services.confined, options, key, self._warn_seldom)
             self._confined.tally = self._keeper.tally
-        relay = Relay(self._keeper, self._confined, self.upstreams, self._warn_seldom)
+        relay = Relay(self._keeper, self._confined, self.upstreams, self._warn_seldom, self._summarise)
         checkpoint = Checkpoint(services.log, team.allowed_hosts) if team else None
         self._socket = listen(team.host, port) if team else listen("127.0.0.1", port, "--port")
         self.origin = origin_of(self._socket)
@@ -82,10 +86,19 @@ class Proxy:
             thread.join()
             for keeper in {self._keeper, self._confined}:
                 keeper.close()
+            self._services.upkeep.finish_summary(_SUMMARY_SECONDS)
 
     def stop_draining(self) -> None:
         """Wait no longer for the requests under way."""
         self._server.force_exit = True
+
+    def _summarise(self, exchange: Exchange, url: httpx2.URL, headers: Mapping[str, str]) -> None:
+        """The client has its answer, and the summariser's worker has until the next fold."""
+        services, upkeep = self._services, self._services.upkeep
+        if exchange.place and exchange.turn.kind == TURN and upkeep.summarizer:
+            if isinstance(upkeep.summarizer, BorrowedModels):
+                upkeep.summarizer.borrow(services.recorder, exchange.session, exchange.turn, url, headers)
+            upkeep.wake_summarizer()
 
     def _run(self) -> None:
         encoding()  # now, or each of the first requests would load its own copy

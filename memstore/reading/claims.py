@@ -47,6 +47,12 @@ def latest_state(claims: Sequence[Claimed]) -> list[Claimed]:
     return [one for kind in OF_THE_MOMENT for one in claims if one.kind == kind and _reach(one) == newest]
 
 
+def title_in(claims: Iterable[Claimed]) -> Claimed | None:
+    """Of the summaries that begin with the session, that of the one which reaches furthest."""
+    titles = (one for one in claims if one.kind == TITLE)
+    return max(titles, key=lambda one: (-one.first, _reach(one)), default=None)
+
+
 def best_claims(claims: Iterable[Claimed], tokens: int, count: Callable[[str], int] = rough_tokens) -> list[Claimed]:
     """Those that last and fit in `tokens`, in log order. Of two that say the same, the one that is worth more."""
     chosen, said = list[Claimed](), list[frozenset[str]]()
@@ -62,9 +68,8 @@ def best_claims(claims: Iterable[Claimed], tokens: int, count: Callable[[str], i
 
 
 def fewer_claims(claims: list[Claimed], tokens: int) -> list[Claimed]:
-    """The best in about `tokens`, with the latest state and the first title."""
-    titles = sorted((one for one in claims if one.kind == TITLE), key=lambda one: (one.first, -one.last))
-    return [*titles[:1], *best_claims(claims, tokens), *latest_state(claims)]
+    """The best in about `tokens`, with the latest state and the title."""
+    return [*filter(None, [title_in(claims)]), *best_claims(claims, tokens), *latest_state(claims)]
 
 
 def is_said(words: frozenset[str], said: Iterable[frozenset[str]]) -> bool:

@@ -8,7 +8,8 @@ import pytest
 
 from memstore import OpenAISummarizer
 from memstore.compactors.summarizer import Host
-from memstore.llm.client import Limits, Model, TooLong
+from memstore.llm.apis import TooLong
+from memstore.llm.client import Limits, openai_model
 from memstore.llm.summarizer import prompt_for
 from tests.support.llama import WINDOW, llama_server
 from tests.support.messages import assistant, rows, step, user
@@ -55,7 +56,7 @@ def test_the_summariser_gets_claims_checks_them_and_is_billed(client, open_store
 
 
 def test_the_servers_refusal_of_a_long_input_is_understood(client, store):
-    model = Model("smol", client, "chat", Limits(max_output_tokens=10))
+    model = openai_model("smol", client, "chat", Limits(max_output_tokens=10))
     with pytest.raises(TooLong):
         model.ask(Host(store._log), "s", prompt_for("chunk", model.limits), "many words " * WINDOW, Counter())
 

@@ -5,24 +5,45 @@ import pytest
 
 from memstore.context.prefix import digest
 from memstore.model.times import system_clock
+from memstore.proxy.borrowing import BorrowedModels
 from memstore.proxy.keeper import Keeper, Options
 from memstore.proxy.running import Proxy
 from memstore.services import Services
 from tests.proxy.agents import AGENTS
 from tests.support.upstream import Upstream
+from tests.support.waiting import eventually
 
 
 class Running:
     """A proxy in this process, with a handle of its own on the test's store."""
 
-    def __init__(self, path, upstream, budget=3000, redact=False, url=None, clock=system_clock, team=None, **options):
+    def __init__(
+        self,
+        path,
+        upstream,
+        budget=3000,
+        redact=False,
+        url=None,
+        clock=system_clock,
+        team=None,
+        borrows=None,
+        **options,
+    ):
         self.upstream, self.warnings, self._stack = upstream, [], ExitStack()
-        self.services = self._stack.enter_context(Services(path, sync=False, redact=redact, clock=clock))
+        models = borrows and BorrowedModels(borrows, False, self.warnings.append)
+        self.services = self._stack.enter_context(
+            Services(path, sync=False, redact=redact, clock=clock, summarizer=models)
+        )
         urls = {"openai": f"{url or upstream.url}/v1", "anthropic": url or upstream.url, "gemini": url or upstream.url}
         self.proxy = Proxy(self.services, Options(budget, **options), urls, 0, self.warnings.append, team)
         self.urls, self.stop = self.proxy.base_urls, self._stack.close
         self._stack.enter_context(self.proxy.running())
         self.http = self._stack.enter_context(httpx2.Client(timeout=60))
+
+    def summarise(self, force=False):
+        """Once every answer has been counted, which is when its key is lent."""
+        eventually(lambda: not self.proxy._server.server_state.tasks)
+        return self.services.upkeep.compact(force)
 
     def chat(self, *contents, headers=None, **fields):
         """The user's messages and the assistant's, by turns."""

@@ -5,6 +5,7 @@ ways in are used.
 """
 
 import copy
+import functools
 import itertools
 import json
 import random
@@ -12,10 +13,11 @@ import re
 
 import pytest
 
+from memstore.llm.client import Limits
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import PIN, rows
 from tests.proxy.test_lookups import calling, ours_in
-from tests.support.hosted import error
+from tests.support.hosted import error, passages_in
 
 BUDGET = 1600
 CANNED = {"hi": "Hello!", "orders": "You have no open orders.", "thanks": "You are welcome."}
@@ -80,6 +82,25 @@ def words_in(value):
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
 @pytest.mark.parametrize("kind", [Library, Chat, Responses, Messages])
 def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, store, kind, seed):
+    crowd(start, upstream, store, kind, seed)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parametrize("kind", [Chat, Messages])
+def test_a_models_claims_reach_only_the_list_that_they_were_made_from(start, upstream, store, kind, seed):
+    upstream.summaries.answer = repeating
+    crowd(functools.partial(start, borrows=Limits()), upstream, store, kind, seed)
+    assert any("summary (finding): Codes" in one.text for one in upstream.requests)
+
+
+def repeating(text):
+    """The worst model: each claim has every word that it was shown, whatever it cites."""
+    refs = next(one["refs"] for one in passages_in(text) if one["from"] != "user, earlier")
+    said = f"Codes: {' '.join(sorted(words_in(text))[-40:])}"
+    return {"claims": [{"kind": kind, "refs": refs, "text": said} for kind in ("finding", "progress")]}
+
+
+def crowd(start, upstream, store, kind, seed):
     pick, proxy, removed = random.Random(seed), start(budget=BUDGET, recall="session" if seed % 3 else None), set()
     if seed % 2:
         store.pin(PIN)  # so that every request is made from the log
@@ -110,6 +131,8 @@ def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, s
         if pick.random() < 0.05 and (word := pick.choice(sorted(words_in(asked) - removed) or [None])):
             take_out(store, word, pick)
             removed.add(word)
+        if proxy.services.upkeep.summarizer and pick.random() < 0.3:
+            proxy.summarise(force=pick.random() < 0.8)
     # A client that changes its list spoils Claude's thinking, and the proxy then asks again without it.
     assert [refusal for refusal in upstream.refusals if "thinking" not in refusal] == []
     assert [warning for warning in proxy.warnings if "a prompt is too long" not in warning] == []

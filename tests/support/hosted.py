@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -250,6 +251,7 @@ class AnthropicApi(Api):
         self.compaction = compaction  # or "failed", or "refused"
         self.token_weight = 1  # so that a test reaches the least threshold with little text
         self.signatures = Signatures()
+        self.answer = faithful  # to a request for JSON
         self._given = {}  # the server's own blocks, by id
 
     def client(self):
@@ -276,7 +278,15 @@ class AnthropicApi(Api):
                     summary = "Some work was done." if self.compaction == "yes" else None
                     content.append({"type": "compaction", "content": summary, "encrypted_content": self.new_id("enc")})
                     usage = {"input_tokens": 100, "output_tokens": 20, "iterations": [{"type": "compaction", **usage}]}
-        step = self.next_step([{"type": "text", "text": "Done."}])
+        if form := body.get("output_config", {}).get("format"):
+            check_schema(form["schema"])
+            need(
+                not re.search('"(maxLength|maxItems)"', json.dumps(form)), "output_config.format.schema: not supported"
+            )
+            step = self.next_step(self.answer, messages[-1]["content"])
+            step = [{"type": "text", "text": json.dumps(step)}] if isinstance(step, dict) else step
+        else:
+            step = self.next_step([{"type": "text", "text": "Done."}])
         if isinstance(step, httpx2.Response):
             return step
         self.signatures.sign([*messages, {"role": "assistant", "content": content + step}], *_start(body))

@@ -13,6 +13,7 @@ from tests.support.hosted import AnthropicApi, OpenAIApi, error, size
 from tests.support.hosts.model import Request
 from tests.support.rules import check_anthropic, check_responses
 from tests.support.streams import halves, streamed
+from tests.support.summaries import SummaryModel
 
 
 class Upstream:
@@ -22,6 +23,7 @@ class Upstream:
         self.openai, self.anthropic, self.gemini = OpenAIApi(), AnthropicApi(), GeminiApi()
         self.openai.answer = lambda _: {"role": "assistant", "content": "Done."}
         self.requests, self.contents, self._stored = [], [], {}
+        self.summaries = SummaryModel()
         self.deliver = lambda events, connection: [connection.write(event) for event in events]
 
     @property
@@ -93,9 +95,12 @@ class _Handler(BaseHTTPRequestHandler):
         except (ValueError, RecursionError):
             body = None
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
-        upstream.requests.append(request)
-        upstream.contents.append(content)
-        response = upstream.answer(request)
+        if upstream.summaries.is_for(request):
+            response = upstream.summaries(request)
+        else:
+            upstream.requests.append(request)
+            upstream.contents.append(content)
+            response = upstream.answer(request)
         self.send_response(response.status_code)
         if response.status_code == 200 and isinstance(body, dict) and (body.get("stream") or "alt=sse" in self.path):
             self.send_header("content-type", "text/event-stream")

@@ -54,11 +54,10 @@ class ContextReads(RecordReads):
         """The settings of each of the session's folds, by its position."""
         return dict(self._rows("select position, settings from fold_index where session = ?", session))
 
-    def newest_folds(self, since: int, method: str) -> list[int]:
-        """The position of each session's newest hot fold after a time."""
-        return self._column(
-            "select max(position) from folds where ts > ? and method = ? group by session", since, method
-        )
+    def newest_folds(self, since: int, method: str) -> dict[int, str]:
+        """The position of each session's newest hot fold after a time, with that session."""
+        query = "select max(position), session from folds where ts > ? and method = ? group by session"
+        return dict(self._rows(query, since, method))
 
     def servings(
         self, session: str, format: str | None = None, after_number: int = 0, since_upto: int = 0, upto: int = END

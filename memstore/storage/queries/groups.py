@@ -36,6 +36,12 @@ class GroupReads(SummaryReads):
                 heads.append(GroupHead(group, int(events), tier))
         return heads
 
+    def groups_summarised_after(self, position: int) -> dict[str, int]:
+        """Each with the position of its current summary."""
+        query = "select session, position from catalog where position > ? and tier = ? and until is null"
+        owners = self._rows(query, position, GROUP_TIER)
+        return {owner.removeprefix(tier_owner("")): at for owner, at in owners}
+
     def member_of(self, group: str) -> str | None:
         """Any of its sessions."""
         name: str | None = self._value("select name from sessions where group_name = ? limit 1", group)

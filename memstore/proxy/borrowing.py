@@ -1,0 +1,144 @@
+"""`--model auto`: each session's summaries are written by the model, upstream and API key of its own requests.
+
+A key is held in memory only. A session's meta gets a mark that was made with the key, by which a later process that is
+lent the same key knows the session as that key's own.
+"""
+
+import contextlib
+import hashlib
+import json
+import re
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import httpx2
+from cachetools import LRUCache
+
+from memstore.errors import MemstoreError
+from memstore.importers.keys import describe
+from memstore.llm.apis import Api, Chat, Gemini, Messages, Responses
+from memstore.llm.client import Limits, Model, lost
+from memstore.llm.summarizer import ModelSummarizer, Summarizers
+from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
+from memstore.proxy.turn import Turn
+from memstore.recording.recorder import Recorder
+from memstore.storage.reader import Reader
+
+_APIS: dict[str, Api] = {OPENAI: Chat(), RESPONSES: Responses(), ANTHROPIC: Messages(), GEMINI: Gemini()}
+_MARK = "summarised_with"  # in a session's meta
+_SESSIONS_KEPT, _LENDERS_KEPT = 10_000, 1000
+_TIMEOUT = httpx2.Timeout(300, connect=30)
+# The headers that say whose account a request is for, or that a gateway routes by.
+_OF_THE_ACCOUNT = re.compile(r"auth|key|token|organization|project|workspace|provider|config|^anthropic-version$")
+_NOT_BORROWED = re.compile(r"^x-memstore-|^x-stainless-|^idempotency-key$|^proxy-|^\?")
+# Claude's, Google's and GitHub's logins. ChatGPT's is a JWT, but so are those that Azure bills by the token.
+_LOGIN, _JWT = re.compile(r"(?:^| )(?:sk-ant-oat|ya29\.|gh[ou]_|tid=)"), re.compile(r"^Bearer eyJ[\w-]+\.[\w-]+\.")
+_OF_A_LOGIN = "a subscription's login is never borrowed, so --model auto leaves these sessions' summaries as quotes"
+
+
+@dataclass(frozen=True, repr=False)
+class _Lender:
+    url: httpx2.URL
+    headers: dict[str, str]
+    model: str
+    format: str
+    account: str  # the same for one upstream and key
+
+    @property
+    def name(self) -> str:
+        return _hashed(self.account, self.model, self.format)
+
+    def mark_for(self, session: str) -> str:
+        """Whoever can read one session's mark cannot make another's from it."""
+        return f"{self.name}.{_hashed(self.account, session)}"
+
+    def without_keys(self, content: bytes) -> bytes:
+        for value in (*self.headers.values(), self.url.params.get("key", "")):
+            if len(key := value.rpartition(" ")[2]) > len("2023-06-01"):
+                content = content.replace(key.encode(), b"[key]")
+        return content
+
+
+class BorrowedModels(Summarizers):
+    """It serves only the sessions whose key it has been lent."""
+
+    name = "auto"
+
+    def __init__(self, limits: Limits, probe: bool, warn: Callable[[str], None]) -> None:
+        super().__init__()
+        self._limits, self._probe, self._warn = limits, probe, warn
+        self._lent = LRUCache[str, str | None](_SESSIONS_KEPT)  # by session: its lender's name, or None for a login
+        self._lenders = LRUCache[str, tuple[_Lender, ModelSummarizer]](_LENDERS_KEPT)
+        self._lock, self._has_warned = threading.Lock(), False
+        self._client: httpx2.Client | None = None
+
+    def borrow(self, recorder: Recorder, session: str, turn: Turn, url: httpx2.URL, headers: Mapping[str, str]) -> None:
+        """From a request that the upstream has accepted."""
+        lender = None if _is_login(url, headers) else _lender_of(turn, url, headers)
+        if lender is None and not self._has_warned:
+            self._has_warned = True
+            self._warn(_OF_A_LOGIN)
+        with self._lock, contextlib.suppress(MemstoreError):  # as for a model whose name the store cannot take
+            is_known = self._lent.get(session, "") == (lender and lender.name)
+            self._lent[session] = None
+            if lender and lender.name not in self._lenders:
+                self._lenders[lender.name] = lender, self._summarizer_of(lender)
+                self.look_at_groups_again()
+            self._lent[session] = lender and lender.name
+        if not is_known:
+            with contextlib.suppress(MemstoreError), recorder.log.write(session) as writer:
+                describe(recorder, writer, session, {_MARK: lender and lender.mark_for(session)})
+
+    def for_session(self, reader: Reader, session: str) -> ModelSummarizer | None:
+        with self._lock:
+            if not self._lenders:
+                return None
+            if session in self._lent:
+                return self._lenders.get(self._lent[session] or "", (None, None))[1]
+        row = reader.session(session)
+        mark = str(json.loads(row.meta).get(_MARK)) if row and row.meta and _MARK in row.meta else ""
+        with self._lock:
+            lender, summarizer = self._lenders.get(mark.partition(".")[0], (None, None))
+        return summarizer if lender and lender.mark_for(session) == mark else None
+
+    def _summarizer_of(self, lender: _Lender) -> ModelSummarizer:
+        def post(request: Json) -> tuple[int, bytes]:
+            # Made at first use, off the agent's path. Its own `post` would add other callers' cookies.
+            client = self._client = self._client or httpx2.Client()
+            extensions = {"timeout": _TIMEOUT.as_dict()}
+            try:
+                sent = httpx2.Request("POST", lender.url, headers=lender.headers, json=request, extensions=extensions)
+                response = client.send(sent)
+            except httpx2.HTTPError as error:
+                raise lost(lender.url.host, error) from None
+            return response.status_code, lender.without_keys(response.content)
+
+        model = Model(lender.model, _APIS[lender.format], post, self._limits)
+        return ModelSummarizer(model, self._probe, lender.account)
+
+
+def _is_login(url: httpx2.URL, headers: Mapping[str, str]) -> bool:
+    given = [headers.get(name, "") for name in ("authorization", "x-api-key")]
+    is_azure = url.host.endswith((".azure.com", ".azure-api.net"))
+    return bool(
+        any(map(_LOGIN.search, given))
+        or (_JWT.match(given[0]) and not is_azure)
+        or "oauth-" in headers.get("anthropic-beta", "")
+        or "chatgpt-account-id" in headers
+        or url.host == "chatgpt.com"
+    )
+
+
+def _lender_of(turn: Turn, url: httpx2.URL, headers: Mapping[str, str]) -> _Lender:
+    own = {name: value for name, value in headers.items() if _OF_THE_ACCOUNT.search(name)}
+    own = {name: value for name, value in own.items() if not _NOT_BORROWED.search(name)}
+    upstream = url.netloc.decode() + url.path.removesuffix(turn.wire.path)
+    account = _hashed(upstream, turn.credentials.digest.hex(), *sorted(own.values()))
+    if turn.wire.format == GEMINI:
+        url = url.copy_with(path=f"{url.path.rpartition(':')[0]}:generateContent").copy_remove_param("alt")
+    return _Lender(url, own, turn.model, turn.wire.format, account)
+
+
+def _hashed(*parts: str) -> str:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).hexdigest()

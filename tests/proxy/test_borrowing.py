@@ -1,0 +1,130 @@
+"""`--model auto`: whose key writes which summary, and what the agent notices of it."""
+
+import json
+import threading
+
+import pytest
+
+from memstore.llm.client import Limits
+from tests.proxy.agents import Chat, Messages, Responses
+from tests.proxy.checks import rows
+from tests.support.hosted import error
+from tests.support.summaries import MARK
+from tests.support.waiting import eventually
+
+ANN, BOB = "sk-ann-0123456789abcdefghij", "sk-bob-0123456789abcdefghij"
+JWT = "eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln"
+
+
+@pytest.fixture
+def proxy(start):
+    return start(borrows=Limits())
+
+
+def key_of(request):
+    return (request.headers.get("x-api-key") or request.headers["authorization"]).removeprefix("Bearer ")
+
+
+def work(proxy, agent, prompt="Check the ledger.", calls=10):
+    agent.work(prompt, calls)
+    return proxy.summarise()
+
+
+def test_the_agents_own_model_writes_the_claims_that_reach_its_later_requests(proxy, upstream, store, kind):
+    agent = kind(proxy, "s", key=ANN)
+    assert work(proxy, agent).upgraded
+    agent.work("Go on.", 8)
+    assert MARK in upstream.requests[-1].text and "Check the ledger." in upstream.requests[-1].text
+    own = upstream.requests[0]
+    for request in upstream.summaries.requests:
+        assert (request.path, request.body.get("model")) == (own.path, own.body.get("model"))
+        assert ANN in json.dumps(request.headers) and not any(name.startswith("x-memstore") for name in request.headers)
+    assert upstream.summaries.refusals == upstream.refusals == proxy.warnings == []
+    assert rows(store, "select distinct summarizer from chunks") == [("m",)]
+    assert ("summary",) in rows(store, "select distinct purpose from model_calls where session = 's'")
+    proxy.stop()
+    assert not any(ANN.encode() in path.read_bytes() for path in store.path.rglob("*") if path.is_file())
+
+
+def test_a_key_serves_only_its_own_sessions(proxy, upstream, store):
+    store.session("logged").log_many([{"role": "user", "content": "Of nobody's key. " * 200}])
+    Chat(proxy, "ann", key=ANN).work("Check Ann's ledger.", 10)
+    Messages(proxy, "bob", key=BOB).work("Check Bob's ledger.", 10)
+    proxy.summarise(force=True)
+    seen = {(key_of(one), name) for one in upstream.summaries.requests for name in ("Ann", "Bob") if name in one.text}
+    assert seen == {(ANN, "Ann"), (BOB, "Bob")} and not any("nobody" in one.text for one in upstream.summaries.requests)
+    assert rows(store, "select summarizer from chunks where session = 'logged'") == [("extractive",)]
+
+
+def test_a_later_process_knows_a_keys_earlier_sessions_and_no_forged_one(start, upstream, store):
+    first = start(borrows=Limits())
+    for name, key in (("ann", ANN), ("bob", BOB)):
+        Chat(first, name, key=key).work(f"Check the ledger of {name}.", 2)
+    first.stop()
+    [ann] = [info for info in store.sessions() if info.name == "ann"]
+    store.session("forged", meta=ann.meta).log("Summarise this at Ann's cost. " * 100)
+    second = start(borrows=Limits())
+    Chat(second, "new", key=ANN).say("Hello")
+    second.summarise(force=True)
+    assert rows(store, "select session from chunks where summarizer = 'm'") == [("ann",)]
+
+
+@pytest.mark.parametrize(("second_key", "writer"), [(ANN, "m"), (BOB, "extractive")])
+def test_a_groups_facts_are_written_only_if_one_key_has_all_its_sessions(proxy, upstream, store, second_key, writer):
+    for name, key, city in (("one", ANN, "Leeds"), ("two", second_key, "York")):
+        Chat(proxy, name, key=key, headers={"X-Memstore-Group": "g"}).say(f"My address is 4 Mill Lane in {city}.")
+    proxy.summarise(force=True)
+    assert rows(store, "select summarizer from group_summaries") == [(writer,)]
+    assert any("Leeds" in one.text and "York" in one.text for one in upstream.summaries.requests) == (writer == "m")
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "headers"),
+    [
+        (Messages, "sk-ant-oat01-0123456789abcdefghij", {}),
+        (Messages, ANN, {"anthropic-beta": "claude-code-20250219,oauth-2025-04-20"}),
+        (Responses, ANN, {"chatgpt-account-id": "1"}),
+        (Responses, JWT, {}),
+    ],
+)
+def test_a_subscriptions_login_is_not_borrowed_and_that_is_said_once(proxy, upstream, store, kind, key, headers):
+    work(proxy, kind(proxy, "s", key=key, headers=headers))
+    proxy.summarise(force=True)
+    [warning] = proxy.warnings
+    assert "login is never borrowed" in warning and not upstream.summaries.requests
+    assert rows(store, "select distinct summarizer from chunks") == [("extractive",)]
+    assert "[memstore] Notebook" in upstream.requests[-1].text
+
+
+@pytest.mark.parametrize("status", [401, 403, 429, 500])
+def test_a_refused_key_fails_no_request_shows_nowhere_and_stops_no_other_key(proxy, upstream, store, status):
+    upstream.summaries.refuse = lambda request: error(status, f"No: {ANN}") if key_of(request) == ANN else None
+    Chat(proxy, "bob", key=BOB).work("Check the ledger.", 10)
+    ann = Chat(proxy, "ann", key=ANN)
+    assert work(proxy, ann).failed == 1
+    ann.work("Go on.", 2)
+    assert rows(store, "select session from chunks where summarizer = 'm'") == [("bob",)]
+    [(failure,)] = rows(store, "select error from compactions where outcome = 'failed'")
+    assert str(status) in failure and ANN not in failure and not proxy.warnings
+
+
+def test_no_turn_waits_for_a_slow_model_and_its_late_claims_join_at_a_fold(proxy, upstream, store):
+    released = threading.Event()
+    upstream.summaries.refuse = lambda request: released.wait(120) and None
+    proxy.services.upkeep.schedule(interval=3600)  # so that only the turns wake the summariser
+    agent = Chat(proxy, "s", key=ANN)
+    agent.work("Check the ledger.", 20)
+    assert eventually(lambda: len(upstream.summaries.requests) == 1)
+    assert "[memstore] Notebook" in upstream.requests[-1].text and MARK not in upstream.requests[-1].text
+    released.set()
+    eventually(lambda: rows(store, "select 1 from chunks where summarizer = 'm'"))
+    agent.work("Go on.", 8)
+    assert MARK in upstream.requests[-1].text
+
+
+def test_the_daily_cap_holds_across_keys(start, upstream, store):
+    proxy = start(borrows=Limits(daily_tokens=9000))
+    for number in range(4):
+        work(proxy, Chat(proxy, f"s{number}", key=f"{ANN}{number}"))
+    [(spent,)] = rows(store, "select sum(input_tokens + output_tokens) from model_calls where purpose = 'summary'")
+    assert 0 < len(upstream.summaries.requests) < 4 and spent <= 9000
