@@ -29,6 +29,7 @@ import memstore
 from memstore.llm.grounding import Sources
 from memstore.llm.passages import EARLIER, Excerpt
 from memstore.model.messages import MESSAGE_FRAMING
+from memstore.model.refs import TIERS
 from memstore.model.tokens import count_tokens
 
 CACHED, OUTPUT = 0.1, 5  # the prices of a cached and of an output token, where a new input token costs 1
@@ -47,7 +48,7 @@ class SavedAnswers(memstore.OpenAISummarizer):
         self._name, self._part = "", 0
 
     def summarize(self, job: memstore.SummaryJob) -> memstore.Draft | None:
-        if job.tier != "chunk" and self.counts["waiting"]:
+        if any(self.counts[f"waiting {tier}"] for tier in TIERS[: TIERS.index(job.tier)]):
             return None
         ends = [(one.position, one.position) for one in job.events]
         ends += [(one.first_event, one.last_event) for one in job.summaries]
@@ -73,7 +74,7 @@ class SavedAnswers(memstore.OpenAISummarizer):
             self.counts["output"] += count_tokens(answer)
             self._check(name, passages, json.loads(answer)["claims"])
         else:
-            self.counts["waiting"] += 1
+            self.counts.update(["waiting", f"waiting {name.partition('-')[0]}"])
             self.folder.mkdir(parents=True, exist_ok=True)
             lines = (json.loads(line) for line in passages.split("\n"))
             renumbered = (line | {"refs": [self.numbered[ref] for ref in line["refs"]]} for line in lines)

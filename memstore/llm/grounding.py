@@ -113,7 +113,9 @@ class Sources:
         if kind == DECISION and _drops_negation(text, cited):
             return None
         text = _QUOTE.sub(self._unquoted_if_loose, text)
-        is_sound = self._is_rightly_attributed(text, cited) and self._has_quotes(text) and self._has_names(text, cited)
+        is_decoded = any(_HEX_DUMP.search(passage.text) for passage in cited)  # its numbers and texts are not spelled
+        spelled = _BARE_NUMBER.sub(" ", _QUOTE.sub(" ", text)) if is_decoded else text
+        is_sound = self._is_rightly_attributed(text, cited) and self._has_quotes(spelled) and self._has_names(spelled)
         return Claim(kind, text, refs) if is_sound else None
 
     def _is_rightly_attributed(self, text: str, cited: Sequence[Excerpt]) -> bool:
@@ -139,10 +141,8 @@ class Sources:
         parts = (part for groups in _QUOTE.findall(text) for part in _ELISION.split("".join(groups)))
         return all(_letters(part) in self._letters for part in parts)
 
-    def _has_names(self, text: str, cited: Sequence[Excerpt]) -> bool:
+    def _has_names(self, text: str) -> bool:
         plain = _SEPARATOR.sub(" ", _plain(text))
-        if any(_HEX_DUMP.search(passage.text) for passage in cited):  # what was decoded from it is spelled nowhere
-            plain = _BARE_NUMBER.sub(" ", plain)
         spellings = (plain, _GROUPING.sub("", plain))  # 1.204 may be a fraction, or a thousand and more
         return any(all(self._knows(token.rstrip("./")) for token in _TOKEN.findall(one)) for one in spellings)
 
@@ -170,7 +170,7 @@ class Sources:
         return all(self._knows(part) and (not part.isalpha() or key_words(part) <= self._words) for part in parts)
 
     def _has_number(self, number: str) -> bool:
-        """A small one may be a count, and a round one an estimate. Any other is in the sources, or next to one there."""
+        """A small one may be a count, and a round one an estimate. Any other must be next to one in the sources."""
         whole, _, fraction = number.partition(".")
         is_round = len(number.replace(".", "").strip("0")) < 2
         if (len(whole) < 3 and not fraction) or is_round or number in self._numbers:

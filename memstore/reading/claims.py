@@ -1,6 +1,7 @@
 """A summariser's claims as a digest keeps them, and which of them are worth their room."""
 
-from collections.abc import Callable, Iterable, Sequence
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memstore.model.refs import TIERS
@@ -12,17 +13,18 @@ OF_THE_MOMENT = (PROGRESS, NEXT)  # only the latest summary's are true
 # Of each kind: its worth when new, and the number of later summaries that halves it.
 _WORTH = {
     ASKED: (1.0, 200),
-    "finding": (1.0, 60),
-    "decision": (0.9, 40),
-    "dead_end": (0.9, 40),
-    "done": (0.8, 20),
-    "failed": (0.6, 6),
-    "learned": (0.6, 6),
+    "finding": (1.0, 30),
+    "decision": (1.0, 40),
+    "dead_end": (1.0, 40),
+    "done": (1.0, 20),
+    "failed": (1.0, 4),
+    "learned": (0.8, 3),
 }
-_OTHER_KINDS = 0.7, 20
+_OTHER_KINDS = 0.8, 20
 _HALVED_AT_RANK = 8
 _CONDENSED, _SUPERSEDED = 1.5, 0.35  # a claim of a higher tier, and one that such a claim stands for
 _SAME_WORDS = 0.7
+_LEAST_NEWS = 0.5  # of a superseded claim's words
 _LABEL = 8  # tokens
 
 
@@ -54,13 +56,19 @@ def title_in(claims: Iterable[Claimed]) -> Claimed | None:
 
 
 def best_claims(claims: Iterable[Claimed], tokens: int, count: Callable[[str], int] = rough_tokens) -> list[Claimed]:
-    """Those that last and fit in `tokens`, in log order. Of two that say the same, the one that is worth more."""
+    """Those that last and fit in `tokens`, in log order. A claim is worth less the more of it another has said."""
     chosen, said = list[Claimed](), list[frozenset[str]]()
-    for claim in _by_worth([one for one in claims if one.kind not in (*OF_THE_MOMENT, TITLE)]):
-        if tokens < 2 * _LABEL:
-            break
+    queue = [(-worth, False, claim, is_superseded) for worth, claim, is_superseded in _weighed(claims)]
+    heapq.heapify(queue)
+    while queue and tokens >= 2 * _LABEL:
+        value, is_discounted, claim, is_superseded = heapq.heappop(queue)
         words = words_in(claim.text)
-        if (cost := count(claim.text) + _LABEL) <= tokens and not is_said(words, said):
+        news = 1 - max((len(words & other) for other in said), default=0) / max(1, len(words))
+        if is_said(words, said) or (is_superseded and news < _LEAST_NEWS):
+            continue
+        if news < 1 - _SAME_WORDS / 2 and not is_discounted:
+            heapq.heappush(queue, (value * news, True, claim, is_superseded))
+        elif (cost := count(claim.text) + _LABEL) <= tokens:
             tokens -= cost
             chosen.append(claim)
             said.append(words)
@@ -82,15 +90,14 @@ def _reach(claim: Claimed) -> tuple[int, int]:
     return claim.last, TIERS.index(claim.tier)
 
 
-def _by_worth(claims: list[Claimed]) -> list[Claimed]:
-    later = {last: count for count, last in enumerate(sorted({one.last for one in claims}, reverse=True))}
-    spans = {(one.first, one.last, TIERS.index(one.tier)) for one in claims if one.tier != "chunk"}
-
-    def worth(claim: Claimed) -> float:
-        new, halved_after = _WORTH.get(claim.kind, _OTHER_KINDS)
-        level = TIERS.index(claim.tier)
+def _weighed(claims: Iterable[Claimed]) -> Iterator[tuple[float, Claimed, bool]]:
+    """Each claim that lasts, after its worth and before whether a higher tier stands for it."""
+    lasting = [one for one in claims if one.kind not in (*OF_THE_MOMENT, TITLE)]
+    later = {last: count for count, last in enumerate(sorted({one.last for one in lasting}, reverse=True))}
+    spans = {(one.first, one.last, TIERS.index(one.tier)) for one in lasting if one.tier != "chunk"}
+    for claim in lasting:
+        (new, halved_after), level = _WORTH.get(claim.kind, _OTHER_KINDS), TIERS.index(claim.tier)
         is_superseded = any(first <= claim.position <= last and above > level for first, last, above in spans)
         weight = _SUPERSEDED if is_superseded else _CONDENSED if level else 1
-        return new * weight / (1 + later[claim.last] / halved_after) / (1 + claim.rank / _HALVED_AT_RANK / (1 + level))
-
-    return sorted(claims, key=lambda claim: (-worth(claim), -claim.position))
+        age, rank = later[claim.last] / halved_after, claim.rank / _HALVED_AT_RANK / (1 + level)
+        yield new * weight / (1 + age) / (1 + rank), claim, is_superseded

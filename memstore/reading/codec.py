@@ -114,9 +114,12 @@ def _claimed(claim: Claim, rank: int, summary: Summary) -> Claimed:
 
 
 def _raise_users_words(digest: Digest, asked: Claimed) -> bool:
-    """Have the record keep the user's own passage as a rule, if one holds the claim."""
-    for index, passage in enumerate(digest.passages):
-        if (passage.position, passage.speaker) == (asked.position, USER) and asked.text in passage.text:
-            digest.passages[index] = passage._replace(rule=1.0)
-            return True
-    return False
+    """Have the record keep as a rule the user's own passages that a claim copies. False if the digest has none."""
+    copied = [
+        index
+        for index, one in enumerate(digest.passages)
+        if (one.position, one.speaker) == (asked.position, USER) and (asked.text in one.text or one.text in asked.text)
+    ]
+    for index in copied:
+        digest.passages[index] = digest.passages[index]._replace(rule=1.0)
+    return bool(copied)

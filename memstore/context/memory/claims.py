@@ -16,6 +16,8 @@ _STALE_AFTER = 30  # calls
 
 def choose_claims(digest: Digest, cut: int, most: int, allowance: Allowance) -> list[Claimed]:
     """The best claims about the events up to a cut, for a notebook of `most` tokens."""
+    if not digest.claims:
+        return []
     room = min(int(most * _SHARE), int(allowance.left * _SHARE_OF_THE_REST)) - allowance.cost(_HEADING)
     best = best_claims((claim for claim in digest.claims if claim.position <= cut), room, allowance.count)
     while not allowance.take(*claim_lines(best)):
