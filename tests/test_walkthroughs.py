@@ -60,7 +60,8 @@ def shell(tmp_path):
 def test_a_base_url(shell, open_store):
     printed = shell(block_with("memstore wrap"))
     assert re.search(r"I was sent: e\d+ user: .*port 5433", printed), printed
-    assert int(re.search(r"saved .* \((\d+)", printed)[1]) > 0
+    memory, whole = (int(one.replace(",", "")) for one in re.findall(r"([\d,]+) tokens \(", printed))
+    assert memory < whole and "The cost is unknown for mock" in printed
     store = open_store(".memstore", timezone=None)
     assert rows(store, "select count(*), count(distinct session) from tool_calls") == [(30, 1)]
 

@@ -58,7 +58,11 @@ Model = Annotated[
     typer.Option(metavar="NAME", help="Have this model write the summaries, or with `auto`, the agent's own."),
 ]
 NoTools = Annotated[bool, typer.Option("--no-tools", help="Offer the model no tools to search and read its history.")]
-Shadow = Annotated[bool, typer.Option("--shadow", help="Log, and report what would be saved, but change no request.")]
+Shadow = Annotated[bool, typer.Option("--shadow", help="Log, and say what memory would cost, but change no request.")]
+Control = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="Leave this share of new sessions unfolded, for `memstore report` to compare."),
+]
 GroupFrom = Annotated[
     str | None, typer.Option(metavar="FIELD", help="Give a group to each user that this field of a request names.")
 ]
@@ -98,6 +102,8 @@ class _WithSettings(_WithBareRecall):
 
 
 def _type_of(option: Any) -> type:
+    if option.name == "control":
+        return float
     return list if option.multiple else str if option.default is None else type(option.default)
 
 
@@ -128,6 +134,7 @@ def proxy(
     redact: Redact = False,
     shadow: Shadow = False,
     no_tools: NoTools = False,
+    control: Control = None,
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Give memory to any agent whose base URL can be changed. It prints the URLs to use.
@@ -139,7 +146,7 @@ def proxy(
     from memstore.proxy.running import Proxy, Team
     from memstore.proxy.upstreams import VARIABLES, from_environment
 
-    options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from))
+    options = Options(budget, _reach(recall), shadow, not no_tools, _field(group_from), control=_share(control, shadow))
     if host is not None:
         check_hosts(host, allow_host or ())
     elif allow_host:
@@ -228,6 +235,14 @@ def _check_extra() -> None:
 
 def _reach(recall: str | None) -> str | None:
     return None if recall is None else check_choice(recall, "--recall", _REACHES)
+
+
+def _share(control: float | None, shadow: bool) -> float | None:
+    if control is not None and not 0 <= control <= 1:
+        raise InvalidInput(f"--control takes a share from 0 to 1, such as 0.1, not {control:g}")
+    if control is not None and shadow:
+        raise InvalidInput("give --control or --shadow, not both: in shadow mode no session is folded")
+    return control
 
 
 def _field(name: str | None) -> str | None:

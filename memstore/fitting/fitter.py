@@ -59,6 +59,7 @@ class Comparison(NamedTuple):
     replies_lost: int  # how many replies it would take off the session's end
     drops_start: bool  # whether it is a window: no longer than the session, and without its start
     is_unrelated: bool  # whether it shares nothing, where the last list held a history
+    is_whole: bool  # whether it holds all that the session would, once it was logged
     sendable: list[Json]  # the list, without what the operator took out
 
 
@@ -211,6 +212,7 @@ class _Follower:
             replies_lost=count_replies(node.identity.role for node in lost if not held or node.slot > held[-1].slot),
             drops_start=drops_start and len(self.listing.listed) <= len(timeline.branch),
             is_unrelated=not held and len(starting_at(timeline.branch, timeline.list_start)) > 2,
+            is_whole=plan.is_whole,
             sendable=self.sendable(),
         )
 

@@ -14,6 +14,7 @@ from memstore.model.messages import Json, parse
 from memstore.model.text import describe_error
 from memstore.model.tokens import count_again
 from memstore.model.usage import read_usage
+from memstore.proxy.control import Side, record_overflow, record_side, side_by_name, side_of
 from memstore.proxy.filing import Place
 from memstore.proxy.groups import confined_to, in_users_group
 from memstore.proxy.hosts import as_its_host_means
@@ -22,13 +23,14 @@ from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.overflow import Windows, refuses_thinking, share_that_fits
 from memstore.proxy.references import References
 from memstore.proxy.sessions import Sessions, WrongGroup
-from memstore.proxy.shaping import Shaper
+from memstore.proxy.shaping import UNFOLDED, Shaper
 from memstore.proxy.splitting import Message
-from memstore.proxy.tally import Tally
+from memstore.proxy.tally import Round, Tally, whole_parts
 from memstore.proxy.transcribing import Answered, Transcriber
 from memstore.proxy.trimming import Fitted, without_thinking
 from memstore.proxy.turn import Turn, TurnReader
 from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, Wire
+from memstore.reports.estimate import tokens_in
 from memstore.services import Services
 from memstore.storage.queries.contexts import Delivery
 
@@ -55,6 +57,7 @@ class Options:
     group_from: str | None = None  # the field of a request that names its user
     headers: Mapping[str, str] = field(default_factory=dict)  # memstore's own, for a request that lacks them
     project_group: str | None = None  # that new runs of a host join
+    control: float | None = None  # the share of sessions that are not folded, to compare the rest with
 
 
 @dataclass
@@ -71,7 +74,8 @@ class Exchange:
     warning: str | None = None
     responses: list[Json] = field(default_factory=list)  # all but the last only called the memory tools
     detour: int = 0  # the messages of those calls and their results
-    sent_before: int = 0  # tokens, in the requests before the last
+    rounds: list[Round] = field(default_factory=list)  # that have been answered
+    side: Side | None = None  # in the trial that --control runs
     retries: int = 0
     wants_compaction: bool = False
     is_reduced: bool = False  # after the upstream found it too long
@@ -94,6 +98,10 @@ class Exchange:
         return bool(fitted.lookups or fitted.fields) or not is_same
 
     @property
+    def is_control(self) -> bool:
+        return bool(self.side and self.side.is_control)
+
+    @property
     def shown(self) -> Json | None:
         """The response that the client gets, unless that is the upstream's own."""
         return self.turn.wire.joined(self.responses, self.lookup_names) if self.detour else None
@@ -104,13 +112,10 @@ class Keeper:
 
     def __init__(self, services: Services, options: Options, secret: str, warn: Callable[[str], None]) -> None:
         self._services, self.options, self._warn, self._reader = services, options, warn, TurnReader(secret)
-        self._sessions, self._shaper, self.tally = (
-            Sessions(services, options.project_group),
-            Shaper(services, options.recall),
-            Tally(),
-        )
+        self._sessions, self._shaper = Sessions(services, options.project_group), Shaper(services, options.recall)
+        self.tally = Tally(services, options.is_shadow)
         self._lookups = Lookups(services, options.recall, options.offers_tools and not options.is_shadow)
-        self._references, self._windows = References(services.log), Windows(options.budget)
+        self._references, self._windows = References(services.log), Windows()
         self._transcriber = Transcriber(services, self._sessions, warn)
         self.close, self._has_asked_for_group = self._transcriber.close, False
 
@@ -125,6 +130,8 @@ class Keeper:
             wire.check_wanted(headers, turn.body)
         turn = self._grouped(turn, tokens_group)
         exchange = Exchange(turn, Marks(turn), self.options.budget)
+        if (share := self.options.control) is not None and turn.session:  # the best guess, should the store fail
+            self._take_side(exchange, side_by_name((turn.host and turn.host.parent) or turn.session, share))
         with self._failing_open(exchange):
             self._transcriber.catch_up(turn)
             if (whole := self._references.resolved(turn)) is not turn:
@@ -133,7 +140,7 @@ class Keeper:
                 return None
             exchange.place = place  # so that it is released if the next line fails
             exchange.place = place = self._lookups.prepared(place, whole, exchange.marks)
-            exchange.budget = self._windows.budget_of(exchange.session, turn.model)
+            self._take_side(exchange, None if share is None else side_of(self._services.log, place, share))
             foreseen = self._shaper.foreseen(place, exchange.budget)
             if foreseen and not (foreseen.is_folded and self._lookups.can_offer(place.turn)):
                 exchange.fitted, exchange.is_ahead = foreseen, True
@@ -178,6 +185,8 @@ class Keeper:
             if not exchange.fitted or exchange.fitted.tokens >= fitted.tokens:
                 exchange.fitted = exchange.fitted and exchange.fitted._replace(delivery=None)
                 return None
+            with contextlib.suppress(Exception):  # if the store fails, logging the reply will say so
+                record_overflow(self._services.log, exchange.session, int(fitted.tokens * fitted.scale))
             self._say(exchange, f"the upstream found the context too long, so its budget is now {exchange.budget:,}")
         elif refuses_thinking(status, error) and (messages := without_thinking(fitted.messages)) != fitted.messages:
             # It was written under a request which the store has no true record of.
@@ -195,6 +204,7 @@ class Keeper:
         calls, has_others = calls_in(reply, exchange.lookup_names)
         results = turn.wire.results(self._lookups.answer(place, calls, len(exchange.responses))) if calls else []
         exchange.responses.append(response)
+        exchange.rounds.append(Round(exchange.fitted if exchange.is_changed else None, response))
         exchange.detour += len(reply) + len(results) if calls or exchange.detour else 0
         goes_on = bool(calls) and not has_others
         shown, detour = (None, 0) if goes_on else (exchange.shown, exchange.detour)
@@ -210,7 +220,6 @@ class Keeper:
         if place:
             messages = [*place.turn.messages, *map(Message, reply + results)]
             exchange.place = place._replace(turn=replace(place.turn, messages=messages), is_new=False)
-        exchange.sent_before += exchange.fitted.tokens if exchange.fitted else 0
         exchange.retries = 0
         self._shape(exchange, reply + results)
         return self.content(exchange)
@@ -222,9 +231,8 @@ class Keeper:
 
     def count(self, exchange: Exchange) -> None:
         if exchange.turn.kind != COUNT:
-            settings = self._shaper.settings(exchange.turn, exchange.session, exchange.budget)
-            sent = exchange.fitted.tokens + exchange.sent_before if exchange.fitted and exchange.is_changed else 0
-            self.tally.add(exchange.turn, settings, sent or None)
+            unanswered = Round(exchange.fitted if exchange.is_changed else None, None)
+            self.tally.add(exchange.turn, exchange.session, exchange.rounds or [unanswered])
 
     def _deliver(self, exchange: Exchange, kind: str) -> Delivery | None:
         """Record what became of the request that last went out, unless that has been done."""
@@ -234,6 +242,11 @@ class Keeper:
         is_held_back = self.options.is_shadow and exchange.is_changed
         self._services.log.deliver(delivery._replace(kind=SHADOW if is_held_back else kind))
         return delivery
+
+    def _take_side(self, exchange: Exchange, side: Side | None) -> None:
+        exchange.side = side
+        usual = UNFOLDED if exchange.is_control else self.options.budget
+        exchange.budget = self._windows.budget_of(exchange.session, exchange.turn.model, usual)
 
     def _grouped(self, turn: Turn, tokens_group: str | None) -> Turn:
         if self.options.group_from:
@@ -253,11 +266,13 @@ class Keeper:
         with self._failing_open(exchange):
             if place := exchange.place:
                 exchange.fitted = self._lookups.continued(place, self._within_budget(exchange, place))
-                if exchange.fitted.is_folded and self._lookups.can_offer(place.turn):
+                if exchange.fitted.is_folded and not exchange.is_control and self._lookups.can_offer(place.turn):
                     exchange.place = place = self._lookups.offered(place)  # now that the cache is lost anyway
                     exchange.fitted = self._within_budget(exchange, place)
                 if place.turn.kind in (TURN, COMPACTION):
                     self._transcriber.came_back(place.target.name)
+                if exchange.side and not exchange.side.is_recorded and place.turn.kind == TURN:
+                    record_side(self._services.log, place.target.name, exchange.side)
                 if place.is_new and place.turn.kind == TURN and not place.turn.leans_on_server:
                     self._sessions.settle(place, marks)
         if exchange.fitted is None:
@@ -280,7 +295,10 @@ class Keeper:
         fitted, turn, budget = exchange.fitted, exchange.turn, self.options.budget
         if fitted is None or exchange.warning or self.options.is_shadow or turn.kind == COUNT:
             return
-        if fitted.tokens * fitted.scale > _OVER * budget and not turn.body.get("resumption"):
+        is_over = fitted.tokens * fitted.scale > _OVER * budget
+        if is_over and exchange.is_control:
+            self._say(exchange, _over_in_the_control(budget))
+        elif is_over and not turn.body.get("resumption"):
             self._say(exchange, f"a request is over the budget of {budget:,}, since its instructions and tools fill it")
         elif (not fitted.tokens or turn.body.get("resumption")) and sum(one.tokens for one in turn.messages) > budget:
             self._say(exchange, _left_to_the_provider(budget))
@@ -297,7 +315,11 @@ class Keeper:
         except InvalidInput:
             return
         is_cut_by_request = turn.body.get("context_management") or turn.body.get("truncation") == "auto"
-        if self.options.is_shadow or turn.kind != TURN or not fitted:
+        if turn.kind != TURN or not fitted:
+            return
+        if self.options.is_shadow:  # the bill is the whole history's, and the context's would have been in proportion
+            if exchange.place and not (_has_run_tools(response) or turn.leans_on_server):
+                self._note_bill(exchange, billed * fitted.tokens // max(1, tokens_in(whole_parts(turn))))
             return
         is_one_pass, budget = not _has_run_tools(response), self.options.budget
         is_short = billed < fitted.tokens and not is_cut_by_request
@@ -306,10 +328,14 @@ class Keeper:
             self._say(exchange, warning)
         elif billed > _OVER * budget and is_one_pass and not exchange.warning:
             over = f"a request was over the budget of {budget:,}, since the model counts more than memstore expected"
+            over = _over_in_the_control(budget) if exchange.is_control else over
             self._say(exchange, _left_to_the_provider(budget) if turn.leans_on_server else over)
         if exchange.place and is_one_pass and not (warning or turn.leans_on_server):
-            with contextlib.suppress(Exception):  # if the store fails, logging the reply will say so
-                self._services.assembler.note_bill(name, turn.model, billed, is_all_counted=True)
+            self._note_bill(exchange, billed)
+
+    def _note_bill(self, exchange: Exchange, billed: int) -> None:
+        with contextlib.suppress(Exception):  # if the store fails, logging the reply will say so
+            self._services.assembler.note_bill(exchange.session, exchange.turn.model, billed, is_all_counted=True)
 
     @contextlib.contextmanager
     def _failing_open(self, exchange: Exchange) -> Iterator[None]:
@@ -331,6 +357,10 @@ class Keeper:
 
 def _is_same(messages: list[Json], others: list[Json]) -> bool:
     return messages == others or without_marks(messages) == without_marks(others)
+
+
+def _over_in_the_control(budget: int) -> str:
+    return f"a request is over the budget of {budget:,}, since --control leaves its session unfolded"
 
 
 def _left_to_the_provider(budget: int) -> str:

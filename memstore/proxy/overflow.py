@@ -72,14 +72,14 @@ def is_unread_and_over(content: bytes, budget: int) -> bool:
 class Windows:
     """The budgets of the sessions whose upstream takes less than the proxy's own, for each model."""
 
-    def __init__(self, budget: int) -> None:
-        self._budget, self._lock = budget, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._budgets = LRUCache[tuple[str, str], int](_SESSIONS_KEPT)
         self._short_bills = LRUCache[tuple[str, str], int](_SESSIONS_KEPT)
 
-    def budget_of(self, session: str, model: str) -> int:
+    def budget_of(self, session: str, model: str, usual: int) -> int:
         with self._lock:
-            return self._budgets.get((session, model), self._budget)
+            return self._budgets.get((session, model), usual)
 
     def reduce(self, session: str, model: str, budget: int) -> None:
         with self._lock:

@@ -24,7 +24,8 @@ from memstore.proxy.credentials import KEY_IN_URL
 from memstore.proxy.keeper import EndlessLookups, Exchange, Keeper
 from memstore.proxy.overflow import IN_A_STREAM, is_unread_and_over
 from memstore.proxy.replies import StreamReader, asking_for_compaction, read_whole
-from memstore.proxy.turn import GROUP_HEADER
+from memstore.proxy.scoring import SCORES_PATH, take_score
+from memstore.proxy.turn import GROUP_HEADER, SESSION_HEADER
 from memstore.proxy.wires.wire import Declined, Splice, Wire
 from memstore.server.answers import Refusal
 from memstore.server.gate import Checkpoint, check_group, check_health, check_rights
@@ -73,6 +74,9 @@ class Entrance:
             if caller.path == b"/metrics":
                 route = "metrics"
                 return await self._send_metrics(caller, send_noting_status)
+            if caller.path == SCORES_PATH:
+                route = "scores"
+                return await self._take_score(scope["method"], caller, receive, send_noting_status)
             route = self._relay.provider_of(caller.path) or route
             await self._relay(scope, receive, send_noting_status, caller)
         except Refusal as refusal:
@@ -92,6 +96,21 @@ class Entrance:
             check_rights(caller.token, READER, whole_store=True)
         status = await self._from_store(status_of, self._services.log, self._services.layout.root)
         await _respond(send, 200, self._metrics.render(status), CONTENT_TYPE_LATEST)
+
+    async def _take_score(self, method: str, caller: Caller, receive: Receive, send: Send) -> None:
+        if caller.token:
+            check_rights(caller.token, AGENT)
+        if method != "POST":
+            raise Refusal("method_not_allowed", "a score is sent with POST")
+        headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in caller.headers}
+        try:
+            content = await read_body(receive, headers)
+        except TooLarge:
+            raise Refusal("too_large", "a score is a few bytes of JSON") from None
+        group = caller.token.group if caller.token else None
+        session = {**self._relay.keeper_of(group).options.headers, **headers}.get(SESSION_HEADER)
+        await self._from_store(take_score, self._services, content or b"", session, group)
+        await _respond(send, 200, b"{}")
 
     async def _from_store(self, read: Callable[..., Any], *arguments: object) -> Any:
         try:

@@ -60,7 +60,7 @@ class Proxy:
         entrance = Entrance(relay, services, self.secret, checkpoint)
         # The relay says what goes wrong, with no URL in it, and passes on the upstream's date.
         config = config_for(entrance, drain_seconds, interface="asgi3", log_level="critical", date_header=False)
-        self._server = uvicorn.Server(config)
+        self._server, self._report = uvicorn.Server(config), ""
 
     @property
     def base_urls(self) -> dict[str, str]:
@@ -72,7 +72,8 @@ class Proxy:
         return " and ".join(urlsplit(url).netloc for url in self.upstreams.values())
 
     def report(self) -> str:
-        return self._keeper.tally.report(self._keeper.options.is_shadow)
+        """What the requests cost, once it has stopped."""
+        return self._report
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -87,6 +88,7 @@ class Proxy:
             for keeper in {self._keeper, self._confined}:
                 keeper.close()
             self._services.upkeep.finish_summary(_SUMMARY_SECONDS)
+            self._report = self._keeper.tally.report()  # while the store is open
 
     def stop_draining(self) -> None:
         """Wait no longer for the requests under way."""

@@ -26,6 +26,7 @@ from memstore.recording.recorder import Target
 from memstore.recording.retractions import append_change
 from memstore.services import Services
 from memstore.storage.queries.sessions import SessionRow
+from memstore.storage.reader import Reader
 from memstore.storage.writer import Writer, fingerprint
 
 
@@ -49,7 +50,7 @@ class Sessions:
             if root:
                 target = host_target(reader, turn.session, root, turn.group, self._project_group)
             is_in_loop = row is not None and is_loop(reader, row, turn)
-            has_loop = is_in_loop or reader.key_position(_has_loop(turn.session)) is not None
+            has_loop = is_in_loop or has_begun(reader, turn.session)
         if row and turn.group not in (None, row.group_name):
             raise WrongGroup(f"the session {row.name!r} is not in the group {turn.group!r}; its first write fixed that")
         if row and row.is_unnamed and not turn.leans_on_server:
@@ -145,6 +146,11 @@ class Sessions:
 
 def _history_of(turn: Turn) -> object:
     return turn.messages if turn.kind in (TURN, COUNT, ASIDE) else history_to_compact(turn)
+
+
+def has_begun(reader: Reader, session: str) -> bool:
+    """Whether a proxy has logged a request of the session's."""
+    return reader.key_position(_has_loop(session)) is not None
 
 
 def _has_loop(session: str) -> bytes:

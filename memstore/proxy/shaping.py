@@ -10,9 +10,9 @@ from cachetools import LRUCache
 from memstore.context.calibration import scale_of
 from memstore.context.formats.joining import NO_REPLY
 from memstore.context.receipt import Context
-from memstore.context.request import ContextRequest
+from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings, round_budget
-from memstore.context.system import describe_pins
+from memstore.context.system import describe_pins, system_part
 from memstore.fitting.fitter import History
 from memstore.fitting.listing import Known
 from memstore.model.authorship import AGENT
@@ -29,6 +29,7 @@ from memstore.recording.recorder import Target
 from memstore.services import Services
 from memstore.storage.queries.contexts import Delivery
 
+UNFOLDED = 10**8  # the budget of a control session, until its upstream refuses a request as too long
 _FILL_WITHOUT_STORE = 0.75  # after a cut, so that the next requests only grow and keep the provider's cache
 _SESSIONS_KEPT = 256
 
@@ -67,7 +68,7 @@ class Shaper:
         """What `fitted` will give, if that can be told before anything is written."""
         turn, target = place.turn, place.target
         is_left_alone = turn.leans_on_server or turn.body.get("resumption") or turn.wire.follows_a_cache(turn.body)
-        if place.is_new or turn.kind != TURN or is_left_alone:
+        if place.is_new or turn.kind != TURN or is_left_alone or budget == UNFOLDED:
             return None
         request = self._request(turn, target.name, target.group, budget)
         context = self._services.fitter.foresee(target, history_of(place, turn.messages), request)
@@ -89,6 +90,8 @@ class Shaper:
             # A host may leave out the last messages, which it means to keep. That is no rewind.
             if not fitter.compare(target, history).parts:
                 fitter.record(target, history)
+        if budget == UNFOLDED and (own := self._callers_own(place, marks)):
+            return own
         request = self._request(turn, target.name, target.group, budget)
         if turn.kind != TURN:
             return self._unlogged(place, request)
@@ -151,8 +154,32 @@ class Shaper:
             system=turn.system,
             tools=turn.fixed,
             cache_control=turn.body.get("cache_control"),
-            recall=self._recall,
+            recall=None if budget == UNFOLDED else self._recall,
         )
+
+    def _callers_own(self, place: Place, marks: Marks) -> Fitted | None:
+        """A trimmed list as it came, with the pins, since `fit` would put back what the caller has dropped.
+
+        None if `fit` will do, or if the operator has taken something out, which may part a call from its result.
+        """
+        turn, target, fitter = place.turn, place.target, self._services.fitter
+        history, removals = history_of(place, turn.messages), self._removals(target.name)
+        comparison = fitter.compare(target, history)
+        if (comparison.is_whole and turn.kind == TURN) or len(comparison.sendable) < len(turn.messages):
+            return None
+        if turn.kind == TURN:
+            fitter.record(target, history)
+        pins, settings = self._pins(target.name, target.group), self.settings(turn, target.name, UNFOLDED)
+        leading = 0 if turn.wire.format == ANTHROPIC else count_leading_instructions(turn.messages)
+        given, rest = [(0, message) for message in turn.messages[:leading]], turn.messages[leading:]
+        parts = CallersParts(turn.fixed, given, turn.system, cache_control=turn.body.get("cache_control"))
+        start = system_part(settings, parts, (), describe_pins(pins), may_cut=False)
+        tokens, scale = start.tokens + sum(message.tokens for message in rest), scale_of(None, turn.model).ratio
+        opening, system = (start.messages, start.system) if pins else (turn.messages[:leading], turn.system)
+        fitted = Fitted([*opening, *rest], system, tokens, turn.lookups, scale)
+        if turn.kind == TURN:
+            self._keep(_sent(target.name, turn, marks, fitted, pins, removals))
+        return fitted
 
     def _unlogged(self, place: Place, request: ContextRequest) -> Fitted:
         """The session's context as far as the history is the session's, and then the rest of the history."""

@@ -77,7 +77,7 @@ def test_wrap_keeps_the_users_upstream_and_passes_on_the_streams_and_the_exit_co
         [*MEMSTORE, "wrap", "--", sys.executable, "-c", ASKS], input="Hi", capture_output=True, **user
     )
     assert (done.returncode, done.stdout) == (7, "Done.\n")
-    assert re.fullmatch(r"memstore: sent \d+ tokens in 1 request, and saved 0 \(0%\)\n", done.stderr)
+    assert re.fullmatch(r"memstore: sent \d+ tokens in 1 request\. The cost is unknown for m; .*\n", done.stderr)
     with memstore.open(tmp_path / ".memstore", read_only=True) as store:
         assert texts(store) == ["Hi", "Done."]
     assert (tmp_path / ".memstore" / ".gitignore").read_text() == "*\n"

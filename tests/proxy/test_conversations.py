@@ -126,6 +126,11 @@ def test_a_conversation_goes_on_after_the_providers_own_compaction(proxy, upstre
     assert texts(store)[events:] == ["[provider compaction]", "Go on.", "Done.", "And on.", "Done."]
 
 
+def tokens_compared(line):
+    """With memory and with the whole history, for a model with no price."""
+    return [int(one.replace(",", "")) for one in re.findall(r"([\d,]+) tokens \(", line)]
+
+
 def test_shadow_changes_no_request_and_reports_what_it_would_save(start, upstream, store, kind):
     store.pin(PIN)
     proxy = start(is_shadow=True)
@@ -135,20 +140,20 @@ def test_shadow_changes_no_request_and_reports_what_it_would_save(start, upstrea
     assert upstream.requests[-1].body[kind.FIELD] == agent.request()[kind.FIELD][:-1]
     assert not any(PIN in request.text for request in upstream.requests)
     assert_logged_once(store, agent.history)
-    assert re.fullmatch(
-        r"sent [\d,]+ tokens in 21 requests, unchanged, and would have saved [\d,]+ \([2-6]\d%\)", proxy.proxy.report()
-    )
+    memory, whole = tokens_compared(line := proxy.proxy.report())
+    assert line.startswith(f"sent {whole:,} tokens in 21 requests, unchanged.") and 0.3 < memory / whole < 0.8
 
 
-def test_the_report_agrees_with_the_requests(proxy, upstream):
+def test_the_report_agrees_with_the_requests(proxy, upstream, store):
     agent, given = Chat(proxy), []
     upstream.openai.answer = lambda _: given.append(tokens_in(agent.request())) or agent.text("Done.")
     for number in range(20):
         agent.say(f"Step {number}: " + "check the ledger " * 100)
     proxy.stop()
-    sent, _, saved, _ = (int(one.replace(",", "")) for one in re.findall(r"\d[\d,]*", proxy.proxy.report()))
-    assert sent == pytest.approx(sum(tokens_in(request.body) for request in upstream.requests), rel=0.05)
-    assert sent + saved == pytest.approx(sum(given), rel=0.05)
+    sent, whole = tokens_compared(proxy.proxy.report())
+    assert sent == pytest.approx(rows(store, "select sum(input_tokens)::int from model_calls")[0][0], abs=20)
+    counted = sum(tokens_in(request.body) for request in upstream.requests)
+    assert whole / sent == pytest.approx(sum(given) / counted, rel=0.05)
 
 
 def test_thinking_from_a_shadow_run_does_not_block_the_next_run(start, upstream):

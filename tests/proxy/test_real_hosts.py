@@ -121,7 +121,7 @@ def test_two_hundred_calls_with_hooks_a_sub_agent_and_a_resume(host, model):
 
     assert_sound(model, model.requests)
     assert re.fullmatch(
-        r"memstore: sent [\d,]+ tokens in \d+ requests, and saved [\d,]+ \([1-9]\d%\)",
+        r"memstore: sent [\d,]+ tokens in \d+ requests, billed at \$.*: saved \$[\d.]+ \([1-9]\d%\)",
         host.last.stderr.splitlines()[-1],
     )
     assert settings and all(path.read_bytes() == content for path, content in settings.items())
