@@ -45,6 +45,11 @@ def check_one_group(reader: Reader, remedy: str) -> None:
         raise InvalidInput(f"the store has {len(groups):,} groups, whose words must not mix unasked; {remedy}")
 
 
+def streams_of(sessions: Iterable[str]) -> list[str]:
+    """Their events, their summaries and their notes."""
+    return [stream for name in sessions for stream in (f"e{name}", f"s{name}", f"n{Scope.session(name)}")]
+
+
 def is_withheld(scope: str, type: str, confined: bool) -> bool:
     """Whether a kind of note is kept from a reader although its scope takes the reader in."""
     return confined and scope == STORE_SCOPE and type != "pin"
@@ -61,6 +66,7 @@ class Visibility:
     until: int = END  # not included
     upto: int = END  # a position
     is_whole_group: bool = False  # so that the group's summary is seen too
+    all_but: frozenset[str] | None = None  # set if `sessions` is all of the group's but these, which is faster to find
     is_own: bool = False  # only what these sessions wrote themselves, or inherit
     unnamed: str | None = None  # the asking session if it holds conversations with no name, which get none of its notes
     fork: str | None = None  # the session that is asking, if it is a fork
@@ -83,7 +89,9 @@ class Visibility:
             )
         if group is None:
             return Visibility()
-        return Visibility(frozenset(reader.session_names(group)), group, confined, is_whole_group=True)
+        return Visibility(
+            frozenset(reader.session_names(group)), group, confined, is_whole_group=True, all_but=frozenset()
+        )
 
     @staticmethod
     def for_recall(reader: Reader, session: str, group: str | None, confined: bool, recall: str | None) -> "Visibility":
@@ -91,8 +99,8 @@ class Visibility:
         own = Visibility.of(reader, session, group_of(reader, session, group), confined).for_agent(reader, session)
         if recall != "group" or own.group is None:
             return own
-        others = set(reader.session_names(own.group)) - reader.family(session)
-        return replace(own, sessions=frozenset([session, *others]))
+        kin = frozenset(reader.family(session) - {session})
+        return replace(own, sessions=frozenset([session, *reader.session_names(own.group)]) - kin, all_but=kin)
 
     def for_session(self, reader: Reader, session: str) -> "Visibility":
         """The same for a session that is asking, with what it inherits."""
@@ -124,20 +132,29 @@ class Visibility:
         """Whether it takes in more than one session."""
         return self.sessions is None or len(self.sessions) > 1
 
-    @cached_property
-    def scopes(self) -> frozenset[Scope] | None:
-        """Those whose notes may be seen, or None for all."""
+    def has_stream(self, stream: str) -> bool:
+        """Whether all of one of the streams by which search follows the log is seen."""
+        letter, name = stream[0], stream[1:]
         if self.sessions is None:
-            return None
-        return frozenset([*scopes_of(None, self.group), *map(Scope.session, self.sessions - {self.unnamed})])
+            return True
+        if letter != "n":
+            return name in self.sessions
+        if (scope := Scope(name)).kind == "session":
+            return scope.name in self.sessions and scope.name != self.unnamed
+        return scope in scopes_of(None, self.group)
 
     @cached_property
     def streams(self) -> frozenset[str] | None:
-        """The same for the streams by which search follows the log."""
-        if self.sessions is None or self.scopes is None:
+        """Those that are seen, in whole or in part. None for all."""
+        if self.sessions is None:
             return None
-        own = (f"{letter}{name}" for name in self.sessions for letter in "es")
-        return frozenset([*own, *(f"n{scope}" for scope in self.scopes), *self.inherited_streams])
+        return frozenset(
+            [*filter(self.has_stream, streams_of(self.sessions)), *self.shared_streams, *self.inherited_streams]
+        )
+
+    @property
+    def shared_streams(self) -> list[str]:
+        return [f"n{scope}" for scope in scopes_of(None, self.group)]
 
     @cached_property
     def inherited_streams(self) -> dict[str, int]:
@@ -145,7 +162,7 @@ class Visibility:
         return {
             stream: upto
             for name, upto in self.inherited
-            for stream in (f"e{name}", f"s{name}", f"n{Scope.session(name)}")
+            for stream in streams_of([name])
             if not (self.unnamed and stream.startswith("n"))
         }
 
@@ -153,10 +170,10 @@ class Visibility:
         first, last = (record.start_micros, record.end_micros) if isinstance(record, Summary) else (record.micros,) * 2
         if not (self.since <= first and last < self.until and record.position <= self.upto):
             return False
-        if self.sessions is None or self.scopes is None or self._is_inherited(record):
+        if self.sessions is None or self._is_inherited(record):
             return True
         if isinstance(record, Note):
-            if record.scope not in self.scopes or is_withheld(record.scope, record.type, self.confined):
+            if not self.has_stream(f"n{record.scope}") or is_withheld(record.scope, record.type, self.confined):
                 return False
             if not self.is_own:
                 return True

@@ -4,11 +4,13 @@ Each version holds the best statements up to its `last_event`. The next is made 
 context catches up in the same way, so it is right however far the tier lags.
 """
 
+import functools
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from operator import attrgetter
 
 from memstore.background import paced
 from memstore.compactors.plan import split
@@ -28,9 +30,27 @@ _TEXT_TOKENS = 4000
 _RANKED_AT_ONCE = 8000  # statements
 _FEW = 10  # new statements are few if there are this many old ones for each
 _MOST_TELLING = 40
+_STORED_FIELDS = attrgetter(
+    "position", "place", "micros", "session", "speaker", "name", "text", "tokens", "weight", "worth"
+)
 _KEY_LIKE = re.compile(r"(?=\w*\d)\w{6,}|[A-Za-z]{16,}")
 # Each version is written whole, so a large one waits for more that is new: this share of its events, up to a limit.
 _NEW_SHARE, _MOST_NEW, _LONGEST_WAIT = 1 / 200, 100, 7 * 24 * HOUR
+
+
+@dataclass
+class _Stored:
+    statements: list[Statement]
+    telling: list[int]
+    is_whole: bool
+    told: list[tuple[int, set[str]]] | None = None  # the secrets in those events, once they have been read
+
+
+@functools.lru_cache(maxsize=16)
+def _stored(store_id: str, position: int, digest_json: str) -> _Stored:
+    """Each new session of a group reads the same version."""
+    stored = json.loads(digest_json)
+    return _Stored([*map(Statement._make, stored["statements"])], stored["telling"], stored["is_whole"])
 
 
 @dataclass
@@ -53,19 +73,19 @@ class Lasting:
 
     @staticmethod
     def of(reader: Reader, summary: Summary) -> "Lasting":
-        stored = json.loads(summary.digest_json)
-        lasting = Lasting([*map(Statement._make, stored["statements"])], [*summary.claims], [], stored["is_whole"])
+        stored = _stored(reader.settings()["id"], summary.position, summary.digest_json)
+        if stored.told is None:
+            stored.told = [(event.position, secrets_in(event.text)) for event in reader.records(EVENTS, stored.telling)]
+        lasting = Lasting([*stored.statements], [*summary.claims], [], stored.is_whole)
         lasting.events, lasting.last_event, lasting.upto = summary.events, summary.last_event, summary.last_event
         lasting.start, lasting.end = summary.start_micros, summary.end_micros
-        lasting.learn_secrets(reader.records(EVENTS, stored["telling"]))
+        for position, secrets in stored.told:
+            lasting.learn_secrets(position, secrets)
         lasting._has_new_secrets = False
         return lasting
 
     def to_json(self) -> str:
-        rows = [
-            (one.position, one.place, one.micros, one.session, one.speaker, one.name, one.text, one.weight, one.worth)
-            for one in self.statements
-        ]
+        rows = [*map(_STORED_FIELDS, self.statements)]
         stored = {"statements": rows, "telling": self.telling[-_MOST_TELLING:], "is_whole": self.is_whole}
         return json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
 
@@ -78,7 +98,8 @@ class Lasting:
             self.last_event = max(self.last_event, run[-1].position)
             kept = list(retracted.keep(run))
             self._unranked += (new := list(statements_in(kept)))
-            self.learn_secrets(_may_tell_secrets(kept, new))
+            for event in _may_tell_secrets(kept, new):
+                self.learn_secrets(event.position, secrets_in(event.text))
             if len(self._unranked) > _RANKED_AT_ONCE:
                 self.settle()
 
@@ -88,23 +109,22 @@ class Lasting:
         if self.secrets:
             new = [*map(self._masked, new)]
             old = [*map(self._masked, old)] if self._has_new_secrets else old
+        self._has_new_secrets = False
         if is_quick and len(new) * _FEW <= len(old):
-            pool = sorted([*ranked(new), *old], key=lambda one: -one.worth)
+            self.statements = sorted([*ranked(new), *old], key=lambda one: -one.worth)
         else:
-            pool = ranked([*old, *new])
-        self.statements, self._has_new_secrets = within(pool, KEPT_TOKENS), False
-        self.is_whole &= len(self.statements) == len(pool)
+            self.statements = within(ranked([*old, *new]), KEPT_TOKENS)
+            self.is_whole &= len(self.statements) == len(old) + len(new)
 
     def _masked(self, statement: Statement) -> Statement:
         return statement._replace(text=self.secrets.hide_in_quotes(statement.text))
 
-    def learn_secrets(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if new := secrets_in(event.text) - self._known:
-                self._known |= new
-                self.secrets.add(new, event.ref)
-                self.telling.append(event.position)
-                self._has_new_secrets = True
+    def learn_secrets(self, position: int, secrets: set[str]) -> None:
+        if new := secrets - self._known:
+            self._known |= new
+            self.secrets.add(new, f"e{position}")
+            self.telling.append(position)
+            self._has_new_secrets = True
 
     def drop(self, session: str, first: int) -> None:
         """Take out what rests on a session's events from a position on. Any claim may, whatever it cites."""

@@ -16,7 +16,7 @@ from memstore.model.scopes import Scope
 from memstore.model.secrets import Secrets
 from memstore.reading.digest import merged
 from memstore.reading.prose import rough_tokens
-from memstore.reading.statements import Statement, within
+from memstore.reading.statements import Statement
 from memstore.search.masking import QuoteMasker
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
@@ -26,7 +26,6 @@ _LISTED = 100  # the latest sessions, of which some are read
 # So many are read whatever their size, and older ones only while all that was read would fit.
 _BESIDE_TIER, _WITHOUT_TIER = 4, 20
 _SHORT = 12  # events: the tier has all that matters of such a session
-_HEADINGS = 25  # tokens for a session's name and date
 _TOKENS_A_SESSION = 100
 _IN_DETAIL = 3  # sessions whose finer tiers are read too
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of text
@@ -48,42 +47,43 @@ class Others:
 
     def read(self, tokens: int) -> Earlier:
         """Enough to write about `tokens` from."""
-        visible, lasting = self.visible, self._lasting()
+        visible, group = self.visible, self.visible.group
+        lasting = read_lasting(self.reader, group, visible.upto, self.zone, self.excluded) if group else Lasting()
         statements = [one for one in self._statements(lasting) if visible.since <= one.micros < visible.until]
-        has_tier = visible.group is not None and not visible.is_timed
+        has_tier = group is not None and not visible.is_timed
         least = max(1, min(_BESIDE_TIER if has_tier else _WITHOUT_TIER, tokens // _TOKENS_A_SESSION))
         sessions, rows = list[Other](), list(self._rows(least))
-        gathered = sum(one.tokens for one in within(statements, tokens) if one.is_lasting)
+        gathered = sum(one.tokens for one in statements if one.is_lasting)
         for row in rows:
-            if len(sessions) >= least and has_tier and lasting.is_whole and row.events <= _SHORT:
-                continue
-            for session in self._read(row, int(tokens * _CANDIDATES) if len(sessions) < _IN_DETAIL else 0):
-                sessions.append(session)
-                gathered += _HEADINGS + sum(rough_tokens(one.text) for one in session.pool)
             if len(sessions) >= least and gathered >= tokens:
                 break
+            if len(sessions) < least or not (has_tier and lasting.is_whole and row.events <= _SHORT):
+                sessions += (read := self.session(row.name, tokens if len(sessions) < _IN_DETAIL else 0))
+                gathered += sum(one.tokens for one in read)
         known = len(rows)
         if known + len(self.excluded) >= _LISTED:
-            known = self.reader.count_sessions(visible.group, visible.since, visible.until) - len(self.excluded)
+            known = self.reader.count_sessions(group, visible.since, visible.until) - len(self.excluded)
         notes = self._notes()
-        return Earlier(
-            sessions, statements, notes, known - len(sessions), self._masker(sessions, notes, lasting.secrets).masked
-        )
-
-    def _lasting(self) -> Lasting:
-        group = self.visible.group
-        return (
-            Lasting()
-            if group is None
-            else read_lasting(self.reader, group, self.visible.upto, self.zone, self.excluded)
-        )
+        masker = self._masker(sessions, notes, lasting.secrets)
+        return Earlier(sessions, statements, notes, known - len(sessions), masker.masked, visible.is_timed)
 
     def _statements(self, lasting: Lasting) -> list[Statement]:
         """A summariser's claims come first, each at the last event that it cites."""
         cited = [(claim, max(event_positions(claim.refs), default=0)) for claim in lasting.claims]
         events = {event.position: event for event in self.reader.records(EVENTS, [at for _, at in cited])}
         claimed = [
-            Statement(at, 2 * place, events[at].micros, events[at].session, _SUMMARISER, "", claim.text, 1, 1)
+            Statement(
+                at,
+                2 * place,
+                events[at].micros,
+                events[at].session,
+                _SUMMARISER,
+                "",
+                claim.text,
+                rough_tokens(claim.text),
+                1,
+                1,
+            )
             for place, (claim, at) in enumerate(cited)
             if at in events and events[at].session not in self.excluded
         ]
@@ -107,22 +107,23 @@ class Others:
         rows = list(dict.fromkeys(itertools.chain(mains[: least - least // 4], rows)))
         return (row for row in rows if row.last_event <= visible.upto or reader.events(row.name, 0, visible.upto, 1))
 
-    def _read(self, row: SessionRow, tokens: int) -> list[Other]:
-        reader, past_reader = self.reader.inheriting(None), PastReader(row.name, self.zone)
-        active = ActiveNotes([Scope.session(row.name)]).advance(reader, self.visible.upto)
+    def session(self, name: str, tokens: int) -> list[Other]:
+        """That one, unless it has nothing in the span. With `tokens` to write, its finer tiers are read too."""
+        reader, past_reader = self.reader.inheriting(None), PastReader(name, self.zone)
+        active = ActiveNotes([Scope.session(name)]).advance(reader, self.visible.upto)
         past = past_reader.read(reader, active)
         if self.visible.is_timed:
-            pieces = list(self._within(past_reader, active, row.name, past.pieces))
+            pieces = list(self._within(past_reader, active, name, past.pieces))
             past = Past(merged((piece.digest for piece in pieces), "session"), pieces)
         if not past.pieces:
             return []
-        pool = past_reader.passages(reader, active, past, tokens) if tokens else past.digest.pool()
-        steps = past_reader.steps_before(reader, active, past.pieces[-1].last, tokens // 20)
+        pool = past_reader.passages(reader, active, past, int(tokens * _CANDIDATES)) if tokens else past.digest.pool()
+        steps = past_reader.steps_before(reader, active, past.pieces[-1].last, tokens // 8)
         steps = itertools.takewhile(lambda step: step.group.first >= past.pieces[0].first, steps)
-        task = next(active.keep(reader.records(EVENTS, [past.digest.task] if past.digest.task else [], row.name)), None)
+        task = next(active.keep(reader.records(EVENTS, [past.digest.task] if past.digest.task else [], name)), None)
         covers = [(piece.ref, piece.first, piece.last) for piece in past.pieces]
         end = max(piece.end for piece in past.pieces)
-        return [Other(row.name, end, past.digest, pool, steps, task, covers)]
+        return [Other(name, end, past.digest, pool, steps, task, covers)]
 
     def _within(self, past: PastReader, active: ActiveNotes, session: str, pieces: list[Piece]) -> Iterator[Piece]:
         """The summaries, opened as far as it takes to hold only the span of time."""

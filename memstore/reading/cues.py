@@ -62,3 +62,9 @@ PROMISE = Cues("""
     versproch*, zusage*, zugesagt, entschuldig*, leid, leider, gutschrift, gutschein, erstatt*, dispiace, rimbors*,
     beloof*, обеща*, извин*, сожалению, верн*, 承诺, 答应, 保证, 我会, 我给您, 我给你, 补偿, 退款, 抱歉, 对不起, 約束,
     いたします, 申し訳, 返金, 약속, 드리겠, 죄송, 환불""")
+# What was decided or found, and what was left open.
+SETTLED = Cues("""
+    decided, decision, agreed, settled on, we chose, root cause, still open, left open, not yet, still need*,
+    remains to, decid*, acord*, pendiente, pendente, décid*, convenu, pas encore, entschied*, beschlossen, vereinbart,
+    ursache, noch offen, noch nicht, deciso, besloten, решил*, договорил*, пока не, 决定, 決定, 商定, 根本原因, 尚未,
+    还没, 決め, 未解決, 결정, 아직""")

@@ -16,12 +16,13 @@ from memstore.model.times import stamp
 from memstore.reading import cues
 from memstore.reading.authors import is_from_user, name_of, only_says_go_on, reply_in
 from memstore.reading.passages import AGENT, USER, Line
-from memstore.reading.prose import CODE, ROW, rough_tokens, sentences_in, thoughts_in, words_of
+from memstore.reading.prose import CODE, ROW, reads_as_code, rough_tokens, sentences_in, thoughts_in, words_of
 from memstore.reading.requests import is_question
 
-LABEL_TOKENS = 8  # for a statement's ref and speaker, and its share of a date
+_LABEL = 8  # tokens for a statement's ref and speaker, and its share of a date
 _WHOLE = 280  # characters
 _MOST_OF_A_MESSAGE, _MOST_OF_A_REPLY = 8, 3  # parts
+_FEW_PARTS = 3
 _RARE = 4  # statements that have a word
 # Weights. That of anything that a person states is 1, or more.
 _NUMBERED, _PROMISED, _ASKED, _REMARKED = 2, 1.2, 0.3, 0.25
@@ -39,6 +40,7 @@ class Statement(NamedTuple):
     speaker: str
     name: str
     text: str  # on one line
+    tokens: int  # roughly, with its label
     weight: float  # by what it says itself
     worth: float = 0  # for each token, among the others of its group
 
@@ -46,10 +48,6 @@ class Statement(NamedTuple):
     def is_lasting(self) -> bool:
         """Whether it states something, and is not just a question or a routine answer."""
         return self.weight >= _LASTING
-
-    @property
-    def tokens(self) -> int:
-        return rough_tokens(self.text) + LABEL_TOKENS
 
 
 def statements_in(events: Sequence[Event]) -> Iterator[Statement]:
@@ -73,9 +71,12 @@ def _read(event: Event, speaker: str, text: str) -> list[Statement]:
         return []
     parts, where = _parts(readable(text)), (event.micros, event.session, speaker, name_of(event))
     # A long message is mostly a document, or an explanation.
-    share = min(1, _MOST_OF_A_MESSAGE / 2 / max(1, len(parts))) ** 0.5
+    share = min(1, _FEW_PARTS / max(1, len(parts))) ** 0.5
     weigh = _users_weight if speaker == USER else _agents_weight
-    read = [Statement(event.position, at, *where, one, round(weigh(one) * share, 3)) for at, one in enumerate(parts)]
+    read = [
+        Statement(event.position, place, *where, part, rough_tokens(part) + _LABEL, round(weigh(part) * share, 3))
+        for place, part in enumerate(parts)
+    ]
     return sorted(read, key=lambda one: -one.weight)[: _MOST_OF_A_MESSAGE if speaker == USER else _MOST_OF_A_REPLY]
 
 
@@ -96,15 +97,17 @@ def _users_weight(text: str) -> float:
     stated = cues.plain(_stated(text))
     if not stated:
         return _ASKED * (1 + cues.SELF.are_in(cues.plain(text)) + 4 * bool(_REFERENCE.search(text)))
+    if reads_as_code(text):
+        return _ASKED
     hints = cues.SELF.are_in(stated) + cues.CHANGE.are_in(stated) + cues.WISH.are_in(stated)
-    return 1 + (hints + any(map(str.isdigit, stated))) / 2
+    return 1 + hints / 2 + any(map(str.isdigit, stated)) / 4
 
 
 def _agents_weight(text: str) -> float:
     stated = cues.plain(_stated(text))
     if _REFERENCE.search(stated):
         return _NUMBERED
-    if cues.PROMISE.are_in(stated):
+    if cues.PROMISE.are_in(stated) or cues.SETTLED.are_in(stated):
         return _PROMISED
     return _REMARKED * (1 + any(map(str.isdigit, stated)) / 2) if stated else 0
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tantivy import Document, Index, IndexWriter, Schema, SchemaBuilder
 
 from memstore.model.records import EXTRACTIVE, Event, Note, Record, Summary
+from memstore.model.scopes import Scope
 from memstore.model.times import SECOND
 from memstore.search.terms import NAMES, WORDS, camel_parts, searchable, spaced
 from memstore.storage.log import Log
@@ -29,6 +30,15 @@ def stream_of(record: Record) -> str:
     if isinstance(record, Note):
         return f"n{record.scope}"
     return f"{'e' if isinstance(record, Event) else 's'}{record.session}"
+
+
+def group_of_stream(log: Log, stream: str) -> str | None:
+    """That of the session whose events, summaries or own notes it holds."""
+    if stream[0] == "n" and Scope(stream[1:]).kind != "session":
+        return None
+    with log.read() as reader:
+        row = reader.session(Scope(stream[1:]).name if stream[0] == "n" else stream[1:])
+    return row.group_name if row else None
 
 
 class Heads:
@@ -121,6 +131,7 @@ def _schema() -> Schema:
     builder.add_text_field("names", tokenizer_name="names", index_option="basic")
     for name in IndexEntry._fields:
         builder.add_integer_field(name, indexed=name in _LOOKED_UP, fast=True)
+    builder.add_integer_field("group", indexed=True)  # the hash of the name of its session's group
     builder.add_integer_field("slot", indexed=True)  # a document that a later one replaces
     builder.add_bytes_field("state", stored=True)
     return builder.build()
@@ -161,8 +172,10 @@ def entry_of(record: Record, text: str) -> IndexEntry:
     return IndexEntry(record.position, stream, number, int(kind), micros, speaker, len(text), checksum)
 
 
-def add(writer: IndexWriter, record: Record) -> None:
+def add(writer: IndexWriter, record: Record, group: str | None) -> None:
     document = Document()
+    if group is not None:
+        document.add_integer("group", hashed(group))
     if isinstance(record, Summary):
         slot = hashed(
             f"{record.session} {record.tier} {record.first_event if record.tier == 'chunk' else record.period}"

@@ -76,7 +76,7 @@ class Search:
             self._streams = {hashed(stream): stream for stream in snapshot.cursors}
         if self._waiting[0] is not heads:
             self._waiting = heads, behind(heads, self._tail.cursors)
-        if streams := [one for one in self._waiting[1] if visible.streams is None or one in visible.streams]:
+        if streams := [one for one in self._waiting[1] if visible.has_stream(one) or one in visible.inherited_streams]:
             if not self._tail.extend(streams, heads, most):
                 return None
             self._streams |= {hashed(stream): stream for stream in streams}

@@ -23,12 +23,12 @@ from memstore.background import paced
 from memstore.errors import Corrupt, MemstoreError, Unavailable
 from memstore.model.records import Event, Record
 from memstore.search import documents
-from memstore.search.documents import SCHEMA, Cursors, behind, pages, stream_of, with_analyzers
+from memstore.search.documents import SCHEMA, Cursors, behind, group_of_stream, pages, stream_of, with_analyzers
 from memstore.storage import disk
 from memstore.storage.disk import file_lock
 from memstore.storage.log import Log
 
-_FORMAT = 4  # change it with the schema, the analyzers, `searchable` or `entry_of`, and every index is rebuilt
+_FORMAT = 5  # change it with the schema, the analyzers, `searchable` or `entry_of`, and every index is rebuilt
 _STATE_SLOT = 0
 _HEAP_BYTES = 32_000_000
 _COMMIT_EVERY = 100_000  # records, so that a crash loses little work
@@ -178,8 +178,9 @@ class IndexUpdate:
             if self._writer is None:
                 disk.make_folder(self._folder)
                 self._writer = with_analyzers(Index(SCHEMA, str(self._folder))).writer(_HEAP_BYTES, 1)
+            group = group_of_stream(self._log, stream)
             for record in paced(records):
-                documents.add(self._writer, record)
+                documents.add(self._writer, record, group)
         self._cursors[stream] = cursor
         self._uncommitted += len(records)
         if self._uncommitted >= _COMMIT_EVERY:
@@ -248,11 +249,12 @@ class Tail:
         writer, size = self._index.writer(_TAIL_HEAP_BYTES, 1), self._size
         try:
             for stream in streams:
+                group = group_of_stream(self._log, stream)
                 for records, _ in pages(self._log, stream, self.cursors.get(stream, 0), heads[stream]):
                     if (size := size + len(records)) > most:
                         return False
                     for record in records:
-                        documents.add(writer, record)
+                        documents.add(writer, record, group)
             writer.commit()
         finally:
             writer.wait_merging_threads()

@@ -13,7 +13,7 @@ from memstore.search.documents import SCHEMA, IndexEntry, Kind, hashed, speaker_
 from memstore.search.terms import WORDS, spaced
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import EVENTS, NOTES, SUMMARIES
-from memstore.visibility import Visibility
+from memstore.visibility import Visibility, streams_of
 
 Term = tuple[str, str]  # a field and a value
 Scores = dict[IndexEntry, float]
@@ -38,8 +38,10 @@ class Lookup:
         self._searchers, self._streams, self.visible, self.kinds = searchers, streams, visible, kinds
         self.generation = generation  # the log's, when the indexes were read
         self._filters = []
-        if visible.streams is not None:
-            # Each stream that is named costs time in every search, and a large group has thousands.
+        if visible.group is not None and visible.all_but is not None:
+            self._filters.append(_in_group(visible.group, visible.all_but, visible))
+        elif visible.streams is not None:
+            # Each stream that is named costs time in every search.
             wanted = (one for one in visible.streams if one[0] != "s" or Kind.SUMMARY in kinds)
             indexed = frozenset(one for one in wanted if hashed(one) in streams)
             self._filters.append(_in_streams(indexed, visible.inherited_streams))
@@ -89,6 +91,9 @@ class Lookup:
     def newest(self, limit: int, before: int = END) -> list[IndexEntry]:
         return sorted(self._all(_between("position", 0, before - 1), limit), reverse=True)[:limit]
 
+    def last_with(self, term: Term, limit: int) -> list[IndexEntry]:
+        return sorted(self._all(Query.term_query(SCHEMA, *term), limit), reverse=True)[:limit]
+
     def around(self, micros: int, limit: int) -> list[IndexEntry]:
         """The records that are nearest to a time, on each side of it."""
         earlier = self._all(_between("micros", -END, micros - 1), limit, "micros")
@@ -120,7 +125,7 @@ class Lookup:
                 positions = [*filter(reader.is_current, positions)]
             # Short sessions share row groups, so several are read at once.
             names = {streams[position][1:] for position in positions}
-            records = reader.records(table, positions, names.pop() if len(names) == 1 else None)
+            records = reader.records(table, positions, owners=names)
             found |= {record.position: record for record in records if self.visible.holds(record)}
         return {entry: found[entry.position] for entry in entries if entry.position in found}
 
@@ -151,6 +156,13 @@ def _in_streams(streams: frozenset[str], ends: Mapping[str, int]) -> Query:
     whole = _any_of("stream", map(hashed, streams.difference(ends)))
     parts = [_any_of("stream", [hashed(one)]).and_must_match(_between("position", 0, ends[one])) for one in ends]
     return Query.boolean_query([(Occur.Should, query) for query in (whole, *parts)]) if parts else whole
+
+
+def _in_group(group: str, all_but: frozenset[str], visible: Visibility) -> Query:
+    unseen = [one for one in streams_of([*all_but, *filter(None, [visible.unnamed])]) if not visible.has_stream(one)]
+    members = [(Occur.Must, _any_of("group", [hashed(group)])), (Occur.MustNot, _any_of("stream", map(hashed, unseen)))]
+    shared = _in_streams(frozenset(visible.shared_streams), visible.inherited_streams)
+    return Query.boolean_query([(Occur.Should, Query.boolean_query(members)), (Occur.Should, shared)])
 
 
 def _between(field: str, first: int, last: int) -> Query:

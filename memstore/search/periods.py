@@ -1,4 +1,4 @@
-"""Reading an English phrase of time in a query, such as "yesterday", as a window in the store's zone."""
+"""Reading a phrase of time in a query, such as "yesterday", as a window in the store's zone."""
 
 import re
 from collections.abc import Callable
@@ -111,11 +111,37 @@ _SIDE = re.compile(r"\b(before|after|until) (?:the )?$")
 _HOURS = re.compile(_ALONE.format(rf"(?:past|last) (?:{_COUNT} )?(?P<unit>hour|minute)s?"))
 
 
+# The commonest phrases in German, Spanish, French, Portuguese, Italian, Russian, Chinese, Japanese and Korean.
+_TRANSLATIONS = {
+    "day before yesterday": "vorgestern|anteayer|avant-hier|anteontem|позавчера|前天|一昨日|그저께",
+    "yesterday": "gestern|ayer|ontem|ieri|вчера|昨天|昨日|어제",
+    "today": "heute|hoy|aujourd['’]hui|hoje|oggi|сегодня|今天|今日|오늘",
+    "last week": "(?:letzte|vorige)n? woche|semana pass?ada|semaine dernière|settimana scorsa|прошлой неделе"
+    "|上个?(?:周|星期)|上週|先週|지난 ?주",
+    "this week": "dieser? woche|n?esta semana|cette semaine|questa settimana|этой неделе|[这本]周|[這本今]週|이번 ?주",
+    "last month": "(?:letzte|vorige)[nr] monat|mes pasado|mês passado|mois dernier|mese scorso|прошлом месяце"
+    "|上[个個]月|先月|지난 ?달",
+    "this month": "diese[nm] monat|n?este m[eê]s|ce mois-ci|questo mese|этом месяце|[这這][个個]月|今月|이번 ?달",
+    "last year": "letzte[sn] jahr|año pasado|ano passado|année dernière|anno scorso|прошлом году|去年|작년",
+}
+_FOREIGN = [
+    (re.compile(rf"(?i)(?<![a-zа-я./-])(?:{phrases})(?![a-zа-я(/-])"), f" {english} ")
+    for english, phrases in _TRANSLATIONS.items()
+]
+
+
+def _in_english(query: str) -> str:
+    for pattern, english in _FOREIGN:
+        query = pattern.sub(english, query)
+    return query
+
+
 def find_period(query: str, now: int, zone: tzinfo, with_sides: bool = False) -> Period | None:
     """The window that covers every phrase in the query. After "since", it runs until now.
 
     `with_sides` reads "before", "after" and "until" too, for a window outside which nothing is shown.
     """
+    query = _in_english(query)
     text, today, windows = query.replace("İ", "I").lower(), local(now, zone).date(), []
     earliest, latest, named = -END, END, []
 

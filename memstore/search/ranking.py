@@ -18,6 +18,9 @@ _SUMMARY_WEIGHT = 0.5  # the record that a summary quotes comes before it
 _PART_WEIGHT = 0.5  # a whole camelCase name comes before another with the same parts
 _SHORT_HASH = re.compile(r"[0-9a-f]{6,20}")
 
+_IDENTIFIER = re.compile(r"(?=(?:\D*\d){3})\w{5,}", re.ASCII)
+
+_MENTIONS = 3  # of each identifier
 _KINDS = (Kind.USER, Kind.ASSISTANT, Kind.TOOL, Kind.NOTE)
 _DEPTH = 300  # matches that are ranked
 _WITH_NEIGHBOURS = 100  # of those, the best that raise the turns around them
@@ -75,9 +78,16 @@ def rank_turns(search: Search, text: str, visible: Visibility, period: Period | 
     # A long output that has all of the rarest words can score below a short turn with one of them.
     rarest = sorted(weights, key=lambda term: -weights[term])[:_RAREST]
     complete = lookup.best(weights, 1, rarest) if len(rarest) > 1 else {}
-    leaders = dict.fromkeys([*timely[:1], *exact, *list(matches)[:1], *complete], 1.0)
+    last_mentions = _last_mentions(lookup, weights)
+    leaders = dict.fromkeys([*timely[:1], *exact, *list(matches)[:1], *complete, *last_mentions], 1.0)
     rest = {entry: score for entry, score in _best_first(scores).items() if score >= _LEAST and entry not in leaders}
     return Ranking(lookup, query, weights, leaders | rest, nearest)
+
+
+def _last_mentions(lookup: Lookup, weights: dict[Term, float]) -> list[IndexEntry]:
+    """The last that was said of an order, a task or a commit is how it stands."""
+    named = [term for term in weights if term[0] == "words" and _IDENTIFIER.fullmatch(term[1])]
+    return [entry for term in named[:_RAREST] for entry in lookup.last_with(term, _MENTIONS)]
 
 
 def _nearest_turn(lookup: Lookup, matching: Matches, period: Period) -> int | None:

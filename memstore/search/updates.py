@@ -31,6 +31,7 @@ _BY_WORDS, _BY_CUES, _NEWEST = 8, 150, 400  # turns that are read for each
 _MOST_LINKED = 2
 _STRONG = 0.5  # of the best score, for a statement about the user to bring all that they have stated since
 _POSSIBLE_SHARE = 0.5  # of the room, for that
+_PARTICULAR = 0.35  # about the share of a statement's words that no other has
 _ONE_FACT, _LONGEST = 100, 1200  # characters
 _RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
@@ -78,7 +79,8 @@ def find_updates(reader: Reader, ranking: Ranking) -> Updates:
         *later.best(_weights(later, _CHANGE_WORDS), _BY_CUES),
         *(later.newest(_NEWEST) if is_personal else ()),
     }
-    found = dict(_statements(reader, later, sorted(candidates, key=_time, reverse=True)))
+    latest = {entry.checksum: entry for entry in sorted(candidates, key=_time)}  # of those that say the same
+    found = dict(_statements(reader, later, sorted(latest.values(), key=_time, reverse=True)))
     likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if CHANGE.are_in(text))])
     others = {entry: text for entry, text in found.items() if is_personal and entry not in likely}
     # A long message is about many things, so a change is less likely to be about the one that matched.
@@ -91,7 +93,7 @@ def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
     words = {entry: [word for word in Query.parse(text).words if not word.isdecimal()] for entry, text in texts.items()}
     uses = Counter(word for own in words.values() for word in own)
     novelty = {entry: sum(1 / uses[word] for word in own) / (len(own) + 1) for entry, own in words.items()}
-    return sorted(texts, key=lambda entry: -novelty[entry])
+    return sorted((entry for entry in texts if novelty[entry] >= _PARTICULAR), key=lambda entry: -novelty[entry])
 
 
 def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) -> list[IndexEntry]:

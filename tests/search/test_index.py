@@ -27,7 +27,7 @@ def wanted(store, session):
 def added(monkeypatch):
     """The refs of the records that are put into any index."""
     refs, add = [], documents.add
-    monkeypatch.setattr(documents, "add", lambda writer, record: (refs.append(record.ref), add(writer, record)))
+    monkeypatch.setattr(documents, "add", lambda writer, one, group: (refs.append(one.ref), add(writer, one, group)))
     return refs
 
 

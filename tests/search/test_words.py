@@ -199,7 +199,7 @@ def test_a_repeated_text_is_read_once_and_each_copy_keeps_its_own_ref_session_an
         clock.advance(seconds=1.25)
         logged.append(store.get(store.session(name).log("the albatross flew")))
     read, records = [], Reader.records
-    monkeypatch.setattr(Reader, "records", lambda *given: (read.extend(given[2]), records(*given))[1])
+    monkeypatch.setattr(Reader, "records", lambda *given, **more: (read.extend(given[2]), records(*given, **more))[1])
 
     hits = store.search("albatross flew")
 

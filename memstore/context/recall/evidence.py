@@ -46,6 +46,7 @@ class Evidence:
     most: int  # the most room that it can get
     with_sessions: bool
     heading: str = FOR_QUERY
+    account: str = ""  # from the tiers. It comes first.
 
     def __post_init__(self) -> None:
         self._items: dict[IndexEntry, Item | None] = {}
@@ -87,10 +88,12 @@ class Evidence:
         return chosen
 
     def text(self, items: Sequence[Item]) -> str:
-        return self.layout.text(item.quote for item in items)
+        quotes = self.layout.text(item.quote for item in items) if items or not self.account else ""
+        return "\n".join(filter(None, [self.account, quotes]))
 
     def tokens(self, items: Sequence[Item]) -> int:
-        return self.count(self.text(items)) + MESSAGE_FRAMING if items or self.ranking.nearest is not None else 0
+        has_text = items or self.account or self.ranking.nearest is not None
+        return self.count(self.text(items)) + MESSAGE_FRAMING if has_text else 0
 
     def append_to(self, context: Context, items: Sequence[Item], format: str) -> Context:
         text, tokens, receipt = self.text(items), self.tokens(items), context.receipt

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from memstore.context.assemble import Assembler
+from memstore.context.recall.accounts import account_of, more_of
 from memstore.context.recall.evidence import Evidence
 from memstore.context.receipt import Context, lacks_some, present_in
 from memstore.context.request import ContextRequest
@@ -21,6 +22,7 @@ from memstore.visibility import Visibility
 
 _SLACK = 50  # what a fold keeps back for the system message's framing and its least extract
 _STRONG = 0.15  # of the best score
+_LATIN_BYTES = 1.3  # for each character of such text, in UTF-8
 _AMPLE = 4000  # tokens of evidence
 
 
@@ -52,15 +54,20 @@ def _with_evidence(
         read_time(as_of, log.zone) if isinstance(as_of, datetime | str) else events[-1].micros if is_past else log.now()
     )
     kept = receipt.system_tokens + _SLACK + _least_room(events, usual)
-    ranking = rank_turns(search, query, visible, find_period(query, now, log.zone))
+    period = find_period(query, now, log.zone)
+    ranking = rank_turns(search, query, visible, period)
     spare = receipt.budget - usual.tokens
     most = min(max(spare, receipt.budget - kept), most_evidence(receipt.budget - receipt.system_tokens))
 
-    evidence = Evidence(ranking, log, assembler.count, most, with_sessions=visible.is_across)
+    account = account_of(log, session, ranking, period, most, assembler.count) if period else ""
+    if not (period or ranking.scores) and lacks_some(receipt) and _is_in_other_script(query, usual):
+        account = more_of(log, session, visible, usual, min(spare, most), assembler.count)
+    evidence = Evidence(ranking, log, assembler.count, most, visible.is_across, account=account)
     beside = evidence.choose(min(spare, most), present_in(usual.receipt))
     # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
     least = _STRONG if spare >= min(receipt.budget // 2, _AMPLE) else 0
-    if all(item in beside for item in evidence.choose(most, present_in(usual.receipt)) if item.score >= least):
+    wanted = [item for item in evidence.choose(most, present_in(usual.receipt)) if item.score >= least]
+    if all(item in beside for item in wanted) and not (account and evidence.tokens([]) > spare):
         return evidence.append_to(usual, beside, request.format)
     reserved = evidence.tokens(evidence.choose(most, receipt.pins))
     try:
@@ -71,6 +78,12 @@ def _with_evidence(
     return evidence.append_to(
         replace(shrunk, receipt=replace(shrunk.receipt, budget=receipt.budget)), items, request.format
     )
+
+
+def _is_in_other_script(query: str, usual: Context) -> bool:
+    """Then the answer may be there although no word matches."""
+    is_latin = len(usual.text.encode(errors="replace")) < len(usual.text) * _LATIN_BYTES
+    return query.isascii() != is_latin
 
 
 def _least_room(events: list[Event], usual: Context) -> int:

@@ -47,12 +47,12 @@ class ManifestReads(Reads):
         query = f"select {_SPAN} from spans s where segment = ? order by row_start"
         return [Span(*row) for row in self._rows(query, segment.name)]
 
-    def _spans(self, table: Table, session: str | None, positions: list[int]) -> dict[Segment, list[Span]]:
+    def _spans(self, table: Table, owners: list[str], positions: list[int]) -> dict[Segment, list[Span]]:
         """Those that may hold some of these positions, which are in order."""
         bounds = positions[0] - 1, positions[-1]
         query, parameters = _SPANS, [table.name, *bounds]
-        if session is not None:
-            query, parameters = f"{query} and s.session = ?", [*parameters, session]
+        if owners:
+            query, parameters = f"{query} and s.session in {marks(owners)}", [*parameters, *owners]
         else:  # so that a large store's spans can be found through the few segments in range
             query, parameters = f"{query} and g.last > ? and g.first <= ?", [*parameters, *bounds]
         if len(positions) <= _FEW:  # a search's hits lie far apart, with most of the session between them

@@ -72,15 +72,21 @@ class RecordReads(ManifestReads, SessionReads):
         session = None if summary.tier == GROUP_TIER else summary.session
         return self.records(EVENTS if summary.tier == "chunk" else SUMMARIES, summary.sources, session)
 
-    def records(self, table: Table, positions: Sequence[int], session: str | None = None) -> list[Any]:
-        """The records that exist at these positions, in the order given. Naming their session is faster."""
+    def records(
+        self, table: Table, positions: Sequence[int], session: str | None = None, owners: Collection[str] = ()
+    ) -> list[Any]:
+        """The records that exist at these positions, in the order given.
+
+        It is faster to name the `session` that has or inherits them, or else the `owners` that wrote them.
+        """
         found: dict[int, Any] = {}
         for start in range(0, len(positions), PAGE):
             page = positions[start : start + PAGE]
             found |= {record.position: record for record in self._hot(table, f"where position in {marks(page)}", *page)}
         missing = sorted(set(positions) - found.keys())
         if missing and table is not NOTES:
-            found |= self._sealed(table, missing, None if self._inherited(session) else session)
+            owners = owners if session is None or self._inherited(session) else [session]
+            found |= self._sealed(table, missing, [*owners] if len(owners) <= PAGE else [])
         records = [found[position] for position in positions if position in found]
         return self._as_inherited(records) if table is NOTES else records
 
@@ -94,9 +100,9 @@ class RecordReads(ManifestReads, SessionReads):
         closers = dict(row for stretch in stretches for row in self._rows(query, *stretch))
         return [replace(one, closed_by=closers.get(one.position)) if one.scope in inherited else one for one in notes]
 
-    def _sealed(self, table: Table, positions: list[int], session: str | None) -> dict[int, Any]:
+    def _sealed(self, table: Table, positions: list[int], owners: list[str]) -> dict[int, Any]:
         found, damage = dict[int, Any](), None
-        for segment, spans in self._spans(table, session, positions).items():
+        for segment, spans in self._spans(table, owners, positions).items():
             wanted = [(span, some) for span in spans if (some := _within(positions, span))]
             try:
                 if wanted:
@@ -110,7 +116,7 @@ class RecordReads(ManifestReads, SessionReads):
         if len(found) < len(positions):
             if damage:
                 raise damage
-            if session is None:
+            if not owners:
                 self._check_placed(table, positions[0], positions[-1])
         return found
 

@@ -1,3 +1,4 @@
+import json
 import re
 from datetime import timedelta
 
@@ -181,3 +182,48 @@ def test_an_agent_at_work_keeps_more_than_half_of_its_room(session):
     chat(session, 400)
     session.log_many([user("Fix the report."), *work(3)])
     assert 400 < checked_context(session, 2000, query="What was said about the weather?").receipt.recalled_tokens < 1000
+
+
+@pytest.mark.parametrize("wrap", [json.dumps, lambda value: json.dumps({"content": [{"text": json.dumps(value)}]})])
+def test_one_field_is_found_inside_a_large_result(session, wrap):
+    notes = [f"Parcel {n} was weighed, labelled and put on shelf {n % 9} by the late shift. " * 4 for n in range(900)]
+    orders = [{"id": f"ord-{7000 + n}", "notes": notes[n], "ship": {"by": f"van {n}"}} for n in range(900)]
+    orders[612]["customs"] = {"broker": "Halloran", "notes": notes[0]}
+    session.log_many([user("Go."), *step("orders", wrap({"orders": orders})), *work(60)])
+    evidence = checked_context(session, 2000, query="Who is the customs broker?").messages[-1]["content"]
+    assert "orders[612](id=ord-7612).customs: broker=Halloran" in evidence
+
+
+def test_the_last_word_on_an_identifier_is_recalled(session):
+    polls = [message for n in range(80) for message in step(f"status {n}", f"job 7f3a9921 is waiting, try {n}")]
+    ending = step("events", "A long day of many other things went by. " * 20 + "\n7f3a9921 failed")
+    session.log_many([user("Go."), *polls, *ending, *work(200)])
+    evidence = checked_context(session, 2000, query="Is job 7f3a9921 waiting?").messages[-1]["content"]
+    assert "7f3a9921 failed" in evidence
+
+
+@pytest.mark.parametrize(
+    "query", ["What did we do last week?", "Was haben wir letzte Woche gemacht?", "上周我们做了什么？"]
+)
+@pytest.mark.parametrize("apart", [False, True], ids=["one session", "a session a day"])
+def test_a_question_about_a_whole_period_draws_on_the_tiers(store, clock, query, apart):
+    parts = "pool cache parser router mailer ledger importer scheduler exporter billing search login".split()
+    for day, part in enumerate(parts):  # from a Monday on
+        session = store.session(f"day-{day * apart}", group="team")
+        found = assistant(f"The root cause is that the {part} never releases its lock.")
+        session.log_many([user(f"Find out why the {part} hangs."), *work(40, day * 40), found])
+        clock.advance(days=1)
+    store.compact(force=True)
+    account = checked_context(session, 4000, query=query, recall="group").messages[-1]["content"]
+    assert "holds from 2026-03-02 00:00 until 2026-03-09 00:00" in account
+    assert [part for part in parts if f"the {part} " in account] == parts[:7]
+
+
+def test_a_question_in_another_script_gets_more_of_the_session(session):
+    for number in range(150):
+        session.log_many(
+            [user(f"第{number}个问题：{chr(0x4E50 + number) * 9}是什么？"), assistant(chr(0x5E00 + number) * 40)]
+        )
+    usual, asked = session.context(4000), checked_context(session, 4000, query="Which answer came first?")
+    assert asked.text.startswith(usual.text) and "No turn has the query's words" in asked.text
+    assert session.context(4000, "鑫淼").text == usual.text

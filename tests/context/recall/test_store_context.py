@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -79,8 +80,9 @@ def test_a_time_in_the_query_bounds_the_history_and_ranks_the_evidence(store):
 
 
 def test_a_larger_budget_holds_more_of_each_session(store):
-    small, large = (store.context(budget, group="ann").text.splitlines() for budget in (300, 4000))
-    assert set(small) < set(large)
+    small, large = (store.context(budget, group="ann").text for budget in (300, 4000))
+    quoted = re.compile(r"^e\d+ .*", re.MULTILINE)
+    assert set() < set(quoted.findall(small)) < set(quoted.findall(large))
 
 
 def test_notes_do_not_depend_on_their_sessions_events(store):
