@@ -119,13 +119,33 @@ def test_a_summariser_is_given_none(open_store, clock):
     assert all("[secret in e3]" in text and not leaks(text) for text in Watching.given.values())
 
 
-def test_a_shared_note_is_masked_but_for_its_author_and_a_pin_is_not(store):
+def test_a_shared_note_or_pin_is_masked_but_for_its_author(store):
     author = store.session("release", group="shop")
     note = author.note("finding", f"Publishing needs {TOKEN}", f"The password is {PASSWORD}", shared=True)
-    author.pin(f"Use the password {NOTED} for the mirror.", shared=True)
+    pin = author.pin(f"Use the password {NOTED} for the mirror.", shared=True)
     text = store.session("docs", group="shop").context(2000).text
-    assert f"Publishing needs [secret in {note}]" in text and leaks(text) == [NOTED]
-    assert all(TOKEN in session.context(2000).text for session in (author, author.fork("child")))
+    assert f"Publishing needs [secret in {note}]" in text and leaks(text) == []
+    assert f"Use the password [secret in {pin}] for the mirror." in text
+    assert all({TOKEN[4:], NOTED} <= {*leaks(one.context(2000).text)} for one in (author, author.fork("child")))
+    second = store.session("mirror", group="shop")
+    second.pin(f"Use the password {NOTED} for the mirror.", shared=True)
+    store.pin(f"The operator's password is {KEY_LINES[0]}")
+    assert leaks(second.context(2000).text) == [NOTED, KEY_LINES[0]]
+
+
+def test_an_embedder_is_given_none(open_store):
+    class Embedder:
+        name, given = "spy", []
+
+        def embed(self, texts):
+            self.given += texts
+            return [[1.0, len(text)] for text in texts]
+
+    store = open_store(embedder=(embedder := Embedder()))
+    store.session("release").log_many([user(f"Publish with {TOKEN}"), user(f"The password is {PASSWORD}.")])
+    store.compact(force=True)
+    store.search(f"Who published with {TOKEN}?")
+    assert len(embedder.given) == 3 and leaks(" ".join(embedder.given)) == []
 
 
 @pytest.mark.parametrize("password", [PASSWORD, "swordfish"])

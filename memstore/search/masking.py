@@ -39,15 +39,19 @@ def masked(record: Record, text: str, secrets: Secrets) -> str:
 
 
 def as_shared(reader: Reader, note: Note, scopes: Sequence[str]) -> Note:
-    """A note as the session with these scopes is shown it: if another shared it, without its secrets."""
+    """A note or a pin as the session with these scopes is shown it: if another shared it, without its secrets."""
     is_own = note.session is not None and Scope.session(reader.heir(note.session, note.position)) in scopes
-    if note.type != "note" or is_own or Scope(note.scope).kind == "session":
+    is_of_a_session = note.type == "note" or (note.type == "pin" and note.session is not None)
+    if not is_of_a_session or is_own or Scope(note.scope).kind == "session":
         return note
     secrets, text = Secrets(), f"{note.text}\n{note.reason or ''}"
     if note.session and (may_be_part_of_secret(text) or _LOGIN.search(text)):  # it may repeat one with no label
         for event in reader.inheriting(note.session).last_events(note.session, 0, note.position, _BEFORE_NOTE):
             secrets.add(secrets_in(event.text), event.ref)
     secrets.add(secrets_in(text), note.ref)
+    alike = reader.notes_saying(note.scope, note.text) if secrets and note.type == "pin" else []
+    if any(Scope.session(one.session or "") in scopes for one in alike):  # this session has shared the same pin
+        return note
     return replace(note, text=secrets.hide(note.text), reason=note.reason and secrets.hide(note.reason))
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from memstore.background import give_way, waiting
 from memstore.errors import Corrupt, Unavailable
 from memstore.model.records import Event, Record
+from memstore.model.secrets import Secrets, secrets_in
 from memstore.search.documents import Cursors, Heads, IndexEntry, Kind, behind, entry_of, hashed, pages
 from memstore.search.embedders import Embedder
 from memstore.search.index import SearchFolder, remove
@@ -26,6 +27,7 @@ from memstore.visibility import Visibility
 Array = np.ndarray[Any, Any]
 
 _INSERT = "insert into batches values (?, ?, ?)"
+_LONGEST_SECRET = 4000  # characters
 _BLOCK_ROWS = 8192
 
 _FORMAT = 2  # change it with `IndexEntry`, `entry_of` or the passages, and everything is embedded again
@@ -155,7 +157,9 @@ class VectorIndex:
     ) -> dict[IndexEntry, float]:
         if not self.is_for(embedder.name) or not self.file.blocks:
             return {}
-        return self.file.nearest(self._embed(embedder, [text[: 2 * _PASSAGE_CHARS]])[0], visible, kinds, limit)
+        return self.file.nearest(
+            self._embed(embedder, [_masked_start(text, 2 * _PASSAGE_CHARS)])[0], visible, kinds, limit
+        )
 
     def update(self, embedder: Embedder) -> None:
         """Embed what is new. The folder's lock is held only to write, so a slow model holds up nothing else."""
@@ -241,7 +245,15 @@ class VectorIndex:
         return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9))
 
 
+def _masked_start(text: str, length: int) -> str:
+    """An embedder may be a hosted one, and a secret means nothing to it anyway."""
+    secrets = Secrets()
+    secrets.add(secrets_in(text[: length + _LONGEST_SECRET]), None)
+    return secrets.hide(text, (0, length))
+
+
 def _passages(record: Record, text: str, most: int) -> list[str]:
     name = record.parsed.name if isinstance(record, Event) else None
-    lines = textwrap.wrap(" ".join(text[: 2 * most * _PASSAGE_CHARS].split()), _PASSAGE_CHARS, break_on_hyphens=False)
+    text = _masked_start(text, 2 * most * _PASSAGE_CHARS)
+    lines = textwrap.wrap(" ".join(text.split()), _PASSAGE_CHARS, break_on_hyphens=False)
     return [f"{name[:60]}: {line}" if name else line for line in lines[:most]]
