@@ -24,6 +24,7 @@ class Alignment:
         self._lost_summaries = [node for node in timeline.summaries if node.is_current]
         (self.held, self._start), self._has_kept_start = self._read()
         self.barred: dict[int, int] = {}  # neither sent nor logged, each with the position that it had
+        self._unclaimed: dict[bytes, list[int]] = {}  # such positions, of which each bars one message
         self.retract: list[Node] = []
         self.stand_ins: dict[int, int] = {}  # edits to log, each with its slot
         self.summaries: list[int] = []  # to log, in the place of what was trimmed
@@ -99,8 +100,10 @@ class Alignment:
             self._lost_summaries.remove(summary)
             return True
         earliest = self.held[self.new_from - 1].slot if 0 < self.new_from <= at else 0
-        places = (one for one in self._barred_places(digest) if one >= earliest and one not in self.barred.values())
-        if place := next(places, None):
+        if digest not in self._unclaimed:
+            self._unclaimed[digest] = self._barred_places(digest)
+        if place := next((one for one in self._unclaimed[digest] if one >= earliest), None):
+            self._unclaimed[digest].remove(place)
             self.barred[at] = place
         return bool(place)
 

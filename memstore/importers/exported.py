@@ -41,8 +41,14 @@ _KINDS = {
 }
 
 
+class Forgotten(NamedTuple):
+    """A record of which only its keys are left."""
+
+    position: int
+
+
 class Exported(NamedTuple):
-    record: Event | Note | Measure  # with the positions of the store that it came from
+    record: Event | Note | Measure | Forgotten  # with the positions of the store that it came from
     keys: tuple[bytes, ...] = ()
 
 
@@ -63,6 +69,7 @@ class ExportFile:
         self.source = Source(path)
         self.targets: dict[str, Target] = {}  # by the name in the file
         self.parents: dict[str, Stretch] = {}  # of the forks
+        self.digest_keys: list[int] = []
         self.is_whole = False
 
     def read(self) -> Iterator[Exported]:
@@ -91,13 +98,18 @@ class ExportFile:
         if _HEADER in fields:
             if fields[_HEADER] != 1:
                 raise Incompatible(f"{self.source.path} was exported by a newer memstore; upgrade")
+            self.digest_keys = _digest_keys(fields.get("digest_keys", []))
             return None
-        kind = check_choice(fields.get("record"), "the record", ("session", "event", "note", "measure", "end"))
+        kind = check_choice(
+            fields.get("record"), "the record", ("session", "event", "note", "measure", "forgotten", "end")
+        )
         self.is_whole = kind == "end"
         if kind == "session":
             self._add_session(fields)
         if kind in ("session", "end"):
             return None
+        if kind == "forgotten":
+            return Exported(Forgotten(fields.get("position", 0)), () if self._session else _keys(fields.get("keys")))
         position, ts = fields.get("position", 0), read_time(fields.get("ts"), self._recorder.log.zone)
         if kind == "note":
             return Exported(self._note(fields, position, ts))
@@ -149,6 +161,12 @@ class ExportFile:
             closes=None if fields.get("closes") is None else check_count(fields["closes"], "closes"),
         )
         return self._recorder.masked_note(note)
+
+
+def _digest_keys(listed: Any) -> list[int]:
+    if not isinstance(listed, list) or not all(type(key) is int and 0 <= key < 2**63 for key in listed):
+        raise InvalidInput(f"digest_keys must be a list of whole numbers, not {listed!r:.40}")
+    return listed
 
 
 def _keys(listed: Any) -> tuple[bytes, ...]:

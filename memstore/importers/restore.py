@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from memstore.errors import InvalidInput
-from memstore.importers.exported import Exported, ExportFile
+from memstore.importers.exported import Exported, ExportFile, Forgotten
 from memstore.model.records import Event, Measure, Note
 from memstore.model.refs import parse_ref
 from memstore.model.retractions import retracted_by
@@ -69,7 +69,7 @@ def _content(record: Event | Note | Measure) -> tuple[object, ...]:
 
 
 def _size(item: Exported) -> int:
-    return len(str(_content(item.record)[-1])) + 500
+    return 500 if isinstance(item.record, Forgotten) else len(str(_content(item.record)[-1])) + 500
 
 
 class _Restorer:
@@ -77,6 +77,7 @@ class _Restorer:
         self._file, self._report, self._now = file, report, now
         self._moved: dict[int, int] = {}  # from a position in the file to one in the store
         self._placed = defaultdict[str | None, list[int]](list)  # each session's positions in the file
+        self._gaps: list[int] = []  # those of what was forgotten
 
     def open(self, writer: Writer, name: str) -> None:
         """Create the session that has this name in the file, after any that it inherits from."""
@@ -88,7 +89,8 @@ class _Restorer:
             is_new = writer.session(target.name) is None
             writer.open_session(target.name, target.group, target.meta)
             if is_new and (parent := self._file.parents.get(one)):
-                placed = (old for owner in line[at + 1 :] for old in self._placed[owner] if old <= parent.upto)
+                inherited = itertools.chain(self._gaps, *(self._placed[owner] for owner in line[at + 1 :]))
+                placed = (old for old in inherited if old <= parent.upto)
                 writer.start_fork(one, parent.session, max(map(self._moved.__getitem__, placed), default=0), self._now)
 
     def append(self, writer: Writer, batch: list[Exported]) -> None:
@@ -99,7 +101,14 @@ class _Restorer:
             for kind, table in _TABLES.items()
             for record in writer.records(table, [i.record.position for i in batch if isinstance(i.record, kind)])
         }
+        for key in self._file.digest_keys:
+            writer.add_digest_key(key)
         for record, keys in batch:
+            if isinstance(record, Forgotten):
+                if len(writer.key_positions(keys)) < len(keys):
+                    self._moved[record.position] = writer.leave_keys(keys)
+                    self._gaps.append(record.position)
+                continue
             content = _content(record)
             keys = (fingerprint("export", *content), *keys)
             known = (

@@ -13,11 +13,13 @@ from memstore.model.refs import parse_ref
 from memstore.model.retractions import retracted_by
 from memstore.model.scopes import Scope
 from memstore.model.times import from_micros
+from memstore.recording.forgotten import Gaps
 from memstore.storage import disk
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import EVENTS, MEASURES, NOTES, Table
 
+_FORGOTTEN = b'{"record": "forgotten"'
 _WINDOW = 2048  # positions read at a time
 
 
@@ -36,12 +38,12 @@ def export(log: Log, path: Path, session: str | None = None, group: str | None =
         rows = rows if session is None else list(filter(None, map(reader.session, reach)))
         count = 0
         with disk.disk_errors(), disk.publishing(path) as file, closing(_Keys(reader)) as keys:
-            file.write(_line({"memstore_export": 1, "timezone": log.zone.key}))
+            file.write(_line({"memstore_export": 1, "timezone": log.zone.key, "digest_keys": reader.digest_keys()}))
             for row in rows:
                 file.write(_session(row))
             for line in _records(reader, keys, reach, session, group):
                 file.write(line)
-                count += 1
+                count += not line.startswith(_FORGOTTEN)
             file.write(_line({"record": "end"}))
     return count
 
@@ -61,16 +63,21 @@ def _records(
     names = set(reach)
     scopes = {*map(Scope.session, names), *([Scope.group(group)] if group else [])}
     is_all = session is None and group is None
+    gaps = {at for name, upto in reach.items() for at in Gaps(reader, name).positions() if at <= upto}
     for start in range(1, reader.last_position() + 1, _WINDOW):
         window = range(start, start + _WINDOW)
         events = _of_sessions(reader, EVENTS, window, names)
         measures = _of_sessions(reader, MEASURES, window, names)
         notes = [note for note in reader.records(NOTES, window) if is_all or note.scope in scopes]
-        for record in sorted([*events, *measures, *notes], key=lambda record: record.position):
-            if record.position > reach.get(record.session, END):
+        records = {record.position: record for record in [*events, *measures, *notes]}
+        for position in window:
+            if (record := records.get(position)) is None:
+                if (is_all or position in gaps) and (left := keys.of(position)):
+                    yield _line({"record": "forgotten", "position": position, "keys": left})
+            elif position > reach.get(record.session, END):
                 continue
-            if isinstance(record, Event):
-                yield _event(record, keys.of(record.position))
+            elif isinstance(record, Event):
+                yield _event(record, keys.of(position))
             elif isinstance(record, Measure) and record.kind != "compaction":
                 fields = {"kind": record.kind, "keys": keys.of(record.position)}
                 yield _line(_start("measure", record) | fields, data=record.data_json)

@@ -5,7 +5,8 @@ Each is a row of `keys`, which names neither the session nor the content.
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from memstore.model.identity import digest_of
@@ -27,33 +28,40 @@ class Gap(NamedTuple):
 class Gaps:
     def __init__(self, reader: Reader, session: str) -> None:
         self._reader, self._session = reader, session
-        self._secret = reader.digest_key()
+        self._secrets = reader.digest_keys()
 
     def __bool__(self) -> bool:
         """Whether the store has any."""
-        return self._secret is not None
+        return bool(self._secrets)
 
     def of(self, digest: bytes) -> list[Gap]:
-        gaps = []
-        for (session, upto), in_bulk in itertools.product(self._reader.stretches(self._session), (False, True)):
-            keys = (self.key(session, digest, in_bulk, copy) for copy in itertools.count())
-            positions = itertools.takewhile(lambda at: at is not None, map(self._reader.key_position, keys))
-            gaps += [Gap(position or 0, in_bulk) for position in positions if (position or 0) <= upto]
-        return sorted(gaps)
+        owners = itertools.product(self._secrets, self._reader.stretches(self._session), (False, True))
+        return sorted(
+            Gap(position, in_bulk)
+            for secret, (session, upto), in_bulk in owners
+            for position in _listed(self._reader, secret, session, digest.hex(), in_bulk)
+            if position <= upto
+        )
 
-    def key(self, session: str, digest: bytes, in_bulk: bool, copy: int) -> bytes:
-        return fingerprint(self._secret, session, digest.hex(), in_bulk, copy)
+    def positions(self) -> set[int]:
+        """Those of the session's own, for an export."""
+        return {position for secret in self._secrets for position in _listed(self._reader, secret, self._session)}
 
 
 def leave_gaps(writer: Writer, session: str, digests: Iterable[tuple[int, bytes]], in_bulk: bool = False) -> None:
     """Record that messages with these digests stood at these positions."""
     writer.ensure_digest_key()
-    gaps, copies = Gaps(writer, session), dict[bytes, int]()
+    secret, counts = writer.digest_keys()[0], Counter[tuple[object, ...]]()
     for position, digest in digests:
-        copy = copies.get(digest, 0)
-        while writer.register_key(gaps.key(session, digest, in_bulk, copy), position) is not None:
-            copy += 1
-        copies[digest] = copy + 1
+        for name in ((secret, session, digest.hex(), in_bulk), (secret, session)):
+            while writer.register_key(fingerprint(*name, counts[name]), position) is not None:
+                counts[name] += 1
+            counts[name] += 1
+
+
+def _listed(reader: Reader, *name: object) -> Iterator[int]:
+    positions = (reader.key_position(fingerprint(*name, number)) for number in itertools.count())
+    return filter(None, itertools.takewhile(lambda position: position is not None, positions))
 
 
 class Digests:

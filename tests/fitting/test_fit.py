@@ -357,6 +357,26 @@ def test_a_forgotten_session_stays_forgotten_but_its_name_can_start_again(store,
     assert fit(CHAT[:1]) == CHAT[:1] and fit(CHAT[:3]) == CHAT[:3]
 
 
+@pytest.mark.parametrize("what", [{}, {"session": "work"}], ids=["the store", "a session"])
+def test_what_was_forgotten_stays_out_after_an_export(store, session, open_store, tmp_path, what):
+    other, secret = open_store("other"), [user("I am Bob.")]
+    other.forget([other.session("own").log(user("So it has a key of its own."))])
+    for name, history in (("work", CHAT), ("gone", [*secret, CHAT[1]])):
+        store.session(name).fit(history, BUDGET)
+    store.forget(["e7"])
+    store.forget(session="gone")
+    assert store.export(tmp_path / "first.jsonl", **what) == len(CHAT) - 1
+    for _ in range(2):
+        other.import_file(tmp_path / "first.jsonl")
+    other.export(tmp_path / "second.jsonl", **what)
+    (third := open_store("third")).import_file(tmp_path / "second.jsonl")
+    for opened in (other, third):
+        assert opened.session("work").fit([*CHAT, NEXT], BUDGET).messages == [*CHAT[:6], CHAT[7], NEXT]
+        assert ("Bob" in opened.session("gone").fit([*secret, CHAT[1], NEXT], BUDGET).text) == bool(what)
+        assert opened.verify() == []
+    assert (tmp_path / "first.jsonl").read_text().count('"forgotten"') == (1 if what else 3)
+
+
 def test_branches_survive_an_export(store, session, open_store, cli, tmp_path):
     for history in (CHAT, [*CHAT[:2], user("Book Porto.")], CHAT):
         session.fit(history, BUDGET)

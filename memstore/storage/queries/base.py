@@ -73,10 +73,10 @@ class Reads:
     def key_positions(self, hashes: Sequence[bytes]) -> dict[bytes, int]:
         return {hashed: position for hashed in hashes if (position := self.key_position(hashed))}
 
-    def digest_key(self) -> int | None:
-        """The store's own key for the digests of forgotten messages. It has none until one is forgotten."""
-        key: int | None = self._value("select value from counters where name = 'digest_key'")
-        return key
+    def digest_keys(self) -> list[int]:
+        """The keys for the digests of forgotten messages: the store's own, and those that imports have brought."""
+        rows = self._rows("select name, value from counters where name not in ('position', 'manifest', 'forgets')")
+        return [key for name, key in sorted(rows) if name.startswith("digest_key")]
 
     def keys_in_order(self) -> Iterator[tuple[int, bytes]]:
         """The position and the hash of every key."""
@@ -123,6 +123,17 @@ class Writes(Reads):
     def ensure_digest_key(self) -> None:
         """It is kept with the counters, since a migration copies those and not the settings."""
         self._run("insert into counters values ('digest_key', ?) on conflict do nothing", int.from_bytes(os.urandom(7)))
+
+    def add_digest_key(self, key: int) -> None:
+        if key not in self.digest_keys():
+            self._run("insert into counters values (?, ?) on conflict do nothing", f"digest_key {key}", key)
+
+    def leave_keys(self, hashes: Sequence[bytes]) -> int:
+        """Give keys to a new position that has no record, as a forgotten one leaves them."""
+        (position,) = self._take_positions(1)
+        for hashed in hashes:
+            self.register_key(hashed, position)
+        return position
 
     def release_keys(self, positions: Collection[int]) -> None:
         """Let these records be logged again."""
