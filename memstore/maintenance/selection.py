@@ -71,7 +71,8 @@ class Selection:
         else:
             self._by_owner(reader)
         # The proxy made these copies, and no client knows of them.
-        for result in results_quoting(reader, set(self.notes).union(*self.events.values())):
+        names = [row.name for row in reader.sessions()]
+        for result in results_quoting(reader, set(self.notes).union(*self.events.values()), names):
             self.events[result.session].add(result.position)
         firsts = {session: min(positions) for session, positions in self.events.items()}
         holders = [*(firsts.items() if self.selector.kind in _PARTIAL else ()), *reached(reader, firsts).items()]

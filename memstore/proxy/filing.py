@@ -16,12 +16,14 @@ from typing import NamedTuple
 from memstore.errors import NotFound
 from memstore.fitting.fitter import History
 from memstore.fitting.matching import Remembers
+from memstore.model.identity import digest_of
+from memstore.model.messages import is_instruction
 from memstore.model.times import from_micros
 from memstore.proxy.marks import ANSWERED, ASKED, BEFORE, Marks, marked
 from memstore.proxy.splitting import Message
 from memstore.proxy.turn import Turn, after_last_reply, is_reply
 from memstore.proxy.wires.wire import TURN
-from memstore.recording.forgotten import Gaps
+from memstore.recording.forgotten import Gaps, leave_gaps
 from memstore.recording.forks import fork
 from memstore.recording.recorder import Target
 from memstore.services import Services
@@ -76,15 +78,18 @@ class Filing:
             if found := next((one for one in self._last_turns(reader, turn, marks) if self._take(one, turn)), None):
                 return in_unnamed(found.row, turn)
             copies, forgotten = longest_start(reader, marks)
-            if forgotten and not (copies and Gaps(reader, copies[0].row.name).of(marks.said[forgotten - 1].digest)):
-                return self._started(_without_start(turn, forgotten), {_FORGOTTEN: forgotten})
+            # A fork keeps out what was forgotten of its parent by itself.
+            if forgotten and copies and Gaps(reader, copies[0].row.name).of(marks.said[forgotten - 1].digest):
+                forgotten = 0
             end = after_last_reply(marks.said)
             if end and not _has_any(reader, [marks.of_start(ANSWERED, end)]):
                 copies = _by_reply_alone(reader, marks, end) or copies
-            if not (copies and end):
-                return self._started(turn)
             # Only a group reads a conversation's past, so only there must an edit take back the turns after it.
             may_rewind = turn.group is not None and _are_of_one_session(copies) and is_loop(reader, copies[0].row, turn)
+        if forgotten:
+            return self._started_after(turn, forgotten)
+        if not (copies and end):
+            return self._started(turn)
         return self._parting(in_unnamed(copies[0].row, turn), copies[0], may_rewind)
 
     def release(self, place: Place) -> None:
@@ -141,6 +146,18 @@ class Filing:
         target = Target(self._new_name(), turn.group, json.dumps({_UNNAMED: True, **(meta or {})}))
         return self._taken(Place(target, turn, True, "nothing", is_unnamed=True))
 
+    def _started_after(self, turn: Turn, forgotten: int) -> Place:
+        """A new session that keeps out so many of the list's first messages, wherever a later list has them."""
+        ends = [at + 1 for at, message in enumerate(turn.messages) if message.is_said]
+        end = ends[min(forgotten, len(ends) - 1) - 1] if len(ends) > 1 else 0
+        start, rest = turn.messages[:end], turn.messages[end:]
+        place = self._started(replace(turn, messages=[*filter(is_instruction, start), *rest]), {_FORGOTTEN: forgotten})
+        if turn.kind == TURN:
+            texts = (self._services.recorder.masked(json.dumps(one), is_json=True) for one in start)
+            with self._log.write(place.target.name) as writer:
+                leave_gaps(writer, place.target.name, enumerate(map(digest_of, map(json.loads, texts)), 1))
+        return place
+
     def _taken(self, place: Place) -> Place:
         if place.turn.kind == TURN:
             self._busy.add(place.target.name)
@@ -159,7 +176,6 @@ class Filing:
 
 
 def in_unnamed(row: SessionRow, turn: Turn) -> Place:
-    turn = _without_start(turn, json.loads(row.meta or "{}").get(_FORGOTTEN, 0))
     return Place(Target(row.name, row.group_name), turn, False, "nothing", is_unnamed=True)
 
 
@@ -171,7 +187,7 @@ def longest_start(reader: Reader, marks: Marks) -> tuple[list[Found], int]:
     for length in lengths[:_STARTS_TRIED] + lengths[_STARTS_TRIED:][-_STARTS_TRIED:]:
         kinds = (ANSWERED, BEFORE) if replies[length - 1] else (ASKED,)
         found = [marks.of_start(kind, length) for kind in kinds]
-        if copies := [one for mark in found for one in itertools.islice(found_by(reader, mark), 2)]:
+        if copies := [one for mark in found for one in itertools.islice(_holding(reader, mark, length), 2)]:
             return copies, forgotten
         # A start that the list holds no reply to may as well be a new user's.
         is_answered = any(replies[length:])
@@ -205,6 +221,11 @@ def is_loop(reader: Reader, row: SessionRow, turn: Turn) -> bool:
     return reader.key_position(loop_key(row.name, turn)) is not None
 
 
+def _holding(reader: Reader, mark: bytes, length: int) -> Iterator[Found]:
+    """The sessions that have a start of this length, and not only what went on from it once it was forgotten."""
+    return (one for one in found_by(reader, mark) if json.loads(one.row.meta or "{}").get(_FORGOTTEN, 0) < length)
+
+
 def _has_any(reader: Reader, marks: list[bytes]) -> bool:
     """Also of events that have been forgotten."""
     return any(any(marked(reader, mark)) for mark in marks)
@@ -230,17 +251,9 @@ def _by_reply_alone(reader: Reader, marks: Marks, end: int) -> list[Found]:
 
 def _one_turn_on(reader: Reader, turn: Turn, marks: Marks, length: int) -> list[Found]:
     """The sessions whose last turn followed a start of the list. Where many open so, it is likelier another's."""
-    copies = [*itertools.islice(found_by(reader, marks.of_start(BEFORE, length)), _COPIES_READ)]
+    copies = [*itertools.islice(_holding(reader, marks.of_start(BEFORE, length), length), _COPIES_READ)]
     return [found for found in copies if found.is_last and (turn.group is not None or _are_of_one_session(copies))]
 
 
 def _are_of_one_session(copies: list[Found]) -> bool:
     return len({found.row.name for found in copies}) == 1
-
-
-def _without_start(turn: Turn, length: int) -> Turn:
-    if not length:
-        return turn
-    ends = [at + 1 for at, message in enumerate(turn.messages) if message.is_said]
-    end = ends[min(length, len(ends) - 1) - 1] if len(ends) > 1 else 0
-    return replace(turn, messages=[*(one for one in turn.messages[:end] if one.is_instruction), *turn.messages[end:]])

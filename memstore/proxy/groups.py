@@ -13,9 +13,10 @@ _MOST_USER_CHARS = 100
 
 def confined_to(turn: Turn, group: str) -> Turn:
     """Names are unique in a store, so each goes under the group's, where no other group can find or take it."""
+    start = group.replace("%", "%25").replace("/", "%2F") + "/"  # or `acme` could name what is `acme/eu`'s
 
     def within(name: str) -> str:
-        return check_name(f"{group}/{name.removeprefix(f'{group}/')}", "the session name, with its group,")
+        return check_name(start + name.removeprefix(start), "the session name, with its group,")
 
     host = turn.host
     if host and host.parent:

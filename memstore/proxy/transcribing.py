@@ -18,7 +18,7 @@ from memstore.proxy.sessions import Sessions
 from memstore.proxy.shaping import history_of
 from memstore.proxy.turn import Turn, after_last_reply
 from memstore.proxy.wires.wire import ASIDE, TURN
-from memstore.recording.detours import list_detour
+from memstore.recording.detours import list_detour, list_results
 from memstore.recording.events import log_many
 from memstore.services import Services
 
@@ -37,6 +37,7 @@ class Answered:
     detour: int = 0  # the messages that those answers and their results make
     goes_on: bool = False  # another answer follows in the same turn
     has_reply: bool = False  # in the log, which then lacks only its marks and its usage
+    logged_upto: int = 0  # the session's last event once it had the reply, if that is part of a detour
     awaited_at: int | None = None  # the session's last event, when the host was given a reply that is not yet logged
 
 
@@ -146,12 +147,15 @@ class Transcriber:
         elif turn.kind == TURN and not answered.has_reply:
             detour = describe_detour(answered.turn, shown, answered.detour, response) if has_detour else None
             self._log_reply(place, [*reply, *answered.results], detour)
+            answered.logged_upto = self._last_event(place) if answered.results or has_detour else 0
         answered.has_reply, answered.awaited_at = True, None
         with log.write(name) as writer:
             if not answered.goes_on:
                 self._sessions.leave_marks(writer, place, answered.turn, answered.shown or response, shown)
-            if has_detour and (row := writer.session(name)):
-                list_detour(writer, name, row.last_event)
+            if answered.results:
+                list_results(writer, name, answered.logged_upto)
+            if has_detour:
+                list_detour(writer, name, answered.logged_upto)
             with contextlib.suppress(InvalidInput):  # a chat stream has no usage, unless the caller asks for it
                 model = one_line(str(response.get(turn.wire.model_field) or turn.model), 200)
                 usage = {"model": model, "purpose": "agent", **read_usage(response.get(turn.wire.usage_field))}

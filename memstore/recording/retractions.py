@@ -20,13 +20,14 @@ def retract(recorder: Recorder, target: Target, refs: str | Iterable[str]) -> No
     ranges = [_events_of(ref) for ref in ([refs] if isinstance(refs, str) else refs)]
     if not ranges:
         return
-    with recorder.write(target) as (writer, _):
+    with recorder.write(target) as (writer, group):
         for position in sorted({end for events in ranges for end in events}):
             if not writer.events(target.name, position - 1, position, 1):
                 raise NotFound(f"the session {target.name!r} has no event e{position}")
         retract_for_good(recorder, writer, target.name, ranges)
         positions = {event.position for first, last in ranges for event in writer.scan(target.name, first - 1, last)}
-        for result in list(results_quoting(writer, positions)):
+        readers = writer.family(target.name) if group is None else [row.name for row in writer.sessions(group)]
+        for result in list(results_quoting(writer, positions, readers)):
             retract_for_good(recorder, writer, result.session, [EventRange(result.position, result.position)])
 
 

@@ -271,6 +271,24 @@ def test_a_forgotten_conversation_stays_out_and_leaves_others_their_opening(prox
     assert files_holding_now(store, "tangerine") == []
 
 
+def test_what_goes_on_from_a_forgotten_conversation_takes_no_history_from_any_list(proxy, upstream, store):
+    def sent(*history):
+        proxy.chat(*history)
+        return [message["content"] for message in upstream.requests[-1].body["messages"]]
+
+    store.forget(session=session_of(proxy.chat("Hello")))
+    ann = ["Hello", "Done.", "I am Ann."]
+    assert sent(*ann) == ann[2:]
+    proxy.chat("Hello")
+    for bob in (["Hello", "Done.", "I am Bob."], ["Hello", "Done.", "I am Cy."], ["Hello", "Done.", "I am Di."]):
+        assert sent(*bob) == bob
+    upstream.openai.script.append({"role": "assistant", "content": "Hello, Ann."})
+    ann += ["Done.", "Who am I?"]
+    assert sent(*ann) == ann[2:]
+    ann = [*ann[2:], "Hello, Ann.", "Sure?"]  # her client has dropped the start too
+    assert sent(*ann) == ann
+
+
 @pytest.mark.parametrize("at", [2, 6])
 def test_a_retraction_follows_its_conversation_into_a_fork(proxy, upstream, store, at):
     agent = Chat(proxy)

@@ -134,6 +134,15 @@ def test_a_confined_token_cannot_name_another_group_or_a_session_of_one(team, up
     assert post(team, acme, **{"x-memstore-session": "acme/own"}).headers["x-memstore-session"] == "acme/own"
 
 
+def test_a_token_learns_nothing_of_the_names_of_a_group_under_its_own(team):
+    acme, europe = member(team, "a", "acme"), member(team, "e", "acme/eu")
+    names = [post(team, europe, **{"x-memstore-session": "plan"}).headers["x-memstore-session"]]
+    for name in ("eu/plan", "acme/eu/plan", names[0]):
+        assert (answer := post(team, acme, **{"x-memstore-session": name})).status_code == 200
+        assert answer.headers["x-memstore-session"].startswith("acme/")
+    assert post(team, europe, **{"x-memstore-session": "acme/eu/plan"}).status_code == 200
+
+
 def test_a_providers_id_and_a_parent_thread_lead_to_no_other_group(team, upstream, store):
     acme, globex = Responses(member(team, "a", "acme")), Responses(member(team, "g", "globex"))
     first = acme.client.responses.create(model="m", input=TOLD)
