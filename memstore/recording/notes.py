@@ -28,13 +28,15 @@ def record(
     key: str | None = None,
     refs: Iterable[str] = (),
     shared: bool = False,
+    scope: Scope = STORE_SCOPE,
 ) -> str:
-    """Record a pin, note or proposal for a session, for its group if `shared`, or for the store."""
+    """Record a pin, note or proposal for a session, or for its group if `shared`. With no session, for `scope`."""
     note = _new_note(
         recorder, type, check_choice(kind, f"the kind of a {type}", _KINDS[type]), check_text(text, "the text")
     )
     key = None if key is None else check_name(key, "the key", MAX_KEY)
-    return _append(recorder, target, replace(note, reason=_reason(reason), key=key, refs=check_refs(refs)), shared)
+    note = replace(note, scope=scope, reason=_reason(reason), key=key, refs=check_refs(refs))
+    return _append(recorder, target, note, shared)
 
 
 def new_pin(recorder: Recorder, kind: str, text: str, reason: str | None, key: str) -> Note:

@@ -145,8 +145,8 @@ class Statement(Body):
 
 
 class NewPin(Statement):
-    session: str | None = Field(None, description="Without one, the pin applies to every session.")
-    group: str | None = Field(None, description="The group that a new session joins.")
+    session: str | None = Field(None, description="Without one, the pin applies to every session, or to a group.")
+    group: str | None = Field(None, description="The group that a new session joins, or with `shared`, the pin's.")
     kind: PinKind = "constraint"
 
 

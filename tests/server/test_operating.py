@@ -95,3 +95,26 @@ def test_the_preview_of_a_retraction_has_the_edit_that_goes_with_it(session, ope
     found = operator.send_json("retractions/preview", refs=["e4"])
     assert [one["preview"] for one in found["records"]] == ["The zebra.", "The okapi."]
     assert found["holders"] == {"work": ["e4"]}
+
+
+@pytest.mark.parametrize("was_shared", [False, True])
+def test_an_operators_pin_for_a_group_outlasts_each_session_and_goes_with_the_group(
+    store, server, operator, was_shared
+):
+    first, second, rival = (store.session(name, name[:-2]) for name in ("acme/a", "acme/b", "rival/a"))
+    for session in (first, second, rival):
+        session.log(user("Go."))
+    if was_shared:
+        first.pin("Bill in euros.", shared=True)
+    operator.send_json("pins", fails="not_found", group="acne", shared=True, text="Bill in euros.")
+    ref = operator.send_json("pins", group="acme", shared=True, text="Bill in euros.")["ref"]
+    store.forget(session=first.name)
+    assert second.context(1000).receipt.pins == (ref,) and not rival.context(1000).receipt.pins
+    assert server.client("reader", "acme").read(f"records/{ref}")["active"]
+    outsider = server.client("reader", "rival")
+    outsider.read(f"records/{ref}", fails="not_found")
+    assert (
+        outsider.send_json("find", query="euros")["hits"] == outsider.send_json("search", query="euros")["hits"] == []
+    )
+    store.forget(group="acme")
+    operator.read(f"records/{ref}", fails="not_found")

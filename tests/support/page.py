@@ -63,6 +63,7 @@ def arrive(page, heading):
 
 def open_view(page, address):
     page.goto(f"{page.url.partition('#')[0]}#/{address}")
+    page.evaluate("new Promise(requestAnimationFrame)")  # the address changes before the page hears of it
     return settled(page)
 
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
-from memstore.errors import InvalidInput
+from memstore.errors import InvalidInput, NotFound
 from memstore.maintenance.selection import sessions_in
 from memstore.model.checks import check_choice, check_name, check_text
 from memstore.model.public_fields import describe_record, plain
@@ -68,15 +68,15 @@ def list_history(
 @threads.writing
 def pin(body: bodies.NewPin, caller: Operator) -> Response:
     """Keep a text verbatim in every context. Needs the operator role."""
-    _check_place(body)
-    return _record(caller, "pin", body)
+    with caller.log.read() as reader:
+        scope = _scope_of(caller, reader, body)
+    return _record(caller, "pin", body, scope)
 
 
 @router.post("/pins/preview", response_model=shapes.PinPreview)
 @threads.long_read
 def preview_pin(body: bodies.NewPin, caller: Operator) -> Response:
     """Whom a pin would reach, what it would replace and which budgets it would crowd. Nothing is written."""
-    _check_place(body)
     kind, text = check_choice(body.kind, "the kind of a pin", PIN_KINDS), check_text(body.text, "the text")
     with caller.log.read(body.session) as reader:
         scope = _scope_of(caller, reader, body)
@@ -149,12 +149,13 @@ def attach(body: bodies.Artifact, caller: Agent) -> Response:
     return answer({"ref": notes.attach(caller.recorder, target, body.name, body.content)})
 
 
-def _check_place(body: bodies.NewPin) -> None:
-    if body.session is None and (body.shared or body.group is not None):
-        raise InvalidInput("to pin for a group, give one of its sessions and shared")
-
-
 def _scope_of(caller: Caller, reader: Reader, body: bodies.NewPin) -> Scope:
+    if body.session is None and body.shared != (body.group is not None):
+        raise InvalidInput("to pin for a group, give shared with the group, or with one of its sessions")
+    if body.session is None and body.group is not None:
+        if not reader.sessions(check_name(body.group, "the group name")):
+            raise NotFound(f"there is no group {body.group!r}")
+        return Scope.group(body.group)
     if body.session is None:
         return STORE_SCOPE
     target = caller.target(body.session, body.group)
@@ -180,11 +181,13 @@ def _crowding(caller: Caller, row: SessionRow, pin: Note) -> shapes.Crowding | N
     return shapes.Crowding(row.name, served.budget, tokens, fits) if 2 * tokens > served.budget or not fits else None
 
 
-def _record(caller: Caller, type: str, body: bodies.NewPin | bodies.NewProposal | bodies.NewNote) -> Response:
+def _record(
+    caller: Caller, type: str, body: bodies.NewPin | bodies.NewProposal | bodies.NewNote, scope: Scope = STORE_SCOPE
+) -> Response:
     target = None if body.session is None else caller.target(body.session, body.group)
     caller.check_refs(*body.refs)
     fields = body.kind, body.text, body.reason, body.key, body.refs, body.shared
-    return answer({"ref": notes.record(caller.recorder, target, type, *fields)})
+    return answer({"ref": notes.record(caller.recorder, target, type, *fields, scope)})
 
 
 def _inherited(reader: Reader, session: str, type: str, kinds: Sequence[str]) -> list[Note]:

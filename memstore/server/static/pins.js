@@ -198,7 +198,8 @@ function pinForm(sessions, shown) {
   const typed = () => Object.fromEntries(new FormData(form));
   const onsubmit = changing(async () => {
     const { scope, kind, text } = typed();
-    const pin = { ...(await placeOf(scope)), kind, text };
+    const [reach, name] = splitScope(scope);
+    const pin = { ...(reach === "group" ? { group: name, shared: true } : { session: name }), kind, text };
     if (!(await isMeant(pin, scope, "Pin"))) return;
     await post("pins", pin);
     draft = {};
@@ -225,13 +226,4 @@ function pinForm(sessions, shown) {
     h("button", "Pin"),
   );
   return form;
-}
-
-/** The fields that put a new pin in a scope. A group's pin is shared by one of its sessions. */
-async function placeOf(scope) {
-  const [kind, name] = splitScope(scope);
-  if (kind !== "group") return { session: name };
-  const { sessions } = await get("sessions", { group: name, limit: 1 });
-  if (!sessions.length) throw new Error(`The group ${name} has no session any more.`);
-  return { session: sessions[0].name, shared: true };
 }

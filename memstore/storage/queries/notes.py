@@ -86,7 +86,7 @@ class NoteReads(RecordReads):
 
     def other_share(self, pin: Note) -> Note | None:
         """The first record (stored as "claim") that another session shared the same pin, if that still stands."""
-        clause = """where scope = ?1 and type = 'claim' and session <> ?2 and text =
+        clause = """where scope = ?1 and type = 'claim' and coalesce(session, '') <> ?2 and text =
             (select text from notes join standing using (position) where position = ?3) order by position limit 1"""
         return next(iter(self._hot(NOTES, clause, pin.scope, pin.session, pin.position)), None)
 

@@ -159,7 +159,7 @@ def test_new_proposals_and_usage_appear_by_themselves(visit, server, session):
     open_view(page, "timeline?session=work")
     arrive(page, "work")
     session.log_usage("m", {"input_tokens": 4321})
-    expect(page.locator(".card", has_text="Billed tokens")).to_contain_text("4,321")
+    expect(page.locator(".card", has_text="Bill")).to_contain_text("4,321")
 
 
 def test_a_change_looks_busy_and_a_gateways_page_gives_one_clear_message(visit, server, session):
@@ -192,11 +192,11 @@ def test_back_and_the_pin_form_show_the_next_user_nothing_of_the_last(visit, ser
         page.get_by_role("button", name="Sign out").click()
         page.get_by_label("Token").fill(server.token("operator"))
         page.keyboard.press("Enter")
-    arrive(page, "Sessions")
+    arrive(page, "What the agents did")
     for _ in range(2):
         page.go_back()
         page.wait_for_url("**/#/")
-        arrive(page, "Sessions")
+        arrive(page, "What the agents did")
     link(page, "Pins and notes").click()
     expect(page.get_by_label("New pin")).to_have_value("")
 
@@ -210,7 +210,7 @@ def test_signing_out_reaches_other_tabs_and_leaves_the_next_user_nothing(visit, 
         expect(tab.get_by_label("Token")).to_be_visible()
     page.get_by_label("Token").fill(server.token("reader", "team"))
     page.keyboard.press("Enter")
-    arrive(page, "Sessions")
+    arrive(page, "What the agents did")
     assert "private" not in page.url
     expect(open_view(page, "sql").get_by_role("alert")).to_contain_text("has no SQL")
     expect(page.locator("textarea")).to_have_count(0)

@@ -27,7 +27,7 @@ def walk_the_main_paths(visit, serve, store, clock):
     store.compact(force=True)
 
     page = open_view(visit(serve(store)), "timeline?session=work")
-    expect(page.locator(".card", has_text="Billed tokens")).to_contain_text("700")
+    expect(page.locator(".card", has_text="Bill")).to_contain_text("700")
     expect(link(page, "1 failure")).to_be_visible()
     page.get_by_text("Each fold, before and after").click()
     page.get_by_role("link", name="What left").last.click()

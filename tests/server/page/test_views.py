@@ -136,7 +136,7 @@ def test_logged_markup_and_odd_names_stay_text(visit, server, store):
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main :is(img, script, b)").count() == 0 and page.evaluate("window.ran") is None
 
-    for heading in ("Sessions", name, "Day", "Hour", "Chunk"):
+    for heading in ("What the agents did", name, "Day", "Hour", "Chunk"):
         check(heading)
         page.locator("a.row").first.click()
     check("Event")
