@@ -26,7 +26,8 @@ def draft_chunk(position: int, events: Sequence[Event], retracted: Retractions, 
     digest.left_out = retracted.within(events[0].position, events[-1].position)
     digest.trim("chunk")
     give_way()
-    text = _text(digest, "chunk", [event.text for event in kept], digest.tokens)
+    source_tokens = sum(event.tokens for event in events)  # fewer than the digest's, if an edit made one longer
+    text = _text(digest, "chunk", [event.text for event in kept], min(digest.tokens, source_tokens))
     return Summary(
         position=position,
         session=events[0].session,
@@ -39,7 +40,7 @@ def draft_chunk(position: int, events: Sequence[Event], retracted: Retractions, 
         last_event=events[-1].position,
         events=len(events),
         tokens=count_tokens(text),
-        source_tokens=sum(event.tokens for event in events),
+        source_tokens=source_tokens,
         summarizer=EXTRACTIVE,
         replaces=None,
         sources=tuple(event.position for event in events),

@@ -17,7 +17,7 @@ from memstore.reading.prose import is_negated, words_of
 CLAIM_CHARS = 400
 _LOOSE = 0.6
 _OF_THE_WHOLE = (PROGRESS, NEXT, TITLE)  # these may rest on an earlier request alone
-_DECIDERS = (USER, EARLIER, PARENT, AGENT, CALL, DECISION)
+_DECIDERS = (USER, EARLIER, PARENT, AGENT, DECISION)
 
 # Scripts that are written without spaces end a name, as a space would.
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -108,9 +108,7 @@ class Sources:
         cited = [passage for passage in self._passages if not set(passage.refs).isdisjoint(listed)]
         if kind == ASKED:
             return _as_request(text, [passage for passage in cited if passage.source == USER])
-        if kind == DECISION and not any(passage.source in _DECIDERS for passage in cited):
-            return None  # a tool's output decides nothing
-        if kind == DECISION and _drops_negation(text, cited):
+        if kind == DECISION and (_rests_on_output(text, cited) or _drops_negation(text, cited)):
             return None
         text = _QUOTE.sub(self._unquoted_if_loose, text)
         is_decoded = any(_HEX_DUMP.search(passage.text) for passage in cited)  # its numbers and texts are not spelled
@@ -177,6 +175,15 @@ class Sources:
             return True
         step = 10.0 ** -len(fraction)
         return any(abs(float(one) - float(number)) <= step for one in self._numbers if len(one) < 30)
+
+
+def _rests_on_output(decision: str, cited: Sequence[Excerpt]) -> bool:
+    """A tool's output decides nothing, though the agent may decide by making a call."""
+    if any(passage.source in _DECIDERS for passage in cited):
+        return False
+    steps = [passage.text.partition(" → ") for passage in cited if passage.source == CALL]
+    called, printed = (len(key_words(decision) & key_words(" ".join(step[at] for step in steps))) for at in (0, 2))
+    return called <= printed // 2
 
 
 def _speaks_for_user(passage: Excerpt) -> bool:

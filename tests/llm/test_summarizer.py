@@ -5,12 +5,12 @@ import httpx2
 import openai
 import pytest
 
-from memstore import InvalidInput, OpenAISummarizer, SummaryJob
+from memstore import AnthropicSummarizer, InvalidInput, OpenAISummarizer, SummaryJob
 from memstore.llm.passages import Excerpt, split
 from memstore.maintenance.status import status
 from tests.support.chat_servers import DeepSeek, Mistral
 from tests.support.data import ROOT
-from tests.support.hosted import chat, error, passages_in, responded
+from tests.support.hosted import AnthropicApi, chat, error, passages_in, responded
 from tests.support.messages import events_under, rows, step, user, work
 from tests.support.promises import checked_context, trusted_text
 from tests.support.tiers import VIEWS, assert_linked
@@ -37,7 +37,7 @@ def log_days(store, clock, days=2):
         clock.advance(hours=23 if hour % 2 else 1)
 
 
-@pytest.mark.parametrize("kind", ["chat", "responses"])
+@pytest.mark.parametrize("kind", ["chat", "responses", "messages"])
 def test_it_writes_every_tier_once_with_claims_that_cite_their_events(with_model, api, clock, kind, monkeypatch):
     monkeypatch.setattr("memstore.llm.summarizer.SMALL_SOURCES", 0)
     store = with_model(api=kind)
@@ -52,7 +52,7 @@ def test_it_writes_every_tier_once_with_claims_that_cite_their_events(with_model
         "Asked: Check batch 00 of the invoices for missing totals. (e1)"
     )
     assert rows(store, "select count(*) from model_calls where purpose = 'summary' and session = 's'") == [(15,)]
-    assert kind == "chat" or all(request["store"] is False for request in api.requests)
+    assert kind != "responses" or all(request["store"] is False for request in api.requests)
     assert not store.compact(force=True).upgraded and not api.refusals
     assert "user: Check batch" in checked_context(store.session("s"), 1500).text
 
@@ -93,14 +93,33 @@ BAD_RESPONSES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("kind", "bad"), [*(("chat", name) for name in BAD_CHAT), *(("responses", name) for name in BAD_RESPONSES)]
-)
+def claude(text, stop_reason="end_turn", block="text"):
+    content, usage = [{"type": block, block: text}], {"input_tokens": 500, "output_tokens": 50}
+    return httpx2.Response(
+        200, json={"type": "message", "content": content, "stop_reason": stop_reason, "usage": usage}
+    )
+
+
+ALIKE = ("429", "500", "timeout", "hung up", "html", "broken body", "empty body")
+BAD_MESSAGES = {name: BAD_CHAT[name] for name in (*ALIKE, "its input twice as a claim", "one word as a claim")} | {
+    "overloaded": error(529, "Overloaded"),
+    "nothing": claude(""),
+    "only reasoning": claude("Let me think.", block="thinking"),
+    "refusal": claude("", "refusal"),
+    "cut": claude('{"claims": [{"kind": "do', "max_tokens"),
+    "cut, and said to be whole": claude('{"claims": [{"kind": "do'),
+    "its input twice": lambda text: claude(text * 2),
+    "one word": claude("invoices " * 50_000),
+}
+BAD = {"chat": BAD_CHAT, "responses": BAD_RESPONSES, "messages": BAD_MESSAGES}
+
+
+@pytest.mark.parametrize(("kind", "bad"), [(kind, name) for kind in BAD for name in BAD[kind]])
 def test_after_a_bad_answer_the_extractive_summary_stands_and_a_good_one_is_accepted(with_model, api, clock, kind, bad):
     store = with_model(api=kind)
     store.session("s").log_many(LOGIN)
     good = {"claims": [claim("failed", 'The login answered "401 Unauthorized".', "e3")]}
-    api.script = [(BAD_CHAT if kind == "chat" else BAD_RESPONSES)[bad], good]
+    api.script = [BAD[kind][bad], good]
     clock.advance(minutes=11)
     assert store.compact().failed == 1
     [failure] = status(store._log, store.path)["recent_failures"]
@@ -125,12 +144,14 @@ def test_retries_are_bounded_and_the_sdk_adds_none(open_store, api):
     [
         error(401, "Bad key sk-12"),
         error(404),
+        error(400, "Your credit balance is too low"),
         error(429, code="insufficient_quota"),
         httpx2.ConnectError("no"),
         httpx2.ConnectTimeout("no"),
     ],
 )
-def test_a_wrong_key_or_a_dead_server_ends_the_run_and_uses_up_no_retry(with_model, api, refusal):
+@pytest.mark.parametrize("kind", ["chat", "messages"])
+def test_a_wrong_key_or_a_dead_server_ends_the_run_and_uses_up_no_retry(with_model, api, refusal, kind):
     store = with_model()
     for name in "ab":
         store.session(name).log_many(LOGIN)
@@ -140,7 +161,8 @@ def test_a_wrong_key_or_a_dead_server_ends_the_run_and_uses_up_no_retry(with_mod
     assert "sk-12" not in str(status(store._log, store.path))
 
 
-def test_ungrounded_claims_are_dropped_and_counted_and_proposals_stay_data(with_model, api):
+@pytest.mark.parametrize("kind", ["chat", "messages"])
+def test_ungrounded_claims_are_dropped_and_counted_and_proposals_stay_data(with_model, api, kind):
     store = with_model()
     session = store.session("s")
     session.log_many(LOGIN)
@@ -292,3 +314,18 @@ def test_a_server_that_refuses_a_newer_option_is_asked_in_the_older_way_from_the
     log_days(store, clock, 1)
     assert store.compact().upgraded == len(api.requests) - 1 > 1 and len(api.refusals) == 1
     assert all(request["max_tokens"] for request in api.requests[1:])
+
+
+def test_a_claude_that_takes_no_schema_is_told_it_and_a_wrong_client_is_named(open_store, api, monkeypatch):
+    older = AnthropicApi()
+    answer = json.dumps({"claims": [claim("asked", TASK, "e1")]})
+    older.script = [error(400, "output_config.format: not supported for this model"), claude(answer)]
+    store = open_store(summarizer=AnthropicSummarizer("mock", older.client()))
+    store.session("s").log_many(LOGIN)
+    assert store.compact(force=True).upgraded == 1
+    assert "output_config" not in older.requests[1] and "with this schema" in older.requests[1]["system"]
+    with pytest.raises(InvalidInput, match=r"anthropic\.Anthropic"):
+        AnthropicSummarizer("mock", api.client())
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    with pytest.raises(InvalidInput, match="set ANTHROPIC_API_KEY"):
+        AnthropicSummarizer("mock")
