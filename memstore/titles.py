@@ -1,5 +1,6 @@
 """A session's title: the one in its meta, which hosts give, or a model's, or else what its first request is about."""
 
+import itertools
 import json
 import re
 import threading
@@ -18,10 +19,13 @@ from memstore.reading.steps import read_steps
 from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import SUMMARIES
 
-_LONGEST = 80  # characters
+_SHORTEST, _LONGEST = 20, 80  # characters
 _PAGES = (4, 196)  # of events, in which the first request is looked for
 _CHARS_SCANNED = 20_000
 _OPENING_MARKUP = re.compile(r"^(?:[# ]|<[\w-]+> )+")
+# A tag, a path, a label in capitals, or words that point to the next line.
+_LEAD_IN = re.compile(r"</?[\w-]+>|/\S+/\S+|[A-Z ]+:|.{0,60}\b(?:following|below|[Hh]ere's|[Hh]ere is)\b.{0,90}:")
+_ITEM = re.compile(r"(?:[-*•]|1[.)]) ")
 _KEPT = 100_000
 
 
@@ -62,11 +66,38 @@ def _of_first_request(reader: Reader, session: str) -> str | None:
         page = reader.events(session, after, END, size)
         for event in filter(is_request, retracted.keep(page)):
             if asked := [turn.text for step in read_steps([event]) for turn in step.turns if turn.kind == ASKS]:
-                return _shown(_OPENING_MARKUP.sub("", asked[0]), event.text) or None
+                return _shown(_OPENING_MARKUP.sub("", _headline(asked[0], event.parsed.own_words)), event.text) or None
         if len(page) < size:
             break
         after = page[-1].position
     return None
+
+
+def with_its_heading(opening: str, request: str) -> str:
+    """A request's opening, and if that begins a list, the line that says what the list is."""
+    if _ITEM.match(opening):
+        for line, following in itertools.pairwise(_lines_of(request)):
+            if line.endswith((":", "：")) and opening.startswith(following[:_LONGEST]):
+                return f"{line} {opening}"
+    return opening
+
+
+def _headline(opening: str, request: str) -> str:
+    """The opening without lines that only lead in to it, and up to the end of a line that stands alone."""
+    if _ITEM.match(opening):
+        return with_its_heading(opening, request)
+    for line, following in itertools.pairwise(_lines_of(request)):
+        if opening.startswith(line) and (rest := opening[len(line) :].strip()):
+            goes_on = line.endswith((":", "：")) or following[0].islower()
+            if _LEAD_IN.fullmatch(line):
+                opening = rest
+            elif len(line) >= _SHORTEST and not goes_on:
+                return line
+    return opening
+
+
+def _lines_of(request: str) -> list[str]:
+    return [" ".join(line.split()) for line in request[:_CHARS_SCANNED].splitlines() if line.strip()]
 
 
 def _shown(title: str, source: str) -> str:

@@ -21,6 +21,7 @@ from memstore.reading.digest import Digest
 from memstore.reading.requests import REPLIES, WORKS, Request
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
+from memstore.titles import with_its_heading
 
 _LATEST_REQUESTS = 2
 _OUTCOME, _LINE = 320, 200  # characters
@@ -96,7 +97,8 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
         asked, reply = events[request.asked.position], events.get(request.reply.position) if request.reply else None
         said = last if reply is None and request is shown[-1] else reply
         outcome = (_start_of(said, secrets), said.ref) if said else (None, None)
-        return Asked(asked.ref, asked.ts, secrets.hide_in_quotes(request.asked.text), reply is not None, *outcome)
+        text = secrets.hide_in_quotes(with_its_heading(request.asked.text, asked.parsed.own_words))
+        return Asked(asked.ref, asked.ts, one_line(text, _OUTCOME), reply is not None, *outcome)
 
     return Work(
         opening.ts if begins_before else row.info().start_ts,

@@ -176,3 +176,19 @@ def test_titles_are_in_sql_and_the_list_at_once_and_follow_the_log(store, sessio
 def test_a_query_has_the_titles_however_it_reads_them(store, session, query):
     session.log(user("Go home."))
     assert "Go home." in str(rows(store, query))
+
+
+@pytest.mark.parametrize(
+    ("request_", "title"),
+    [
+        (
+            "<task>\nConsider the following ticket:\nExports lose their dates\n### Details\nSee the log.",
+            "Exports lose their dates",
+        ),
+        ("Please move the nightly export to\nthe new server.", "Please move the nightly export to the new server."),
+        ("Fix these two things today:\n- dates\n- totals", "Fix these two things today: - dates - totals"),
+    ],
+)
+def test_a_title_is_the_line_that_says_what_is_wanted(store, session, request_, title):
+    session.log(user(request_))
+    assert store.sessions()[0].title == title
