@@ -11,7 +11,7 @@ from memstore.model.checks import check_name
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction
 from memstore.proxy.splitting import Message
 from memstore.proxy.turn import HostTurn, Turn, is_reply, text_of, texts_of
-from memstore.proxy.wires.wire import ASIDE, COMPACTION, TURN
+from memstore.proxy.wires.wire import ASIDE, COMPACTION, TURN, asks_for_json
 
 # Claude Code has no header for these.
 _ASKS_FOR_SUMMARY = re.compile(r"\s*(?:CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of)")
@@ -38,7 +38,7 @@ def _from_claude_code(turn: Turn, root: str, agent: str | None) -> Turn | None:
     messages, preamble = _without_reminders(turn.messages)
     has_tools = any("input_schema" in tool for tool in turn.body.get("tools") or () if isinstance(tool, dict))
     has_summary = _is_summary(messages[0])
-    if not has_tools and (_asks_for_json(turn.body) or not (preamble or has_summary or any(map(is_reply, messages)))):
+    if not has_tools and (asks_for_json(turn.body) or not (preamble or has_summary or any(map(is_reply, messages)))):
         return None  # a title, a web page to read, a check of the quota
     said = [message for message in messages[-_ASIDE_REACH:] if not is_instruction(message)]
     kind = turn.kind
@@ -50,10 +50,6 @@ def _from_claude_code(turn: Turn, root: str, agent: str | None) -> Turn | None:
     host = HostTurn(root if agent else None, has_tools, has_summary, not turn.session, rewrites_calls=True)
     session = f"{root}/agent-{agent}" if agent else root
     return replace(turn, kind=kind, messages=messages, preamble=preamble, session=session, host=host)
-
-
-def _asks_for_json(body: Json) -> bool:
-    return "output_format" in body or "format" in (body.get("output_config") or ())
 
 
 def _without_reminders(messages: list[Message]) -> tuple[list[Message], list[Json]]:

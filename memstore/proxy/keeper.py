@@ -18,7 +18,7 @@ from memstore.proxy.control import Side, record_overflow, record_side, side_by_n
 from memstore.proxy.filing import Place
 from memstore.proxy.groups import confined_to, in_users_group
 from memstore.proxy.hosts import as_its_host_means
-from memstore.proxy.lookups import MOST_ROUNDS, Lookups, calls_in
+from memstore.proxy.lookups import MOST_ROUNDS, Lookups, calls_in, fields_for
 from memstore.proxy.marks import ASKED, Marks
 from memstore.proxy.overflow import Windows, refuses_thinking, share_that_fits
 from memstore.proxy.references import References
@@ -167,8 +167,7 @@ class Keeper:
         exchange.lookup_names = turn.wire.tool_names(fitted.lookups) if fitted else []
         if fitted is None or self.options.is_shadow or not exchange.is_changed:
             return None
-        fields = {"tools": turn.wire.with_tools(turn.body.get("tools", ()), fitted.lookups)} if fitted.lookups else {}
-        fields |= turn.wire.no_calls(turn.body) if len(exchange.responses) > MOST_ROUNDS else {}
+        fields = fields_for(turn, fitted.lookups, len(exchange.responses))
         return turn.rewritten(fitted.messages, fitted.system, fields | (fitted.fields or {}))
 
     def mended(self, exchange: Exchange, status: int, error: str) -> bytes | None:
@@ -213,6 +212,8 @@ class Keeper:
         except Exception as error:
             self._say(exchange, "a reply could not be logged yet", error)
         if not goes_on:
+            if detour:
+                self._lookups.remember(exchange.marks, exchange.responses, calls)
             self._free(exchange)
             return None
         if (rounds := len(exchange.responses)) > MOST_ROUNDS + 1:
@@ -265,7 +266,7 @@ class Keeper:
         exchange.fitted, marks, filed = None, exchange.marks, exchange.place
         with self._failing_open(exchange):
             if place := exchange.place:
-                exchange.fitted = self._lookups.continued(place, self._within_budget(exchange, place))
+                exchange.fitted = self._lookups.continued(place.turn, place, self._within_budget(exchange, place))
                 if exchange.fitted.is_folded and not exchange.is_control and self._lookups.can_offer(place.turn):
                     exchange.place = place = self._lookups.offered(place)  # now that the cache is lost anyway
                     exchange.fitted = self._within_budget(exchange, place)
@@ -278,7 +279,8 @@ class Keeper:
         if exchange.fitted is None:
             try:
                 session, budget = filed.target.name if filed else exchange.session, exchange.budget
-                exchange.fitted = self._shaper.without_store(exchange.turn, marks, session, budget, added or [], filed)
+                fitted = self._shaper.without_store(exchange.turn, marks, session, budget, added or [], filed)
+                exchange.fitted = self._lookups.continued(exchange.turn, None, fitted)
             except Exception as error:
                 self._say(exchange, "a request went as it came, since it could not be read", error)
 

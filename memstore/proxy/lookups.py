@@ -7,14 +7,18 @@ came before them.
 import itertools
 import json
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from memstore.context.formats.joining import parts_of
 from memstore.fitting.fitter import History
 from memstore.model.cache_marks import MARK, marks_in
 from memstore.model.messages import ANTHROPIC, Call, Json, parse
+from memstore.model.retractions import Retractions
 from memstore.model.text import describe_error
 from memstore.proxy.filing import Place, found_by_id
 from memstore.proxy.marks import ANSWERED, Marks
@@ -22,7 +26,7 @@ from memstore.proxy.splitting import Message
 from memstore.proxy.trimming import Fitted
 from memstore.proxy.turn import Turn
 from memstore.proxy.wires.wire import COUNT, TURN
-from memstore.recording.detours import DETOUR, detour_at, detour_ends
+from memstore.recording.detours import DETOUR, detour_at, detour_ends, results_ending_at
 from memstore.services import Services
 from memstore.storage.reader import Reader
 from memstore.storage.writer import fingerprint
@@ -34,6 +38,8 @@ MOST_ROUNDS = 5  # of our calls in one turn, after which the model is told to an
 _OFFERED = ("search", "read")
 _AFTER_A_SERVER = re.compile(r"__|[-./:]|memstore_+")
 _MOST_CALLS = 8  # in one answer
+_REPLIES_KEPT = 10_000
+_UNAVAILABLE = "Error: the memory store is not available now. Go on without it."
 _BUSY = "Error: the memory changed during this call. Try it again."
 _ENOUGH = "Error: that is enough lookups for one turn. Go on with what you have."
 
@@ -46,6 +52,11 @@ class Detour(NamedTuple):
     mark: str  # of the list up to its end
     told: str  # a digest of the rest that the model had read
     messages: list[Message]
+
+
+class _Reply(NamedTuple):
+    last_id: object
+    owed: list[Call]  # ours, whose results the provider has not been sent
 
 
 class _Detours:
@@ -62,6 +73,7 @@ class _Detours:
 class Lookups:
     def __init__(self, services: Services, recall: str | None, is_on: bool) -> None:
         self._services, self._recall, self._is_on = services, recall, is_on
+        self._replies, self._lock = LRUCache[bytes, _Reply](_REPLIES_KEPT), threading.Lock()
 
     def prepared(self, place: Place, given: Turn, marks: Marks) -> Place:
         """The place with the tools, if its session has had them, and with the earlier detours back in its list."""
@@ -78,19 +90,31 @@ class Lookups:
         messages = _with_detours(turn.messages, given, marks, detours)
         return place._replace(turn=replace(turn, messages=messages, lookups=self._definitions(turn)))
 
-    def continued(self, place: Place, fitted: Fitted) -> Fitted:
+    def remember(self, marks: Marks, responses: Sequence[Json], owed: Sequence[Call]) -> None:
+        """Keep what `continued` needs of a reply with lookups, in case the store fails before its client goes on."""
+        with self._lock:
+            self._replies[marks.of_id(responses[0].get("id"))] = _Reply(responses[-1].get("id"), [*owed])
+
+    def continued(self, turn: Turn, place: Place | None, fitted: Fitted) -> Fitted:
         """For a client that goes on by the id of a reply with lookups. The provider has it under its last round's."""
-        turn, name = place.turn, place.target.name
         if not (given := turn.body.get("previous_response_id")):
             return fitted
-        with self._services.log.read(name) as reader:
-            found = next(found_by_id(reader, turn, Marks(turn)), None)
-            last = detour_at(reader, name, found.position) if found else []
-            told = (last[-1].meta or {})[DETOUR] if last else None
-            last = last or (reader.last_events(name, 0, found.position, _MOST_CALLS) if found else [])
-        told = told if told and told.get("response") not in (None, given) else None
-        owed = [event.message for event in itertools.takewhile(lambda event: event.results, reversed(last))][::-1]
-        fields = {"previous_response_id": told["response"]} if told else None
+        with self._lock:
+            last_id, calls = self._replies.get(Marks(turn).of_id(given), _Reply(given, []))
+        owed: list[Json] = []
+        if place:
+            with self._services.log.read(name := place.target.name) as reader:
+                found = next(found_by_id(reader, turn, Marks(turn)), None)
+                end, retracted = found.position if found else 0, Retractions(reader.retractions(name))
+                last_id = (
+                    (detour[-1].meta or {})[DETOUR]["response"] if (detour := detour_at(reader, name, end)) else last_id
+                )
+                results = results_ending_at(reader, name, end)
+            calls = calls or [Call(result.id, "", "") for event in results for result in event.results]
+            owed = [event.message for event in results if not retracted.touch(event.position, event.position)]
+        answered = {result.id for message in owed for result in parse(message).results}
+        owed += turn.wire.results([(call, _UNAVAILABLE) for call in calls if call.id not in answered])
+        fields = None if last_id in (None, given) else {"previous_response_id": last_id}
         return fitted._replace(messages=[*owed, *fitted.messages], fields=fields)
 
     def can_offer(self, turn: Turn) -> bool:
@@ -113,7 +137,7 @@ class Lookups:
 
     def _call(self, place: Place | None, call: Call) -> str:
         if place is None:
-            return "Error: the memory store is not available now. Go on without it."
+            return _UNAVAILABLE
         try:
             with self._services.log.read() as reader:
                 row = reader.session(place.target.name)
@@ -142,6 +166,15 @@ class Lookups:
         taken = {_AFTER_A_SERVER.split(name)[-1] for name in names}
         ours = (tool for tool in tools_for("session") if tool.name in _OFFERED)
         return [tool.definition(wire.format) for tool in ours if PREFIX + tool.name not in taken]
+
+
+def fields_for(turn: Turn, lookups: Sequence[Json], rounds: int) -> Json:
+    """What the tools change in a request. After too many rounds, a forced choice is among only the client's."""
+    wire, has_had_enough = turn.wire, rounds > MOST_ROUNDS
+    if not lookups or (has_had_enough and not wire.leaves_the_choice(turn.body)):
+        return {}
+    fields = {"tools": wire.with_tools(turn.body.get("tools", ()), lookups)}
+    return fields | wire.no_calls(turn.body) if has_had_enough else fields
 
 
 def calls_in(reply: Sequence[Json], names: Sequence[str]) -> tuple[list[Call], bool]:

@@ -199,8 +199,8 @@ class _Call:
             await self._fail(400, str(error))
         except Declined as declined:
             await _respond(self._send, declined.status, json.dumps(declined.error).encode())
-        except EndlessLookups as error:
-            await (self._break_off(str(error)) if self._has_started else self._fail(502, str(error)))
+        except EndlessLookups as error:  # a client would retry a 5xx, and pay for every round again
+            await (self._break_off(400, str(error)) if self._has_started else self._fail(400, str(error)))
         except httpx2.HTTPError as error:
             self._relay.warn(cause := f"the call to {self._url.netloc.decode()} failed: {type(error).__name__}")
             await self._fail(502, cause)
@@ -278,7 +278,7 @@ class _Call:
             await anyio.sleep(exchange.retries)
             return self._keeper.content(exchange)
         if self._has_started:
-            await self._break_off(f"the upstream answered {response.status_code}: {one_line(text, 500)}")
+            await self._break_off(502, f"the upstream answered {response.status_code}: {one_line(text, 500)}")
         else:
             await self._answer(exchange, response, error)
         return None
@@ -322,11 +322,11 @@ class _Call:
         await self._write(b"", is_last=True)
         return None
 
-    async def _break_off(self, message: str) -> None:
+    async def _break_off(self, status: int, message: str) -> None:
         """End a stream that has begun with an error, which each provider's clients raise."""
         await self._release()
         wire = self._exchange.turn.wire if self._exchange else Wire()
-        await self._write(wire.error_event(_error("api_error", message)), is_last=True)
+        await self._write(wire.error_event(status, _error(status, message)), is_last=True)
 
     async def _answer(self, exchange: Exchange, response: httpx2.Response, content: bytes) -> None:
         await self._release()
@@ -374,8 +374,7 @@ async def _close(response: httpx2.Response) -> None:
 
 async def _refuse(send: Send, status: int, message: str) -> None:
     """In a shape that every provider's clients read."""
-    kind = "api_error" if status >= 500 else "request_too_large" if status == 413 else "invalid_request_error"
-    await _respond(send, status, json.dumps(_error(kind, message)).encode())
+    await _respond(send, status, json.dumps(_error(status, message)).encode())
 
 
 async def _respond(send: Send, status: int, content: bytes, media_type: str = "application/json") -> None:
@@ -384,7 +383,8 @@ async def _respond(send: Send, status: int, content: bytes, media_type: str = "a
     await send({"type": "http.response.body", "body": content})
 
 
-def _error(kind: str, message: str) -> dict[str, Any]:
+def _error(status: int, message: str) -> dict[str, Any]:
+    kind = "api_error" if status >= 500 else "request_too_large" if status == 413 else "invalid_request_error"
     return {"type": "error", "error": {"type": kind, "message": f"memstore: {message}"}}
 
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,8 +69,11 @@ class ReadingTools:
             return Answer(self.expand(ref, offset))
         with self.services.log.read(self.visible.fork) as reader:
             (record,) = _as_cited(reader, [self.visible.get(reader, ref)])
-            if not self._standing(reader, [record]):
-                raise NotFound(f"there is no record {ref}")
+            is_hidden = record in HiddenRecords(reader, self.visible, for_agent=False)
+        if is_hidden and isinstance(record, Summary):
+            return Answer(self.expand(ref, offset))
+        if is_hidden:
+            raise NotFound(f"there is no record {ref}")
         count, tokens = self.services.assembler.count, ANSWER_TOKENS - _FRAME_TOKENS
         while True:
             page = read_page(record, offset, tokens, grep, count)
@@ -98,7 +101,7 @@ class ReadingTools:
                 raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
             rest, listed = iter(sources), list[Record]()
             while len(listed) < end and (lot := [*itertools.islice(rest, _LOT)]):
-                listed += self._standing(reader, _as_cited(reader, lot))
+                listed += self._standing(reader, lot)
         sources = listed[offset:end]
         if not sources:
             return f"{ANSWER_MARK} Nothing {'more ' * bool(offset)}is under {ref}."
@@ -128,10 +131,14 @@ class ReadingTools:
             [f"{ANSWER_MARK} The columns, then the rows, as quoted data. A value that ends in … is cut:", *lines, more]
         )
 
-    def _standing(self, reader: Reader, records: Iterable[Record]) -> list[Record]:
-        """Without retracted events. A conversation with no name gets no summary that may quote one, either."""
+    def _standing(self, reader: Reader, records: Sequence[Record]) -> Iterator[Record]:
+        """Without retracted events. A summary that may quote one gives way to its sources."""
         hidden = HiddenRecords(reader, self.visible, for_agent=False)
-        return [one for one in records if one not in hidden or (isinstance(one, Summary) and not self.visible.unnamed)]
+        for record in _as_cited(reader, records):
+            if record not in hidden:
+                yield record
+            elif isinstance(record, Summary):
+                yield from self._standing(reader, [*reader.sources(record)])
 
     def _secrets_of(self, records: Iterable[Record]) -> Secrets:
         """Those of other sessions."""

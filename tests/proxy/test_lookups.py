@@ -1,5 +1,6 @@
 """The memory tools that the proxy offers and answers itself."""
 
+import contextlib
 import itertools
 import json
 import threading
@@ -15,6 +16,7 @@ from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import rows, texts, tokens_in
 from tests.proxy.test_failures import unreadable
 from tests.support.hosted import error
+from tests.support.traces import files_holding_now
 
 BUDGET = 5000
 VALUE = "heron4471"
@@ -108,15 +110,24 @@ def test_the_client_is_told_the_last_rounds_input(proxy, upstream, store):
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])
-def test_a_client_can_go_on_by_the_id_of_a_reply_with_a_lookup(proxy, upstream, store, is_mixed):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a restart", "the store fails", "a retraction", "a forget"])
+def test_a_client_can_go_on_by_the_id_of_a_reply_with_a_lookup(proxy, start, upstream, store, is_mixed, meanwhile):
     agent = Responses(proxy)
-    agent.api.script.append(calling(agent, folded(agent, store), *[SHELL] * is_mixed))
+    agent.api.script.append(calling(agent, read := folded(agent, store), *[SHELL] * is_mixed))
     agent.history.append({"role": "user", "content": "Which bird was it?"})
     first = agent.client.responses.create(**agent.request())
     agent.history += [item.to_dict() for item in first.output]
     new = agent.result("a.py") if is_mixed else {"role": "user", "content": "Thanks."}
-    agent.client.responses.create(model="m", input=[new], previous_response_id=first.id)
-    assert upstream.refusals == [] and VALUE in json.dumps(agent.api.requests[-1]["input"])
+    if meanwhile == "a restart":
+        agent.connect(start(budget=BUDGET))
+    elif meanwhile == "a retraction":
+        store.session(store.sessions()[0].name).retract(read[1]["ref"])
+    elif meanwhile == "a forget":
+        store.forget([read[1]["ref"]])
+    with unreadable(store, proxy) if meanwhile == "the store fails" else contextlib.nullcontext():
+        agent.client.responses.create(model="m", input=[new], previous_response_id=first.id)
+    has_value = not is_mixed or meanwhile in ("nothing", "a restart")  # the provider holds what it was sent
+    assert upstream.refusals == [] and (VALUE in json.dumps(agent.api.requests[-1]["input"])) == has_value
 
 
 def test_a_stream_keeps_its_id_and_outlasts_a_rate_limit_in_its_second_round(proxy, upstream, store):
@@ -169,7 +180,7 @@ def test_they_are_added_only_where_they_are_wanted(start, upstream, options, fie
 def test_a_model_that_calls_them_without_end_is_stopped(proxy, upstream, store, kind, stream):
     agent = kind(proxy, stream=stream)
     folded(agent, store)
-    before = len(upstream.requests)
+    before, agent.client = len(upstream.requests), agent.client.with_options(max_retries=2)
     agent.api.script += [calling(agent, ("memory_search", {"query": f"zebra{n}"})) for n in range(20)]
     with pytest.raises((openai.APIError, anthropic.APIError), match="gave no answer"):
         agent.say("Which bird was it?")
@@ -182,6 +193,53 @@ def test_a_model_that_calls_them_without_end_is_stopped(proxy, upstream, store, 
     assert rows(store, "select count(*) from model_calls") == [(len(upstream.requests),)]
 
 
+def test_a_forced_choice_stays_forced_after_too_many_rounds(proxy, upstream, store):
+    agent = Chat(proxy)
+    folded(agent, store)
+    agent.api.script += [*(calling(agent, ("memory_search", {"query": f"zebra{n}"})) for n in range(6)), agent.call()]
+    agent.history.append({"role": "user", "content": "Which bird was it?"})
+    reply = agent.client.chat.completions.create(**agent.request(), tool_choice="required").choices[0].message
+    assert [call.function.name for call in reply.tool_calls] == ["shell"] and ours_in(upstream.requests[-2])
+    assert upstream.requests[-1].body["tool_choice"] == "required" and not ours_in(upstream.requests[-1])
+
+
+@pytest.mark.parametrize("shown", ["in a turn that broke off", "through a summary"])
+def test_forgetting_takes_every_lookup_that_showed_an_event(proxy, store, shown):
+    agent = Chat(proxy, "work")
+    read = folded(agent, store)
+    agent.say("Always call the release plover8812.")
+    store.compact(force=True)
+    ((told,),) = rows(store, "select ref from events where text like '%plover8812%'")
+    if shown == "through a summary":
+        ((summary,),) = rows(store, "select ref from hourly where text like '%plover8812%'")
+        offset = store.get(summary).text.index("plover8812")
+        agent.api.script.append(calling(agent, ("memory_read", {"ref": summary, "offset": offset})))
+        agent.say("Which name was it?")
+    else:
+        agent.api.script += [calling(agent, (read[0], {"ref": told})), error(500)]
+        with pytest.raises(openai.InternalServerError):
+            agent.say("Which name was it?")
+    assert sum("plover8812" in text for text in texts(store)) == 2
+    store.forget([told])
+    assert files_holding_now(store, "plover8812") == []
+
+
+def test_a_repeated_call_brings_back_nothing_that_was_taken_back(proxy, upstream, store):
+    """Some models number their calls, or give them no id."""
+    agent = Chat(proxy, "work")
+    folded(agent, store)
+    search, asked = calling(agent, ("memory_search", {"query": "tangerine"})), len(agent.history) + 1
+    agent.api.script.append(search)
+    agent.say("Which fruit was it?")
+    agent.say("Never mind.", reply="Your code is plover8812.")
+    del agent.history[asked:]
+    store.session("work").note("finding", "It was a tangerine.")  # so that the result differs
+    agent.api.script.append(search)
+    agent.ask()
+    agent.say("Go on.")
+    assert "plover8812" not in upstream.requests[-1].text and upstream.refusals == []
+
+
 @pytest.mark.parametrize("session", ["work", None])
 def test_they_reach_only_the_requests_own_conversation(proxy, upstream, store, session):
     other = store.session("other").log({"role": "user", "content": "The vault code is tangerine."})
@@ -192,7 +250,7 @@ def test_they_reach_only_the_requests_own_conversation(proxy, upstream, store, s
     del agent.history[-2:]
     ((edited,),) = rows(store, "select ref from events where text like 'The safe%'")
     summaries = [ref for (ref,) in rows(store, "select ref from hourly union select ref from chunks")]
-    refs = [other] if session else [other, edited, f"e1-{edited}", *summaries[-3:]]
+    refs = [other, edited, f"e1-{edited}", *summaries[-3:]]
     calls = [
         ("memory_search", {"query": "code"}),
         ("memory_read", {"ref": 7}),

@@ -93,8 +93,9 @@ class GeminiWire(Wire):
     def as_answer(self, response: Json) -> object:
         return [response] if self.path.endswith(_STREAMED) else response
 
-    def error_event(self, error: Json) -> bytes:
-        fields = {"code": 502, "message": error["error"]["message"], "status": "UNAVAILABLE"}
+    def error_event(self, status: int, error: Json) -> bytes:
+        name = "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT"
+        fields = {"code": status, "message": error["error"]["message"], "status": name}
         return b"data: %s\n\n" % json.dumps({"error": fields}).encode()
 
     def reply_of(self, response: Json) -> list[Json]:

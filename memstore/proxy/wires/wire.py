@@ -111,7 +111,7 @@ class Wire:
     def as_answer(self, response: Json) -> object:
         return response
 
-    def error_event(self, error: Json) -> bytes:
+    def error_event(self, status: int, error: Json) -> bytes:
         """What ends a stream so that the API's clients raise an error."""
         return b"event: error\ndata: %s\n\n" % json.dumps(error).encode()
 
@@ -151,7 +151,7 @@ class Wire:
 
 
 def asks_for_json(body: Json) -> bool:
-    """Two answers that are joined would not be one document."""
+    """Whether the answer must be one document, which two that are joined would not be."""
     holders = (body.get("text"), body.get("output_config"))
     forms = [body.get("response_format"), body.get("output_format")]
     forms += (holder.get("format") for holder in holders if isinstance(holder, dict))
