@@ -118,13 +118,13 @@ def growth(caller: Caller, session: str) -> Growth:
     calls = without_looks(read_recorded(caller, session))
     sizes, around = _HistorySizes(caller, session, bool(calls)), around_folds(calls)
     folds = [row for stretch in sizes.stretches for row in caller.rows(_FOLDS, *stretch)]
-    shown = [(*row, around.get(row[0], (None, None))) for row in _thinned(folds)]
+    shown = [(row, around.get(row[0], (None, None))) for row in _thinned(folds)]
     return Growth(
-        points=_points(sizes, calls, [sides for *_, sides in shown]),
+        points=_points(sizes, calls, [sides for _, sides in shown]),
         calls=len(calls),
         folds=[
             FoldPoint(position, from_micros(ts), before, after, *(one.call if one else None for one in sides))
-            for position, ts, before, after, sides in shown
+            for (position, ts, before, after), sides in shown
         ],
         fold_count=len(folds),
         share=_share(sizes, [one for one in calls if one.delivery.session == session]),

@@ -118,3 +118,13 @@ def test_an_operators_pin_for_a_group_outlasts_each_session_and_goes_with_the_gr
     )
     store.forget(group="acme")
     operator.read(f"records/{ref}", fails="not_found")
+
+
+@pytest.mark.parametrize("route", ["retractions", "retractions/preview", "forget", "forget/preview"])
+def test_passing_a_summarys_ref_explains_itself(store, session, operator, route):
+    refs = session.log_many(work(30))
+    store.compact(force=True)
+    day = store.sql("select ref from daily").column(0)[0].as_py()
+    body = {"session": "work"} if route == "retractions" else {}
+    said = operator.send_json(route, fails="invalid_input", refs=[day], **body)
+    assert f"{day} is a summary, which would be built again" in said and f"in {refs[0]}-{refs[-1]}" in said

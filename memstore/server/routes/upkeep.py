@@ -6,14 +6,14 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from memstore.errors import InvalidInput
 from memstore.maintenance.forget import Forgotten, forget
 from memstore.maintenance.selection import Selection, Selector
 from memstore.maintenance.traces import trace
 from memstore.model.records import Event, Note, Record
+from memstore.model.refs import event_positions
 from memstore.model.retractions import Retractions
 from memstore.model.text import one_line, readable
-from memstore.recording.detours import results_quoting
+from memstore.recording.retractions import copies_of, not_an_event
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Operator, Unconfined
 from memstore.server.answers import answer
@@ -77,15 +77,14 @@ def preview_retracting(body: bodies.Candidates, caller: Operator) -> Response:
     with caller.log.read() as reader:
         for ref in dict.fromkeys(body.refs):
             if not isinstance(event := caller.record(reader, ref), Event):
-                raise InvalidInput(f"Only events can be retracted. {ref} is not one.")
+                raise not_an_event(event)
             branches = {event.session: stands_in(reader, event.session, event)} | forks_with(reader, event)
             for name in filter(branches.get, branches):
                 holders[name].append(ref)
-                going |= {
-                    event.position,
-                    Retractions(reader.inheriting(name).retractions(name)).in_slot(event.position),
-                }
-        going |= {result.position for result in results_quoting(reader, going)}
+        for name, refs in holders.items():
+            own, retracted = {*event_positions(refs)}, Retractions(reader.inheriting(name).retractions(name))
+            going |= own | {edit for at in own for edit in retracted.stand_ins_of(at, at)}
+            going |= {copy.position for copy in copies_of(reader.inheriting(name), name, own)}
         return answer(shapes.RetractionPreview([_doomed(reader.get(f"e{at}")) for at in sorted(going)], holders))
 
 

@@ -119,7 +119,7 @@ def test_records_are_retracted_and_forgotten_from_hits_and_from_their_pages(visi
     for ref in (first, second, accepted):
         page.get_by_label(f"Choose {ref}", exact=True).check()
     page.get_by_role("button", name="Retract…").click()
-    expect(page.get_by_role("alert")).to_contain_text(f"Only events can be retracted. {accepted} is")
+    expect(page.get_by_role("alert")).to_contain_text(f"only events can be retracted, and {accepted} is a pin")
     page.get_by_label(f"Choose {accepted}", exact=True).uncheck()
     page.get_by_role("button", name="Retract…").click()
     said = agree(page, "Retract")
