@@ -189,15 +189,21 @@ class Views:
     """The cache. A view and each of its parts age separately, so a part that is seldom used goes first."""
 
     def __init__(self, zone: tzinfo) -> None:
-        self._zone = zone
+        self._zone, self._most_past_bytes = zone, 0
         self._reset()
         on_fork(self, in_child=Views._reset)  # another thread may have held any of the locks
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._kept = LRUCache[Hashable, tuple[Part, int]](MOST_BYTES, itemgetter(1))
+        self._pasts = LRUCache[Hashable, tuple[Part, int]](self._most_past_bytes, itemgetter(1))
         self._views = weakref.WeakValueDictionary[str, View]()  # one that is evicted while held stays the only one
         self._generation = 0
+
+    def keep_pasts_within(self, most_bytes: int) -> None:
+        """Give what folds have read of the past, which is the largest part and the least used, a bound of its own."""
+        with self._lock:
+            self._most_past_bytes, self._pasts = most_bytes, LRUCache(most_bytes, itemgetter(1))
 
     @contextmanager
     def hold(self, session: str, group: str | None = None) -> Iterator[View]:
@@ -226,7 +232,7 @@ class Views:
 
     def take(self, key: Hashable) -> Part | None:
         with self._lock:
-            return self._kept.pop(key, (None, 0))[0]
+            return (self._kept.pop(key, None) or self._pasts.pop(key, (None, 0)))[0]
 
     def note_generation(self, generation: int) -> None:
         """After a forget, nothing that is kept is of any use."""
@@ -238,8 +244,11 @@ class Views:
     def clear(self) -> None:
         with self._lock:
             self._kept.clear()
+            self._pasts.clear()
 
     def _keep(self, parts: list[tuple[Hashable, Part]]) -> None:
-        sized = [(key, (part, min(part.estimate_bytes(), MOST_BYTES))) for key, part in parts]
+        sized = [(key, part, part.estimate_bytes()) for key, part in parts]
         with self._lock:
-            self._kept.update(sized)
+            for key, part, size in sized:
+                cache = self._pasts if self._most_past_bytes and isinstance(part, PastReader) else self._kept
+                cache[key] = part, min(size, int(cache.maxsize))

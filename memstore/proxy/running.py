@@ -23,6 +23,7 @@ from memstore.services import Services
 
 _GRACE_SECONDS = 10
 _SUMMARY_SECONDS = 10  # at the end, for a summary under way
+_PAST_BYTES = 24 * 2**20  # a fold that reads its summaries again takes far less than the model call after it
 _QUIET_SECONDS = 60  # before a warning is repeated
 
 
@@ -48,6 +49,7 @@ class Proxy:
     ) -> None:
         self.secret, self._warn, self._warned = read_secret(services.layout.proxy_secret), warn, dict[str, float]()
         self.upstreams, self._services = upstreams.choose(urls, self.secret), services
+        services.views.keep_pasts_within(_PAST_BYTES)
         key, self._team = read_key(services.log, self.secret), team
         self._keeper = self._confined = Keeper(services, options, key, self._warn_seldom)
         if team:

@@ -51,6 +51,18 @@ def test_a_fold_is_the_same_after_its_reading_was_dropped(open_store, monkeypatc
     assert list(contexts(open_store("dropped"))) == expected
 
 
+def test_pasts_with_a_bound_of_their_own_push_out_only_each_other(store):
+    views = store._services.views
+    views.keep_pasts_within(1)
+    for name in "abc":
+        store.session(name).log_many(work(30))
+        assert checked_context(store.session(name), 900).receipt.fold
+    assert kept(store) == ["a", "b", "c"] and len(views._pasts) == 1
+    assert not any(isinstance(part, view.PastReader) for part, _ in views._kept.values())
+    views.note_generation(1)  # as after a forget
+    assert not views._pasts
+
+
 def test_many_pins_are_counted_again_only_when_one_changes(open_store):
     counted = []
     store = open_store(tokenizer=lambda text: counted.append(text) or len(text) // 4 + 1)
