@@ -45,6 +45,7 @@ class _Sent:
     fitted: Fitted  # in its place
     pins: Collection[Note]
     removals: object = None  # changes with each forget in the store, and each retraction in the session
+    stale: int = 0  # of a control session's trimmed list: so many messages open it whose thinking is no longer valid
 
     def followed_by(self, turn: Turn) -> list[Json]:
         """What was sent, and then what a request has after this one's history."""
@@ -176,9 +177,11 @@ class Shaper:
         start = system_part(settings, parts, (), describe_pins(pins), may_cut=False)
         tokens, scale = start.tokens + sum(message.tokens for message in rest), scale_of(None, turn.model).ratio
         opening, system = (start.messages, start.system) if pins else (turn.messages[:leading], turn.system)
-        fitted = Fitted([*opening, *rest], system, tokens, turn.lookups, scale)
+        last = self._last_before(turn, marks)
+        stale = last.stale if last and list(last.pins) == list(pins) else len(rest) * (turn.wire.format == ANTHROPIC)
+        fitted = Fitted([*opening, *without_thinking(rest[:stale]), *rest[stale:]], system, tokens, turn.lookups, scale)
         if turn.kind == TURN:
-            self._keep(_sent(target.name, turn, marks, fitted, pins, removals))
+            self._keep(replace(_sent(target.name, turn, marks, fitted, pins, removals), stale=stale))
         return fitted
 
     def _unlogged(self, place: Place, request: ContextRequest) -> Fitted:
