@@ -71,7 +71,9 @@ def append_change(
 
 def not_an_event(record: Summary | Note) -> InvalidInput:
     if isinstance(record, Note):
-        return InvalidInput(f"only events can be retracted, and {record.ref} is a {record.type}; end it, or forget it")
+        return InvalidInput(
+            f"{record.ref} is a {record.type} and not an event, so it cannot be retracted; end or forget it"
+        )
     own = f"its events, in {range_ref(record.first_event, record.last_event)}"
     events = "the events that it quotes" if record.tier == GROUP_TIER else own
     return InvalidInput(f"{record.ref} is a summary, which would be built again; retract {events}")

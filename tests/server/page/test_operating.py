@@ -119,7 +119,7 @@ def test_records_are_retracted_and_forgotten_from_hits_and_from_their_pages(visi
     for ref in (first, second, accepted):
         page.get_by_label(f"Choose {ref}", exact=True).check()
     page.get_by_role("button", name="Retract…").click()
-    expect(page.get_by_role("alert")).to_contain_text(f"only events can be retracted, and {accepted} is a pin")
+    expect(page.get_by_role("alert")).to_contain_text(f"{accepted} is a pin and not an event")
     page.get_by_label(f"Choose {accepted}", exact=True).uncheck()
     page.get_by_role("button", name="Retract…").click()
     said = agree(page, "Retract")
@@ -227,7 +227,7 @@ def test_a_link_with_a_wrong_token_leaves_the_sign_in_alone(visit, server):
 def test_a_query_can_be_cancelled_and_running_one_leaves_the_editor_alone(visit, serve, store):
     page = visit(serve(store, sql_seconds=600))
     link(page, "SQL").click()
-    editor = page.get_by_role("textbox").element_handle()
+    editor = page.locator("textarea").element_handle()
     engine = store._services.sql
     for _ in range(3):  # more than may run at once
         editor.fill(f"select sum(hash(range)) from range({10**14})")
