@@ -199,7 +199,7 @@ def measure(name: str, options: argparse.Namespace) -> Counter[str]:
     model = SavedAnswers(options.answers / name) if options.answers else None
     totals = replay(run, model, options, see)
     if model:
-        totals += Counter({f"model {key}": count for key, count in model.counts.items()}, dropped=len(model.dropped))
+        totals.update({f"model {key}": count for key, count in model.counts.items()}, dropped=len(model.dropped))
         print(*(f"  {claim}\n" for claim in model.dropped if options.dropped), sep="", end="")
     return totals
 

@@ -19,6 +19,7 @@ class Host:
     log: Log
     # Surrounds each wait for a model, so that `close` and `fork` need not wait too.
     waiting: Callable[[], AbstractContextManager[object]] = waiting
+    paid_for: set[str] = field(default_factory=set)  # gets the session of each call
 
 
 class CapReached(Unavailable):

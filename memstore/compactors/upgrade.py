@@ -58,6 +58,7 @@ class Upgrader:
         self._failures: Counter[str] = Counter()  # in a row, by account, so that one bad key stops no other
         self._backoffs: dict[str, _Backoff] = {}
         self._is_ending = False
+        self.paid_for: set[str] = set()  # the sessions for which it has called a model
 
     @property
     def backoff_reason(self) -> str | None:
@@ -108,7 +109,7 @@ class Upgrader:
         events = tuple(retracted.keep(events))
         for event in (*events, *requests):
             _ = event.results, event.tokens  # cached now, since caching takes a lock that a fork could inherit
-        host = Host(self._log, lambda: self._renewing(listing))
+        host = Host(self._log, lambda: self._renewing(listing), self.paid_for)
         job = SummaryJob(old.tier, old.session, events, summaries, old.text, old.source_tokens, requests, host)
         new, error = None, None
         try:
@@ -135,7 +136,11 @@ class Upgrader:
         """Let a built-in summariser do its other work: the groups' facts, and probing new folds."""
         if not isinstance(self._summarizer, BuiltIn) or self._is_ending:
             return Counter()
-        return Counter(self._summarizer.follow_up(Host(self._log), lambda one: one.account in self._backoffs))
+        return Counter(
+            self._summarizer.follow_up(
+                Host(self._log, paid_for=self.paid_for), lambda one: one.account in self._backoffs
+            )
+        )
 
     def finish(self, seconds: float) -> None:
         """Start no more, and wait at most that long for the summary under way, which is being paid for."""

@@ -121,6 +121,7 @@ class Model:
         finally:
             meter.settle(reserved, self.name, purpose, usage)
             used.update(usage, calls=1)
+            host.paid_for.add(session)
 
     def _send(self, prompt: Prompt, text: str, usage: dict[str, int]) -> Json:
         try:

@@ -122,7 +122,7 @@ class Summarizers(BuiltIn):
             self._waiting_groups.discard(group)
             if (job := job_for(host.log, group)) and (summarizer := serving(job.sessions)) and job.reserve(host.log):
                 yield summarizer.write_facts(host, job)
-        yield from probe_new_folds(host, lambda session: (one := serving([session])) and one.prober)
+        yield from probe_new_folds(host, lambda session: one.prober if (one := serving([session])) else None)
 
 
 class ModelSummarizer(Summarizers):

@@ -31,7 +31,7 @@ _SESSIONS_KEPT, _LENDERS_KEPT = 10_000, 1000
 _TIMEOUT = httpx2.Timeout(300, connect=30)
 # The headers that say whose account a request is for, or that a gateway routes by.
 _OF_THE_ACCOUNT = re.compile(r"auth|key|token|organization|project|workspace|provider|config|^anthropic-version$")
-_NOT_BORROWED = re.compile(r"^x-memstore-|^x-stainless-|^idempotency-key$|^proxy-|^\?")
+_NOT_BORROWED = re.compile(r"^x-memstore-|^x-stainless-|idempotency|cache|^proxy-|^\?")
 # Claude's, Google's and GitHub's logins. ChatGPT's is a JWT, but so are those that Azure bills by the token.
 _LOGIN, _JWT = re.compile(r"(?:^| )(?:sk-ant-oat|ya29\.|gh[ou]_|tid=)"), re.compile(r"^Bearer eyJ[\w-]+\.[\w-]+\.")
 _OF_A_LOGIN = "a subscription's login is never borrowed, so --model auto leaves these sessions' summaries as quotes"
@@ -85,7 +85,7 @@ class BorrowedModels(Summarizers):
             if lender and lender.name not in self._lenders:
                 self._lenders[lender.name] = lender, self._summarizer_of(lender)
                 self.look_at_groups_again()
-            self._lent[session] = lender and lender.name
+            self._lent[session] = lender.name if lender else None
         if not is_known:
             with contextlib.suppress(MemstoreError), recorder.log.write(session) as writer:
                 describe(recorder, writer, session, {_MARK: lender and lender.mark_for(session)})
@@ -134,7 +134,8 @@ def _lender_of(turn: Turn, url: httpx2.URL, headers: Mapping[str, str]) -> _Lend
     own = {name: value for name, value in headers.items() if _OF_THE_ACCOUNT.search(name)}
     own = {name: value for name, value in own.items() if not _NOT_BORROWED.search(name)}
     upstream = url.netloc.decode() + url.path.removesuffix(turn.wire.path)
-    account = _hashed(upstream, turn.credentials.digest.hex(), *sorted(own.values()))
+    gateway_keys = sorted(value for name, value in own.items() if "auth" in name or name.endswith("api-key"))
+    account = _hashed(upstream, turn.credentials.digest.hex(), *gateway_keys)
     if turn.wire.format == GEMINI:
         url = url.copy_with(path=f"{url.path.rpartition(':')[0]}:generateContent").copy_remove_param("alt")
     return _Lender(url, own, turn.model, turn.wire.format, account)

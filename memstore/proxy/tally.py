@@ -50,6 +50,7 @@ class Tally:
         with self._log.read() as reader:
             self._first_position = reader.last_position()
         self._lock, self._sessions = threading.Lock(), set[str]()
+        self._upkeep = services.upkeep
         self._conversations = LRUCache[object, _Conversation](_CONVERSATIONS_KEPT)
         self._readers = LRUCache[object, PartReader](_READERS_KEPT)  # fewer, since these hold on to the messages
         self._caching: dict[str, Caching] = {}
@@ -122,11 +123,12 @@ class Tally:
         return f"memory costs {dollars(memory)} and the whole history {dollars(whole)}: {outcome}"
 
     def _own_calls(self) -> float | None:
-        """The cost of memstore's own model calls for these sessions. None if any of it is unknown."""
+        """The cost of memstore's own model calls, for these sessions or earlier ones. None if any of it is unknown."""
+        sessions = self._sessions.union(upgrader.paid_for if (upgrader := self._upkeep.upgrader) else ())
         try:
             with self._log.read() as reader:
                 usage = (one for one in reader.measures(self._first_position) if one.kind == "usage")
-                calls = ((one.micros, json.loads(one.data_json)) for one in usage if one.session in self._sessions)
+                calls = ((one.micros, json.loads(one.data_json)) for one in usage if one.session in sessions)
                 own = [(micros, data) for micros, data in calls if data["purpose"] != "agent"]
         except MemstoreError:
             return None

@@ -20,7 +20,8 @@ def log_days(store, clock, days, steps=6):
         clock.advance(days=1)
 
 
-def test_failed_calls_count_against_the_cap_and_an_idle_day_makes_no_call(with_model, api, clock, cli):
+@pytest.mark.parametrize("kind", ["chat", "messages"])
+def test_failed_calls_count_against_the_cap_and_an_idle_day_makes_no_call(with_model, api, clock, cli, kind):
     store = with_model(daily_tokens=50_000)
     log_days(store, clock, 90)
     api.answer = error(500)

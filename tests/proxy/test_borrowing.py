@@ -1,10 +1,15 @@
 """`--model auto`: whose key writes which summary, and what the agent notices of it."""
 
 import json
+import os
+import re
+import subprocess
+import sys
 import threading
 
 import pytest
 
+import memstore
 from memstore.llm.client import Limits
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import rows
@@ -14,6 +19,14 @@ from tests.support.waiting import eventually
 
 ANN, BOB = "sk-ann-0123456789abcdefghij", "sk-bob-0123456789abcdefghij"
 JWT = "eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln"
+
+CHATS = """
+import openai
+client, messages = openai.OpenAI(), []
+for turn in range(40):
+    messages.append({"role": "user", "content": f"Check part {turn}. " + "Mind the ledger. " * 100})
+    messages.append(client.chat.completions.create(model="gpt-4o", messages=messages).choices[0].message.to_dict())
+"""
 
 
 @pytest.fixture
@@ -128,3 +141,27 @@ def test_the_daily_cap_holds_across_keys(start, upstream, store):
         work(proxy, Chat(proxy, f"s{number}", key=f"{ANN}{number}"))
     [(spent,)] = rows(store, "select sum(input_tokens + output_tokens) from model_calls where purpose = 'summary'")
     assert 0 < len(upstream.summaries.requests) < 4 and spent <= 9000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "asked", "key"), [("auto", "gpt-4o", ANN), ("gpt-4o-mini", "gpt-4o-mini", BOB)])
+def test_the_openai_sdk_under_wrap_gets_claims_and_only_auto_borrows(upstream, tmp_path, model, asked, key):
+    memstore.open(path := tmp_path / "wrapped", schedule=False).close()
+    (path / "settings.toml").write_text(f'[model]\nbase_url = "{upstream.url}/v1"')
+    urls = ["--openai", f"{upstream.url}/v1", "--anthropic", upstream.url, "--gemini", upstream.url]
+    wrap = [sys.executable, "-m", "memstore", "wrap", "--model", model, "--budget", "4000", "--store", path, *urls]
+    environment = os.environ | {"OPENAI_API_KEY": ANN, "MEMSTORE_MODEL_KEY": BOB}
+    done = subprocess.run(
+        [*wrap, "--", sys.executable, "-c", CHATS],
+        env=environment,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert MARK in upstream.requests[-1].text and upstream.summaries.refusals == upstream.refusals == []
+    assert {(one.body["model"], key_of(one)) for one in upstream.summaries.requests} == {(asked, key)}
+    with memstore.open(path, read_only=True) as store:
+        costs = dict(rows(store, "select purpose, sum(cost) from model_calls group by purpose"))
+    [shown] = re.findall(r", and summaries at \$([\d.]+)\d*\. ", done.stderr.splitlines()[-1])
+    assert float(shown) == pytest.approx(costs["summary"], abs=0.005) and costs["agent"] > costs["summary"] > 0

@@ -15,6 +15,7 @@ from tests.proxy.checks import PIN, logged, rows, texts, tokens_in
 from tests.proxy.conftest import Running
 from tests.support.hosts import HOSTS, ClaudeCode, Codex, Model, Thought, only_loopback
 from tests.support.rules import Refused, Signatures, check_anthropic, check_responses, need
+from tests.support.summaries import MARK, SummaryModel
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,14 @@ class StrictModel(Model):
     def __init__(self):
         super().__init__()
         self.refusals, self.signatures = [], Signatures()
+        self.summaries = SummaryModel()
         self.input_tokens, self.check = lambda request: tokens_in(request.body), self._check
+
+    def answer(self, request):
+        if not self.summaries.is_for(request):
+            return super().answer(request)
+        response = self.summaries(request)
+        return response.status_code, response.json()
 
     def _check(self, request):
         body = request.body
@@ -75,10 +83,10 @@ def opened(host):
     return memstore.open(host.project / ".memstore", schedule=False)
 
 
-def wrapped(host, model, prompt, *options, resume=None):
+def wrapped(host, model, prompt, *options, resume=None, ours=()):
     """The host's own upstream comes from its settings. The others are never called."""
     other = ["--openai", f"{model.url}/v1"] if isinstance(host, ClaudeCode) else ["--anthropic", model.url]
-    through = [*MEMSTORE, "wrap", "--budget", BUDGET, *other, "--gemini", model.url, "--"]
+    through = [*MEMSTORE, "wrap", "--budget", BUDGET, *ours, *other, "--gemini", model.url, "--"]
     return host.run(prompt, *options, resume=resume, through=through, timeout=500)
 
 
@@ -137,6 +145,18 @@ def test_two_hundred_calls_with_hooks_a_sub_agent_and_a_resume(host, model):
         assert rows(store, "select count(*) from model_calls") == [(len(model.requests),)]
         assert rows(store, "select count(*) > 3 from folds") == [(True,)]
         assert store.verify() == []
+
+
+def test_the_hosts_own_model_writes_claims_that_reach_its_later_requests(host, model):
+    model.script = [*steps(host, model, range(1, 101)), "All is done."]
+    wrapped(host, model, "Find the rounding fault.", ours=["--model", "auto"])
+    assert_sound(model, model.requests)
+    own = model.requests[-1]
+    assert MARK in own.text and model.summaries.refusals == []
+    for request in model.summaries.requests:
+        assert request.body["model"] == own.body["model"]
+        assert all(request.headers.get(name) == own.headers.get(name) for name in ("x-api-key", "authorization"))
+    assert re.search(r"[Ss]ummaries (at|cost) \$", host.last.stderr.splitlines()[-1])
 
 
 def test_the_tools_open_a_ref(host, model):
