@@ -206,12 +206,13 @@ class HiddenRecords:
     def __init__(self, reader: Reader, visible: Visibility, for_agent: bool = True) -> None:
         self._reader, self._visible, self._for_agent = reader.inheriting(visible.fork), visible, for_agent
         self._retracted: dict[str, Retractions] = {}
+        self._has_retractions = bool(reader.last_retraction(visible.upto))
 
     def __contains__(self, record: Record) -> bool:
         return (self._for_agent and _is_echo(record)) or self._is_retracted(record)
 
     def _is_retracted(self, record: Record) -> bool:
-        if isinstance(record, Note):
+        if isinstance(record, Note) or not self._has_retractions:
             return False
         first, last = (record.first_event, record.last_event) if isinstance(record, Summary) else (record.position,) * 2
         session = self._reader.heir(record.session, last)

@@ -1,6 +1,7 @@
 """Words that hint at what a sentence does. They only raise its rank, so a language that is not here is still kept."""
 
 import re
+from functools import cached_property
 
 from memstore.model.spelling import folded
 
@@ -11,9 +12,15 @@ class Cues:
     """Phrases between commas. One that ends in `*` is the start of a word."""
 
     def __init__(self, listed: str) -> None:
-        self.phrases = [folded(cue.strip()) for cue in listed.split(",")]
-        choices = "|".join(map(_pattern, self.phrases))
-        self._pattern = re.compile(choices)
+        self._listed = listed
+
+    @cached_property
+    def phrases(self) -> list[str]:
+        return [folded(cue.strip()) for cue in self._listed.split(",")]
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_pattern, self.phrases)))
 
     def are_in(self, text: str) -> bool:
         """The text must be `plain`."""

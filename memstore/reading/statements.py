@@ -52,29 +52,32 @@ class Statement(NamedTuple):
 
 def statements_in(events: Sequence[Event]) -> Iterator[Statement]:
     """Of one session's events."""
-    groups = group_calls(events)
+    groups, was_told = group_calls(events), False
     for group, following in zip(groups, [*groups[1:], None], strict=False):
         event = group.events[-1]
         ends_turn = not group.pairs and (following is None or following.events[0].role != "assistant")
         if is_from_user(event) and not group.pairs:
+            was_told = not is_question(event.parsed.own_words.strip())
             yield from _read(event, USER, event.parsed.own_words)
         elif event.role == "assistant" and ends_turn and not event.origin:
-            yield from _read(event, AGENT, event.parsed.content)
+            # In any language, a short reply to what was no question is likely to take something on.
+            yield from _read(event, AGENT, event.parsed.content, _LASTING if was_told else 0)
         for pair in group.pairs:
             if pair.answer and (reply := reply_in(pair)) and not reply.is_plan:
                 yield from _read(pair.answer, USER, reply.text)
 
 
-def _read(event: Event, speaker: str, text: str) -> list[Statement]:
+def _read(event: Event, speaker: str, text: str, least: float = 0) -> list[Statement]:
     """The weightiest parts of a message."""
     if only_says_go_on(text):
         return []
     parts, where = _parts(readable(text)), (event.micros, event.session, speaker, name_of(event))
     # A long message is mostly a document, or an explanation.
     share = min(1, _FEW_PARTS / max(1, len(parts))) ** 0.5
-    weigh = _users_weight if speaker == USER else _agents_weight
+    weights = [*map(_users_weight if speaker == USER else _agents_weight, parts)]
+    weights = [max(least, *weights)] if len(parts) == 1 else [round(weight * share, 3) for weight in weights]
     read = [
-        Statement(event.position, place, *where, part, rough_tokens(part) + _LABEL, round(weigh(part) * share, 3))
+        Statement(event.position, place, *where, part, rough_tokens(part) + _LABEL, weights[place])
         for place, part in enumerate(parts)
     ]
     return sorted(read, key=lambda one: -one.weight)[: _MOST_OF_A_MESSAGE if speaker == USER else _MOST_OF_A_REPLY]

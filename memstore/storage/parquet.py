@@ -24,6 +24,7 @@ from memstore.storage.tables import EVENTS, Table
 
 # Reading one record decodes its whole row group.
 ROW_GROUP_BYTES = 256 * 1024
+_SPARSE = 8  # rows that are passed over for each that is read
 ZSTD_LEVEL = 6
 ZSTD_LEVELS = (ZSTD_LEVEL, 4, 3)  # with those of the formats 2 and 1
 
@@ -139,6 +140,9 @@ class SegmentFile:
         if self._table is EVENTS:
             names += ["tokens", "exact_message"]
         data = file.read_row_group(group, names, use_threads=False).slice(rows[0], rows[-1] - rows[0] + 1)
+        if len(rows) * _SPARSE < data.num_rows:  # as a search's hits are
+            data = pa.concat_tables(data.slice(row - rows[0], 1) for row in rows)
+            rows = list(range(len(rows)))
         columns = {
             name: (column.combine_chunks().view(pa.int64()) if column.type == _TYPES["time"] else column).to_pylist()
             for name, column in zip(data.column_names, data.columns, strict=True)

@@ -8,6 +8,13 @@ from hypothesis import given, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from memstore.storage import seal
+from tests.compactors.test_group_tier import (
+    test_a_context_is_right_while_the_tier_lags,
+    test_a_retraction_reaches_the_summary,
+    test_each_group_has_one_summary_that_leads_down_to_its_events,
+    test_forgetting_reaches_every_version,
+    told,
+)
 from tests.context.test_folds import (
     test_close_budgets_share_a_fold_and_reading_the_past_records_none,
     test_retracted_events_leave_contexts_and_stay_in_the_log,

@@ -2,12 +2,14 @@
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import pytest
 
 import memstore
+from memstore.compactors.group import advance_group
+from memstore.compactors.tiers import Tiers
 from memstore.storage.writer import NewEvent
 from tests.support.messages import rows, user, work
 from tests.support.promises import assert_accounts_for, checked_context
@@ -127,3 +129,17 @@ def test_a_forked_child_has_connections_of_its_own(store, session):
     os.waitpid(child, 0)
     assert [store.get(ref).message for ref in refs] == [f"parent {n}" for n in range(50)]
     assert store.sessions()[0].events == 101
+
+
+def test_a_groups_summary_waits_for_an_event_that_commits_after_a_later_one(store):
+    store.session("slow", group="maya").log(user("Hello there."))
+    with ThreadPoolExecutor(1) as thread:
+        with uncommitted(store, "slow", user("I keep a tortoise."), "maya"):
+            store.session("quick", group="maya").log(user("I keep a hare."))
+            Tiers(store._log, "quick", force=True).advance()
+            advancing = thread.submit(advance_group, store._log, "maya")
+            assert not wait([advancing], timeout=0.5).done
+        advancing.result()
+    store.compact(force=True)
+    ((text,),) = rows(store, "select text from group_summaries")
+    assert "tortoise" in text and "hare" in text

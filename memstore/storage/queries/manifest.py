@@ -12,7 +12,7 @@ _SEGMENT = ", ".join(f"g.{name}" for name in Segment._fields)
 _SPAN = ", ".join(f"s.{name}" for name in Span._fields)
 _SPANS = f"""select {_SPAN}, {_SEGMENT} from spans s left join segments g on g.name = s.segment
     where s.table_name = ? and s.last > ? and s.first <= ?"""
-_FEW = 16  # positions, each of which can have a condition of its own
+_FEW = 128  # positions, each of which can have a condition of its own
 
 
 def _placed(row: Sequence[Any]) -> tuple[Segment, Span]:
