@@ -22,7 +22,7 @@ from memstore.storage.reader import Reader
 
 _CANDIDATES = 2.5  # tokens of each tier's passages to choose from, for each token of a notebook
 _FULL = 0.88  # of the room, so that the next fold does not follow at once
-_STARVED, _STARVED_TOKENS = 0.78, 100
+_STARVED, _STARVED_TOKENS = 0.74, 100
 _GROUP_SHARE = 0.3  # of the memory, which the session's own notebook leaves for the group's
 _FIRST_GROUP_SHARE = 0.2  # of the room
 _GROUP_TOKENS = 4500  # the group's notebook has these and a quarter of the budget, or more for what people said
@@ -132,7 +132,7 @@ class FoldMaker:
             return None
         if old.notebook.bar is None or not known or max(active.revised, active.fold_asked) > old.upto:
             return None
-        steps = self._past.steps([event for event in known if event.position <= material.cut])
+        steps = [step for step in self._past.steps(known) if step.group.first <= material.cut]
         notes = [note for note in material.notes if note.position > old.upto]
         notebook = extended(old.notebook, old.cut, material, steps, notes, most)
         tokens = material.tokens(notebook)

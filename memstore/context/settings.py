@@ -8,11 +8,11 @@ from memstore.model.tokens import Tokenizer
 
 # Shares of the room that is left after the system message and the pins.
 MESSAGE_SHARES = (0.3, 0.5, 0.75)  # the largest that the notebook leaves room for, or else the first
-RECENT_SHARE = 0.15  # just after a fold
-SEAM_SHARE = 0.08  # more, if that lets the fold fall at a seam
+RECENT_SHARE = 0.11  # just after a fold
+SEAM_SHARE = 0.12  # more, if that lets the fold fall at a seam
 FILLED_SHARE = 0.62  # while the notebook is short, recent events fill the context up to this
 FIRST_FILLED_SHARE = 0.46  # less at the first fold, which is all paid for anew, and which many runs barely outlive
-MEMORY_SHARE = 0.65
+MEMORY_SHARE = 0.74
 
 LEAST_ROOM = 200  # holds extracts of the newest user message and the newest event
 LEAST_MEMORY = 110

@@ -16,6 +16,7 @@ from memstore.reading.results import inline
 
 _LABEL, _SUBJECT, _VALUE, _TARGET = 120, 240, 70, 90  # characters
 _PATH_IN_LABEL = 50
+_START = 30  # of a text that is quoted after the call, which only tells the call from others
 _SCANNED = 40_000
 _COMMAND_KEYS = ("command", "cmd", "script", "commands", "keystrokes")
 _PATH_KEYS = ("file_path", "filePath", "path", "filename", "file", "notebook_path", "target_file")
@@ -27,7 +28,7 @@ _CHANGING = frozenset("edit write patch create replace insert delete remove appe
 _ACTING = _CHANGING | frozenset(
     "send post pay add set put assign accept cancel submit commit push start stop rename install deploy".split()
 )
-_READING = frozenset("get read view show open fetch cat load preview".split())
+_READING = frozenset("get read view show open fetch cat load preview describe".split())
 _SEARCHING = frozenset("grep glob search find list ls".split())
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ b/)(.{1,300})$", re.MULTILINE)
@@ -44,7 +45,7 @@ _FILERS = frozenset({"tee", "touch", "rm", "mv"})
 _OPTION = re.compile(r" --?[A-Za-z]")
 _PLUMBING = re.compile(r" 2>(?:&1|/dev/null)| \| (?:head|tail) -[\w -]{1,9}$")
 _NAMED_VALUE = re.compile(r"(--[\w-]+)[ =]([^\s-]\S*) ?")
-_SUBCOMMAND = re.compile(r"[a-z][a-z-]{1,14}")
+_SUBCOMMAND = re.compile(r"[a-z][a-z-]{1,24}|[a-z]{1,5}\d\d?(?:api)?")
 _PREFIXES = frozenset({"env", "sudo", "time", "timeout", "nohup", "xargs"})
 _TEST = re.compile(
     r"(?:\S+ (?:-\S+ |run |exec )*)?(?:\S*/)?"
@@ -146,7 +147,8 @@ def _other_call(tool: str, fields: dict[str, Any], values: tuple[str, ...]) -> A
             key for key, item in fields.items() if isinstance(item, str) and len(item) > _VALUE and item in prose
         }
         rest = {key: item for key, item in fields.items() if key not in written}
-        subject = one_line(_arguments(rest or fields, max(_VALUE, _SUBJECT // max(1, len(fields) + 1))), 2 * _SUBJECT)
+        each = max(_VALUE, _SUBJECT // (len(fields) + 1)) if rest else _START
+        subject = one_line(_arguments(rest or fields, each), 2 * _SUBJECT)
     shown = {inline(key, 30): inline(item, _TARGET) for key, item in list(fields.items())[:12]}
     short = {key: text for key, text in shown.items() if len(text) < _TARGET - 10} or shown
     names, target = ", ".join(short), one_line(", ".join(short.values()), 2 * _TARGET)

@@ -73,6 +73,11 @@ class Command(NamedTuple):
         return Command(self.kind, self.label, times, position, failure.failed_at, failure.error, passed_at)
 
     @property
+    def start(self) -> str:
+        """The tool, or a command's first two words."""
+        return " ".join(self.label.split(maxsplit=2)[: 1 if self.kind == "call" else 2])
+
+    @property
     def is_failing(self) -> bool:
         return self.failed_at > self.passed_at
 
@@ -188,7 +193,10 @@ class Digest:
         self.usual = self.usual.most_usual()
         self.files = _best(self.files, _FILES, lambda use: use.number + 1000 * (use.changes > 0))
         failed = {key: command for key, command in self.commands.items() if command.failed_at}
-        # A later pass must outlast the trim to meet its failure, so commands go after other calls.
+        failed = _best(failed, _FAILURES, lambda one: one.failed_at)
+        # A later pass must outlast the trim to meet its failure: the latest like it, and commands before other calls.
+        starts, passes = {one.start for one in failed.values()}, sorted(self.commands.items(), key=_passed_at)
+        mending = {one.start: (key, one) for key, one in passes if one.passed_at and one.start in starts}
         self.commands = (
             _best(self.commands, _COMMANDS, lambda one: one.position)
             | _best(
@@ -196,8 +204,13 @@ class Digest:
                 _COMMANDS,
                 lambda one: (one.kind == "test", one.kind == "run", one.times > 1, one.position),
             )
-            | _best(failed, _FAILURES, lambda one: one.failed_at)
+            | failed
+            | dict(mending.values())
         )
+
+
+def _passed_at(item: tuple[str, Command]) -> int:
+    return item[1].passed_at
 
 
 def _best_of(pool: list[Passage], standing: Standing, tokens: int) -> list[Passage]:

@@ -11,10 +11,11 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from memstore.reading.ledger import ACTS, LOOKS, RUNS, Deed
-from memstore.reading.passages import DOCUMENT, ENTRY, FAILED, IDS, LINE, ODD, PRINTED, WHOLE, Key, Passage
-from memstore.reading.prose import kind_of, values_in, wording_of
+from memstore.reading.passages import BULK, DOCUMENT, EDGE, ENTRY, FAILED, IDS, LINE, ODD, PRINTED, WHOLE, Key, Passage
+from memstore.reading.prose import kind_of, values_in, without_labels, wording_of
 
 _FORMS = frozenset({WHOLE, LINE, ODD, IDS, DOCUMENT})
+_UNNAMED = ("", "routine", "lines")  # bulk that is no table
 _RARE = 3.0  # the news in a part that the tool seldom says
 _ENOUGH = 3  # results, before anything is usual
 _SELDOM = 0.15  # of a tool's results
@@ -22,6 +23,7 @@ _HABITUAL = 0.2  # of a tool's results must share the kind of its mean part
 _KEPT = 500
 _FEW_VALUES, _MOST_PAGES = 4, 12
 _TOO_SOON, _MAY_BE_USED = 3, 0.02  # with so few steps after a list, its use cannot be told yet
+_ITEM_END = re.compile(r" \| |; ")
 _PROCESS_ID = re.compile(r"\bID:? (\w+)")
 
 
@@ -37,7 +39,7 @@ class Usual(dict[str, int]):
         results, parts = set[tuple[int, str]](), list[tuple[str, str]]()
         for passage in passages:
             if passage.form in _FORMS and passage.lead:
-                tool, kind, text = _keys(passage.lead.name, passage.lead.text, passage.text)
+                tool, kind, text = _keys(passage.lead.name, passage.lead.text, passage.text, passage.form == ODD)
                 results |= {(passage.lead.place, key) for key in (tool, kind, text)}
                 parts.append((tool, kind))
         for tool, kind in parts:
@@ -54,7 +56,7 @@ class Usual(dict[str, int]):
         """From `_RARE` down toward 0. None if the tool has no habits to judge it by."""
         if piece.lead is None or piece.form not in _FORMS:
             return None
-        tool, kind, text = _keys(piece.lead.name, piece.lead.text, piece.text)
+        tool, kind, text = _keys(piece.lead.name, piece.lead.text, piece.text, piece.form == ODD)
         results = self.get(tool, 0)
         if results < _ENOUGH or self.get(f"{tool} had", 0) <= self.get(f"{tool} could", 0) * _HABITUAL:
             return None
@@ -76,6 +78,13 @@ class Habits:
         lookups = [deed for deed in self._deeds if deed.effect in (LOOKS, RUNS)]
         counts = Counter(deed.kind for deed in lookups)
         return set({deed.kind: deed[:2] for deed in lookups if counts[deed.kind] > 2}.values())
+
+    @cached_property
+    def references(self) -> set[Key]:
+        """The first lookup of each kind, unless it is only the first of many like records."""
+        counts = Counter(deed.kind for deed in self._deeds)
+        firsts = {deed.kind: deed for deed in reversed(self._deeds) if deed.effect != ACTS}.values()
+        return {deed[:2] for deed in firsts if counts[deed.kind] < _ENOUGH or not deed.fields}
 
     @cached_property
     def statuses(self) -> set[Key]:
@@ -105,22 +114,32 @@ class Habits:
         deeds = sorted(self._deeds)
         runs = [list(run) for _, run in itertools.groupby(deeds, lambda deed: deed.kind)]
         first_page = {deed[:2]: run[0].position for run in runs if len(run) < _MOST_PAGES for deed in run}
-        typed, items = dict[int, set[str]](), dict[int, dict[int, int]]()
+        typed, items = dict[int, set[int]](), dict[int, dict[int, int]]()
         for piece in self._pool if deeds else ():
             is_receipt = piece.lead is not None and piece.lead.form == ACTS  # it names what the agent typed already
-            if piece.speaker in PRINTED and piece.form not in (DOCUMENT, ENTRY) and not is_receipt:
+            if piece.speaker in PRINTED and may_list(piece) and not is_receipt:
                 start = first_page.get(piece.lead[:2], piece.position) if piece.lead else piece.position
                 typed.setdefault(start, set()).update(self._typed_from(piece))
-                items.setdefault(start, {})[piece.position] = piece.extent.total if piece.extent else 1
+                items.setdefault(start, {})[piece.position] = (
+                    (piece.extent.bulk or piece.extent.total) if piece.extent else 1
+                )
         positions, use = [deed.position for deed in deeds], dict[int, float]()
-        for start, values in typed.items():
+        for start, steps in typed.items():
             later = len(positions) - bisect.bisect(positions, max(items[start]))
-            if len(values) > 2:
-                of_steps, of_items = 6 * len(values) / (later + 8), 12 * len(values) / sum(items[start].values())
+            if len(steps) > 2:
+                of_steps, of_items = 6 * len(steps) / (later + 8), 12 * len(steps) / sum(items[start].values())
                 use |= dict.fromkeys(items[start], min(1, of_steps, of_items) ** 3)
             elif later < _TOO_SOON and self._expects_more:
                 use |= dict.fromkeys(items[start], _MAY_BE_USED)
         return use
+
+    def is_worked_through(self, piece: Passage) -> bool:
+        """Whether the agent has typed values of this part of a list, and has gone on to a later part."""
+        return bool(self._typed_from(piece)) and piece.place < self._in_hand[piece.position]
+
+    @cached_property
+    def _in_hand(self) -> dict[int, int]:
+        return {one.position: one.place for one in self._pool if one.position in self.lists and self._typed_from(one)}
 
     @cached_property
     def odd_kinds(self) -> Counter[bytes]:
@@ -144,6 +163,12 @@ class Habits:
         return _last_typed(self._deeds)
 
     @cached_property
+    def _typed_phrases(self) -> dict[tuple[str, ...], int]:
+        """Where each argument of several words, or all of a step's arguments, were last typed."""
+        given = ((text, deed) for deed in self._deeds for text in (deed.target, *deed.target.split(", ")))
+        return {wording_of(text): deed.position for text, deed in given if text.count(" ") > 1}
+
+    @cached_property
     def _followed_kinds(self) -> set[bytes]:
         return {first_kind(piece) for piece in self._pool if piece.form in (ODD, IDS) and self._typed_from(piece)}
 
@@ -152,11 +177,19 @@ class Habits:
         calls = (one.lead for one in self._pool if one.lead and one.speaker in PRINTED and one.speaker != FAILED)
         return {(call.name, wording_of(call.text)): call.position for call in calls}
 
-    def _typed_from(self, piece: Passage) -> set[str]:
-        """The values in a result that the agent went on to type."""
-        typed = self._typed
-        found = {value for value in values_in(piece.text) if typed.get(value, 0) > piece.position}
-        return found - values_in(piece.lead.text) if found and piece.lead else found
+    def _typed_from(self, piece: Passage) -> set[int]:
+        """The steps, by position, in which the agent last typed each of a result's values."""
+        typed, own = self._typed, values_in(piece.lead.text) if piece.lead else ()
+        steps = {typed[value] for value in typed.keys() & values_in(piece.text) if value not in own}
+        if piece.form == BULK and (phrases := self._typed_phrases):
+            steps.update(phrases.get(wording_of(item), 0) for item in _ITEM_END.split(piece.text))
+        return {step for step in steps if step > piece.position}
+
+
+def may_list(piece: Passage) -> bool:
+    """Whether it may hold a list's items, and not prose or the wide columns that follow a table."""
+    is_beside_a_list = piece.form == EDGE and piece.extent is not None and piece.extent.bulk_name not in _UNNAMED
+    return piece.form not in (DOCUMENT, ENTRY) and not is_beside_a_list
 
 
 def first_kind(piece: Passage) -> bytes:
@@ -173,11 +206,13 @@ def _last_typed(deeds: Iterable[Deed]) -> dict[str, int]:
 
 
 @functools.lru_cache(maxsize=8192)
-def _keys(tool: str, arguments: str, text: str) -> tuple[str, str, str]:
+def _keys(tool: str, arguments: str, text: str, has_one_kind: bool) -> tuple[str, str, str]:
     """A command's first words count as its tool. What only repeats an argument is no part of a text."""
     command = arguments.split(maxsplit=2)[:2] if "=" not in arguments.partition(" ")[0] else []
     seed = zlib.crc32(" ".join([tool, *filter(str.isalpha, command)]).encode(errors="replace"))
+    text = without_labels(text)
     for value in sorted(values_in(arguments), key=lambda value: (-len(value), value)):
         text = text.replace(value, "")
-    hashes = seed, zlib.crc32(kind_of(text) + b"\0", seed), zlib.crc32(b"\0" + text.encode(errors="replace"), seed)
+    kind = kind_of(text.partition(" | ")[0] if has_one_kind else text)
+    hashes = seed, zlib.crc32(kind + b"\0", seed), zlib.crc32(b"\0" + text.encode(errors="replace"), seed)
     return f"{hashes[0]:x}", f"{hashes[1]:x}", f"{hashes[2]:x}"

@@ -1,6 +1,7 @@
 """The ledger: every step in brief, so that those with no line of their own can be merged into lines of like steps."""
 
 import bisect
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from memstore.reading.prose import without_times, wording_of
 ACTS, EDITS, READS, RUNS, LOOKS = "acts", "edits", "reads", "runs", "looks"
 NO_TARGET = "()"  # of a call with no arguments
 _KINDS_KEPT = 40
+_ALL, _FEW_STEPS = "all ", 3
 
 
 class Deed(NamedTuple):
@@ -87,6 +89,7 @@ class Tally:
                 if deed.failed and worked.get(_attempt(deed), 0) > deed.position:
                     continue  # a retry that worked takes its place
                 self.runs.setdefault((span, deed.kind, deed.failed, deed.names), []).append(deed)
+        self.runs = {key: _slimmed(run) for key, run in self.runs.items()}
 
     def lines(self, shown: Set[Key], targets: Set[Key], outcomes: Set[Key]) -> list[Line]:
         """Of the runs that have chosen `targets`, without the steps that are `shown` elsewhere."""
@@ -96,6 +99,34 @@ class Tally:
             if listed := [deed for deed in rest if deed[:2] in targets]:
                 lines.append(Line(rest[0].position, rest[0].micros, _run_line(rest, listed, outcomes)))
         return lines
+
+
+def _slimmed(run: list[Deed]) -> list[Deed]:
+    """An argument or a field that is the same in all the steps is said once, with its name."""
+    named = [deed for deed in run if deed.target]
+    if len(named) <= _FEW_STEPS:
+        return run
+    names, targets = _varying([deed.names for deed in named], [deed.target for deed in named])
+    fields, outcomes = _varying([deed.fields for deed in named], [deed.outcome for deed in named])
+    slim = {
+        deed.key: deed._replace(names=name, target=target, fields=field, outcome=outcome)
+        for deed, name, target, field, outcome in zip(named, names, targets, fields, outcomes, strict=True)
+    }
+    return [slim.get(deed.key, deed) for deed in run]
+
+
+def _varying(headings: list[str], rows: list[str]) -> tuple[list[str], list[str]]:
+    """The same rows under their headings, with each column of one value moved into the heading."""
+    names = headings[0].split(", ")
+    cells = [row.split(", ") for row in rows] if len(names) > 1 and len(set(headings)) == 1 else []
+    if not cells or any(len(row) != len(names) for row in cells):
+        return headings, rows
+    differs = [len(set(column)) > 1 for column in zip(*cells, strict=True)]
+    if all(differs) or not any(differs):
+        return headings, rows
+    same = [f"{_ALL}{name}={cell}" for name, cell, does in zip(names, cells[0], differs, strict=True) if not does]
+    heading = ", ".join([*itertools.compress(names, differs), *same])
+    return [heading] * len(rows), [", ".join(itertools.compress(row, differs)) for row in cells]
 
 
 def _attempt(deed: Deed) -> object:
@@ -133,9 +164,10 @@ def _outcome(deed: Deed, with_names: bool) -> str:
     if not (with_names and deed.fields):
         return deed.outcome
     names, values = deed.fields.split(", "), deed.outcome.split(", ")
-    if len(names) != len(values):
+    same = [name.removeprefix(_ALL) for name in names if name.startswith(_ALL)]
+    if len(names) != len(values) + len(same):
         return f"{deed.fields}={deed.outcome}"
-    return ", ".join(map("=".join, zip(names, values, strict=True)))
+    return ", ".join([*map("=".join, zip(names, values, strict=False)), *same])
 
 
 def count_line(deeds: Iterable[Deed], kinds: int) -> str:

@@ -118,8 +118,14 @@ def quote(parts: list[Passage]) -> str:
     for before, passage in itertools.pairwise(parts):
         is_next = passage.place == before.place + 1
         is_new_line = passage.speaker in PRINTED and before.text and not before.form == passage.form == DOCUMENT
-        words += ["…" if not is_next else "|" if is_new_line else "", passage.text]
+        words += ["…" if not is_next else "|" if is_new_line else "", _after(before, passage)]
     return " ".join(filter(None, [*words, _left_out(parts)]))
+
+
+def _after(before: Passage, passage: Passage) -> str:
+    """Its text, without the names of a table's columns if the rows before it have them."""
+    heading, mark, rows = passage.text.partition("): ")
+    return rows if rows and passage.form in (BULK, ODD) and before.text.startswith(heading + mark) else passage.text
 
 
 def _left_out(pieces: list[Passage]) -> str:

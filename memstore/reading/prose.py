@@ -30,6 +30,9 @@ _NEGATIONS = frozenset(
 _NEGATING = re.compile("[不没沒않]|n’t|ない|ません|なかった|아니|ไม่")
 _NOT_OF_KIND = (string.hexdigits + string.punctuation + " \t\r").encode()
 _TIME = re.compile(r"\d(?:\d{3}-\d\d-\d\d[T ]\d[\d:.]+|\d?:\d\d:[\d.]+|(?<!\w1)(?<=1)[6-9]\d{8}(?:\d{3}|\.\d+)?\b)")
+# What a browser's tool or a log puts beside a line, which differs each time that the line is shown.
+_LABEL = re.compile(r"\[[^][\s,\d]{0,12}\d[^][\s,]{0,24}\]|uid=\d\S*")
+_PUNCTUATED = re.compile(rb"[.,;!?](?:\s|$)")
 _VALUE = re.compile(r"\w[\w.@-]+\w")
 
 
@@ -78,7 +81,8 @@ def reads_as_prose(text: str) -> bool:
     if size < _SHORTEST_PROSE or size < lines * _PROSE_LINE or (sample.isascii() and sample.count(b" ") * 12 < size):
         return False
     symbols, digits = (size - len(sample.translate(None, marks)) for marks in (_SYMBOLS, b"0123456789"))
-    is_table = sample.count(b"   ") * 16 > size  # its columns are padded
+    is_unpunctuated = sample.isascii() and not _PUNCTUATED.search(sample)
+    is_table = is_unpunctuated or sample.count(b"   ") * 16 > size
     return symbols * 30 < size and digits * 8 < size and not is_table
 
 
@@ -110,7 +114,8 @@ def _blocks(text: str) -> list[_Block]:
             blocks[-1].lines.append(line)
         else:
             blocks.append(_Block(form, 99 if form == CODE else 1 + len(raw) - len(raw.lstrip()), [line]))
-        may_wrap = form in (SENTENCE, ITEM) and len(line) > _FRAGMENT and line[-1] not in ":：。"
+        is_unfinished = line[-1] in "\\,，、" or (len(line) > _FRAGMENT and line[-1] not in ":：。")
+        may_wrap = form in (SENTENCE, ITEM) and is_unfinished
     return blocks
 
 
@@ -191,6 +196,10 @@ def kind_of(line: str) -> bytes:
 def without_times(text: str) -> str:
     """Two answers to a poll are the same if they differ only in these."""
     return _TIME.sub("", text)
+
+
+def without_labels(text: str) -> str:
+    return _LABEL.sub("", text)
 
 
 @functools.lru_cache(maxsize=16_384)

@@ -1,6 +1,7 @@
 """Reading a result by kind: the cheap kinds are kept whole, and the bulky ones are counted.
 
 A field's kind is its path. A line's kind is its text without the numbers. JSON is decoded, also inside strings.
+A long text with no bulk of its own, such as a web page, is read for the lines that the results around it lack.
 """
 
 import contextlib
@@ -17,7 +18,7 @@ import jiter
 from memstore.model.outcomes import still_running
 from memstore.model.text import error_lines, one_line, readable, well_formed
 from memstore.reading.passages import BULK, DOCUMENT, EDGE, ENTRY, ERROR, IDS, LINE, ODD, RUNNING, WHOLE, Extent
-from memstore.reading.prose import kinds_of, reads_as_code, reads_as_prose, sentences_in
+from memstore.reading.prose import kinds_of, reads_as_code, reads_as_prose, sentences_in, without_labels
 
 # Sizes are in characters.
 _SHORT = 320  # such a result is one piece
@@ -31,7 +32,7 @@ _ALL_OFFERED = 1600  # of a longer output whose lines all differ, only the start
 _MOST_OFFERED = 8000  # of one form, from one result
 _WIDE_COLUMN = 60
 _LIST_SPACES = 3  # lines with fewer are the entries of a list
-_FEW_LINES = 40
+_FEW_LINES, _MOST_COMPARED = 40, 3000
 _MANY = 5  # lines or rows of one kind
 _DEPTH, _ROWS, _ERRORS, _ODD_KINDS = 8, 400, 3, 8
 # What hosts put around an output.
@@ -48,7 +49,7 @@ _TAGGED = re.compile(r"<(\w+)>([^<]*)</\1>")
 _SEPARATE_WORDS = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 # Fields of the envelopes that tools answer in. They say only whether the call worked.
 _WORKED = {"ok": True, "success": True, "exit_code": 0, "returncode": 0, "isError": False, "type": "text"}
-_CUT_SHORT = "cut short"
+_CUT_SHORT, _LINK = "cut short", ("https://", "http://")
 _OUTPUT_KEYS = frozenset({"", "output", "stdout", "text", "result", "content"})
 
 
@@ -66,17 +67,23 @@ class Reading(NamedTuple):
     bulk_name: str = "routine"
     fields: tuple[tuple[str, str], ...] = ()  # the names and values of the cheap ones
     says_failed: bool = False
+    lines: frozenset[str] = frozenset()  # of a long text with no bulk of its own, to compare with other results
 
     def extent(self, piece: Piece) -> Extent | None:
         return Extent(piece.items, self.total, self.bulk, self.bulk_name) if piece.items < self.total else None
 
 
-def read_result(output: str, failed: bool = False, arguments: Collection[str] = ()) -> Reading:
-    """In time linear in its size. A field that only repeats one of the `arguments` is left out."""
+def read_result(
+    output: str, failed: bool = False, arguments: Collection[str] = (), frame: frozenset[str] = frozenset()
+) -> Reading:
+    """In time linear in its size. A field that only repeats one of the `arguments` is left out.
+
+    `frame` holds the `lines` of other readings, which are only counted.
+    """
     value = decoded(_unframed(output))
     if isinstance(value, str):
-        return _read_text(value, failed)
-    reader = _FieldReader(failed, arguments)
+        return _read_text(value, failed, frame)
+    reader = _FieldReader(failed, arguments, frame)
     reader.read(value, "", 0)
     return reader.reading()
 
@@ -136,8 +143,8 @@ def inline(value: Any, most: int, depth: int = 0) -> str:
 
 
 class _FieldReader:
-    def __init__(self, failed: bool, arguments: Collection[str]) -> None:
-        self._failed, self._arguments = failed, arguments
+    def __init__(self, failed: bool, arguments: Collection[str], frame: frozenset[str]) -> None:
+        self._failed, self._arguments, self._frame = failed, arguments, frame
         self._fields: list[tuple[str, str]] = []
         self._implied: list[tuple[str, str]] = []  # shown only if there is nothing else
         self._parts: list[Reading] = []
@@ -149,7 +156,7 @@ class _FieldReader:
         if value is _CUT_SHORT:
             self._parts.append(Reading([], 1, 1, _CUT_SHORT))
         elif isinstance(value, str) and (len(value) > _CHEAP or "\n" in value.strip() or reads_as_prose(value)):
-            self._parts.append(_named(name, _read_text(well_formed(value), self._failed)))
+            self._parts.append(_named(name, _read_text(well_formed(value), self._failed, self._frame)))
         elif not isinstance(value, dict | list) or not value or depth >= _DEPTH:
             self._add_field(name, value)
         elif isinstance(value, dict):
@@ -185,9 +192,11 @@ class _FieldReader:
 
     def reading(self) -> Reading:
         fields = list(dict.fromkeys(self._fields)) or ([] if self._parts else self._implied[:1])
-        # Hashes and times are the bulk of many records, so they can be left out apart from the rest.
-        plain = [(name, value) for name, value in fields if not _OPAQUE.fullmatch(value)] or fields
-        opaque = [_field(*field) for field in fields if _OPAQUE.fullmatch(field[1]) and plain is not fields]
+        # Hashes, times and links are the bulk of many records, so they can be left out apart from the rest.
+        links = {field for field in fields if field[1].startswith(_LINK)}
+        dull = {field for field in fields if _OPAQUE.fullmatch(field[1]) or (field in links and len(links) > 2)}
+        plain = [field for field in fields if field not in dull] or fields
+        opaque = [_field(*field) for field in fields if field in dull and plain is not fields]
         pieces = list[Piece]()
         for path, fellows in itertools.groupby(plain, lambda field: field[0].rpartition(".")[0]):
             texts = [_field(name.rpartition(".")[2], value) for name, value in fellows]
@@ -197,7 +206,8 @@ class _FieldReader:
         names = dict.fromkeys(part.bulk_name for part in self._parts if part.bulk)
         total, bulk = sum(part.total for part in self._parts), sum(part.bulk for part in self._parts)
         name = one_line(", ".join(names), 60)
-        return Reading(_offered(pieces), len(fields) + total, bulk, name, tuple(plain), self._says_failed)
+        lines = frozenset[str]().union(*(part.lines for part in self._parts))
+        return Reading(_offered(pieces), len(fields) + total, bulk, name, tuple(plain), self._says_failed, lines)
 
 
 def _field(name: str, value: str) -> str:
@@ -222,6 +232,8 @@ def _read_rows(name: str, items: list[Any]) -> Reading:
     keys = list(dict.fromkeys(key for record in records for key in record))[:40]
     columns = {key: [_cell(record.get(key)) for record in records] for key in keys}
     columns = {inline(key, 60): cells for key, cells in columns.items() if any(cells)}
+    first = [cells[0] for cells in columns.values()]
+    columns = {key: cells for key, cells in columns.items() if not _links_to(cells[0], first)}
     shared = {key: cells[0] for key, cells in columns.items() if len(set(cells)) == 1}
     wide = [key for key in columns if key not in shared and sum(map(len, columns[key])) > _WIDE_COLUMN * len(records)]
     narrow = [key for key in columns if key not in shared and key not in wide]
@@ -231,10 +243,15 @@ def _read_rows(name: str, items: list[Any]) -> Reading:
     pieces = [*_joined((rows[at] for at in odd), ODD, "; ", heading)]
     pieces += _joined((row for at, row in enumerate(rows) if at not in odd), BULK, "; ", heading)
     texts = [(key, at, cell) for at in range(len(records)) for key in wide if (cell := columns[key][at])]
-    for key, at, cell in texts[:40]:
+    for key, at, cell in sorted(texts, key=lambda text: not reads_as_prose(text[2]))[:40]:
         owner = one_line(columns[narrow[0]][at], 40) if narrow else at + 1
         pieces.append(Piece(f"{key} of {owner}: {cell}", ENTRY if reads_as_prose(cell) else EDGE, 1))
     return Reading(pieces, len(items) + len(texts), len(items) - len(odd), label)
+
+
+def _links_to(value: str, others: Iterable[str]) -> bool:
+    """Whether it is an address that ends in another value of its record, and so only repeats that."""
+    return value.startswith(_LINK) and value.rpartition("/")[2] in others
 
 
 def _cell(value: Any) -> str:
@@ -252,7 +269,7 @@ def _odd_rows(columns: Sequence[list[str]], rows: int) -> list[int]:
     return sorted(odd) if len(odd) <= max(2, rows // 4) else []
 
 
-def _read_text(output: str, failed: bool) -> Reading:
+def _read_text(output: str, failed: bool, frame: frozenset[str]) -> Reading:
     text = readable(output)
     lines = text.split("\n")
     if "\r" in text:  # a progress bar shows only its last state
@@ -261,7 +278,7 @@ def _read_text(output: str, failed: bool) -> Reading:
     lines[:8] = (_untagged(line) for line in lines[:8] if not _FRAME.match(line))
     lines[-3:] = (line for line in lines[-3:] if not _FRAME.match(line))
     if not still_running(output):
-        return _read_lines(lines, failed)
+        return _read_lines(lines, failed, frame)
     at = next((at for at, line in enumerate(lines[:8]) if still_running(line)), 0)
     started, rest = Piece(one_line(lines.pop(at), _LONGEST_LINE), RUNNING, 1), _read_lines(lines, failed)
     return rest._replace(pieces=[started, *rest.pieces], total=rest.total + 1)
@@ -271,7 +288,7 @@ def _untagged(line: str) -> str:
     return f"{field[1]}={field[2]}" if (field := _TAGGED.fullmatch(line)) else line
 
 
-def _read_lines(lines: list[str], failed: bool) -> Reading:
+def _read_lines(lines: list[str], failed: bool, frame: frozenset[str] = frozenset()) -> Reading:
     text, total = "\n".join(lines), len(lines)
     is_plain = total <= _FEW_LINES and len(text) <= 2 * _SHORT_DOCUMENT and not (failed or reads_as_code(text))
     if len(text) <= _SHORT and total < 3 * _MANY:
@@ -283,10 +300,37 @@ def _read_lines(lines: list[str], failed: bool) -> Reading:
     odd = _odd_lines(lines, kinds_of(text)) if total >= _MANY and len(text) > _BULKY else None
     if odd is not None:
         return _read_routine(lines, odd, errors)
-    if not failed and reads_as_prose(text) and not (is_plain and len(text) <= _SHORT_DOCUMENT):
-        return _read_document(lines)
-    if is_plain:
+    is_prose = not failed and reads_as_prose(text)
+    if is_plain and not (is_prose and len(text) > _SHORT_DOCUMENT):
         return _read_parts(lines)
+    plain = without_labels(text).split("\n") if 3 * _MANY <= total <= _MOST_COMPARED and not failed else []
+    if frame and not (frame.isdisjoint(plain) or frame.issuperset(plain)):
+        are_new = [True, *(line not in frame for line in plain[1:])]  # the first says what it is
+        return _read_new(lines, are_new, is_prose)
+    reading = _read_document(lines) if is_prose else _read_edges(lines, errors, failed)
+    return reading._replace(lines=frozenset(plain))
+
+
+def _read_new(lines: list[str], are_new: list[bool], is_prose: bool) -> Reading:
+    """The lines that other results lack. Those of a kind that has many stay together."""
+    kinds = kinds_of(without_labels("\n".join(lines)))
+    counts, single, lists = Counter(kinds), list[str](), dict[bytes, list[str]]()
+    for line, kind in itertools.compress(zip(lines, kinds, strict=True), are_new):
+        (lists.setdefault(kind, []) if counts[kind] >= _MANY else single).append(line)
+    if is_prose and single:
+        reading = _read_document(single)
+    elif len(single) <= _FEW_LINES:
+        reading = _read_parts([line[:_SHORT_DOCUMENT] for line in single])
+    else:
+        reading = _read_routine(single, [], [])
+    pieces = [*reading.pieces, *(piece for alike in lists.values() for piece in _joined(alike, BULK))]
+    bulk = len(lines) - len(single)
+    return Reading([one._replace(follows=False) for one in _offered(pieces)], reading.total + bulk, reading.bulk + bulk)
+
+
+def _read_edges(lines: list[str], errors: list[str], failed: bool) -> Reading:
+    """The start, the errors and the end of a text in which no two lines are alike."""
+    text, total = "\n".join(lines), len(lines)
     if total == 1:
         return Reading([Piece(one_line(text, _SHORT), EDGE, 1)], 1)
     if len(text) <= _ALL_OFFERED:

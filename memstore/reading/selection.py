@@ -79,8 +79,8 @@ def _by_times(passage: Passage) -> tuple[int, int]:
 def saying(passage: Passage) -> object:
     """Equal for passages that say the same."""
     text = without_times(passage.text) if passage.form in (WHOLE, IDS, LINE) else passage.text
-    lead = passage.lead
-    return passage.speaker, passage.name, text, lead and (lead.name, lead.text)
+    lead = passage.lead  # A piece with no text stands for a result that is not shown, and may be any.
+    return passage.speaker, passage.name, text or passage.position, lead and (lead.name, lead.text)
 
 
 class Selection:

@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Protocol
 
-from memstore.reading.habits import Habits, Usual, first_kind
+from memstore.reading.habits import Habits, Usual, first_kind, may_list
 from memstore.reading.ledger import ACTS, EDITS, LOOKS, READS, RUNS, Deed
 from memstore.reading.passages import (
     BULK,
@@ -35,7 +35,7 @@ from memstore.reading.passages import (
     Passage,
     call_of,
 )
-from memstore.reading.prose import rough_tokens, words_in
+from memstore.reading.prose import phrases_in, rough_tokens, words_in
 from memstore.reading.ranker import VOICES, chance, weights
 from memstore.reading.requests import Turn, progress_of
 
@@ -57,14 +57,19 @@ _DOCUMENT, _WORKLIST, _LETTER, _UNUSED_BULK = 0.004, 0.015, 0.003, 0.00002
 
 # What the floors are multiplied by.
 _BY_EFFECT = {ACTS: 2.0, LOOKS: 1.0, RUNS: 0.6, READS: 0.3, EDITS: 0.3}
-_OPENING, _OPENING_EVENTS = 4, 12  # what is read right after the request often says what is meant by it
+_WORKED_THROUGH = 0.3  # the part of a list before the one that is in hand
+_OPENING_DATA, _OPENING_ITEMS = 0.5, 40
+_OPENING, _OPENING_EVENTS = 7, 12  # what is read right after the request often says what is meant by it
 _LATEST, _STATUS_PIECES = 4, 4  # the newest result of each kind of lookup
 _FAILED_ACTION = 2
+_ASKED_FOR = 4  # a line with two of the user's words in a row, which does not age
 _PASSED_OVER = 3  # a lookup that no action followed, where one mostly does
 _IN_HAND, _IN_HAND_FOR = 3, 30  # the work of the last so many events
 _EARLIER_TASK = 0.2
-_HALVED_AFTER = 400  # events
+_HALVED_AFTER, _ACTIONS_HALVING = 400, 50  # events, and later actions
 _TALKATIVE, _LEAST_SILENCE = 30, 0.15
+_SINGLED, _FEW_PARTS = (WHOLE, ODD, IDS), 2  # many of these in one result do not stand out
+_FILLER, _FILLER_WORDS, _RARE_SHARE = 0.03, 5, 0.15
 _RARE_PARTS = 5  # a result with more is simply long
 _STATUS_MESSAGE = 0.1  # a program's, against the same words from a person
 
@@ -98,6 +103,7 @@ class Standing:
         self._silence = max(_LEAST_SILENCE, 1 / (1 + (narration / _TALKATIVE) ** 2))
         self._pool, self._now, self._known = pool, now, known
         self._habits, self._usual = Habits(deeds, pool, expects_more=not is_brief), usual or Usual()
+        self._actions = sorted(deed.number for deed in deeds if deed.effect == ACTS)
         self._power = _BRIEF_POWER if is_brief else _RULE_POWER
         self.progress = progress = progress_of(turns)
         self._requests = [request.asked.number for request in progress.requests]
@@ -113,10 +119,17 @@ class Standing:
         return frozenset(word for word, count in uses.items() if count > most)
 
     @cached_property
+    def _said(self) -> list[str]:
+        said = [one.text for one in self._pool if one.speaker == USER and one.form not in self.progress.templates]
+        return [*said, *(request.asked.text for request in self.progress.requests)]
+
+    @cached_property
     def _users(self) -> frozenset[str]:
-        said = [one.text for one in self._pool if one.speaker == USER]
-        said += (request.asked.text for request in self.progress.requests)
-        return frozenset().union(*map(words_in, said)) - self.common
+        return frozenset().union(*map(words_in, self._said)) - self.common
+
+    @cached_property
+    def _users_phrases(self) -> frozenset[object]:
+        return frozenset().union(*map(phrases_in, self._said))
 
     def features(self, passage: Passage) -> tuple[float, ...]:
         since = len(self._requests) - bisect.bisect_right(self._requests, passage.number)
@@ -149,13 +162,13 @@ class Standing:
     def target_worth(self, deed: Deed) -> float:
         """Of naming a step's target in a line of like steps."""
         weight = _FAILED_ACTION if deed.failed and deed.effect == ACTS else 1
-        return _TARGET[deed.effect] * weight * self._currency(deed.number) * math.sqrt(self._silence)
+        return _TARGET[deed.effect] * weight * self._deed_currency(deed) * math.sqrt(self._silence)
 
     def outcome_worth(self, deed: Deed) -> float:
         if deed.failed:
             return self.target_worth(deed)
         weight = _PASSED_OVER if deed[:2] in self._habits.passed_over else 1
-        return min(_TARGET[deed.effect], _OUTCOME) * weight * self._currency(deed.number) * self._silence
+        return min(_TARGET[deed.effect], _OUTCOME) * weight * self._deed_currency(deed) * self._silence
 
     def is_routine(self, passage: Passage) -> bool:
         """Whether it is bulk that the agent has made no use of."""
@@ -172,6 +185,15 @@ class Standing:
             return _EARLIER_TASK / (1 + age / _HALVED_AFTER)
         return (1 + (_IN_HAND - 1) / (1 + (age / _IN_HAND_FOR) ** 2)) / (1 + ages * age / _HALVED_AFTER)
 
+    def _deed_currency(self, deed: Deed) -> float:
+        """An action must not be done again however long the agent has read or waited, so only actions age it."""
+        if deed.effect != ACTS:
+            return self._currency(deed.number)
+        later = len(self._actions) - bisect.bisect(self._actions, deed.number)
+        return max(
+            self._currency(deed.number), self._currency(deed.number, ages=False) / (1 + later / _ACTIONS_HALVING) ** 2
+        )
+
     def _writing_floor(self, passage: Passage) -> float:
         """A call with no result of its own, or the start of what the agent wrote through one."""
         call = call_of(passage) or passage
@@ -186,9 +208,12 @@ class Standing:
         news, lasting = self._usual.news(piece), self._lasting_floor(piece)
         is_prose = piece.form in (DOCUMENT, ENTRY)
         floor = self._prose_floor(piece, news) if is_prose else self._data_floor(piece, news)
+        floor /= max(1, self._parts[piece.position, piece.form] / _FEW_PARTS) if piece.form in _SINGLED else 1
         if news is not None and news > 1:
             floor /= max(1, self._rare_parts[piece.position] / _RARE_PARTS)
         floor *= 1 if piece.form == RUNNING else self._silence
+        if piece.form in (LINE, ODD) and not self._users_phrases.isdisjoint(phrases_in(piece.text)):
+            lasting = max(lasting, floor * _ASKED_FOR)
         is_from_file = piece.lead is not None and piece.lead.form in (READS, RUNS)
         lasting *= self._silence if is_from_file else 1
         floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
@@ -196,29 +221,48 @@ class Standing:
             return floor
         # The ranker cannot see that it is one of many.
         share = news if news is not None else 2 * self._novelty.get(_document_key(piece), 1) if is_prose else 1
-        return max(floor, chance(piece.score + self._moved(piece)) * min(1, share))
+        return max(floor, chance(piece.score + self._moved(piece)) * min(1, share)) * self._substance(piece)
+
+    def _substance(self, piece: Passage) -> float:
+        """From 1 down toward 0 for filler, whose words nearly all stand in many other passages."""
+        words = words_in(piece.text)
+        if piece.form in _SINGLED or len(words) < _FILLER_WORDS:
+            return 1
+        return min(1, _FILLER + len(words - self.common) / len(words) / _RARE_SHARE)
 
     def _lasting_floor(self, piece: Passage) -> float:
         """Instructions, and the list that the agent works through, are needed until the task ends."""
-        if piece.form != DOCUMENT:
-            return rough_tokens(piece.text) * _WORKLIST * self._habits.lists.get(piece.position, 0)
-        is_opening = 0 <= piece.number - self._task <= _OPENING_EVENTS and self._novelty.get((piece.position, 0)) == 1
+        tokens, habits = rough_tokens(piece.text), self._habits
+        listed = tokens * _WORKLIST * habits.lists.get(piece.position, 0) if may_list(piece) else 0
+        listed *= _WORKED_THROUGH if listed and habits.is_worked_through(piece) else 1
         # After the first request, a file that is read at once is more often what is to be changed.
         is_subject = piece.lead is not None and piece.lead.form == READS and len(self._requests) > 1
-        return rough_tokens(piece.text) * _DOCUMENT * _OPENING if is_opening and not is_subject else 0
+        if is_subject or not 0 <= piece.number - self._task <= _OPENING_EVENTS:
+            return listed
+        if piece.form in (DOCUMENT, LINE) and self._novelty.get((piece.position, 0)) == 1:
+            return tokens * _DOCUMENT * _OPENING
+        is_short = piece.extent is None or piece.extent.total <= _OPENING_ITEMS
+        is_reference = (
+            is_short and piece.form != DOCUMENT and piece.lead is not None and piece.lead[:2] in habits.references
+        )
+        return max(listed, tokens * _DOCUMENT * _OPENING_DATA * is_reference)
 
     def _prose_floor(self, piece: Passage, news: float | None) -> float:
-        """Among many documents, a sentence stands out by its rare words, its numbers and the user's words."""
+        tokens, weight = rough_tokens(piece.text), self._novelty.get(_document_key(piece), 0)
         if news is not None:
-            return rough_tokens(piece.text) * _DOCUMENT * news / 2
-        weight = self._novelty.get(_document_key(piece), 0)
-        if weight < 1:
-            words = words_in(piece.text)
-            rare = words - self.common
-            weight *= 0.1 + len(rare) / (1 + len(words))
-            weight *= (1 if all(map(str.isalpha, words)) else 4) * (2 if rare & self._users else 1)
+            is_one_of_many = news > 1 and self._rare_parts[piece.position] > _FEW_PARTS
+            return tokens * _DOCUMENT * news / 2 * (min(1, self._salience(piece)) if is_one_of_many else 1)
+        if weight == 1:
+            return tokens * _DOCUMENT
         can_be_read_again = piece.lead is not None and piece.lead.form == READS
-        return rough_tokens(piece.text) * _DOCUMENT * min(_BY_EFFECT[READS] if can_be_read_again else 1, weight)
+        return tokens * _DOCUMENT * min(_BY_EFFECT[READS] if can_be_read_again else 1, weight * self._salience(piece))
+
+    def _salience(self, piece: Passage) -> float:
+        """Among many documents, a sentence stands out by its rare words, its numbers and the user's words."""
+        words = words_in(piece.text)
+        rare = words - self.common
+        share = 0.1 + len(rare) / (1 + len(words))
+        return share * (1 if all(map(str.isalpha, words)) else 4) * (2 if rare & self._users else 1)
 
     def _data_floor(self, piece: Passage, news: float | None) -> float:
         call, habits = piece.lead, self._habits
@@ -244,6 +288,10 @@ class Standing:
         return floor * (_LATEST if call[:2] in habits.latest else _PASSED_OVER if call[:2] in habits.passed_over else 1)
 
     @cached_property
+    def _parts(self) -> Counter[tuple[int, str]]:
+        return Counter((piece.position, piece.form) for piece in self._pool)
+
+    @cached_property
     def _rare_parts(self) -> Counter[int]:
         return Counter(piece.position for piece in self._pool if (self._usual.news(piece) or 0) > 1)
 
@@ -256,10 +304,11 @@ class Standing:
                 by_tool.setdefault(piece.lead.name if piece.lead else "", set()).add(_document_key(piece))
         novelty = {}
         for keys in map(sorted, by_tool.values()):
-            neighbours = Counter(position for position, _ in keys)
+            entries = Counter(position for position, place in keys if place)
             for earlier, key in enumerate(keys):
-                as_first = 1 / (1 + earlier**2) / neighbours[key[0]]
-                novelty[key] = max(as_first, 1 / math.sqrt(len(keys) * (len(keys) - earlier) * neighbours[key[0]]))
+                listed = entries[key[0]] if key[1] else 1
+                as_first = 1 / (1 + earlier**2) / listed
+                novelty[key] = max(as_first, 1 / math.sqrt(len(keys) * (len(keys) - earlier) * listed))
         return novelty
 
 

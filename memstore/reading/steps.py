@@ -1,7 +1,8 @@
 """Reading one step of a run, which is a message or a group of calls with their results, as scored passages."""
 
+import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from memstore.model import authorship
@@ -54,6 +55,7 @@ _ACKNOWLEDGEMENT = 100  # a call whose answer is no longer than this has most li
 _SHORTEST_ECHO = 5
 _LEADS_DEEP = 2
 _CLOSING = 24
+_NEAR, _FRAMED = 8, 0.4  # steps; and the share of a result's lines that they must have too
 _COMMENTS, _THOUGHTS_OF_A_CALL = 3, 40
 _PLACES = 10_000  # for each call or result of an event that has several
 _COMMENT = re.compile(r'^\+?[ \t]*+(?:#|//+|""") ?([A-Za-z][^\n]{25,200})$', re.MULTILINE)
@@ -69,6 +71,7 @@ class Step:
     # One for each of the group's pairs.
     actions: list[Action] = field(default_factory=list)
     deeds: list[Deed] = field(default_factory=list)
+    texts: dict[str, frozenset[str]] = field(default_factory=dict)  # the lines of each long result, by its call
 
     @property
     def closing(self) -> list[Passage]:
@@ -80,18 +83,41 @@ def read_steps(
     events: Iterable[Event], score: Scorer = ranker.score, known: dict[object, Step] | None = None
 ) -> Iterator[Step]:
     """`known` keeps the steps, for a caller that reads the same events again."""
-    groups, before, known = group_calls(events), None, {} if known is None else known
-    for group, following in zip(groups, [*groups[1:], None], strict=False):
-        ends_turn = not group.pairs and (following is None or following.events[0].role in ("user", "system"))
-        key = group.first, group.last, len(group.orphans), ends_turn, before and before.group.last
+    groups, known = group_calls(events), {} if known is None else known
+    alone: list[Step] = []  # as each reads without the results around it
+
+    def read(at: int, frames: Mapping[str, frozenset[str]]) -> Step:
+        group, before = groups[at], alone[at - 1] if at else None
+        ends_turn = not group.pairs and all(one.events[0].role in ("user", "system") for one in groups[at + 1 : at + 2])
+        key = group.first, group.last, len(group.orphans), ends_turn, before and before.group.last, *frames.items()
         if key not in known:
-            known[key] = _StepReader(group, score).read(before, ends_turn)
-        yield (before := known[key])
+            known[key] = _StepReader(group, score, frames).read(before, ends_turn)
+        return known[key]
+
+    for at in range(len(groups)):
+        while len(alone) < min(len(groups), at + _NEAR + 1):
+            alone.append(read(len(alone), {}))
+        frames = _frames(alone[at], alone[max(0, at - _NEAR) : at], alone[at + 1 :]) if alone[at].texts else {}
+        yield read(at, frames) if frames else alone[at]
+
+
+def _frames(step: Step, earlier: Sequence[Step], later: Sequence[Step]) -> dict[str, frozenset[str]]:
+    """By call, the lines that its result shares with other calls' results: earlier ones, or else later ones.
+
+    A result that is nearly all there is the same thing seen again, and shows no frame.
+    """
+    frames = {}
+    for (call, lines), steps in itertools.product(step.texts.items(), (later, earlier)):
+        shared = (lines & theirs for one in steps for other, theirs in one.texts.items() if other != call)
+        frame = frozenset[str]().union(*(some for some in shared if len(lines) - len(some) > 1))
+        if len(frame) >= len(lines) * _FRAMED:
+            frames[call] = frame
+    return frames
 
 
 class _StepReader:
-    def __init__(self, group: Group, score: Scorer) -> None:
-        self._step, self._score = Step(group), score
+    def __init__(self, group: Group, score: Scorer, frames: Mapping[str, frozenset[str]]) -> None:
+        self._step, self._score, self._frames = Step(group), score, frames
 
     def read(self, before: Step | None, ends_turn: bool) -> Step:
         group = self._step.group
@@ -143,7 +169,9 @@ class _StepReader:
     def _read_pair(self, pair: Pair, start: int) -> None:
         caller, output, reply = pair.caller, pair.result.text if pair.result else "", reply_in(pair)
         action, failed = action_of(pair.call, output), bool(pair.result and pair.result.is_error)
-        reading = read_result(output, failed, action.values)
+        reading = read_result(output, failed, action.values, self._frames.get(action.identity, frozenset()))
+        if reading.lines and not action.read:  # a file's lines are no frame around anything
+            self._step.texts[action.identity] = reading.lines
         failed = failed or reading.says_failed or bool(reply and reply.is_refusal)
         todos = None if failed else todos_in(pair)
         effect = ledger.EDITS if todos else _effect(action, reading, failed)

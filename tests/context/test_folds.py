@@ -36,7 +36,8 @@ def test_between_folds_a_context_only_grows(store, session, clock, format):
         folds += after.receipt.fold != before.receipt.fold
         before = after
     sizes = rows(store, "select tokens_before, tokens_after from folds")
-    assert 2 <= folds == len(sizes) <= 10 and all(larger > smaller for larger, smaller in sizes)
+    most = 12 if format == "anthropic" else 10  # each pause outlasts Claude's cache, so its folds come early
+    assert 2 <= folds == len(sizes) <= most and all(larger > smaller for larger, smaller in sizes)
 
 
 def test_another_process_gets_the_same_bytes(store, session, clock):

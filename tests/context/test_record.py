@@ -7,7 +7,9 @@ import re
 
 import pytest
 
+from memstore.model.records import Event
 from memstore.reading.codec import decode
+from memstore.reading.steps import read_steps
 from tests.support.messages import assistant, calls, exchange, findings, result, rows, step, user, work
 from tests.support.promises import checked_context
 
@@ -102,7 +104,7 @@ def test_a_lookup_that_no_action_followed_keeps_its_values(session):
         messages += exchange("read_gauge", {"tank": f"T-{n}"}, {"log": trail(n), "litres": 7000 + n})
         messages += exchange("fill", {"tank": f"T-{n}"}, {"ok": True}) * (n != 60)
     session.log_many(messages)
-    text = checked_context(session, 1700).text
+    text = checked_context(session, 1600).text
     assert "7060" in text and "7059" not in text
 
 
@@ -297,3 +299,102 @@ def test_the_receipts_of_actions_are_not_taken_for_a_list_to_work_through(sessio
     session.log_many([*messages, *exchange("clock", {}, {"day": 9, "rain": "heavy"}), *work(4)])
     notebook = checked_context(session, 1500).text.partition("State of the work")[0]
     assert "rain=heavy" in notebook and "log (at" not in notebook
+
+
+def page(n, *content):
+    """As a browser's tool shows it: the same menus around other content, with new handles each time."""
+    words = map("".join, itertools.permutations("klmnp"))
+    links = [f"{word} {word[::-1]} menu [ref=x{n * 200 + at}]" for at, word in enumerate(words)]
+    return "\n".join([*links[:30], *content, *links[30:60]])
+
+
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_a_page_is_read_for_what_other_pages_lack(store, session, is_compacted):
+    rooms = [f"room-{400 + 3 * n}" for n in range(40)]
+    messages = [user("Find the nightly rate of each room.")]
+    messages += exchange("gehe", {"url": "/rooms"}, page(0, *(f'- link "{room}" [url=/{room}]' for room in rooms)))
+    for n, room in enumerate(rooms[:25], 1):
+        messages += exchange("gehe", {"url": f"/{room}"}, page(n, f"- heading: {room}", f"- nightly rate {9100 + n}"))
+    if is_compacted:
+        session.log_many(messages)
+        store.compact(force=True)
+    text = checked_context(session, 4000).text if is_compacted else played(session, messages, 4000)
+    assert all(room in text for room in rooms) and all(f"nightly rate {9100 + n}" in text for n in range(1, 26))
+    assert "klmpn" not in text.partition("State of the work")[0]
+
+
+def test_the_same_page_seen_twice_is_no_frame(session):
+    messages = [user("Look."), *exchange("gehe", {"url": "/"}, page(0)), *exchange("zurueck", {}, page(1)), *work(40)]
+    session.log_many(messages)
+    assert "klmpn" in checked_context(session, 3000).text
+
+
+def test_a_list_whose_items_are_typed_whole_outlasts_the_work_on_it(session):
+    trials = [f"rate=0.{n % 7} depth={n // 7} leaves={n % 5}" for n in range(35)]
+    messages = [user("Try each."), *exchange("zeige", {"was": "plan"}, "\n".join(f"- {one}" for one in trials))]
+    for n, trial in enumerate(trials[:20]):
+        messages += exchange("versuch", {"mit": trial}, {"log": trail(n), "score": 500 + n})
+    session.log_many(messages)
+    text = checked_context(session, 2000).text
+    assert all(trial in text for trial in trials)
+
+
+def test_a_request_that_came_through_a_tool_is_whole_beside_a_list_of_notices(session):
+    asked = "A pipe has burst in the cellar. Call the plumber first, and then the insurer. Tell me when both are done."
+    notices = [{"kind": f"k{n}", "text": f"{RULE} This is notice number {n} of the day."} for n in range(3)]
+    messages = [user("Begin."), *exchange("posteingang", {}, {"text": asked, "notices": notices})]
+    session.log_many([*messages, *shipping(300, 300)[1][1:]])
+    assert asked in checked_context(session, 1100).text
+
+
+def test_an_action_does_not_age_while_the_agent_only_looks(session):
+    messages = [user("Pay the rent and watch the depots.")]
+    messages += exchange("pay", {"to": ["flat-77"], "sum": "900"}, {"error": "`to` must be a text"})
+    messages += exchange("pay", {"to": "flat-77", "sum": 900}, {"ok": True})
+    for n in range(1200):
+        messages += exchange("get_depot", {"depot": f"D-{n}"}, {"crates": n, "city": CITIES[n % 10]})
+    session.log_many(messages)
+    text = checked_context(session, 700).text
+    assert "flat-77" in text and "must be a text" not in text
+
+
+@pytest.mark.parametrize(
+    ("reply", "keeps_proposal"), [("好，開始吧", True), ("倉庫有這麼多貨架的話該怎麼盤點？", False)]
+)
+def test_a_question_in_few_characters_is_no_bare_yes(reply, keeps_proposal):
+    said = [user("怎麼辦"), assistant("先整理全部的資料，再逐項核對。\n\n你要我現在就開始嗎？"), user(reply)]
+    *_, last = read_steps(Event(n, "chat", n, n, json.dumps(one)) for n, one in enumerate(said, 1))
+    assert [bool(one.lead) for one in last.passages] == [keeps_proposal]
+
+
+def test_the_hosts_latest_message_is_quoted_once(session):
+    told = "The earlier part of this run moved the ledgers to the cold vault and checked each of their seals by hand."
+    session.log_many([user("Move the ledgers."), *work(10)])
+    session.log(user(f"This session is being continued from a previous conversation that ran out of context. {told}"))
+    session.log_many(work(60, 10))
+    assert checked_context(session, 3000).text.count(told) == 1
+
+
+def test_what_is_the_same_in_all_like_steps_is_said_once(session):
+    messages = [user("Back up the disks.")]
+    for n in range(70):
+        answer = {"owner": "night-shift-operations", "copy": f"C-{8000 + n}", "state": "pending", "log": trail(n)}
+        messages += exchange("create_copy", {"region": "north-harbour-two", "disk": f"D-{n}"}, answer)
+    session.log_many(messages)
+    text = checked_context(session, 1700).text
+    assert "(disk, all region=north-harbour-two → copy, all owner=night-shift-operations, all state=pending)" in text
+    assert all(f"D-{n}" in text for n in range(70)) and "D-40 → C-8040" in text
+
+
+def test_filler_gives_way_to_the_one_sentence_that_says_something(session):
+    parts = itertools.product(
+        ("The hub", "Each agent", "The relay"), ("reloads", "mirrors"), ("its index", "the queue")
+    )
+    filler = [" ".join(words) + " without a restart, and never loses it." for words in parts]
+    messages = [user("Compare the plans.")]
+    for n, city in enumerate(CITIES * 2):
+        fact = f"The {city} plan costs {310 + n} a month."
+        messages += exchange("hole", {"url": f"/{n}"}, " ".join([*random.Random(n).sample(filler, 9), fact, filler[0]]))
+    session.log_many([*messages, *work(8)])
+    text = checked_context(session, 2200).text
+    assert all(f"costs {310 + n} a month" in text for n in range(20))

@@ -19,7 +19,8 @@ from memstore.reading.actions import action_of
 from memstore.reading.authors import name_of
 from memstore.reading.digest import Digest
 from memstore.reading.ledger import count_line
-from memstore.reading.passages import Line, Passage
+from memstore.reading.passages import HOST, Line, Passage
+from memstore.reading.prose import phrases_in
 from memstore.reading.requests import Progress, Request
 from memstore.reading.selection import without_repeats
 from memstore.reading.standing import Standing
@@ -36,7 +37,7 @@ _SHORT_HEADER = "[memstore] Notebook, quoted:"
 _CONTINUED, _STATE = "[memstore] Notebook, continued.", "[memstore] State of the work."
 
 _ROOMY = 400  # tokens: a smaller notebook is one message
-REWRITTEN_FULL = 0.86  # the rest is left for later folds to add to
+REWRITTEN_FULL = 0.83  # the rest is left for later folds to add to
 _TASK_SHARE = 0.36
 _HIGHEST_BAR = 0.003  # or later folds would add nothing at all, and so never lead to a rewriting
 _SHORT_TASK = 60  # tokens: such a task is repeated in the state
@@ -112,10 +113,12 @@ def written(material: Material, passages: Iterable[Passage], steps: Iterable[Ste
         whole = _whole_line(first, allowance.left, allowance) + whole
     state, history = _state(material, is_roomy, allowance)
 
+    last = material.message(digest.last_user)
+    told = latest[:1] if last and speaker_of(last) == HOST else []  # what the story need not say again
     claims = choose_claims(digest, material.cut, most, allowance)
-    pool = beside_claims((passage for passage in passages if passage.position <= material.cut), claims)
+    pool = beside_claims((one for one in passages if one.position <= material.cut and not _is_in(told, one)), claims)
     standing = digest.standing([*pool, *(one for one in digest.passages if one.position > material.cut)])
-    story = Story(pool, standing, whole, (), material.count)
+    story = Story(pool, standing, whole, told, material.count)
     story.account_for([deed for deed in digest.deeds if deed.position <= material.cut], standing)
     room = int(allowance.left * (REWRITTEN_FULL if is_roomy and not material.is_final else 1))
     bar = min(_HIGHEST_BAR, story.choose(room, steps))
@@ -152,6 +155,13 @@ def extended(
     refs = (*old.notes, *(note.ref for note in sorted(shown, key=lambda note: note.position)))
     left_out = old.notes_left_out + len(notes) - len(shown)
     return Notebook(old.settled, added, _joined(state), old.bar, history, refs, left_out, old.recalled)
+
+
+def _is_in(told: list[str], passage: Passage) -> bool:
+    """Whether it is of a host's message, and the state of the work quotes most of it."""
+    if passage.speaker != HOST or not told:
+        return False
+    return len(phrases_in(passage.text) - phrases_in(told[0])) * 2 < len(phrases_in(passage.text))
 
 
 def _joined(state: list[str]) -> str:

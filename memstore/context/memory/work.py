@@ -79,7 +79,7 @@ def _stands(command: Command, passed: list[Command], task: int, lately: int) -> 
         return not any(is_old or _selectors(one.label) <= _selectors(command.label) for one in later)
     if command.kind == "run" and command.position < lately:
         return False
-    start = " ".join(command.label.split()[: 1 if command.kind == "call" else 2])
+    start = command.start
     return command.failed_at > task and not any(
         one.passed_at > command.failed_at and start in one.label for one in passed
     )
