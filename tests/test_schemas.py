@@ -28,14 +28,20 @@ def test_stored_rows_match_the_schemas(store, session):
             jsonschema.validate(dict(connection.execute(f"select * from {table.name}").fetchone()), schema)
 
 
-def test_digests_and_folds_match_their_schemas(store, session):
+def test_digests_and_folds_match_their_schemas(store):
+    session = store.session("work", group="team")
     todos = calls("t", tool="TodoWrite", todos=[{"content": "Ship it", "status": "pending"}])
     session.log_many([assistant("Shall I go on?"), user("Never push to main."), todos, result("t", "ok")])
     session.log_many([*step("git status", "On branch fix"), *step("pytest test_a.py", "Exit code 1"), *work(120)])
     store.compact()
     session.context(1500)
+    queries = {
+        "digest": "select digest from summaries where tier <> 'group'",
+        "group": "select digest from summaries where tier = 'group'",
+        "fold": "select body from folds",
+    }
     with closing(sqlite3.connect(store.path / "log.sqlite")) as connection:
-        for name, query in (("digest", "select digest from summaries"), ("fold", "select body from folds")):
+        for name, query in queries.items():
             schema = json.loads((ROOT / "schemas" / f"{name}.body.json").read_text())
             stored = [json.loads(text) for (text,) in connection.execute(query)]
             assert stored

@@ -220,7 +220,9 @@ def advance_group(log: Log, group: str) -> int:
 
 def _draft(reader: Reader, group: str, lasting: Lasting, old: Summary | None, log: Log) -> Summary:
     sources = reader.roots_of({one.session for one in lasting.statements}, lasting.last_event)
-    text = "\n".join(by_day(lines_by_event(within(lasting.statements, _TEXT_TOKENS)), log.zone))
+    text = "\n".join(
+        by_day(lines_by_event(within((one for one in lasting.statements if one.worth), _TEXT_TOKENS)), log.zone)
+    )
     return Summary(
         position=-1,
         session=tier_owner(group),
