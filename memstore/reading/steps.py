@@ -13,6 +13,7 @@ from memstore.reading import ledger, ranker
 from memstore.reading.actions import Action, action_of
 from memstore.reading.authors import is_from_user, is_request, name_of, reply_in
 from memstore.reading.ledger import Deed
+from memstore.reading.lines import Piece, Reading
 from memstore.reading.passages import (
     AGENT,
     BULK,
@@ -46,7 +47,7 @@ from memstore.reading.requests import (
     template_of,
     todos_in,
 )
-from memstore.reading.results import Piece, Reading, decoded, read_result
+from memstore.reading.results import decoded, read_result
 
 # In characters.
 _WHOLE_MESSAGE, _WHOLE_LETTER = 280, 480  # shorter texts of the user's, and in a call, are not taken apart
