@@ -28,6 +28,7 @@ from memstore.services import Services
 
 _CONVERSATIONS_KEPT, _READERS_KEPT = 1024, 64
 _MOST_SCALE = 2  # a bill above this holds more than the request, such as what the provider's own tools found
+_DIME = 0.1
 _UNCACHED_HEADER = "x-anthropic-billing-header"  # Claude Code's first block, which may differ in each request
 
 
@@ -115,6 +116,8 @@ class Tally:
         return f"{said}. Estimated alike, {self._comparison(memory.cost + (summaries or 0), whole.cost)}"
 
     def _comparison(self, memory: float, whole: float) -> str:
+        if abs(whole - memory) >= _DIME:  # so that the three amounts add up as they are printed
+            memory, whole = (round(cost, 2) if cost >= _DIME else cost for cost in (memory, whole))
         share = f" ({abs(whole - memory) / whole:.0%})" if whole else ""
         if memory > whole:
             outcome = f"{'would have been ' * self._is_shadow}a loss of {dollars(memory - whole)}{share}"

@@ -42,6 +42,11 @@ from tests.recording.test_notes import (
     test_resolving,
     test_scopes,
 )
+from tests.reports.test_replay import test_a_fork_replays_its_own_calls_with_what_it_inherits
+from tests.reports.test_report import (
+    test_a_period_has_only_its_own_requests_costs_and_open_work,
+    test_titles_are_in_sql_and_the_list_at_once_and_follow_the_log,
+)
 from tests.sql.test_views import (
     test_a_query_sees_what_another_handle_has_just_written,
     test_every_view_gives_the_same_rows_hot_and_sealed,

@@ -3,6 +3,8 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
+from memstore.recording.measures import log_usage
+from memstore.recording.recorder import Target
 from memstore.reports.markdown import as_text
 from tests.support.messages import assistant, exchange, rows, step, user, work
 
@@ -99,6 +101,14 @@ def test_a_sub_agent_stands_under_its_session_which_bears_its_cost(store, cli):
     text = cli("report")
     assert "$5.00 with 1 sub-agent" in text and "Cost: $7.50 for 3 model calls" in text
     assert text.split("## The task of run\n")[1].split("\n#")[1].startswith("## Sub-agent: The task of run/agent-1")
+
+
+def test_memstores_own_calls_are_listed_apart(store, session, cli):
+    session.log_usage("gpt-4o", MILLION)
+    log_usage(store._services.recorder, Target("work"), "gpt-4o", {"input_tokens": 400_000}, None, "summary")
+    found = report(cli)
+    assert [(one["purpose"], one["cost"]) for one in found["models"]] == [("agent", 2.5), ("summary", 1)]
+    assert found["cost"] == found["sessions"][0]["cost"] == 3.5
 
 
 def test_bad_options_are_named(store, session, cli):
