@@ -111,7 +111,7 @@ def _totals(report: Report) -> Iterator[str]:
         return
     sessions = counted(report.session_count, "session")
     cost = _cost(report.cost, report.calls, report.unpriced_calls)
-    if report.calls and (unbilled := sum(not one.calls for one in report.sessions)):
+    if report.cost is not None and (unbilled := sum(not one.calls for one in report.sessions)):
         cost += f", without {counted(unbilled, 'session')} that logged no usage"
     yield f"{sessions}. Cost: {cost}. Times are in {report.timezone}."
     if report.models:

@@ -94,7 +94,7 @@ class _Run:
         self._settings = replace(settings, tokenizer="replay", is_named=not row.is_unnamed)
         self._renderer = Renderer(self._settings, row.group_name)
         self._parts, self._cache, self._total = PartReader(), PromptCache(), Total()
-        self._folds = self._largest = 0
+        self._folds = self._largest = self._last_tokens = 0
         self._last: Context | None = None
         self._least_budget: int | None = None
 
@@ -115,7 +115,7 @@ class _Run:
         parts, output = self._parts.parts([*system, *context.messages]), round(call.output_tokens * model.scale)
         bill = self._cache.send(parts, call.micros, model.caching, model.scale, output)
         self._total.add(bill, model.prices.cost(model.name, call.micros, bill) if model.name else None)
-        self._largest = max(self._largest, bill.input_tokens)
+        self._largest, self._last_tokens = max(self._largest, bill.input_tokens), bill.input_tokens
 
     def result(self) -> Replayed:
         if self._least_budget or self._last is None:
@@ -123,9 +123,8 @@ class _Run:
         total, receipt = self._total, self._last.receipt
         audit = audit_of(self._last, self._log, self._settings, self._row.group_name)
         lost = tuple(one for one in audit.items if one.status != VERBATIM and one.kind not in ("file", "error"))
-        tokens = round(audit.tokens * self._model.scale)
         verbatim = {kind: counts[VERBATIM] for kind, counts in audit.counts().items()}
-        kept = Kept(tokens, len(receipt.shown), len(receipt.extracted), verbatim, lost)
+        kept = Kept(self._last_tokens, len(receipt.shown), len(receipt.extracted), verbatim, lost)
         sizes = self._largest, total.input_tokens, total.uncached_tokens
         return Replayed(self._budget, self._folds, *sizes, total.cost and round(total.cost, 10), kept)
 
