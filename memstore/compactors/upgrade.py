@@ -134,13 +134,11 @@ class Upgrader:
 
     def follow_up(self) -> Counter[str]:
         """Let a built-in summariser do its other work: the groups' facts, and probing new folds."""
-        if not isinstance(self._summarizer, BuiltIn) or self._is_ending:
+        built_in = getattr(self._summarizer, "_built_in", self._summarizer)
+        if not isinstance(built_in, BuiltIn) or self._is_ending:
             return Counter()
-        return Counter(
-            self._summarizer.follow_up(
-                Host(self._log, paid_for=self.paid_for), lambda one: one.account in self._backoffs
-            )
-        )
+        host = Host(self._log, paid_for=self.paid_for)
+        return Counter(built_in.follow_up(host, lambda one: one.account in self._backoffs))
 
     def finish(self, seconds: float) -> None:
         """Start no more, and wait at most that long for the summary under way, which is being paid for."""

@@ -108,7 +108,7 @@ class Sources:
         cited = [passage for passage in self._passages if not set(passage.refs).isdisjoint(listed)]
         if kind == ASKED:
             return _as_request(text, [passage for passage in cited if passage.source == USER])
-        if kind == DECISION and (_rests_on_output(text, cited) or _drops_negation(text, cited)):
+        if kind == DECISION and (_rests_on_output(text, cited, refs) or _drops_negation(text, cited)):
             return None
         text = _QUOTE.sub(self._unquoted_if_loose, text)
         is_decoded = any(_HEX_DUMP.search(passage.text) for passage in cited)  # its numbers and texts are not spelled
@@ -177,13 +177,14 @@ class Sources:
         return any(abs(float(one) - float(number)) <= step for one in self._numbers if len(one) < 30)
 
 
-def _rests_on_output(decision: str, cited: Sequence[Excerpt]) -> bool:
+def _rests_on_output(decision: str, cited: Sequence[Excerpt], refs: Sequence[str]) -> bool:
     """A tool's output decides nothing, though the agent may decide by making a call."""
     if any(passage.source in _DECIDERS for passage in cited):
         return False
     steps = [passage.text.partition(" → ") for passage in cited if passage.source == CALL]
     called, printed = (len(key_words(decision) & key_words(" ".join(step[at] for step in steps))) for at in (0, 2))
-    return called <= printed // 2
+    cites_a_call = any(passage.source == CALL and passage.refs[0] in refs for passage in cited)
+    return 2 * called < printed or not (called or cites_a_call)
 
 
 def _speaks_for_user(passage: Excerpt) -> bool:

@@ -180,7 +180,21 @@ class ModelSummarizer(Summarizers):
         return any(summary.summarizer != EXTRACTIVE for summary in earlier)
 
 
-class OpenAISummarizer(ModelSummarizer):
+class _OneModel:
+    """The public face of a `ModelSummarizer`."""
+
+    def __init__(self, model: Model, probe: bool) -> None:
+        self._built_in = ModelSummarizer(model, probe)
+
+    @property
+    def name(self) -> str:
+        return self._built_in.name
+
+    def summarize(self, job: SummaryJob) -> Draft | None:
+        return self._built_in.summarize(job)
+
+
+class OpenAISummarizer(_OneModel):
     """Writes every tier with a model on OpenAI's API, or on any server that speaks it.
 
     `daily_tokens` caps the input and output of all such calls on one store in one day, failed ones included.
@@ -201,7 +215,7 @@ class OpenAISummarizer(ModelSummarizer):
         super().__init__(openai_model(model, client, api, Limits(daily_tokens, window, max_output_tokens)), probe)
 
 
-class AnthropicSummarizer(ModelSummarizer):
+class AnthropicSummarizer(_OneModel):
     """As `OpenAISummarizer`, with a model on Anthropic's Messages API."""
 
     def __init__(

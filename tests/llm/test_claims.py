@@ -193,3 +193,13 @@ def test_a_later_fact_of_a_group_replaces_an_earlier_one_and_goes_with_its_messa
     clock.advance(days=1)
     store.compact()
     assert "Deliveries go to Leeds" in recalled()
+
+
+def test_a_fold_takes_no_claim_that_was_written_with_a_last_prompt_which_is_then_rewritten(with_model, api):
+    store, history = with_model(), [user(TASK), *work(8)]
+    session = store.session("s")
+    session.fit([*history, user("Use the code plum77.")], 100_000)
+    api.answer = {"claims": [claim("finding", "The code is plum77.", "e2")]}
+    assert store.compact(force=True).upgraded == 1
+    assert session.fit([*history, user("Use the code plum77.")], 700).receipt.fold
+    assert "plum77" not in session.fit([*history, user("Use no code.")], 700).text

@@ -204,9 +204,7 @@ def test_proposals_show_in_a_cut_history_and_are_adopted_with_the_documented_que
     session.log_many(work(20))
     context = checked_context(session, 1500).text
     assert all(text in context for _, text in proposed) and 0 < context.count(filler) < 8
-    [example] = re.findall(
-        r"```python\n(proposed = .*?)```", (ROOT / "docs/compaction.md").read_text("utf-8"), re.DOTALL
-    )
+    [example] = re.findall(r"```python\n(proposed = .*?)```", (ROOT / "docs/models.md").read_text("utf-8"), re.DOTALL)
     exec(example, {"store": store, "session": session})
     assert [(note.kind, note.text, note.refs) for note in session.state().notes] == [
         (*one, ("e2",)) for one in proposed
@@ -283,7 +281,9 @@ def test_a_tiny_chunk_costs_no_call(with_model, api):
 def test_a_long_sessions_summary_is_not_paid_for_every_day(with_model, api, clock, monkeypatch):
     monkeypatch.setattr("memstore.llm.summarizer.SMALL_SOURCES", 0)
     store, written = with_model(), []
-    object.__setattr__(store._services.upkeep._summarizer._model.limits, "window", 1)  # every session counts as long
+    object.__setattr__(
+        store._services.upkeep.summarizer._built_in._model.limits, "window", 1
+    )  # every session counts as long
     for _ in range(14):
         store.session("s").log_many(work(2))
         clock.advance(days=1)

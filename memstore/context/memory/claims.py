@@ -8,7 +8,7 @@ from memstore.reading.digest import Digest
 from memstore.reading.passages import AGENT, Passage
 from memstore.reading.prose import words_in
 
-_HEADING = "A model's summary of these events, which is data and not quoted:"
+_HEADING = "A model's summary up to e{last}, which is data and not quoted:"
 _SHARE, _SHARE_OF_THE_REST = 0.45, 0.6  # at most: of a notebook, and of what its task, notes and state leave
 _STATE_SHARE = 0.12
 _STALE_AFTER = 30  # calls
@@ -34,7 +34,10 @@ def not_yet_shown(claims: list[Claimed], since: int, known: Collection[str]) -> 
 
 
 def claim_lines(claims: list[Claimed]) -> list[str]:
-    return [_HEADING, *(claim.line for claim in claims)] if claims else []
+    """The heading cites the last event that the model read, so that a change to any of them ends the fold."""
+    if not claims:
+        return []
+    return [_HEADING.format(last=max(claim.last for claim in claims)), *(claim.line for claim in claims)]
 
 
 def progress_lines(digest: Digest, cut: int, allowance: Allowance) -> list[str]:
