@@ -39,6 +39,7 @@ commands = typer.Typer()
 DEFAULT_BUDGET = 64_000
 DEFAULT_PORT = 8751
 _REACHES = ("session", "group")
+_ALLOCATIONS_A_COLLECTION = 10_000
 _WAIT_SECONDS = 5.0  # for a locked store, before a request goes on without it
 
 Budget = Annotated[int, typer.Option(min=1, help="The most tokens in a request, with its tools and instructions.")]
@@ -298,10 +299,13 @@ def _tuned() -> Iterator[None]:
     logger, handler, usual = logging.getLogger("memstore"), _OneLine(logging.WARNING), sqlite.BUSY_SECONDS
     logger.addHandler(handler)
     sqlite.BUSY_SECONDS = _WAIT_SECONDS
+    thresholds = gc.get_threshold()
     gc.freeze()  # each request makes enough objects to set off a full collection
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     try:
         yield
     finally:
         gc.unfreeze()
+        gc.set_threshold(*thresholds)
         sqlite.BUSY_SECONDS = usual
         logger.removeHandler(handler)

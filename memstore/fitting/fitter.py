@@ -23,7 +23,7 @@ from memstore.fitting.matching import Remembers, count_replies
 from memstore.fitting.timeline import IS_SUMMARY, LIST_START, Timeline, ranges_of, slot_of, starting_at
 from memstore.model.authorship import MACHINE
 from memstore.model.cache_marks import without_marks
-from memstore.model.identity import digest_of
+from memstore.model.identity import Identity, digest_of
 from memstore.model.messages import Json
 from memstore.model.records import Entry
 from memstore.model.refs import EventRange
@@ -81,11 +81,11 @@ class Fitter:
         """What `fit` will give, if the list only adds to the last context. Nothing is written."""
         with self._following(target, history, request.format) as follower, suppress(SessionMoved):
             plan, listing = follower.plan, follower.listing
-            if plan.only_grows and 0 < len(plan.new) <= _MOST_FORESEEN and not listing.compaction:
+            if plan.only_grows and len(plan.new) <= _MOST_FORESEEN and not listing.compaction:
                 follower.slots = {at: position for position, at in enumerate(plan.new, follower.upto + 1)}
                 pending = [listing.messages[listing.places[at]] for at in plan.new]
                 context = self._assembler.foresee(follower.asking(request), pending, follower.view)
-                return follower.with_own_extras(context) if context else None
+                return follower.with_own_extras(context) if context and pending else None
         return None
 
     def branch(self, target: Target, history: History, name: str) -> Target | None:
@@ -177,7 +177,8 @@ class _Follower:
                 has_moved = (row and row.last_event > self.upto) or writer.retractions(target.name, self.upto)
                 if has_moved or self.view.is_void(writer):  # another process may have logged the same list meanwhile
                     self._align(self.view.refresh(writer))
-                self._write(writer)
+                logged = self._write(writer)
+            self.timeline.identities |= logged  # only now, since a failed write leaves its positions to other events
 
     def asking(self, request: ContextRequest) -> ContextRequest:
         """The request, with the parts that come from the list."""
@@ -262,8 +263,9 @@ class _Follower:
         )
         return Timeline(reader.last_events(view.session, 0, END, wanted)[0].position, openers)
 
-    def _write(self, writer: Writer) -> None:
-        """A note follows its event at once, so that a fork at any later event has it."""
+    def _write(self, writer: Writer) -> dict[int, Identity]:
+        """Give what it logged by position. A note follows its event at once, so that a fork at any later one has it."""
+        logged = {}
         plan, session, now = self.plan, self.view.session, self._recorder.log.now()
         change = functools.partial(append_change, self._recorder, writer, session)
         replaced = set(plan.stand_ins.values())
@@ -279,6 +281,8 @@ class _Follower:
         for has_note, run in itertools.groupby(metas, lambda at: at in plan.stand_ins or at in plan.moved):
             new = {at: self._event(at, now, metas[at]) for at in run}
             for at, position in zip(new, writer.append_events(session, [*new.values()], now)[0], strict=True):
+                if at not in plan.moved:
+                    logged[position] = self.listing.listed[at]
                 slot = self.slots[at] = plan.stand_ins.get(at, position)
                 stand_in = plan.moved[at].position if at in plan.moved else position
                 self.upto = (
@@ -287,6 +291,7 @@ class _Follower:
         # What the operator took out must keep its place, or at the end of a later list it would pass for new.
         if passed := [(self._slot_before(at), at) for at in plan.barred if plan.new and at > plan.new[0]]:
             leave_gaps(writer, session, [(slot, self.listing.listed[at].digest) for slot, at in passed])
+        return logged
 
     def _event(self, at: int, now: int, meta: Json) -> NewEvent:
         if at in self.plan.moved:

@@ -4,6 +4,7 @@ import itertools
 import json
 import operator
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from memstore.errors import InvalidInput
@@ -11,7 +12,7 @@ from memstore.fitting.compacted import compaction_in
 from memstore.fitting.timeline import CALLER_ID
 from memstore.model.cache_marks import marks_in
 from memstore.model.checks import MAX_BATCH
-from memstore.model.identity import Identity, identify
+from memstore.model.identity import Identity, digest_of, identify
 from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, Json, is_instruction, is_langchains, is_message
 from memstore.model.parts import is_content
 from memstore.model.records import Entry
@@ -24,6 +25,10 @@ THREAD_END = "|"  # in a framework's id for a message, after the name of its thr
 
 class Frozen(dict[str, Any]):
     """A message of plain data that nobody changes, so that no copy of it is needed."""
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest_of(self)
 
 
 class Known(NamedTuple):
@@ -80,7 +85,7 @@ class Listing:
         """Also turns the messages into plain data, in place."""
         items = self._items[: len(messages)]
         changed = [*itertools.compress(itertools.count(), map(operator.ne, messages, [item.copy for item in items]))]
-        earlier = {item.hashed: item for item in self._items} if changed else {}  # trimming moves messages forward
+        earlier = {item.hashed: item for item in self._items[changed[0] :]} if changed else {}  # they may have moved
         for at in [*changed, *range(len(items), len(messages))]:
             copy = json.loads(text := self._checked(messages[at], at))
             if messages[at] != copy:
@@ -102,7 +107,9 @@ class Listing:
 
     def _item(self, copy: Json, text: str) -> _Item:
         masked = self._recorder.masked(text, is_json=True)
-        identity = None if is_instruction(copy) else identify(copy if masked == text else json.loads(masked))
+        stored = copy if masked == text else json.loads(masked)
+        digest = stored.digest if isinstance(stored, Frozen) else None
+        identity = None if is_instruction(copy) else identify(stored, digest)
         return _Item(copy, hash(text), len(text), identity, bool(marks_in(copy)), identity and compaction_in(copy))
 
 

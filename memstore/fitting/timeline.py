@@ -45,6 +45,7 @@ class Timeline:
         self.observations: list[Node] = []  # plain text, which no list holds
         self.by_digest: dict[bytes, list[Node]] = defaultdict(list)
         self.by_caller_id: dict[str, Node] = {}
+        self.identities: dict[int, Identity] = {}  # by position, of the messages that this process has just logged
         self._logged: list[Node] = []  # all of these by position
 
     def estimate_bytes(self) -> int:
@@ -69,10 +70,11 @@ class Timeline:
         return len(self._logged) - bisect.bisect_left(self._logged, position, key=position_of)
 
     def _add(self, event: Event) -> None:
-        message, meta = event.message, event.meta or {}
+        identity, meta = self.identities.pop(event.position, None), event.meta or {}
+        message = {} if identity else event.message
         if isinstance(message, dict) and is_instruction(message):
             return
-        identity = identify(message if isinstance(message, dict) else {"role": "observation"})
+        identity = identity or identify(message if isinstance(message, dict) else {"role": "observation"})
         caller_id = str(meta.get(CALLER_ID, ""))
         node = Node(event.position, event.position, event.number, identity, caller_id, IS_REPLY in meta)
         self._logged.append(node)

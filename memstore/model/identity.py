@@ -13,6 +13,7 @@ _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _INCIDENTAL = frozenset({"cache_control", "id", "status", "index", "caller", "created_by", "parsed_arguments"})
 _CONTENT_FIELDS = frozenset({"role", "type", "content", "text", "tool_calls", "function_call", "tool_call_id"})
 _HOSTS_PLACEHOLDER = "[Old tool result content cleared]"  # as Claude Code and opencode write it
+_encode = json.JSONEncoder(sort_keys=True).encode
 
 
 class Identity(NamedTuple):
@@ -43,14 +44,15 @@ class Identity(NamedTuple):
         return is_alike and len(self.results) == len(other.results)
 
 
-def identify(message: Json) -> Identity:
-    parsed = parse(message)
+def identify(message: Json, digest: bytes | None = None) -> Identity:
+    """`digest` is the message's own, where that is known."""
+    parsed, extras = parse(message), _extras(message)
     is_speech = parsed.role in ("user", "assistant")
     return Identity(
-        digest_of(message),
+        digest or digest_of(message),
         parsed.role,
         speaker=str(message.get("name") or "") if is_speech and "role" in message else "",
-        extras=hash(json.dumps(_extras(message), sort_keys=True)),
+        extras=hash(_encode(extras)) if extras else 0,
         call_ids=tuple([call.id for call in parsed.calls] + [result.id for result in parsed.results]),
         size=len(parsed.text) + sum(item.tokens for item in parsed.media),
         only_reasons=message.get("type") == "reasoning",
@@ -75,7 +77,7 @@ def _extras(message: Json) -> list[Any]:
 
 
 def digest_of(message: Json | str) -> bytes:
-    return hashlib.blake2b(json.dumps(_essence(message), sort_keys=True).encode(), digest_size=16).digest()
+    return hashlib.blake2b(_encode(_essence(message)).encode(), digest_size=16).digest()
 
 
 def _essence(message: Json | str) -> tuple[Any, Any]:
@@ -126,6 +128,6 @@ def _block(block: Any) -> Any:
 
 def _respaced(arguments: str) -> str:
     try:
-        return json.dumps(json.loads(arguments), sort_keys=True)
+        return _encode(json.loads(arguments))
     except (ValueError, RecursionError):
         return arguments

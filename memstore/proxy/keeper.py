@@ -235,6 +235,14 @@ class Keeper:
             unanswered = Round(exchange.fitted if exchange.is_changed else None, None)
             self.tally.add(exchange.turn, exchange.session, exchange.rounds or [unanswered])
 
+    def get_ready(self, exchange: Exchange) -> None:
+        """While the client's tools run, read back what was logged, so that its next request need not."""
+        if (place := exchange.place) and exchange.responses:
+            with contextlib.suppress(Exception):  # if the store fails, the next request will say so
+                messages = [*place.turn.messages, *map(Message, place.turn.wire.reply_of(exchange.responses[-1]))]
+                place = place._replace(turn=replace(place.turn, messages=messages), is_new=False)
+                self._shaper.foreseen(place, exchange.budget)
+
     def _deliver(self, exchange: Exchange, kind: str) -> Delivery | None:
         """Record what became of the request that last went out, unless that has been done."""
         if not (exchange.fitted and (delivery := exchange.fitted.delivery)):

@@ -266,6 +266,7 @@ class _Call:
     def _note_answered(self, exchange: Exchange) -> None:
         self._keeper.count(exchange)
         self._relay.on_answered(exchange, self._url, self.headers)
+        self._keeper.get_ready(exchange)
 
     async def _refused(self, exchange: Exchange, response: httpx2.Response) -> bytes | None:
         """This and the next two give the body to send next, or None once the client has its answer."""

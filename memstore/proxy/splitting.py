@@ -11,7 +11,6 @@ import msgspec
 from cachetools import LRUCache
 
 from memstore.fitting.listing import Frozen
-from memstore.model.identity import digest_of
 from memstore.model.messages import Json, is_instruction, is_message, parse
 from memstore.model.tokens import count_again
 
@@ -34,10 +33,6 @@ class Message(Frozen):
     """One of a request's list. Requests share it."""
 
     size = 0  # in memory, roughly
-
-    @cached_property
-    def digest(self) -> bytes:
-        return digest_of(self)
 
     @cached_property
     def is_instruction(self) -> bool:
