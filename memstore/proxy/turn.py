@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from memstore.context.formats.joining import parts_of
+from memstore.context.formats.joining import with_preamble
 from memstore.model.checks import check_name
-from memstore.model.messages import ANTHROPIC, RESPONSES, Json, is_instruction, parse
+from memstore.model.messages import RESPONSES, Json, is_instruction, parse
 from memstore.proxy.credentials import Credentials
 from memstore.proxy.splitting import Message, Splitter
 from memstore.proxy.wires.wire import Wire
@@ -93,17 +93,8 @@ class Turn:
 
     def rewritten(self, messages: Sequence[Json], system: str | list[Json] | None, fields: Json) -> bytes:
         """The request's body with another history, and some other fields."""
-        body = self.wire.written(self.body | fields, self._with_preamble(messages), system)
+        body = self.wire.written(self.body | fields, with_preamble(messages, self.preamble, self.wire.format), system)
         return self.credentials.unmasked(_encode(body).encode())
-
-    def _with_preamble(self, messages: Sequence[Json]) -> Sequence[Json]:
-        if not self.preamble:
-            return messages
-        if self.wire.format == ANTHROPIC:
-            first = messages[0] | {"content": [*self.preamble, *parts_of(messages[0]["content"], ANTHROPIC)]}
-            return [first, *messages[1:]]
-        at = count_leading_instructions(messages)
-        return [*messages[:at], *self.preamble, *messages[at:]]
 
 
 class TurnReader:

@@ -51,7 +51,7 @@ class FoldPoint:
 class Share:
     """The session's own contexts against the whole history with the same instructions and tools.
 
-    Both are in memstore's tokens, and a context from which nothing was left out counts the same on both sides.
+    Both are in memstore's tokens, and a context that lacks nothing and recalls nothing counts the same on both sides.
     """
 
     kind: str  # served, or shadow if a proxy in shadow mode held some of them back
@@ -134,8 +134,11 @@ def growth(caller: Caller, session: str) -> Growth:
 
 
 def _whole_history(sizes: _HistorySizes, recorded: Recorded) -> int:
-    delivery = recorded.delivery
-    return delivery.system_tokens + sizes.history(delivery.upto) if recorded.has(CUT) else delivery.tokens
+    delivery, served = recorded
+    logged = delivery.system_tokens + sizes.history(delivery.upto)
+    if recorded.has(CUT):
+        return logged
+    return min(logged, delivery.tokens) if served.recall or served.has_evidence else delivery.tokens
 
 
 def _points(sizes: _HistorySizes, calls: list[Recorded], folds: list[Sequence[Recorded | None]]) -> list[Point]:

@@ -6,13 +6,14 @@ from typing import Literal
 
 from memstore.context import served
 from memstore.context.audit import Audit, audit_of
+from memstore.context.formats.joining import with_preamble
 from memstore.context.recall.for_query import context_for_query
 from memstore.context.receipt import Context
 from memstore.context.replaying import callers_list, in_format, replay_served
 from memstore.context.request import CallersParts, ContextRequest
 from memstore.errors import InvalidInput
 from memstore.model.cache_marks import without_marks
-from memstore.model.messages import Json
+from memstore.model.messages import ANTHROPIC, RESPONSES, Json
 from memstore.model.records import Note, Summary
 from memstore.model.scopes import scopes_of
 from memstore.server import shapes
@@ -23,6 +24,7 @@ from memstore.storage.reader import END, Reader
 from memstore.visibility import group_of
 
 _REF = re.compile(r"[echdspng]\d+")
+_KEYS_STAND_IN = "masked-key-"  # see `proxy/credentials.py`
 _WHERE_IT_WENT = {
     served.SERVED: "",
     served.UNANSWERED: "The proxy sent this, and no whole answer came.",
@@ -112,6 +114,8 @@ class Inspector:
         is_own_count = own.tokenizer == row.tokenizer
         is_same = made == row and len(context.text) == delivery.chars
         differences = [text for flag, text in _UNRECORDED.items() if recorded.has(flag)]
+        if _KEYS_STAND_IN in context.text:
+            differences.append("It had the caller's API key, where the log has a stand-in.")
         if not is_same or (is_own_count and context.tokens != delivery.tokens):
             causes = {
                 "Its instructions and tools have been forgotten.": parts is None,
@@ -134,21 +138,26 @@ class Inspector:
         origin = Origin(kind, " ".join(filter(None, said)))  # type: ignore[arg-type]
         return Inspected(context, parts or CallersParts(), choice, origin, recorded)
 
-    def describe(self, found: Inspected) -> dict[str, object]:
-        """An `Inspection`'s fields, but for the context."""
+    def describe(self, found: Inspected) -> tuple[Context, dict[str, object]]:
+        """The context as it is sent, and an `Inspection`'s other fields."""
         recorded, log = found.recorded, self._caller.log
         session = recorded.delivery.session if recorded else self._session
         settings = self._assembler.settings_for(replace(self._request(found.choice), session=session))
         place = (found.context.position, recorded.delivery.serving if recorded else END)
         earlier = [one for one in self._agents if one.delivery[1:3] < place]
         later = (one for one in self._agents if one.delivery[1:3] > place)
-        instead = None
+        # The proxy counts a host's own instructions, such as CLAUDE.md, with the tools, and sends them as the user's.
+        context, format, fixed = found.context, found.choice.format, without_marks([*found.parts.tools])
+        preamble, instead = [one for one in fixed if context.messages and _is_preamble(one, format)], None
         if recorded and recorded.delivery.kind == served.SHADOW and recorded.has(served.LISTED):
             with log.read(session) as reader:
                 messages = callers_list(reader, settings, self._group, found.parts, place[0])
-            instead = {"system": without_marks(found.parts.system), "messages": without_marks(messages)}
-        return {
-            "tools": without_marks([*found.parts.tools]),
+            instead = {
+                "system": without_marks(found.parts.system),
+                "messages": with_preamble(without_marks(messages), preamble, format),
+            }
+        return replace(context, messages=with_preamble(context.messages, preamble, format)), {
+            "tools": [one for one in fixed if one not in preamble],
             "choice": found.choice,
             "origin": found.origin,
             "call": recorded and recorded.call,
@@ -186,3 +195,7 @@ class Inspector:
         following = next((event.position for event in reader.events(self._session, end, END, 1)), END)
         called = (one.delivery.upto for one in self._agents if end <= one.delivery.upto < following)
         return min(next(called, end), reader.watermark(self._session, self._group))
+
+
+def _is_preamble(part: Json, format: str) -> bool:
+    return part.get("type") == "text" if format == ANTHROPIC else format == RESPONSES and part.get("role") == "user"

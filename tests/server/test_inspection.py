@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.proxy.agents import Chat, Messages
+from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.conftest import start, upstream  # noqa: F401
 from tests.support.hosted import error
 from tests.support.messages import assistant, system, user, work
@@ -136,3 +136,42 @@ def test_what_a_masking_store_shows_is_not_said_to_be_what_was_sent(start, reade
     Chat(start(redact=True), "work").say("Use ghp_" + "a1B2c3" * 6)
     found = reader.send_json("inspect", session="work")
     assert found["origin"]["kind"] == "changed" and "masks secrets" in found["origin"]["why"]
+
+
+def test_a_stand_in_for_the_callers_key_is_not_said_to_be_what_was_sent(start, reader):  # noqa: F811
+    key = "sk-proj-" + "Zq81" * 8
+    Chat(start(), "work", key).say(f"My environment has KEY={key}")
+    found = reader.send_json("inspect", session="work")
+    assert found["origin"]["kind"] == "changed" and "API key" in found["origin"]["why"] and key not in str(found)
+
+
+@pytest.mark.parametrize("is_shadow", [False, True])
+@pytest.mark.parametrize("host", ["claude", "codex"])
+def test_a_hosts_own_instructions_are_shown_where_they_were_sent(start, upstream, reader, host, is_shadow):  # noqa: F811
+    proxy = start(is_shadow=is_shadow)
+    if host == "claude":
+        agent, texts = (
+            Messages(proxy, headers={"x-claude-code-session-id": "work"}),
+            ["<system-reminder>Use tabs.", "Go."],
+        )
+        agent.history = [user([{"type": "text", "text": text} for text in texts])]
+    else:
+        agent = Responses(proxy, headers={"originator": "codex_cli_rs", "session-id": "work", "thread-id": "work"})
+        agent.history = [user("<environment_context>Use tabs."), user("Go.")]
+    agent.ask("Done.")
+    agent.work("Go on.", 12)
+    found, body = reader.send_json("inspect", session="work"), upstream.requests[-1].body
+    assert found["context"]["receipt"]["fold"] and found["origin"]["kind"] == ("shadow" if is_shadow else "served")
+    assert (found["sent_instead"] or found["context"])["messages"] == body[agent.FIELD] and found["tools"] == body[
+        "tools"
+    ]
+    assert "Use tabs." in str(found["context"]["messages"][0])
+
+
+def test_what_is_recalled_counts_against_the_share(store, reader):
+    store.session("earlier", "ann").log_many([user("The vault code is 17."), assistant("Noted.")])
+    session = store.session("work", "ann")
+    session.log(user("What is the vault code?"))
+    assert "17" in session.context(4000, recall="group").text
+    share = reader.read("growth", session="work")["share"]
+    assert share["tokens"] > 2 * share["whole_history_tokens"]

@@ -1,8 +1,10 @@
 """Putting messages in one list. memstore's own data joins a neighbour, so that roles alternate as they did."""
 
+from collections.abc import Sequence
+
 from memstore.context.formats.turn import data_message
 from memstore.model.items import TEXT_OUTPUTS
-from memstore.model.messages import GEMINI, OPENAI, RESPONSES, Json, is_instruction
+from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json, is_instruction
 
 # Strict chat templates refuse a user's message straight after a tool's.
 NO_REPLY = {"role": "assistant", "content": "[no reply recorded]"}
@@ -65,3 +67,11 @@ def _joined(first: str | list[Json], second: str | list[Json], format: str) -> s
     if isinstance(first, str) and isinstance(second, str) and format in (OPENAI, RESPONSES, GEMINI):
         return f"{first}\n\n{second}" if first else second
     return parts_of(first, format) + parts_of(second, format)
+
+
+def with_preamble(messages: Sequence[Json], preamble: Sequence[Json], format: str) -> list[Json]:
+    """With the instructions that a host writes in the user's role: blocks for Anthropic, or else items."""
+    if preamble and format == ANTHROPIC:
+        return [messages[0] | {"content": [*preamble, *parts_of(messages[0]["content"], ANTHROPIC)]}, *messages[1:]]
+    at = next((at for at, message in enumerate(messages) if not is_instruction(message)), len(messages))
+    return [*messages[:at], *preamble, *messages[at:]]

@@ -46,7 +46,8 @@ def inspect(body: bodies.InspectRequest, caller: AnyCaller) -> Response:
     """A context with its loss report, and whether it was served or is only worked out. Nothing is written."""
     inspector = Inspector(caller, body.session, body.group)
     found = inspector.asked(body)
-    return answer({"context": _shown(found.context, found.choice.format), **inspector.describe(found)})
+    context, fields = inspector.describe(found)
+    return answer({"context": _shown(context, found.choice.format), **fields})
 
 
 @router.get("/fold", response_model=FoldChange)

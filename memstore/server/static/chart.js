@@ -1,7 +1,7 @@
 // Whole history against context tokens. Events are evenly spaced, so idle hours take no room.
 
 import { dotted, go, h, later, listed, openable, stats, svg, url } from "./dom.js";
-import { callAddress, callLink, describe } from "./inspector.js";
+import { callAddress, callLink, describe, isUnlimited } from "./inspector.js";
 import { count, short, stamp } from "./words.js";
 
 const LEFT = 46;
@@ -20,7 +20,8 @@ export function chart({ points, calls, folds, fold_count }, session) {
   const bottom = called.length ? CLOSE_UP.bottom : WHOLE.bottom;
   const context = (point) => point.call.tokens;
   const whole = scale(WHOLE, roundedUp(Math.max(1, ...points.map((point) => point.history), ...called.map(context))));
-  const closeUp = scale(CLOSE_UP, Math.max(1, ...called.flatMap(({ call }) => [call.tokens, call.choice.budget])));
+  const budgets = called.map(({ call }) => call.choice.budget).filter((budget) => !isUnlimited(budget));
+  const closeUp = scale(CLOSE_UP, Math.max(1, ...called.map(context), ...budgets));
   const series = (name, shown, tokens, y) => {
     const line = shown.map((point) => `${x(point).toFixed(1)},${y(tokens(point)).toFixed(1)}`).join(" ");
     return svg(

@@ -22,9 +22,12 @@ const ORIGINS = {
 export const callAddress = ({ session, position, serving }) => url("context", { session, moment: position, serving });
 export const callLink = (label, call) => call && h("a", { href: callAddress(call) }, label);
 
+/** As in the control of a trial, whose sessions are not folded. */
+export const isUnlimited = (budget) => budget >= 20_000_000;
+
 export const describe = ({ budget, format, max_message_tokens: cap, recall }) =>
   dotted(
-    `budget ${count(budget)}`,
+    isUnlimited(budget) ? "no budget" : `budget ${count(budget)}`,
     format,
     cap && `${count(cap, "token")} a message`,
     recall && `recall ${recall}`,
@@ -76,11 +79,15 @@ export const origin = ({ origin: { kind, why }, call }) =>
 
 function report(inspection, session) {
   const { context, audit, previous, next, sent_instead } = inspection;
+  const { budget } = context.receipt;
+  const size = isUnlimited(budget)
+    ? `${count(context.tokens, "token")}, with no budget`
+    : `${count(context.tokens)} of ${count(budget, "token")}`;
   const isSent = ["served", "unanswered"].includes(inspection.origin.kind);
   const step = (label, call) => callLink(call && `${label}: ${count(call.tokens, "token")}`, call);
   return [
     h("nav.chips.steps", { "aria-label": "Other calls" }, step("Previous call", previous), step("Next call", next)),
-    card(`${count(context.tokens)} of ${count(context.receipt.budget, "token")}`, origin(inspection), split(context)),
+    card(size, origin(inspection), split(context)),
     h(
       "div.columns",
       h(
@@ -111,8 +118,8 @@ function split({ tokens, receipt }) {
     ["memory", "Memory", receipt.memory_tokens],
     ["recent", "Recent events", receipt.recent_tokens],
     ["recalled", "Recalled", receipt.recalled_tokens],
-    ["free", "Free", Math.max(0, receipt.budget - tokens)],
-  ];
+    !isUnlimited(receipt.budget) && ["free", "Free", Math.max(0, receipt.budget - tokens)],
+  ].filter(Boolean);
   return [
     h(
       "div.split",
