@@ -37,11 +37,16 @@ def backup(log: Log, source: Layout, path: Path) -> None:
             _copy_settings(source, target)
             settings = reader.settings() | {"id": new_id()}  # so that a restore does not adopt the store's search index
             settings.pop("segments", None)  # a shared store keeps its segments elsewhere
-            create_folder(target, settings, reader)
+            create_folder(target, settings, reader, is_backup=True)
     except BaseException:
         if not target.database.exists():  # leave the folder empty, for the next try
             shutil.rmtree(target.segments, ignore_errors=True)
-            for leftover in [*path.glob(f"{target.new_database.name}*"), target.lease, *target.own_files]:
+            for leftover in [
+                *path.glob(f"{target.new_database.name}*"),
+                target.lease,
+                target.restored,
+                *target.own_files,
+            ]:
                 leftover.unlink(missing_ok=True)
         raise
 

@@ -28,6 +28,11 @@ class Layout(NamedTuple):
         return self.root / ".new.sqlite"
 
     @property
+    def restored(self) -> Path:
+        """A second copy of a backup's database, which no process writes to while it is copied over a store."""
+        return self.root / "restored.sqlite"
+
+    @property
     def settings(self) -> Path:
         return self.root / "settings.toml"
 

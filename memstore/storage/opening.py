@@ -10,6 +10,8 @@ from memstore.model.locations import is_url
 from memstore.model.times import Clock
 from memstore.storage.database import Transaction
 from memstore.storage.disk import disk_errors
+from memstore.storage.folder import sqlite
+from memstore.storage.folder.restoring import finish_restore
 from memstore.storage.folder.sqlite import SqliteDatabase
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
@@ -77,11 +79,16 @@ def _open_folder(
         if read_only:
             raise NotFound(f"there is no store at {layout.root}")
         create_folder(layout, new_settings())
+    if not read_only and layout.restored.exists():
+        with disk_errors():
+            finish_restore(layout, sqlite.BUSY_SECONDS)
     database = SqliteDatabase(layout, sync, read_only)
     return Log(database, Segments(LocalFiles(layout.segments, database.check_in_place)), clock, read_only)
 
 
-def create_folder(layout: Layout, settings: dict[str, str], source: Reader | None = None) -> None:
+def create_folder(
+    layout: Layout, settings: dict[str, str], source: Reader | None = None, is_backup: bool = False
+) -> None:
     """Make a store, empty or with the rows of another."""
 
     def fill(transaction: Transaction) -> None:
@@ -91,7 +98,7 @@ def create_folder(layout: Layout, settings: dict[str, str], source: Reader | Non
         if source:
             writer.copy_from(source)
 
-    SqliteDatabase.create(layout, fill)
+    SqliteDatabase.create(layout, fill, is_backup)
 
 
 def _is_new(layout: Layout) -> bool:

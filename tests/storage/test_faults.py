@@ -69,5 +69,5 @@ def test_every_sync_in_the_log_is_tried():
             if isinstance(function, ast.FunctionDef) and function.name not in helpers:
                 syncs = ("fsync", "sync_folder", "database.flush", "_sync")
                 asking |= {function.name for call in calls if call.endswith(syncs)}
-    asking.remove("_drop_orphaned_wal")  # the fake disk copies nothing over a store
+    asking -= {"_drop_orphaned_wal", "_take_restored"}  # the fake disk copies nothing over a store
     assert asking == {name.partition(":")[0] for name in SYNCS}

@@ -329,6 +329,32 @@ class TestRestoring:
         assert_is_the_backup(tmp_path)
 
 
+@pytest.mark.parametrize("is_first_page_ours", [False, True])
+def test_a_backup_that_is_copied_in_the_middle_of_a_checkpoint_stays_whole(tmp_path, is_first_page_ours):
+    with store_with_a_backup(tmp_path, "backup") as store:
+        database, first = store.path / "log.sqlite", 0 if is_first_page_ours else 4096
+        pages = database.read_bytes()
+        copy_in_place(tmp_path / "backup", store.path)
+        with database.open("r+b") as file:  # the rest of the checkpoint, which had checked the file before the copy
+            for at in range(first, len(pages), 3 * 4096):
+                os.pwrite(file.fileno(), pages[at : at + 4096], at)
+        with pytest.raises(memstore.Unavailable, match="open it again"):
+            store.session("work").log("late")
+    with memstore.open(tmp_path / "store", schedule=False) as store:
+        store.session("work").log("new")
+    assert_is_the_backup(tmp_path, added=1)
+
+
+def test_a_store_does_not_open_on_half_a_restore(tmp_path):
+    store_with_a_backup(tmp_path, "backup").close()
+    (tmp_path / "store" / "restored.sqlite").write_bytes((tmp_path / "backup" / "log.sqlite").read_bytes()[:9000])
+    with pytest.raises(memstore.Unavailable, match="let the copy of the backup finish"):
+        memstore.open(tmp_path / "store")
+    copy_in_place(tmp_path / "backup", tmp_path / "store")
+    memstore.open(tmp_path / "store").close()
+    assert_is_the_backup(tmp_path)
+
+
 @pytest.mark.parametrize(("kind", "is_closed"), [("backup", True), ("backup", False), ("closed folder", False)])
 def test_search_forgets_what_a_restore_took_away(tmp_path, kind, is_closed):
     with store_with_a_backup(tmp_path, kind) as store:

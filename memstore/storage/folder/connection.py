@@ -51,6 +51,8 @@ class Connection:
             self.read_lock = anchor.lend_read_lock(self._layout.wal_index)
             self._files = {str(path): identity(path) for path in (self._layout.wal, self._layout.wal_index)}
             self._files[str(database)] = anchor.identity
+            if not self._read_only:
+                self._files[str(self._layout.restored)] = None  # a restore has begun if it appears
 
     def _drop_orphaned_wal(self, busy_seconds: float) -> None:
         """Delete a write-ahead log whose database was overwritten, before SQLite applies it to the new one."""

@@ -12,6 +12,7 @@ from memstore.storage.database import Transaction
 from memstore.storage.disk import file_lock
 from memstore.storage.folder.connection import APPLICATION_ID
 from memstore.storage.folder.pool import Pool, explain
+from memstore.storage.folder.restoring import publish_copy
 from memstore.storage.folder.stamp import random_stamp
 from memstore.storage.layout import Layout
 from memstore.storage.old_formats import upgrade_sqlite
@@ -35,7 +36,7 @@ class SqliteDatabase:
             raise
 
     @staticmethod
-    def create(layout: Layout, fill: Callable[[sqlite3.Connection], object]) -> None:
+    def create(layout: Layout, fill: Callable[[sqlite3.Connection], object], is_backup: bool = False) -> None:
         """Make a store, unless another process has just done so. It appears with what `fill` wrote, or not at all."""
         with disk.disk_errors():
             disk.make_folder(layout.root)
@@ -58,6 +59,8 @@ class SqliteDatabase:
                         connection.execute("pragma journal_mode = wal").fetchall()  # it fails only at its last step
                 except sqlite3.Error as error:
                     raise explain(error, layout) from error
+                if is_backup:
+                    publish_copy(layout.new_database, layout.restored)
                 layout.new_database.replace(layout.database)
                 disk.sync_folder(layout.root)
 
