@@ -168,8 +168,9 @@ function session(found, shownGroup) {
         start_ts && span(start_ts, end_ts),
         group &&
           ![name, shownGroup].includes(group) &&
-          h("a.name", { href: url("report", { group }) }, `group ${group}`),
+          h("a.name", { href: url("report", { group }) }, "group ", named(group)),
         parent && ["fork of ", named(parent)],
+        name.includes("/agent-") && ["sub-agent of ", named(name.split("/agent-")[0])],
       ),
     ),
     h(

@@ -38,7 +38,8 @@ async function oneSession({ session }) {
   const when = info.start_ts && `${span(info.start_ts, info.end_ts)} (${me.timezone})`;
   const title = info.title && isGenerated(session) ? info.title : session;
   const events = count(info.events, "event") + (info.parent ? " of its own" : "");
-  const group = info.group && h("a.name", { href: url("report", { group: info.group }) }, `group ${info.group}`);
+  const inGroup = info.group === session ? "its group" : ["group ", named(info.group)];
+  const group = info.group && h("a.name", { href: url("report", { group: info.group }) }, inGroup);
   const content = [
     crumbs(),
     h("h1.name", title),
