@@ -232,7 +232,7 @@ class Views:
 
     def take(self, key: Hashable) -> Part | None:
         with self._lock:
-            return (self._kept.pop(key, None) or self._pasts.pop(key, (None, 0)))[0]
+            return (self._pasts if key in self._pasts else self._kept).pop(key, (None, 0))[0]
 
     def note_generation(self, generation: int) -> None:
         """After a forget, nothing that is kept is of any use."""
