@@ -278,7 +278,7 @@ class AnthropicApi(Api):
                     summary = "Some work was done." if self.compaction == "yes" else None
                     content.append({"type": "compaction", "content": summary, "encrypted_content": self.new_id("enc")})
                     usage = {"input_tokens": 100, "output_tokens": 20, "iterations": [{"type": "compaction", **usage}]}
-        if form := body.get("output_config", {}).get("format"):
+        if (form := body.get("output_config", {}).get("format")) and form.get("schema"):
             check_schema(form["schema"])
             need(
                 not re.search('"(maxLength|maxItems)"', json.dumps(form)), "output_config.format.schema: not supported"
