@@ -1,6 +1,6 @@
-"""The sessions and keys by which a hook and an import of the same transcript recognise each other's events.
+"""The sessions and keys by which a hook, an import and the proxy recognise each other's events.
 
-Both know a tool call by its id. A prompt or a last reply has no id in a hook, so the hook numbers each
+A hook and an import both know a tool call by its id. A prompt or a last reply has no id in a hook, so the hook numbers each
 repeat of a text, and an import pairs each of its own events with one of those at most.
 """
 
