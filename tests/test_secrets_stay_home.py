@@ -64,7 +64,8 @@ def test_a_password_is_masked_in_evidence_that_only_repeats_it(later, store, ope
     asking = store.session("asking", group="shop")
     asking.log(user("Did logging in work for 1.2.0?"))
     context = asking.context(4000, recall="group")
-    assert "logging in with [secret in e3]" in context.text and "The password is" not in context.text
+    evidence = context.text.partition("[memstore] Recalled")[2]
+    assert "logging in with [secret in e3]" in evidence and "The password is" not in evidence
     assert open_store().session("asking").context(4000, recall="group").text == context.text
 
 

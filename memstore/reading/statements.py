@@ -9,24 +9,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
-from memstore.model.calls import group_calls
+from memstore.model.calls import Pair, group_calls
 from memstore.model.records import Event
-from memstore.model.text import readable
+from memstore.model.text import one_line, readable
 from memstore.model.times import stamp
 from memstore.reading import cues
 from memstore.reading.authors import is_from_user, name_of, only_says_go_on, reply_in
-from memstore.reading.passages import AGENT, USER, Line
-from memstore.reading.prose import CODE, ROW, reads_as_code, rough_tokens, sentences_in, thoughts_in, words_of
+from memstore.reading.passages import AGENT, OUTPUT, USER, Line
+from memstore.reading.prose import CODE, ROW, rough_tokens, sentences_in, thoughts_in, words_of
 from memstore.reading.requests import is_question
+from memstore.reading.results import decoded, inline
 
 _LABEL = 8  # tokens for a statement's ref and speaker, and its share of a date
-_WHOLE = 280  # characters
+_WHOLE, _BARE = 280, 24  # characters, and bytes
 _MOST_OF_A_MESSAGE, _MOST_OF_A_REPLY = 8, 3  # parts
 _FEW_PARTS = 3
 _RARE = 4  # statements that have a word
 # Weights. That of anything that a person states is 1, or more.
 _NUMBERED, _PROMISED, _ASKED, _REMARKED = 2, 1.2, 0.3, 0.25
 _LASTING = 0.8
+_DATA = re.compile(r"""\{["']\w+["']:|\w=\S+ \w+=""")  # as a program reports it
+_DIGITS = re.compile(r"\d+")
+_AMOUNT = re.compile(r"[£€¥₹₽₩] ?\d|\$\d\d|\d ?(?:[€₽元円원]|[Ee]uro)")
+_NUMBERING = re.compile(r"(?i)order|ticket|case|booking|reservation|confirmation|reference|tracking|invoice|refund")
 _LAST_CLAUSE = re.compile(r"(?:^|[,，、;；])[^,，、;；]*$")
 # The number of an order or a ticket: AB-1234, #1234 or 123456, but no price, measure or date.
 _REFERENCE = re.compile(r"(?i)[a-z]-?\d{4}|[a-z]{2}-\d{3}|[#№]\s?\d{3}|(?<![\d.,])\d{5,}(?![.,]?\d)")
@@ -52,23 +57,46 @@ class Statement(NamedTuple):
 
 def statements_in(events: Sequence[Event]) -> Iterator[Statement]:
     """Of one session's events."""
-    groups, was_told = group_calls(events), False
+    groups, was_told, question = group_calls(events), False, ""
     for group, following in zip(groups, [*groups[1:], None], strict=False):
-        event = group.events[-1]
         ends_turn = not group.pairs and (following is None or following.events[0].role != "assistant")
-        if is_from_user(event) and not group.pairs:
-            was_told = not is_question(event.parsed.own_words.strip())
-            yield from _read(event, USER, event.parsed.own_words)
-        elif event.role == "assistant" and ends_turn and not event.origin:
-            # In any language, a short reply to what was no question is likely to take something on.
-            yield from _read(event, AGENT, event.parsed.content, _LASTING if was_told else 0)
+        for event in group.events:
+            if is_from_user(event) and not event.results:
+                text = event.parsed.own_words.strip()
+                yield from _read(event, USER, _with_question(text, question))
+                was_told, question = not is_question(text), ""
+            elif event.role == "assistant" and not event.origin and ends_turn:
+                # In any language, a short reply to what was no question is likely to take something on.
+                yield from _read(event, AGENT, text := event.parsed.content, _LASTING if was_told else 0)
+                question = sentences_in(" ".join(text[-_WHOLE:].split()))[-1] if is_question(text.strip()) else ""
+            elif event.role == "assistant" and not event.origin and _AMOUNT.search(event.parsed.content):
+                yield from (one for one in _read(event, AGENT, event.parsed.content) if _AMOUNT.search(one.text))
         for pair in group.pairs:
-            if pair.answer and (reply := reply_in(pair)) and not reply.is_plan:
-                yield from _read(pair.answer, USER, reply.text)
+            if pair.answer and (reply := reply_in(pair)):
+                yield from () if reply.is_plan else _read(pair.answer, USER, reply.text)
+            else:
+                yield from _receipt(pair)
+
+
+def _with_question(answer: str, question: str) -> str:
+    """A bare "42" or "yes" says nothing alone."""
+    is_bare = question and 0 < len(answer.encode(errors="replace")) <= _BARE and not is_question(answer)
+    return f"[asked: {question.rstrip('?？؟* ')}] {answer}" if is_bare else answer
+
+
+def _receipt(pair: Pair) -> Iterator[Statement]:
+    """A short result that gives something its number, which the agent may not have repeated."""
+    if not (pair.answer and pair.result and len(pair.result.text) <= _WHOLE and _REFERENCE.search(pair.result.text)):
+        return
+    fields = decoded(pair.result.text)
+    numbers = [str(fields[name]) for name in fields if _NUMBERING.search(name)] if isinstance(fields, dict) else []
+    if any(_REFERENCE.search(number) and number not in pair.call.arguments for number in numbers):
+        event, text, tool = pair.answer, inline(fields, _WHOLE), one_line(pair.call.tool.replace(":", " "), 60)
+        yield Statement(event.position, 0, event.micros, event.session, OUTPUT, tool, text, _tokens(text), _PROMISED)
 
 
 def _read(event: Event, speaker: str, text: str, least: float = 0) -> list[Statement]:
-    """The weightiest parts of a message."""
+    """The weightiest parts of a message. A short one weighs at least `least`."""
     if only_says_go_on(text):
         return []
     parts, where = _parts(readable(text)), (event.micros, event.session, speaker, name_of(event))
@@ -76,11 +104,12 @@ def _read(event: Event, speaker: str, text: str, least: float = 0) -> list[State
     share = min(1, _FEW_PARTS / max(1, len(parts))) ** 0.5
     weights = [*map(_users_weight if speaker == USER else _agents_weight, parts)]
     weights = [max(least, *weights)] if len(parts) == 1 else [round(weight * share, 3) for weight in weights]
-    read = [
-        Statement(event.position, place, *where, part, rough_tokens(part) + _LABEL, weights[place])
-        for place, part in enumerate(parts)
-    ]
+    read = [Statement(event.position, at, *where, part, _tokens(part), weights[at]) for at, part in enumerate(parts)]
     return sorted(read, key=lambda one: -one.weight)[: _MOST_OF_A_MESSAGE if speaker == USER else _MOST_OF_A_REPLY]
+
+
+def _tokens(text: str) -> int:
+    return rough_tokens(text) + _LABEL
 
 
 def _parts(text: str) -> list[str]:
@@ -100,7 +129,7 @@ def _users_weight(text: str) -> float:
     stated = cues.plain(_stated(text))
     if not stated:
         return _ASKED * (1 + cues.SELF.are_in(cues.plain(text)) + 4 * bool(_REFERENCE.search(text)))
-    if reads_as_code(text):
+    if _DATA.search(text):
         return _ASKED
     hints = cues.SELF.are_in(stated) + cues.CHANGE.are_in(stated) + cues.WISH.are_in(stated)
     return 1 + hints / 2 + any(map(str.isdigit, stated)) / 4
@@ -121,11 +150,14 @@ def ranked(statements: Iterable[Statement]) -> list[Statement]:
     latest = {(one.speaker, one.name, one.text): at for at, one in enumerate(ordered)}
     said = [_words(one.text) for one in ordered]
     uses = Counter(itertools.chain.from_iterable(said))
+    # Messages that differ only in their numbers are a program's, or a list's.
+    shapes = [(one.speaker, _DIGITS.sub("", one.text)) for one in ordered]
+    alike = Counter(shapes[at] for at in latest.values())
     worths = []
     for at, one in enumerate(ordered):
         novelty = sum(1 / uses[word] for word in _words(_stated(one.text) or one.text))
         is_said_again = latest[one.speaker, one.name, one.text] != at
-        worths.append(0 if is_said_again else one.weight * math.sqrt(novelty / one.tokens))
+        worths.append(0 if is_said_again else one.weight * math.sqrt(novelty / one.tokens / alike[shapes[at]]))
     _raise_sequels(ordered, [{word for word in words if uses[word] <= _RARE} for words in said], worths)
     judged = (one._replace(worth=round(worth, 4)) for one, worth in zip(ordered, worths, strict=True))
     return sorted(judged, key=lambda one: (-one.worth, -one.position))
@@ -145,7 +177,7 @@ def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worth
         elif followed:
             worths[at] = max(worths[at], max(followed) / 2)
         before = ordered[at - 1]
-        if one.is_lasting and (one.speaker, before.speaker, before.session) == (AGENT, USER, one.session):
+        if one.is_lasting and one.speaker != USER and (before.speaker, before.session) == (USER, one.session):
             worths[at - 1] = worths[at - 1] and max(worths[at - 1], worths[at])
 
 

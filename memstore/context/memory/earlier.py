@@ -37,6 +37,7 @@ _OLDER = "# From earlier sessions"
 _SAID_SHARE, _SAID_SHARE_AT_WORK = 0.85, 0.35  # of the room, before the latest sessions have theirs
 _PROMISED_SHARE = 0.15
 _AT_WORK = 8  # calls in a session
+_LEAST_TASK = 100  # tokens: in less, a request that must be cut says nothing
 _LONG = 4000  # tokens in a session
 _LABEL, _DATE, _FRAME, _LEAST_RECORD = 6, 9, 16, 60  # tokens
 _STATE_SHARES = (0.5, 0.4, 0.4)  # of the room of each of the latest sessions
@@ -239,7 +240,12 @@ def _last_steps(session: Other, allowance: Allowance) -> tuple[list[Line], int, 
 def _left_off(session: Other, last: int, allowance: Allowance) -> tuple[list[Line], list[str]]:
     """The line of its last request, and the state of its work."""
     digest, task, whole = session.digest, session.task, []
-    if task and (text := quote_message(f"{task.ref} {speaker_of(task)}:", task, allowance.left * 3 // 5, allowance)):
+    has_room = task and (allowance.left > _LEAST_TASK or task.tokens < allowance.left // 2)
+    if (
+        task
+        and has_room
+        and (text := quote_message(f"{task.ref} {speaker_of(task)}:", task, allowance.left * 3 // 5, allowance))
+    ):
         whole = [Line(task.position, task.micros, text, task.parsed.own_words.strip() not in text)]
     lines = [*work.state_lines(digest, last, allowance, scale=2), *progress_lines(digest, last, allowance)]
     heading = "## Where it left off" + (f", at work on the request {task.ref}" if task else "")

@@ -64,6 +64,10 @@ def _is_about(quote: Quote, words: set[str], names: Sequence[str]) -> bool:
     return len(shared_words(quote, words)) >= min(2, len(words) / 4) or any(name in text for name in names)
 
 
+def _is_users(item: Item) -> bool:
+    return isinstance(record := item.quote.record, Event) and record.role == "user"
+
+
 def shared_words(quote: Quote, words: set[str]) -> set[str]:
     text = quote.source
     return words.intersection(WORDS.analyze(f"{spaced(text)} {camel_parts(text)}"))
@@ -114,14 +118,21 @@ class RecallForNewMessages:
     def _choose(self, room: int, context: Context | None) -> list[Item]:
         in_view = " ".join(context.text.split()) if context else ""
 
+        def is_in_view(item: Item) -> bool:
+            return " ".join(item.quote.words.split()) in in_view
+
         def is_needless(item: Item) -> bool:
-            is_in_view = " ".join(item.quote.words.split()) in in_view
-            return is_in_view or (item.score < _LEAST_STEP and is_step(item.quote.record))
+            return (is_in_view(item) and not item.is_update) or (
+                item.score < _LEAST_STEP and is_step(item.quote.record)
+            )
 
         present, evidence = present_in(context.receipt) if context else (), self.evidence
         if evidence is None:
             return []
         items = evidence.choose(min(room, evidence.most), present, _LEAST, is_needless)
+        # Evidence is read last, so an update that the notebook has is repeated beside what it may overturn.
+        told = [item.quote.record.micros for item in items if _is_users(item) and not is_in_view(item)]
+        items = [item for item in items if not is_in_view(item) or any(at < item.quote.record.micros for at in told)]
         # A step that matches nothing is there for its neighbour, which may be in view already.
         words = {*evidence.ranking.query.words}
         matching = [item.quote.record for item in items if shared_words(item.quote, words)]

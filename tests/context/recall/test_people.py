@@ -1,9 +1,11 @@
 """What people said, and what they were promised, outlasts any number of later chats."""
 
+import json
+
 import pytest
 
 from memstore.model.tokens import count_tokens
-from tests.support.messages import assistant, step, user, work
+from tests.support.messages import assistant, calls, result, step, user, work
 from tests.support.promises import checked_context
 
 # What lasts, as the user and the agent said it, and then the small talk. No list of cues has Finnish or Swahili.
@@ -61,6 +63,14 @@ def test_facts_numbers_and_promises_outlast_small_talk(store, clock, language):
     assert all(said in text for said in (fact[0], *case, *promise))
 
 
+def test_an_address_or_a_price_is_no_code(store, clock):
+    said = ["Mail me at jo_oak@example.org", "My limit is $500/month"]
+    log_chats(store, clock, [*((text, "Noted.") for text in said), *small_talk("English", 80)])
+    store.compact(force=True)
+    ((text,),) = store.sql("select digest from group_summaries").to_pydict().values()
+    assert {row[6] for row in json.loads(text)["statements"] if row[4] == "user" and row[8] >= 1} == {*said}
+
+
 def test_all_that_a_person_said_is_kept_while_the_budget_allows(store, clock):
     said = [f"Our number {number} tree is a {chr(97 + number % 26) * 3}{number // 26} elm." for number in range(400)]
     log_chats(store, clock, [(text, "Noted.") for text in said])
@@ -86,6 +96,16 @@ def test_what_was_decided_or_left_open_outlasts_later_work(store, clock):
     store.session("run-29").log_many(step("make last", "the last step"))
     text = opening(store, 3000).text
     assert ending in text and "the last step" in text
+
+
+def test_what_stands_beside_calls_and_bare_answers_outlast_a_flood_of_numbers(store, clock):
+    promise = calls("b", tool="look_up") | {"content": "I'll give you £30 for the delay."}
+    placed = [calls("a", tool="place_order", item="table"), result("a", '{"order_id": "ORD-99812"}')]
+    said = [user("Order the table."), *placed, promise, result("b", "late"), assistant("What is your shoe size?")]
+    store.session("first", group="maya").log_many([*said, user("42")])
+    log_chats(store, clock, [(f"How big is rug {n}?", f"Rug SKU-{10_000 + n} is {n} cm wide.") for n in range(120)])
+    text = opening(store, 700).text
+    assert all(words in text for words in ("order_id=ORD-99812", "£30", "[asked: What is your shoe size] 42"))
 
 
 @pytest.mark.slow

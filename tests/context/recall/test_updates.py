@@ -48,7 +48,7 @@ def test_a_statement_brings_its_update(store, clock, how):
     asked = today.context(4000, question, recall="group")
     today.log(user(question))
     for context in (asked, today.context(4000, recall="group"), store.context(1000, question)):
-        places = [context.text.index(text) for text in said]
+        places = [context.text.rindex(text) for text in said]
         assert places == sorted(places)
 
 
