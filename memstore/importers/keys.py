@@ -1,7 +1,7 @@
 """The sessions and keys by which a hook, an import and the proxy recognise each other's events.
 
-A hook and an import both know a tool call by its id. A prompt or a last reply has no id in a hook, so the hook numbers each
-repeat of a text, and an import pairs each of its own events with one of those at most.
+A hook and an import both know a tool call by its id. A prompt or a last reply has no id in a hook, so the hook numbers
+each repeat of a text, and an import pairs each of its own events with one of those at most.
 """
 
 import hashlib
