@@ -14,7 +14,7 @@ from memstore.model.refs import TIERS, range_ref
 from memstore.reading.actions import action_of
 from memstore.reading.authors import says_unchanged
 from memstore.reading.codec import digest_in
-from memstore.reading.digest import Digest, digest_of, joined, merged
+from memstore.reading.digest import PASSAGE_TOKENS, Digest, digest_of, joined, merged
 from memstore.reading.passages import Passage
 from memstore.reading.prose import rough_tokens
 from memstore.reading.selection import union
@@ -142,9 +142,12 @@ class PastReader:
         return None
 
     def passages(self, reader: Reader, active: ActiveNotes, past: Past, tokens: int) -> list[Passage]:
-        """The best of the whole past, and about `tokens` of each finer tier's newest summaries."""
+        """The best of the whole past, and about `tokens` of each finer tier's newest summaries.
+
+        The middle tiers add little while the session's own digest holds about as many tokens.
+        """
         pools = [past.digest.pool()]
-        for tier in TIERS[:-1]:
+        for tier in TIERS[:-1] if tokens > 2 * PASSAGE_TOKENS["session"] else TIERS[:1]:
             newest, left = [], tokens
             for piece in self._newest(reader, active, past.pieces, tier):
                 newest.append(piece.digest)

@@ -41,6 +41,7 @@ from memstore.reading.standing import Judge
 _LABEL, _HEADING = 6, 12  # tokens for a line's ref and speaker, and for an hour's date
 _SMALLEST = 12  # tokens: a shorter passage is no better for being shorter
 _SAID_AGAIN = 0.4
+_SHORT_ANSWER = 80  # characters: a longer one that comes again is the same thing found again
 _PIECES_OF_A_RETRY = 6
 _RETRIES = 3  # a call that is made more often is a poll
 _OWN_LINE = 0.004  # what a step's own line adds to its place among like steps: its order
@@ -100,7 +101,7 @@ class Selection:
         self.refunds, self.credits = Counter[Key](), defaultdict[Key, float](float)
         self._count, self._common = count, standing.common
         self._hours, self._events = set[int](), set[int]()
-        self._phrases, self._kinds = set[object](), dict[bytes, int]()
+        self._phrases, self._kinds, self._texts = set[object](), dict[bytes, int](), Counter[str]()
         self._denials: dict[str, list[Passage]] = {}  # by each of their rare words
         self._outcomes: dict[Key, tuple[float, Passage]] = {}  # the best piece of each call's result
         self._repeats: dict[tuple[str, str], list[Key]] = {}  # of each call
@@ -172,9 +173,11 @@ class Selection:
 
     def _freshness(self, passage: Passage) -> float:
         """From 1 down to 0, as the reader has more of its phrases, or more lines that differ only in numbers."""
+        if passage.form in _ALWAYS_NEWS:
+            return 1 / (1 + self._texts[passage.text]) ** 2 if len(passage.text) > _SHORT_ANSWER else 1
         alike = 1 + self._kinds.get(kind_of(passage.text), 0)
-        if passage.form in _ALWAYS_NEWS or (passage.speaker == CALL and not passage.lead) or not passage.text:
-            return 1 if passage.form in _ALWAYS_NEWS else float(alike**-0.5)
+        if (passage.speaker == CALL and not passage.lead) or not passage.text:
+            return float(alike**-0.5)
         phrases = phrases_in(passage.text)
         fresh = len(phrases - self._phrases) / len(phrases)
         if passage.form == DOCUMENT:  # in another document, the same sentence may be another fact
@@ -194,6 +197,7 @@ class Selection:
                 self.chosen.append(passage)
                 kind = kind_of(passage.text)
                 self._kinds[kind] = self._kinds.get(kind, 0) + 1
+                self._texts[passage.text] += 1
             for part in passage.with_leads():
                 self.keys.add(part[:2])
                 self._events.add(part.position)

@@ -53,7 +53,7 @@ _NEWS, _LEAST_NEWS = 0.04, 0.1  # a part of a result, times its news
 _TARGET = {ACTS: 0.08, LOOKS: 0.015, RUNS: 0.008, READS: 0.003, EDITS: 0.002}
 _OUTCOME = 0.009
 # These are for each token, so that a long text is worth no less than a short one.
-_DOCUMENT, _WORKLIST, _LETTER, _UNUSED_BULK = 0.004, 0.015, 0.003, 0.00002
+_DOCUMENT, _WORKLIST, _ACTION, _LETTER, _UNUSED_BULK = 0.004, 0.015, 0.01, 0.007, 0.00002
 
 # What the floors are multiplied by.
 _BY_EFFECT = {ACTS: 2.0, LOOKS: 1.0, RUNS: 0.6, READS: 0.3, EDITS: 0.3}
@@ -66,10 +66,11 @@ _ASKED_FOR = 4  # a line with two of the user's words in a row, which does not a
 _PASSED_OVER = 3  # a lookup that no action followed, where one mostly does
 _IN_HAND, _IN_HAND_FOR = 3, 30  # the work of the last so many events
 _EARLIER_TASK = 0.2
-_HALVED_AFTER, _ACTIONS_HALVING = 400, 50  # events, and later actions
+_HALVED_AFTER, _ACTIONS_HALVING = 400, 12  # events, and later actions
 _TALKATIVE, _LEAST_SILENCE = 30, 0.15
 _SINGLED, _FEW_PARTS = (WHOLE, ODD, IDS), 2  # many of these in one result do not stand out
 _FILLER, _FILLER_WORDS, _RARE_SHARE = 0.03, 5, 0.15
+_SENTENCE_WORDS = 40
 _RARE_PARTS = 5  # a result with more is simply long
 _STATUS_MESSAGE = 0.1  # a program's, against the same words from a person
 
@@ -116,7 +117,7 @@ class Standing:
         texts = [*self._known, *(passage.text for passage in self._pool if passage.form != BULK)]
         uses = Counter(itertools.chain.from_iterable(map(words_in, texts)))
         most = max(len(texts), _LEAST_POOL) // 40
-        return frozenset(word for word, count in uses.items() if count > most)
+        return frozenset([word for word, count in uses.items() if count > most])
 
     @cached_property
     def _said(self) -> list[str]:
@@ -162,13 +163,18 @@ class Standing:
     def target_worth(self, deed: Deed) -> float:
         """Of naming a step's target in a line of like steps."""
         weight = _FAILED_ACTION if deed.failed and deed.effect == ACTS else 1
-        return _TARGET[deed.effect] * weight * self._deed_currency(deed) * math.sqrt(self._silence)
+        worth = _TARGET[deed.effect] * self._step_currency(deed.number, deed.effect)
+        if deed.effect == ACTS:
+            worth = max(worth, _ACTION * rough_tokens(deed.target) * self._action_currency(deed.number))
+        return worth * weight * math.sqrt(self._silence)
 
     def outcome_worth(self, deed: Deed) -> float:
         if deed.failed:
             return self.target_worth(deed)
         weight = _PASSED_OVER if deed[:2] in self._habits.passed_over else 1
-        return min(_TARGET[deed.effect], _OUTCOME) * weight * self._deed_currency(deed) * self._silence
+        return (
+            min(_TARGET[deed.effect], _OUTCOME) * weight * self._step_currency(deed.number, deed.effect) * self._silence
+        )
 
     def is_routine(self, passage: Passage) -> bool:
         """Whether it is bulk that the agent has made no use of."""
@@ -185,14 +191,13 @@ class Standing:
             return _EARLIER_TASK / (1 + age / _HALVED_AFTER)
         return (1 + (_IN_HAND - 1) / (1 + (age / _IN_HAND_FOR) ** 2)) / (1 + ages * age / _HALVED_AFTER)
 
-    def _deed_currency(self, deed: Deed) -> float:
+    def _step_currency(self, number: int, effect: str) -> float:
+        return max(self._currency(number), self._action_currency(number)) if effect == ACTS else self._currency(number)
+
+    def _action_currency(self, number: int) -> float:
         """An action must not be done again however long the agent has read or waited, so only actions age it."""
-        if deed.effect != ACTS:
-            return self._currency(deed.number)
-        later = len(self._actions) - bisect.bisect(self._actions, deed.number)
-        return max(
-            self._currency(deed.number), self._currency(deed.number, ages=False) / (1 + later / _ACTIONS_HALVING) ** 2
-        )
+        later = len(self._actions) - bisect.bisect(self._actions, number)
+        return self._currency(number, ages=False) / (1 + (later / _ACTIONS_HALVING) ** 2)
 
     def _writing_floor(self, passage: Passage) -> float:
         """A call with no result of its own, or the start of what the agent wrote through one."""
@@ -200,7 +205,7 @@ class Standing:
         floor = _PIECE[WHOLE] * _BY_EFFECT.get(call.form, 0) * self._silence
         if call.form == ACTS:
             floor = max(floor, _LETTER * rough_tokens(passage.text))
-        return floor * self._currency(passage.number) / (1 + max(0, passage.place - call.place - 2) / 3)
+        return floor * self._step_currency(passage.number, call.form) / (1 + max(0, passage.place - call.place - 2) / 3)
 
     def _result_worth(self, piece: Passage) -> float:
         if piece.speaker == FAILED and piece.lead and self._habits.is_mended(piece.lead) and piece.lead.form != RUNS:
@@ -242,9 +247,7 @@ class Standing:
         if piece.form in (DOCUMENT, LINE) and self._novelty.get((piece.position, 0)) == 1:
             return tokens * _DOCUMENT * _OPENING
         is_short = piece.extent is None or piece.extent.total <= _OPENING_ITEMS
-        is_reference = (
-            is_short and piece.form != DOCUMENT and piece.lead is not None and piece.lead[:2] in habits.references
-        )
+        is_reference = is_short and may_list(piece) and piece.lead is not None and piece.lead[:2] in habits.references
         return max(listed, tokens * _DOCUMENT * _OPENING_DATA * is_reference)
 
     def _prose_floor(self, piece: Passage, news: float | None) -> float:
@@ -262,6 +265,8 @@ class Standing:
         words = words_in(piece.text)
         rare = words - self.common
         share = 0.1 + len(rare) / (1 + len(words))
+        if len(words) > _SENTENCE_WORDS:  # a paragraph nearly always has both
+            return share
         return share * (1 if all(map(str.isalpha, words)) else 4) * (2 if rare & self._users else 1)
 
     def _data_floor(self, piece: Passage, news: float | None) -> float:
