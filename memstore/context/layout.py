@@ -9,12 +9,12 @@ from typing import TypeVar
 import msgspec
 
 from memstore.context.block import Block
-from memstore.context.formats import TEXT, anthropic, gemini, responses
+from memstore.context.formats import TEXT, anthropic, responses
 from memstore.context.formats.joining import MessageList, parts_of
 from memstore.context.request import CallersParts
 from memstore.context.system import SystemPart
 from memstore.model.cache_marks import MARK, marks_in, without_marks
-from memstore.model.messages import ANTHROPIC, GEMINI, RESPONSES, Json, is_instruction
+from memstore.model.messages import ANTHROPIC, RESPONSES, SHAPED, Json, is_instruction
 
 T = TypeVar("T")
 _MOST_MARKS = 4
@@ -54,8 +54,8 @@ def lay_out(
         messages[1:1] = early
     if format == ANTHROPIC:
         messages = anthropic.opened(messages)
-    elif format == GEMINI:
-        messages = gemini.opened(messages)
+    elif format in SHAPED:
+        messages = SHAPED[format].opened(messages)
     elif format == RESPONSES:
         messages = responses.without_spent_triggers(messages)
     # The memory's marks stand for those of the events that have left.

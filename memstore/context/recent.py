@@ -7,13 +7,24 @@ from typing import NamedTuple
 from memstore.context.block import Block, block_of, quote_group
 from memstore.context.formats import FORMATTERS, TEXT, anthropic, responses
 from memstore.context.formats.joining import NO_REPLY
-from memstore.context.formats.turn import Piece, Turn, data_message, own_form, turn_of, without_thinking
+from memstore.context.formats.turn import Piece, Turn, data_message, turn_of, without_thinking
 from memstore.context.memory.notes import describe_note, name_note
 from memstore.context.settings import LEAST_MESSAGE, Caps, Settings
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.model.answers import is_memory_answer
 from memstore.model.calls import Group, boundaries, group_calls
-from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, OPENAI, RESPONSES, Json, Parsed, Result, parse
+from memstore.model.dialect import own_form
+from memstore.model.messages import (
+    ANTHROPIC,
+    DIALECTS,
+    MESSAGE_FRAMING,
+    OPENAI,
+    RESPONSES,
+    Json,
+    Parsed,
+    Result,
+    parse,
+)
 from memstore.model.records import Event, Note
 from memstore.model.text import fits
 from memstore.model.times import stamp
@@ -81,13 +92,13 @@ class Recent:
 
     def _ids(self, groups: Sequence[Group]) -> Iterator[tuple[int, Ids]]:
         """Replace the ids that the provider would refuse. Only chat messages may reuse one in a later turn."""
-        if self._format == GEMINI:  # which needs none
+        if (need := DIALECTS[self._format].call_ids) == "not needed":
             yield from ((group.first, Ids(tuple(pair.call.id for pair in group.pairs))) for group in groups)
             return
         used, items = set[str](), set[str]()
         is_valid = _VALID_ID[self._format].fullmatch
         for group in groups:
-            if self._format == OPENAI:
+            if need == "unique in a turn":
                 used.clear()
             ids = []
             for index, pair in enumerate(group.pairs):
@@ -193,7 +204,7 @@ class Recent:
         """The events of which the format cannot carry a part."""
         kept = {piece.position for piece in pieces if not piece.is_changed}
         for position, message in turn.messages:
-            start = "data:" if self._format == GEMINI else ""
+            start = "" if DIALECTS[self._format].takes_image_links else "data:"
             can_go = all(item.url and item.url.startswith(start) for item in message.media)
             keeps_media = message.role == "user" and self._format != TEXT and can_go
             loses = message.reasoning or (message.media and not keeps_media)
@@ -277,7 +288,7 @@ class Tail:
             self._settled_events += 1
         for group in groups:
             self._settled_ids.update(result.id for result in group.orphans)
-            if self._format not in (OPENAI, GEMINI):  # where an id may be used again in a later turn
+            if DIALECTS[self._format].call_ids == "unique":
                 self._settled_ids.update(pair.call.id for pair in group.pairs)
             if self._format == RESPONSES:
                 self._settled_ids.update(responses.item_ids(group))

@@ -10,7 +10,7 @@ from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block
 from memstore.context.cut import cache_has_expired, call_for_fold
 from memstore.context.fold import FoldMaker, offers_reading
-from memstore.context.formats import TEXT, anthropic
+from memstore.context.formats import TEXT
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.layout import copied, lay_out
@@ -23,7 +23,8 @@ from memstore.context.settings import Caps, Settings
 from memstore.context.system import SystemPart, describe_pins, standing_after, system_part, warn_of_losses
 from memstore.context.view import View
 from memstore.errors import MemstoreError
-from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, Json
+from memstore.model.dialect import OPENING
+from memstore.model.messages import ANTHROPIC, DIALECTS, MESSAGE_FRAMING, Json
 from memstore.model.records import Event
 from memstore.model.refs import range_ref
 from memstore.model.text import CHARS_PER_TOKEN_AT_MOST
@@ -245,8 +246,8 @@ class Renderer:
                 return self._rendered(request, whole, request.system, start, blocks, receipt, own)
 
         memory_tokens = start.memory_tokens
-        if self.settings.format in (ANTHROPIC, GEMINI) and not head.memory:
-            memory_tokens = self.settings.count(anthropic.OPENING) + MESSAGE_FRAMING
+        if DIALECTS[self.settings.format].opens_with_user and not head.memory:
+            memory_tokens = self.settings.count(OPENING) + MESSAGE_FRAMING
         room = budget - start.system.tokens - memory_tokens
         sent = self.served.with_valid_thinking(blocks, prefix, instructed)
         tokens = sum(block.tokens + block.thinking_tokens for block in sent)

@@ -9,7 +9,7 @@ from typing import Any
 from memstore.errors import InvalidInput
 from memstore.model.cache_marks import marks_in
 from memstore.model.checks import to_json
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
+from memstore.model.messages import DIALECTS, OPENAI, Json
 from memstore.model.records import portable_json
 from memstore.storage.queries.contexts import Delivery
 
@@ -76,7 +76,7 @@ def read_tools(tools: object) -> list[Json]:
 
 def read_system(system: object, format: str) -> str | list[Json] | None:
     """A request's instructions beside its list, as plain data."""
-    if system is not None and format not in (ANTHROPIC, GEMINI, RESPONSES):
+    if system is not None and (format not in DIALECTS or DIALECTS[format].system == "in the list"):
         raise InvalidInput(f"the {format} format has no `system` beside the list; put a system message in it")
     if isinstance(system, str | None):
         return system

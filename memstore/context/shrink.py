@@ -5,12 +5,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memstore.context.formats.joining import parts_of
-from memstore.context.formats.turn import as_object, with_media_note, with_unharmed_thinking, without_thinking
+from memstore.context.formats.turn import with_unharmed_thinking, without_thinking
 from memstore.model.content import MEDIA_BLOCKS, THINKING_BLOCKS
-from memstore.model.messages import Json, parse
+from memstore.model.dialect import as_object, with_media_note
+from memstore.model.messages import DIALECTS, Json, parse, shape_of
 from memstore.model.parsed import as_text
-from memstore.model.parts import ATTACHMENTS, CALL, RESPONSE, camel, field_of, is_content, output_key
 from memstore.model.text import CHARS_PER_TOKEN_AT_MOST, extract, well_formed
 from memstore.model.tokens import Tokenizer
 
@@ -48,7 +47,7 @@ def shrink(message: Json, most: int, ref: str, count: Tokenizer, format: str) ->
     Claude's thinking takes none of the room, so that a message is cut the same with it and without.
     """
     cut, size = copy.deepcopy(message), bounded(count, most * 8)
-    places = list(_places_in_parts(cut) if is_content(cut) else _places(cut))
+    places = list(dialect.cuttable(cut) if (dialect := shape_of(cut)) else _places(cut))
     texts = [holder[key] for holder, key in places]
     for holder, key in places:
         holder[key] = type(holder[key])()
@@ -85,35 +84,17 @@ def _places(value: Any) -> Iterator[tuple[Json, str]]:
                 yield from _places(item)
 
 
-def _places_in_parts(content: Json) -> Iterator[tuple[Json, str]]:
-    """The same in one of Gemini's contents. A signature stays on its part."""
-    for part in content["parts"]:
-        call, answer = field_of(part, CALL) or {}, field_of(part, RESPONSE) or {}
-        response = answer.get("response")
-        key = output_key(response)
-        is_text = key and isinstance(answer["response"][key], str)
-        output = (answer["response"], key or "") if is_text else (answer, "response")
-        places = ((part, "text"), (call, "args"), output)
-        yield from ((holder, name) for holder, name in places if holder.get(name) and type(holder[name]) in (str, dict))
-
-
-def _drop_attached_parts(content: Json, ref: str) -> bool:
-    before, note = copy.copy(content["parts"]), {"text": f"{with_media_note('', 1)} ({ref})"}
-    content["parts"] = [part if camel(part).keys().isdisjoint(ATTACHMENTS) else note for part in before]
-    dropped = [(field_of(part, RESPONSE) or {}).pop("parts", None) for part in before]
-    return any(dropped) or content["parts"] != before
-
-
 def _drop_media(holder: Json, ref: str, format: str) -> bool:
     """Put a note in the place of each attachment, and say whether there was one."""
-    if is_content(holder):
-        return _drop_attached_parts(holder, ref)
+    note = f"{with_media_note('', 1)} ({ref})"
+    if dialect := shape_of(holder):
+        return dialect.drop_attachments(holder, note)
     blocks, found = holder.get("content", holder.get("output")), False
     for index, block in enumerate(blocks if isinstance(blocks, list) and not _is_fixed(holder) else ()):
         if not isinstance(block, dict):
             continue
         if block.get("type") in MEDIA_BLOCKS:
-            blocks[index], found = parts_of(f"{with_media_note('', 1)} ({ref})", format)[0], True  # type: ignore[index]
+            blocks[index], found = DIALECTS[format].text_part(note), True  # type: ignore[index]
         else:
             found |= _drop_media(block, ref, format)
     return found

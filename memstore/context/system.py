@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.formats import TEXT
 from memstore.context.formats.joining import with_text
-from memstore.context.formats.turn import own_form, with_media_note
 from memstore.context.request import CallersParts
 from memstore.context.settings import LEAST_MESSAGE, LEAST_ROOM, Settings, round_budget
 from memstore.context.shrink import bounded, shrink, water_level
 from memstore.errors import BudgetTooSmall
-from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING, OPENAI, Json, parse
+from memstore.model.dialect import own_form, with_media_note
+from memstore.model.messages import DIALECTS, MESSAGE_FRAMING, OPENAI, SHAPED, Json, parse
 from memstore.model.records import Event, Note
 from memstore.model.text import extract
 from memstore.model.tokens import Tokenizer
@@ -59,7 +59,8 @@ def system_part(
     later = [(position, item) for position, item in given if position]
     later += [(event.position, copy.deepcopy(item)) for event in logged if (item := _in_place(event, kind))]
     hoisted = [*{event.message_json: event for event in logged if _is_hoisted(event)}.values()]
-    system, is_beside = request.system, kind in (ANTHROPIC, GEMINI, TEXT) or bool(request.system)
+    system = request.system
+    is_beside = kind == TEXT or DIALECTS[kind].system == "beside it" or bool(system)
     shown = whole = [_message(event, TEXT if is_beside else kind) for event in hoisted]
     if may_cut:
         taken = _tokens(settings, request.tools, system, [*messages, *(item for _, item in later)])
@@ -68,7 +69,7 @@ def system_part(
 
     if is_beside:
         if added := _joined([*(message["content"] for message in shown), pins]):
-            form = GEMINI if kind == GEMINI else OPENAI
+            form = kind if kind in SHAPED else OPENAI
             system = with_text({"content": system}, added, form)["content"] if system else added
     else:
         messages += copy.deepcopy(shown)

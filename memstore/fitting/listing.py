@@ -13,8 +13,7 @@ from memstore.fitting.timeline import CALLER_ID
 from memstore.model.cache_marks import marks_in
 from memstore.model.checks import MAX_BATCH
 from memstore.model.identity import Identity, digest_of, identify
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, Json, is_instruction, is_langchains, is_message
-from memstore.model.parts import is_content
+from memstore.model.messages import DIALECTS, Json, is_instruction, is_langchains, is_message
 from memstore.model.records import Entry
 from memstore.recording.events import check_entry
 from memstore.recording.recorder import Recorder
@@ -117,5 +116,5 @@ def _check_roles(messages: list[Json], format: str | None) -> None:
     for at in [at for at, message in enumerate(messages) if "role" not in message]:
         if is_langchains(messages[at]):
             raise InvalidInput(f"item {at} of the history is LangChain's; pass convert_to_openai_messages(messages)")
-        if format in (OPENAI, ANTHROPIC) or (format == GEMINI and not is_content(messages[at])):
+        if format and not DIALECTS[format].is_listable(messages[at]):
             raise InvalidInput(f"item {at} of the history has no role; for Responses items, pass format='responses'")

@@ -101,8 +101,8 @@ class _Restorer:
             for kind, table in _TABLES.items()
             for record in writer.records(table, [i.record.position for i in batch if isinstance(i.record, kind)])
         }
-        for key in self._file.digest_keys:
-            writer.add_digest_key(key)
+        for salt in self._file.digest_keys:
+            writer.add_digest_key(salt)
         for record, keys in batch:
             if isinstance(record, Forgotten):
                 if len(writer.key_positions(keys)) < len(keys):

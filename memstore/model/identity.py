@@ -4,8 +4,7 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from memstore.model.messages import Json, parse
-from memstore.model.parts import essence_of, is_content, thinking_of
+from memstore.model.messages import Json, parse, shape_of
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
@@ -62,8 +61,8 @@ def identify(message: Json, digest: bytes | None = None) -> Identity:
 
 
 def _extras(message: Json) -> list[Any]:
-    if is_content(message):
-        return thinking_of(message)
+    if dialect := shape_of(message):
+        return dialect.thinking(message)
     if "role" not in message and message.get("type") != "reasoning":
         return []  # the digest has all of such an item
     content = message.get("content")
@@ -84,8 +83,8 @@ def _essence(message: Json | str) -> tuple[Any, Any]:
     """Reasoning is left out, since callers drop it from older turns."""
     if not isinstance(message, dict):
         return message, "observation"
-    if is_content(message):
-        return essence_of(message), "model" if message.get("role") == "model" else "user"
+    if dialect := shape_of(message):
+        return dialect.essence(message)
     if not isinstance(message.get("role"), str):
         if message.get("type") == "reasoning":
             return message.get("encrypted_content") or [message.get("id"), message.get("summary")], "reasoning"

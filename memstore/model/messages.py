@@ -7,6 +7,8 @@ of a shape that no provider takes is read as far as it can be, and is rebuilt fo
 from typing import Any
 
 from memstore.model.content import Content, Unread, read_result
+from memstore.model.dialect import AnthropicDialect, Dialect, ResponsesDialect, ShapedDialect, TextDialect
+from memstore.model.gemini import GeminiDialect
 from memstore.model.items import is_reference, parse_item
 from memstore.model.parsed import (
     ANTHROPIC,
@@ -21,14 +23,15 @@ from memstore.model.parsed import (
     Result,
     as_text,
 )
-from memstore.model.parts import is_content, parse_content
 
 __all__ = [
     "ANTHROPIC",
+    "DIALECTS",
     "GEMINI",
     "MESSAGE_FRAMING",
     "OPENAI",
     "RESPONSES",
+    "SHAPED",
     "Call",
     "Json",
     "Media",
@@ -38,7 +41,17 @@ __all__ = [
     "is_instruction",
     "is_message",
     "parse",
+    "shape_of",
 ]
+
+DIALECTS = {
+    OPENAI: Dialect(),
+    RESPONSES: ResponsesDialect(),
+    ANTHROPIC: AnthropicDialect(),
+    GEMINI: GeminiDialect(),
+    "text": TextDialect(),
+}
+SHAPED = {name: dialect for name, dialect in DIALECTS.items() if isinstance(dialect, ShapedDialect)}
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -63,10 +76,18 @@ _OWN_FIELDS = {
 }
 
 
+def shape_of(message: Json) -> ShapedDialect | None:
+    """The dialect of a message that has a shape of its own."""
+    for dialect in SHAPED.values() if message.get("content") is None else ():
+        if dialect.owns(message):
+            return dialect
+    return None
+
+
 def is_message(value: object) -> bool:
     if isinstance(value, dict):
         is_named = isinstance(value.get("role"), str) or isinstance(value.get("type"), str)
-        return is_named or is_reference(value) or is_content(value)
+        return is_named or is_reference(value) or shape_of(value) is not None
     return isinstance(value, str)
 
 
@@ -87,8 +108,8 @@ def is_claudes(detail: Any) -> bool:
 def parse(message: Any) -> Parsed:
     if not isinstance(message, dict):
         return Parsed("observation", as_text(message))
-    if "parts" in message and is_content(message):
-        return parse_content(message)
+    if dialect := shape_of(message):
+        return dialect.parse(message)
     role, kind = message.get("role"), message.get("type")
     if isinstance(role, str):
         is_item = isinstance(kind, str) and kind != "message" and message.keys().isdisjoint(("content", "message"))

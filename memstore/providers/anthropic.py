@@ -8,11 +8,11 @@ from collections.abc import Container
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from memstore.context.formats.anthropic import OPENING
 from memstore.context.formats.turn import data_message
 from memstore.errors import InvalidInput, missing_extra
 from memstore.model.cache_marks import without_marks
 from memstore.model.content import THINKING_BLOCKS
+from memstore.model.dialect import OPENING
 from memstore.model.messages import ANTHROPIC, Json, parse
 from memstore.model.streams import AnthropicCollector, Collector
 from memstore.providers.clients import AsyncStream, Stream, run, run_async

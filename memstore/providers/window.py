@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memstore.context.formats.turn import data_message, own_form
+from memstore.context.formats.turn import data_message
 from memstore.context.layout import copied
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import render_notes
@@ -14,6 +14,7 @@ from memstore.context.settings import Caps, Settings
 from memstore.context.system import describe_pins, read_standing, standing_after
 from memstore.context.view import View
 from memstore.model.calls import Group, group_calls
+from memstore.model.dialect import own_form
 from memstore.model.messages import Json, parse
 from memstore.model.records import Event, Note, portable_json
 from memstore.model.tokens import Tokenizer

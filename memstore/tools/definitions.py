@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memstore.errors import InvalidInput
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, Json
+from memstore.model.messages import DIALECTS, Json
 from memstore.model.records import NOTE_KINDS, PIN_KINDS
 
 PREFIX = "memory_"  # an agent often has a `search` and a `read` of its own
@@ -29,13 +29,7 @@ class Tool:
             "additionalProperties": False,
         }
         named = {"name": PREFIX + self.name, "description": self.description}
-        if format == ANTHROPIC:
-            return named | {"input_schema": schema}
-        if format == GEMINI:
-            return {"functionDeclarations": [named | {"parametersJsonSchema": schema}]}
-        if format == OPENAI:
-            return {"type": "function", "function": named | {"parameters": schema}}
-        return {"type": "function", **named, "parameters": schema, "strict": False}
+        return DIALECTS[format].tool_definition(named, schema)
 
     def check(self, arguments: object) -> dict[str, Any]:
         """The arguments as a dict. A null or an empty string stands for one that was left out."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
-from memstore.context.formats.anthropic import image_block
-from memstore.context.formats.gemini import image_part
 from memstore.errors import InvalidInput, MemstoreError
 from memstore.model.checks import check_choice
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
+from memstore.model.choices import MessageFormat
+from memstore.model.messages import DIALECTS, Json
 from memstore.model.records import Note
 from memstore.model.scopes import SCOPE_KINDS, Scope
 from memstore.model.text import one_line, well_formed
@@ -27,7 +26,7 @@ class Tools:
 
     def __init__(self, services: Services, target: Target | None, format: str, scope: str) -> None:
         self._services, self._target = services, target
-        self._format = check_choice(format, "the format", (OPENAI, RESPONSES, ANTHROPIC, GEMINI))
+        self._format = check_choice(format, "the format", get_args(MessageFormat))
         self._scope = check_choice(scope, "the scope", SCOPE_KINDS)
         self._tools = {tool.name: tool for tool in tools_for(scope)}
         self._visible()
@@ -47,14 +46,8 @@ class Tools:
         Chat Completions takes no image in a result, so the openai format gives only the text.
         """
         text, images = self._answer(name, arguments)
-        if self._format == GEMINI:
-            return [{"text": text}, *filter(None, map(image_part, images))]
-        if self._format == RESPONSES:
-            return [
-                {"type": "input_text", "text": text},
-                *({"type": "input_image", "image_url": url} for url in images),
-            ]
-        return [{"type": "text", "text": text}, *map(image_block, images if self._format == ANTHROPIC else ())]
+        dialect = DIALECTS[self._format]
+        return [dialect.text_part(text), *filter(None, map(dialect.image_in_result, images))]
 
     def _answer(self, name: str, arguments: Json | str) -> Answer:
         try:

@@ -3,22 +3,11 @@
 from collections.abc import Sequence
 
 from memstore.context.formats.joining import parts_of
-from memstore.context.formats.turn import (
-    Answer,
-    Piece,
-    Said,
-    Turn,
-    as_object,
-    data_message,
-    own_form,
-    result_text,
-    split_media,
-)
+from memstore.context.formats.turn import Answer, Piece, Said, Turn, data_message, split_media
+from memstore.model.dialect import OPENING, AnthropicDialect, as_object, own_form, result_text
 from memstore.model.messages import ANTHROPIC, Json, Parsed, Result
 from memstore.model.parsed import COMPACTION
 from memstore.model.records import Event
-
-OPENING = "[memstore] The session begins."  # the first message must be the user's
 
 
 def pieces(turn: Turn) -> list[Piece]:
@@ -75,18 +64,11 @@ def _taken(content: str | list[Json]) -> str | list[Json]:
 
 def _rebuilt(message: Parsed) -> list[Json]:
     text, urls = split_media(message)
-    blocks = (_blocks(text) if text.strip() else []) + [image_block(url) for url in urls]
+    blocks = (_blocks(text) if text.strip() else []) + [AnthropicDialect().image_in_result(url) for url in urls]
     for call in message.calls:
         given = as_object(call.arguments)
         blocks.append({"type": "tool_use", "id": call.id, "name": call.tool or "tool", "input": given})
     return blocks or _blocks("[empty]")
-
-
-def image_block(url: str) -> Json:
-    header, _, data = url.partition(";base64,")
-    if data and header.startswith("data:"):
-        return {"type": "image", "source": {"type": "base64", "media_type": header[5:], "data": data}}
-    return {"type": "image", "source": {"type": "url", "url": url}}
 
 
 def _result(answer: Answer) -> Piece:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from memstore.context.formats.turn import data_message
 from memstore.model.items import TEXT_OUTPUTS
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json, is_instruction
+from memstore.model.messages import ANTHROPIC, DIALECTS, Json, is_instruction
 
 # Strict chat templates refuse a user's message straight after a tool's.
 NO_REPLY = {"role": "assistant", "content": "[no reply recorded]"}
@@ -58,13 +58,11 @@ def _content_key(message: Json) -> str:
 def parts_of(content: str | list[Json], format: str) -> list[Json]:
     if isinstance(content, list):
         return content
-    if format == GEMINI:
-        return [{"text": content}] if content else []
-    return [{"type": "input_text" if format == RESPONSES else "text", "text": content}] if content else []
+    return [DIALECTS[format].text_part(content)] if content else []
 
 
 def _joined(first: str | list[Json], second: str | list[Json], format: str) -> str | list[Json]:
-    if isinstance(first, str) and isinstance(second, str) and format in (OPENAI, RESPONSES, GEMINI):
+    if isinstance(first, str) and isinstance(second, str) and DIALECTS[format].joins_strings:
         return f"{first}\n\n{second}" if first else second
     return parts_of(first, format) + parts_of(second, format)
 

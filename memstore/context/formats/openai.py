@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from memstore.context.formats.turn import Answer, Piece, Turn, own_form, result_text, split_media
+from memstore.context.formats.turn import Answer, Piece, Turn, split_media
+from memstore.model.dialect import own_form, result_text
 from memstore.model.messages import OPENAI, Call, Json, Parsed
 
 

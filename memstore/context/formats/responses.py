@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from memstore.context.formats.turn import Answer, Piece, Turn, own_form, result_text, split_media
+from memstore.context.formats.turn import Answer, Piece, Turn, split_media
 from memstore.model.calls import Group
+from memstore.model.dialect import own_form, result_text
 from memstore.model.items import TEXT_OUTPUTS
 from memstore.model.messages import RESPONSES, Json, Parsed
 

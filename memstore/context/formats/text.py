@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from memstore.context.formats.openai import as_call
-from memstore.context.formats.turn import Piece, Turn, data_message, result_text, with_media_note
+from memstore.context.formats.turn import Piece, Turn, data_message
+from memstore.model.dialect import result_text, with_media_note
 from memstore.model.messages import Json
 from memstore.model.text import one_line, quoted
 

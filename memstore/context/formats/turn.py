@@ -1,16 +1,13 @@
 """What every format writes: one message, or a call group. And what they all need in order to write it."""
 
-import json
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from memstore.errors import InvalidInput
 from memstore.model.calls import Group
-from memstore.model.checks import to_json
 from memstore.model.content import THINKING_BLOCKS
-from memstore.model.messages import GEMINI, Call, Json, Parsed, Result, is_claudes
-from memstore.model.records import portable_json
+from memstore.model.dialect import with_media_note
+from memstore.model.messages import DIALECTS, OPENAI, SHAPED, Call, Json, Parsed, Result, is_claudes
 
 NO_RESULT = "no result recorded"
 
@@ -56,7 +53,7 @@ def turn_of(group: Group, ids: tuple[str, ...], when: str) -> Turn:
     for pair, new_id in zip(group.pairs, ids, strict=True):
         event, result = pair.answer or pair.caller, pair.result or Result(new_id, NO_RESULT)
         index = event.results.index(result) if pair.answer else 0
-        if result.id != new_id and GEMINI not in result.valid_for:
+        if result.id != new_id and result.valid_for.isdisjoint(SHAPED):
             key = next((key for key in ("tool_call_id", "tool_use_id") if key in (result.original or {})), "call_id")
             result = replace(result, id=new_id, original=result.original and result.original | {key: new_id})
         caller, call = (
@@ -74,7 +71,7 @@ def _renamed(message: Parsed, ids: list[str]) -> Parsed:
         return message
     calls = tuple(replace(call, id=new) for call, new in zip(message.calls, ids, strict=True))
     original, new_ids = message.original or {}, iter(ids)
-    if message.valid_for <= {GEMINI} or original.get("function_call"):
+    if message.valid_for.issubset(SHAPED) or original.get("function_call"):
         return replace(message, calls=calls, valid_for=frozenset())
     if "role" not in original:
         changes: Json = {"call_id": ids[0]}
@@ -86,39 +83,15 @@ def _renamed(message: Parsed, ids: list[str]) -> Parsed:
     return replace(message, calls=calls, original=original | changes)
 
 
-def own_form(part: Parsed | Result, format: str) -> Json | None:
-    """The message or result as it was logged, if the format is its own."""
-    return part.original if format in part.valid_for else None
-
-
-def data_message(text: str, format: str | None = None) -> Json:
+def data_message(text: str, format: str = OPENAI) -> Json:
     """The form of memstore's own labelled data."""
-    return {"role": "user", "parts": [{"text": text}]} if format == GEMINI else {"role": "user", "content": text}
-
-
-def with_media_note(text: str, omitted: int) -> str:
-    if not omitted:
-        return text
-    return f"{text}\n[{omitted} image or file not shown]".lstrip("\n")
-
-
-def result_text(result: Result) -> str:
-    return with_media_note(result.text, len(result.media))
+    return DIALECTS[format].user_message(text)
 
 
 def split_media(message: Parsed) -> tuple[str, list[str]]:
     """The text and image URLs of a message that is being rebuilt. Only a user's images can be passed on."""
     urls = [item.url for item in message.media if item.url and message.role == "user"]
     return with_media_note(message.content, len(message.media) - len(urls)), urls
-
-
-def as_object(arguments: str) -> Json:
-    """Arguments that are no object, or that could not be sent as one, become the text of the one key `input`."""
-    try:
-        given = json.loads(portable_json(to_json(json.loads(arguments or "{}"), "the arguments")))
-    except (ValueError, RecursionError, InvalidInput):
-        given = None
-    return given if isinstance(given, dict) else {"input": arguments}
 
 
 def without_thinking(message: Json) -> Json:

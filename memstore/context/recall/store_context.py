@@ -17,7 +17,7 @@ from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
 from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.checks import check_choice, check_count
-from memstore.model.messages import ANTHROPIC, GEMINI, MESSAGE_FRAMING
+from memstore.model.messages import ANTHROPIC, DIALECTS, MESSAGE_FRAMING
 from memstore.model.scopes import scopes_of
 from memstore.model.times import stamp
 from memstore.search.engine import Search
@@ -83,12 +83,13 @@ def store_context(
         history=tuple(cover.ref for cover in covers),
     )
     messages = [] if format == TEXT else [data_message(text, format)]
+    is_beside = DIALECTS[format].system == "beside it"
     if format == ANTHROPIC:
         messages = marked(format, messages, 1, CallersParts())
-    elif messages and system and format != GEMINI:
+    elif messages and system and not is_beside:
         messages.insert(0, {"role": "system", "content": system})
     whole, tokens = "\n\n".join(filter(None, [system, text])), system_tokens + receipt.memory_tokens
-    context = Context(messages, system if format in (ANTHROPIC, GEMINI) else None, whole, tokens, visible.upto, receipt)
+    context = Context(messages, system if is_beside else None, whole, tokens, visible.upto, receipt)
     return evidence.append_to(context, items, format) if evidence else context
 
 

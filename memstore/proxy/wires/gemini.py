@@ -4,9 +4,8 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from memstore.context.formats.gemini import merged, response_part
+from memstore.model.gemini import CALL, SIGNATURE, camel, field_of, is_content, joined_parts, merged, response_part
 from memstore.model.messages import GEMINI, Call, Json
-from memstore.model.parts import CALL, SIGNATURE, camel, field_of, is_content, joined_parts
 from memstore.proxy.wires.wire import COUNT, TURN, Splice, Wire
 
 _STREAMED, _COUNTED = ":streamGenerateContent", ":countTokens"
