@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 
 from memstore.errors import InvalidInput
+from memstore.sql.views import TOKEN_COUNTS
 
 # Other table functions read files, run SQL from strings or change settings.
 _TABLE_FUNCTIONS = frozenset(
@@ -36,7 +37,10 @@ def tables_read_by(connection: duckdb.DuckDBPyConnection, query: str) -> set[str
         if function in _UNINTERRUPTIBLE or (kind == "TABLE_FUNCTION" and function not in _TABLE_FUNCTIONS):
             raise InvalidInput(f"SQL reads only the store's views, so {function}() is refused")
         names.add(str(node.get("table_name")).strip('"').lower())
-    return names | ({"session_titles"} if "sessions" in names and _may_read("title", [*_nodes(tree)]) else set())
+    nodes = [*_nodes(tree)]
+    if "sessions" in names and _may_read("title", nodes):
+        names.add("session_titles")
+    return names | ({TOKEN_COUNTS} if _may_read("tokens", nodes) else set())
 
 
 def _may_read(column: str, nodes: list[dict[str, Any]]) -> bool:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
 from memstore.errors import LimitExceeded
 from memstore.model.times import MINUTE
-from memstore.sql.views import TABLES, VIEWS, as_pattern, create_hot, create_log, literal, tables_under
+from memstore.sql.views import TABLES, TOKEN_COUNTS, VIEWS, as_pattern, create_hot, create_log, literal, tables_under
 from memstore.storage import parquet
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
@@ -32,6 +33,7 @@ class Mirror:
         self._log, self._settings, self._titles = log, settings, titles
         self._rates_basis: object = None  # the state of the log and the settings that `model_rates` was filled for
         self._loaded: dict[Table, tuple[int, int]] = {}  # the manifest's version, and the position
+        self._counts_tokens = False  # of the events that no compaction has counted, which is most of loading them
         self.connection = duckdb.connect(config=_SETTINGS)
         root = log.segments.files.root
         statements = (
@@ -47,6 +49,9 @@ class Mirror:
 
     def follow(self, names: Collection[str]) -> None:
         """Bring the tables under these views to one snapshot of the log, reading only what is new."""
+        if TOKEN_COUNTS in names and not self._counts_tokens:
+            self._counts_tokens = True
+            self._loaded.pop(EVENTS, None)
         with self._log.read() as reader:
             manifest, position = reader.manifest_version(), reader.last_position()
             for table in tables_under(names):
@@ -92,15 +97,20 @@ class Mirror:
         loaded = self.connection.sql(f"select position from hot_{table.name}").to_arrow_table().column(0)
         if len(loaded) != reader.hot_count(table, upto):
             late = sorted(set(reader.hot_positions(table, upto)).difference(loaded.to_pylist()))
-            self._insert(table, parquet.to_arrow(table, reader.records(table, late)))
+            self._insert_records(table, reader.records(table, late))
 
     def _load(self, reader: Reader, table: Table, after: int) -> None:
         if table is SESSIONS:
             self._insert(table, parquet.rows_to_arrow(table, reader.hot_rows(table)))
             return
         while records := reader.hot_records(table, after, _PAGE):
-            self._insert(table, parquet.to_arrow(table, records))
+            self._insert_records(table, records)
             after = records[-1].position
+
+    def _insert_records(self, table: Table, records: list[Any]) -> None:
+        if table is EVENTS and not self._counts_tokens:
+            records = [event.counted(lambda text: 0) for event in records]
+        self._insert(table, parquet.to_arrow(table, records))
 
     def _insert(self, table: Table, rows: object) -> None:
         self.connection.from_arrow(rows).insert_into(f"hot_{table.name}")

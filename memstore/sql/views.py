@@ -9,6 +9,7 @@ from memstore.storage.tables import NOTES, SEALED_TABLES, SESSIONS, Table
 
 VIEWS = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
 TABLES = (*SEALED_TABLES, NOTES, SESSIONS)
+TOKEN_COUNTS = "token counts"  # among the names that a query reads, if it may use the tokens of events
 
 _BODIES = dict(re.findall(r"create view (\w+) as(.*?);", VIEWS, re.DOTALL))
 _TYPES = {
