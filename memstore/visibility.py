@@ -237,5 +237,6 @@ def _is_echo(record: Record) -> bool:
     if not isinstance(record, Event) or record.parsed.content.strip():
         return False
     marks = [call.tool.endswith(_READING_TOOLS) for call in record.calls]
-    marks += [is_memory_answer(result.text) for result in record.parsed.results]
+    texts = (result.text for result in record.parsed.results)
+    marks += [is_memory_answer(text) for text in texts if not text.startswith("Error:")]  # as a failed lookup says
     return bool(marks) and all(marks)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import threading
 import time
 
@@ -222,6 +223,14 @@ def test_forgetting_takes_every_lookup_that_showed_an_event(proxy, store, shown)
     assert sum("plover8812" in text for text in texts(store)) == 2
     store.forget([told])
     assert files_holding_now(store, "plover8812") == []
+
+
+def test_a_lookups_result_is_not_found_again_though_a_call_beside_it_failed(proxy, store):
+    agent = Messages(proxy, "work")
+    agent.api.script.append(calling(agent, read := folded(agent, store), ("memory_read", {"ref": "e99999"})))
+    agent.say("Which bird was it?")
+    found = store.session("work").tools().call("memory_search", {"query": VALUE})
+    assert re.findall(r"^e\d+", found, re.MULTILINE) == [read[1]["ref"]]
 
 
 def test_a_repeated_call_brings_back_nothing_that_was_taken_back(proxy, upstream, store):
