@@ -99,10 +99,10 @@ class ReadingTools:
                 sources = reader.sources(record)
             else:
                 raise InvalidInput(f"{ref} is not a summary; memory_read gives its text")
-            rest, listed = iter(sources), list[Record]()
+            rest, listed = iter(sources), dict[int, Record]()  # a stand-in comes up in its slot too
             while len(listed) < end and (lot := [*itertools.islice(rest, _LOT)]):
-                listed += self._standing(reader, lot)
-        sources = listed[offset:end]
+                listed |= {record.position: record for record in self._standing(reader, lot)}
+        sources = [*listed.values()][offset:end]
         if not sources:
             return f"{ANSWER_MARK} Nothing {'more ' * bool(offset)}is under {ref}."
         secrets = self._secrets_of(sources[:_SOURCES])

@@ -179,6 +179,14 @@ def test_what_was_taken_out_stays_out_behind_an_edit_at_the_end_of_a_list(store,
         assert "$5000" not in str([fit(history), current(store)])
 
 
+@pytest.mark.parametrize("name", ["in place", "insertion"])
+def test_a_range_lists_each_message_once(session, name):
+    session.fit(CHAT, BUDGET)
+    session.fit(EDITS[name], BUDGET)
+    listed = session.tools().call("memory_read", {"ref": "e1-e40"})
+    assert len(re.findall(r"^e\d+ ", listed, re.MULTILINE)) == len(EDITS[name])
+
+
 def test_a_fork_after_an_edit_has_the_edit(session):
     session.fit(CHAT, BUDGET)
     context = session.fit(EDITS["in place"], BUDGET)
