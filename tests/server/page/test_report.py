@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from memstore.prices import dollars
 from memstore.reports.report import build_report
+from tests.proxy.conftest import start, upstream  # noqa: F401
 from tests.support.messages import assistant, user
 from tests.support.page import arrive, link, open_view
 
@@ -59,3 +60,16 @@ def test_a_group_shows_its_summary_and_that_leads_to_its_sources(visit, server, 
     page.locator("a.row").first.click()
     arrive(page, "Session summary s")
     expect(open_view(page, "report?group=bob").get_by_role("alert")).to_contain_text("confined")
+
+
+def test_a_trial_shows_both_sides_and_a_control_session_has_no_budget(visit, server, store, start):  # noqa: F811
+    for name, share in (("plain", 1), ("folded", 0)):
+        proxy = start(control=share)
+        proxy.chat("Go.", model="gpt-4o", headers={"X-Memstore-Session": name})
+        proxy.stop()
+        store.session(name).score("reward", share)
+    page = visit(server, "reader")
+    row = page.get_by_role("row", name="score: reward").get_by_role("cell")
+    expect(row).to_have_text(["score: reward", "0, n=1", "1, n=1", "-1", "Too few to tell"])
+    expect(open_view(page, "context?session=plain").locator("h2").first).to_contain_text("with no budget")
+    expect(page.locator(".origin .badge")).to_have_text("Served")
