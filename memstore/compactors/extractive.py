@@ -8,16 +8,17 @@ from memstore.reading.passages import PRINTED
 from memstore.reading.requests import Request
 from memstore.reading.story import FLOOR, Story
 
-TIER_TOKENS = {"chunk": 550, "hourly": 1500, "daily": 1650, "session": 1800}
+TIER_TOKENS = {"chunk": 550, "hourly": 1550, "daily": 1720, "session": 1800}
 
 _TOKENS_A_FILE = 200  # of the whole summary, for each changed file that it names
-_TOKENS_A_REQUEST = 300  # the same, for each request that it opens with, and each kind of step that it counts
+_TOKENS_A_REQUEST = 300  # the same, for each request that it opens with
+_TOKENS_A_KIND = 600  # and for each kind of step that it counts
 
 
 def summarize(digest: Digest, most: int) -> str:
     """At most `most` tokens. Empty if nothing fits."""
     opening, ending = _opening(digest, most), _changed_files(digest, most)
-    ending = [*filter(None, [count_line(digest.deeds, 1 + most // _TOKENS_A_REQUEST)]), *ending]
+    ending = [*filter(None, [count_line(digest.deeds, 1 + most // _TOKENS_A_KIND)]), *ending]
     if (room := most - sum(count_again(line) + 1 for line in (*opening, *ending))) < 0:
         opening, ending, room = [], [], most
     told = "\n".join(opening)

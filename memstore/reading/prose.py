@@ -55,7 +55,8 @@ def thoughts_in(text: str) -> list[Thought]:
     thoughts: list[Thought] = []
     leads: list[tuple[int, int]] = []  # the indent and index of each line that later ones hang from
     for block in _blocks(text):
-        line = " ".join(" ".join(block.lines).split())
+        parts = block.lines if block.form == CODE else [part.removesuffix("\\") for part in block.lines]  # a hard break
+        line = " ".join(" ".join(parts).split())
         indent = block.indent if block.form in (ITEM, ROW, CODE) else -1
         while leads and leads[-1][0] >= indent:
             leads.pop()
@@ -151,12 +152,12 @@ def wording_of(text: str) -> tuple[str, ...]:
     return tuple(words_of(text))
 
 
-@functools.lru_cache(maxsize=16_384)
+@functools.lru_cache(maxsize=4096)
 def words_in(text: str) -> frozenset[str]:
     return frozenset(words_of(text))
 
 
-@functools.lru_cache(maxsize=16_384)
+@functools.lru_cache(maxsize=4096)
 def phrases_in(text: str) -> frozenset[object]:
     """Each pair of neighbouring words, or the only word."""
     words = words_of(text)
@@ -202,7 +203,7 @@ def without_labels(text: str) -> str:
     return _LABEL.sub("", text)
 
 
-@functools.lru_cache(maxsize=16_384)
+@functools.lru_cache(maxsize=4096)
 def values_in(text: str) -> frozenset[str]:
     """The words that could be typed as an argument, with ids, file names and addresses whole."""
     return frozenset(_VALUE.findall(text))

@@ -12,7 +12,7 @@ from memstore.model.calls import Pair
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.actions import words_of_name
 from memstore.reading.passages import Passage
-from memstore.reading.prose import kind_of, rough_tokens
+from memstore.reading.prose import kind_of, phrases_in, rough_tokens
 
 ASKS, AGREES, WORKS, REPLIES = "asks", "agrees", "works", "replies"
 _TURNS_KEPT = 120
@@ -133,7 +133,9 @@ def answered_by(reply: str, said: Sequence[Passage]) -> Passage | None:
         if chosen := next((passage for passage in reversed(said) if option.search(passage.text)), None):
             return chosen._replace(lead=asked._replace(lead=None)) if asked and asked is not chosen else chosen
     if rough_tokens(reply) >= _BARE:
-        return None if is_question(reply) else asked
+        is_cheap = asked is not None and rough_tokens(asked.text) <= _SHORT
+        is_taken_up = asked is not None and not phrases_in(asked.text).isdisjoint(phrases_in(reply))
+        return asked if (is_cheap or is_taken_up) and not is_question(reply) else None
     return _with_proposal(said[: said.index(asked) + 1] if asked else said[-1:])
 
 

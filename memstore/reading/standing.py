@@ -53,7 +53,7 @@ _NEWS, _LEAST_NEWS = 0.04, 0.1  # a part of a result, times its news
 _TARGET = {ACTS: 0.08, LOOKS: 0.015, RUNS: 0.008, READS: 0.003, EDITS: 0.002}
 _OUTCOME = 0.009
 # These are for each token, so that a long text is worth no less than a short one.
-_DOCUMENT, _WORKLIST, _ACTION, _LETTER, _UNUSED_BULK = 0.004, 0.015, 0.01, 0.007, 0.00002
+_DOCUMENT, _WORKLIST, _ACTION, _LETTER, _UNUSED_BULK = 0.004, 0.015, 0.02, 0.007, 0.00002
 
 # What the floors are multiplied by.
 _BY_EFFECT = {ACTS: 2.0, LOOKS: 1.0, RUNS: 0.6, READS: 0.3, EDITS: 0.3}
