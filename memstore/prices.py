@@ -11,23 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from genai_prices import Usage, calc_price
-from genai_prices.types import ModelPrice, TieredPrices
+from genai_prices.types import TieredPrices
 
 from memstore.errors import InvalidInput
-from memstore.model.times import from_micros
+from memstore.model.times import MINUTE, from_micros
 from memstore.storage.settings_file import check_field, settings_table
 
-# The fields of a price in settings.toml, and the library's names for them. Each is for a million tokens.
-_FIELDS = {
-    "input": "input_mtok",
-    "cached": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "cache_write_1h": "cache_write_1h_mtok",
-    "output": "output_mtok",
-}
+_FIELDS = dict.fromkeys(("input", "cached", "cache_write", "cache_write_1h", "output"), float)
 _MOST_DOLLARS = 10**6
-_OLLAMA_TAG = re.compile(r":(?:latest|\d+(?:[.x]\d+)?b)")  # a local copy of a model that is also sold by the token
+_ANY_SIZE = 2**62
 _ON_BEDROCK = re.compile(r"(?:[a-z-]+\.){1,2}[a-z]")
+# As in deepseek-r1:8b or :free. It is not the model as its maker sells it, but the library would take it for that.
+_TAG = re.compile(r":(?!\d+$)")
 
 
 class Bill(NamedTuple):
@@ -64,62 +59,45 @@ class Prices:
             self.own = {model: _read_price(model, fields) for model, fields in models.items()}
 
     def cost(self, model: str, micros: int, bill: Bill) -> float | None:
-        """At the prices of that time. None for a model with no known price."""
-        if (price := self._price(model, micros)) is None:
-            return None
-        # Some gateways count the cache beside the input, and the library refuses parts that exceed their whole.
-        usage = Usage(
-            input_tokens=max(bill.input_tokens, bill.cached_tokens + bill.cache_write_tokens),
-            cache_read_tokens=bill.cached_tokens,
-            cache_write_tokens=bill.cache_write_tokens,
-            cache_write_1h_tokens=min(bill.cache_write_1h_tokens, bill.cache_write_tokens),
-            output_tokens=bill.output_tokens,
-        )
-        return float(price.calc_price(usage)["total_price"])
+        """At the prices of that time, as `model_calls` in views.sql has it. None for a model with no known price."""
+        read, written = bill.cached_tokens, bill.cache_write_tokens
+        whole = max(bill.input_tokens, read + written)  # some gateways count the cache beside the input
+        for_an_hour = min(bill.cache_write_1h_tokens, written)
+        for rates in self.rates(model, micros):
+            if rates.above < whole <= rates.upto:
+                cost = (whole - read - written) * rates.input + read * rates.cached + bill.output_tokens * rates.output
+                cost += (written - for_an_hour) * rates.cache_write + for_an_hour * rates.cache_write_1h
+                return rates.call + cost / 1e6
+        return None
 
     def rates(self, model: str, micros: int) -> list[Rates]:
-        """The same prices as rows, for SQL. Some rise with the input's size."""
-        if (price := self._price(model, micros)) is None:
-            return []
-        write = _first_given(price.cache_write_mtok, price.input_mtok)
-        by_token = (
-            price.input_mtok,
-            _first_given(price.cache_read_mtok, price.input_mtok),
-            write,
-            _first_given(price.cache_write_1h_mtok, write),
-            price.output_mtok,
-        )
-        starts = sorted({tier.start for one in by_token if isinstance(one, TieredPrices) for tier in one.tiers})
-        rows = []
-        for above, upto in zip([-1, *starts], [*starts, 2**62], strict=True):
-            *rates, thousand_calls = (_rate_at(one, upto) for one in (*by_token, price.requests_kcount))
-            rows.append(Rates._make((above, upto, *rates, thousand_calls / 1000)))
-        return rows
-
-    def _price(self, model: str, micros: int) -> ModelPrice | None:
+        """Several, if they rise with the input's size."""
         patterns = [name for name in self.own if name.endswith("*") and model.startswith(name[:-1])]
         if name := model if model in self.own else max(patterns, key=len, default=None):
-            return self.own[name]
-        return _published(model, micros // 60_000_000)
+            return [self.own[name]]
+        return _published(model, micros // MINUTE)
 
 
 @functools.lru_cache(maxsize=1024)
-def _published(model: str, minute: int) -> ModelPrice | None:
-    if _OLLAMA_TAG.search(model):
-        return None
-    name = model.removeprefix("models/")
+def _published(model: str, minute: int) -> list[Rates]:
+    if _TAG.search(model):
+        return []
+    name, when = model.removeprefix("models/"), from_micros(minute * MINUTE)
     provider = "aws" if _ON_BEDROCK.match(name) else "litellm"  # the second reads a prefix such as anthropic/
     try:
-        found = calc_price(
-            Usage(), name, provider_id=provider, genai_request_timestamp=from_micros(minute * 60_000_000)
-        )
+        price = calc_price(Usage(), name, provider_id=provider, genai_request_timestamp=when).model_price
     except LookupError:
-        return None
-    return None if found.model_price.input_mtok is None else found.model_price
-
-
-def _first_given(*prices: Decimal | TieredPrices | None) -> Decimal | TieredPrices | None:
-    return next((price for price in prices if price is not None), None)
+        return []
+    if price.input_mtok is None:
+        return []
+    given = price.input_mtok, price.cache_read_mtok, price.cache_write_mtok, price.cache_write_1h_mtok
+    starts = sorted({tier.start for one in (*given, price.output_mtok) for tier in getattr(one, "tiers", ())})
+    rows = []
+    for above, upto in zip([-1, *starts], [*starts, _ANY_SIZE], strict=True):
+        rates = zip(_FIELDS, (*given, price.output_mtok), strict=True)
+        fields = {name: _rate_at(one, upto) for name, one in rates if one is not None}
+        rows.append(_with_defaults(fields, above, upto, _rate_at(price.requests_kcount, upto) / 1000))
+    return rows
 
 
 def _rate_at(price: Decimal | TieredPrices | None, input_tokens: int) -> float:
@@ -128,15 +106,22 @@ def _rate_at(price: Decimal | TieredPrices | None, input_tokens: int) -> float:
     return float(price or 0)
 
 
-def _read_price(model: str, fields: object) -> ModelPrice:
+def _with_defaults(fields: Mapping[str, float], above: int = -1, upto: int = _ANY_SIZE, call: float = 0) -> Rates:
+    plain = fields["input"]
+    write = fields.get("cache_write", plain)
+    cached, for_an_hour = fields.get("cached", plain), fields.get("cache_write_1h", write)
+    return Rates(above, upto, plain, cached, write, for_an_hour, fields.get("output", 0), call)
+
+
+def _read_price(model: str, fields: object) -> Rates:
     # An unquoted name with a dot in it makes tables within tables.
     if not isinstance(fields, dict) or not {"input", "output"} <= fields.keys():
         raise InvalidInput(f'the price of {model!r} needs input and output, under [prices."NAME"] with the quotes')
     for name, value in fields.items():
-        check_field(name, value, dict.fromkeys(_FIELDS, float))
+        check_field(name, value, _FIELDS)
         if not 0 <= value <= _MOST_DOLLARS:
             raise InvalidInput(f"{name} must be the dollars for a million tokens of {model!r}, not {value!r}")
-    return ModelPrice(**{_FIELDS[name]: Decimal(str(value)) for name, value in fields.items()})
+    return _with_defaults(fields)
 
 
 def dollars(amount: float | None) -> str:

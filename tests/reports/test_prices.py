@@ -32,7 +32,9 @@ def test_a_call_is_priced_with_its_cache_reads_and_writes_and_no_network(store, 
     assert costs(store) == pytest.approx([cost / 1e6 for cost in by_the_million])
 
 
-@pytest.mark.parametrize("model", ["my-model", "unknown", "deepseek-r1:8b", "it's; --", "gpt-transcribe"])
+@pytest.mark.parametrize(
+    "model", ["my-model", "unknown", "deepseek-r1:8b", "deepseek/deepseek-r1:free", "it's; --", "gpt-transcribe"]
+)
 def test_a_model_with_no_price_by_the_token_costs_null(store, session, model):
     session.log_usage(model, {"input_tokens": 1000, "output_tokens": 5})
     assert costs(store) == [None]
@@ -44,21 +46,28 @@ def test_a_gateways_name_for_a_model_finds_its_price(store, session, model):
     assert costs(store)[0] > 0.001
 
 
-def test_sql_agrees_with_the_library_for_every_model_size_and_time(store, session, clock):
-    names = [model.id for one in providers if one.id in ("anthropic", "openai", "deepseek") for model in one.models]
-    prices, expected = Prices(store.path / "settings.toml"), []
+def test_sql_and_python_agree_with_the_library_for_every_model_size_and_time(store, session, clock):
+    makers = [one for one in providers if one.id in ("anthropic", "openai", "deepseek", "google", "perplexity")]
+    prices, ours, theirs = Prices(store.path / "settings.toml"), [], []
     for size, moment in [(1000, (2025, 3, 1, 18)), (200_000, (2026, 9, 1, 3)), (300_001, (2026, 9, 1, 12))]:
         clock.now = datetime(*moment, 7, tzinfo=UTC)
-        for name in [*names, "gemini-2.5-pro", "sonar"]:
-            cache = {"cache_read_input_tokens": 500, "cache_creation_input_tokens": 300, "output_tokens": 70}
-            hour = {"cache_creation": {"ephemeral_1h_input_tokens": 100}}
-            session.log_usage(name, {"input_tokens": size - 800} | cache | hour)
-            expected.append(prices.cost(name, to_micros(clock.now), Bill(size, 500, 300, 100, 70)))
-    assert costs(store) == [cost and pytest.approx(cost) for cost in expected]
-    assert sum(map(bool, expected)) > 200
-    usage = Usage(input_tokens=300_001, cache_read_tokens=500, cache_write_tokens=300, output_tokens=70)
-    published = calc_price(usage, "gemini-2.5-pro", genai_request_timestamp=clock.now)
-    assert expected[-2] == pytest.approx(float(published.total_price))
+        cache = {"cache_read_tokens": 500, "cache_write_tokens": 300, "cache_write_1h_tokens": 100}
+        usage, bill = Usage(input_tokens=size, output_tokens=70, **cache), Bill(size, 500, 300, 100, 70)
+        logged = {"input_tokens": size - 800, "cache_read_input_tokens": 500, "cache_creation_input_tokens": 300}
+        for name in (f"{maker.id}/{model.id}" for maker in makers for model in maker.models):
+            if (cost := prices.cost(name, to_micros(clock.now), bill)) is not None:
+                session.log_usage(name, logged | {"output_tokens": 70, "ephemeral_1h_input_tokens": 100})
+                published = calc_price(usage, name, provider_id="litellm", genai_request_timestamp=clock.now)
+                ours.append(cost)
+                theirs.append(float(published.total_price))
+    assert len(ours) > 300 and ours == pytest.approx(theirs) and costs(store) == pytest.approx(theirs)
+
+
+def test_any_of_the_optional_prices_may_be_left_out(store, session):
+    set_prices(store, "[prices.m]\ninput = 1\noutput = 0\ncache_write_1h = 2")
+    session.log_usage("m", {"input_tokens": 0, "cache_creation_input_tokens": 30, "ephemeral_1h_input_tokens": 10})
+    in_python = Prices(store.path / "settings.toml").cost("m", 0, Bill(30, 0, 30, 10))
+    assert [in_python, *costs(store)] == pytest.approx([40 / 1e6] * 2)
 
 
 def test_settings_set_a_price_also_for_calls_that_are_logged_already(store, session, cli):
