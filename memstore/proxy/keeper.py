@@ -233,7 +233,10 @@ class Keeper:
     def count(self, exchange: Exchange) -> None:
         if exchange.turn.kind != COUNT:
             unanswered = Round(exchange.fitted if exchange.is_changed else None, None)
-            self.tally.add(exchange.turn, exchange.session, exchange.rounds or [unanswered])
+            try:
+                self.tally.add(exchange.turn, exchange.session, exchange.rounds or [unanswered])
+            except Exception as error:
+                self._warn(f"a request is left out of the last line's costs: {describe_error(error)}")
 
     def get_ready(self, exchange: Exchange) -> None:
         """While the client's tools run, read back what was logged, so that its next request need not."""

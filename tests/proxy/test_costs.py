@@ -2,10 +2,12 @@
 
 import json
 import re
+import threading
 
 import httpx2
 import pytest
 
+from memstore.prices import Prices
 from memstore.recording.measures import log_usage
 from memstore.recording.recorder import Target
 from tests.proxy.agents import Chat, Messages
@@ -64,12 +66,13 @@ def last_line(proxy, kind, steps, session="work"):
 @pytest.mark.parametrize(("cached", "outcome"), [(50, "saved"), (0.1, "a loss of")])
 def test_each_estimate_is_near_the_bill_of_the_run_that_it_stands_for(start, store, kind, cached, outcome):
     priced(store, cached)
-    line, billed, memory, whole = last_line(start(budget=6000, offers_tools=False), kind, 30)
-    shadow_line, whole_billed, shadow_memory, _ = last_line(start(budget=6000, is_shadow=True), kind, 30, "shadow")
+    line, billed, memory, whole = last_line(start(budget=6000, offers_tools=False), kind, 29)
+    shadow_line, whole_billed, shadow_memory, _ = last_line(start(budget=6000, is_shadow=True), kind, 29, "shadow")
     assert f": {outcome} $" in line and re.search(f"unchanged.*: would have (been )?{outcome}", shadow_line)
     assert (billed > whole_billed) == (outcome != "saved")
-    assert [memory, whole] == pytest.approx([billed, whole_billed], rel=0.1)
-    assert shadow_memory == pytest.approx(billed, rel=0.2)  # it may have one fold more or less
+    # A fold is a seventh of this bill, and the two runs may be a step apart, so they end between folds.
+    assert rows(store, "select count(*) from folds group by session") == [(3,), (3,)]
+    assert [memory, shadow_memory, whole] == pytest.approx([billed, billed, whole_billed], rel=0.1)
     assert rows(store, "select sum(cost) from model_calls where session = 'work'")[0][0] == pytest.approx(
         billed, abs=0.01
     )
@@ -89,6 +92,16 @@ def test_an_unknown_price_is_not_zero(start):
     line = stopped(proxy)
     assert "The cost is unknown for m; set a price" in line and "not cached" in line
     assert "$" not in line and "saved" not in line
+
+
+def test_an_answer_neither_waits_for_its_price_nor_fails_by_it(start, monkeypatch):
+    answered = threading.Event()
+    monkeypatch.setattr(Prices, "cost", lambda *_: 1 / 0 if answered.wait(30) else 0)
+    proxy = start()
+    Chat(proxy).say("Hello")
+    answered.set()
+    proxy.stop()
+    assert [warning.split(":")[0] for warning in proxy.warnings] == ["a request is left out of the last line's costs"]
 
 
 def test_summaries_are_shown_apart_and_count_against_memory(start, store):
