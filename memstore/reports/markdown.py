@@ -142,10 +142,11 @@ def _cost(cost: float | None, calls: int, unpriced: int) -> str:
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
     memory, control = comparison.memory, comparison.control
+    exception = f" until {control.folded:,} of them had to be folded" if control.folded else ""
     yield "## With memory and without"
     yield (
         f"{counted(memory.sessions, 'session')} had memory, of which {memory.folded:,} grew long enough to be folded."
-        f" {counted(control.sessions, 'control session')} sent the whole history."
+        f" {counted(control.sessions, 'session')} ran in the control, with the whole history{exception}."
         f" Requests that overflowed and were sent again shorter: {memory.overflows:,} with memory,"
         f" {control.overflows:,} in the control."
     )
@@ -188,7 +189,7 @@ def _session(session: SessionReport, zone: ZoneInfo, group: str | None, heading:
     for asked, following in itertools.zip_longest(session.requests, session.requests[1:]):
         is_before_gap = bool(session.more_requests) and asked is session.requests[0]
         shares_reply = following and asked.is_answered and following.outcome_ref == asked.outcome_ref
-        lines.append(f"- **Request:** {as_text(asked.request)}")
+        lines.append(f"- **Request:** {as_text(asked.request) or 'None was logged.'}")
         lines += [] if shares_reply else [f"  - **Outcome:** {_outcome(asked)}"]
         if is_before_gap:
             lines.append(f"- At least {counted(session.more_requests, 'more request')}, and then:")

@@ -1,6 +1,6 @@
 """What a logged session would have cost and kept at other budgets. Its folds are made in memory, and never recorded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,9 +13,12 @@ from memstore.context.view import View
 from memstore.errors import BudgetTooSmall, InvalidInput, NotFound
 from memstore.model.checks import check_count, check_name
 from memstore.model.messages import ANTHROPIC, OPENAI
+from memstore.model.refs import parse_ref
+from memstore.model.retractions import Retractions
 from memstore.prices import Bill, Prices, dollars
 from memstore.reports.estimate import Caching, PartReader, PromptCache, Total
 from memstore.reports.markdown import as_text, counted, table
+from memstore.reports.work import secrets_among
 from memstore.services import Services
 from memstore.storage.reader import Reader, SessionRow
 
@@ -27,7 +30,11 @@ _BILLS = """
 select model, sum(input_tokens)::bigint, sum(cached_tokens)::bigint, sum(cache_write_tokens)::bigint,
   sum(cache_write_1h_tokens)::bigint, sum(output_tokens)::bigint
 from billed_calls where session = ? and purpose = 'agent' group by model order by 2 desc nulls last"""
-_BILLED = "select sum(cost) from model_calls where session = ? and purpose = 'agent'"
+_BILLED = "select sum(cost), count(cost) from model_calls where session = ? and purpose = 'agent'"
+# Claude Code runs a reply's first tools before the reply has ended, and stamps the bill as the reply's last part.
+_REPLY_ENDS = """
+select epoch_us(ts) from billed_calls where session = $1 and purpose = 'agent' and model ilike '%claude%'
+  and ts in (select ts from events where session = $1 and role = 'assistant')"""
 _KINDS = {"task": "First and last request", "rule": "Rules that the user stated", "file": "Names of files"}
 
 
@@ -61,6 +68,7 @@ class Replay:
     model: str | None
     calls: int
     billed: float | None  # by the usage that was logged, under whatever memory the session really had
+    billed_calls: int  # that are in that sum
     whole: Replayed
     budgets: tuple[Replayed, ...]
 
@@ -117,14 +125,14 @@ class _Run:
         self._total.add(bill, model.prices.cost(model.name, call.micros, bill) if model.name else None)
         self._largest, self._last_tokens = max(self._largest, bill.input_tokens), bill.input_tokens
 
-    def result(self) -> Replayed:
+    def result(self, fit_to_show: Callable[[Iterable[AuditItem]], Iterable[AuditItem]]) -> Replayed:
         if self._least_budget or self._last is None:
             return Replayed(self._budget, 0, 0, 0, 0, None, None, self._least_budget)
         total, receipt = self._total, self._last.receipt
         audit = audit_of(self._last, self._log, self._settings, self._row.group_name)
-        lost = tuple(one for one in audit.items if one.status != VERBATIM and one.kind not in ("file", "error"))
+        lost = (one for one in audit.items if one.status != VERBATIM and one.kind not in ("file", "error"))
         verbatim = {kind: counts[VERBATIM] for kind, counts in audit.counts().items()}
-        kept = Kept(self._last_tokens, len(receipt.shown), len(receipt.extracted), verbatim, lost)
+        kept = Kept(self._last_tokens, len(receipt.shown), len(receipt.extracted), verbatim, tuple(fit_to_show(lost)))
         sizes = self._largest, total.input_tokens, total.uncached_tokens
         return Replayed(self._budget, self._folds, *sizes, total.cost and round(total.cost, 10), kept)
 
@@ -137,14 +145,24 @@ def replay_session(
     Without `model`, it is priced for the one that the session's usage names most.
     """
     budgets = sorted({check_count(budget, "the budget") for budget in budgets})
+    found = services.sql.query(_REPLY_ENDS, [check_name(session, "the session name")], _SECONDS, _MEMORY_MB)
     with services.log.read() as reader:
-        if (row := reader.session(check_name(session, "the session name"))) is None:
+        if (row := reader.session(session)) is None:
             raise NotFound(f"there is no session {session!r}; `memstore sessions` lists them")
-        calls, title = list(_calls_in(reader, row)), services.titles.of(reader, row)
+        calls, title = list(_calls_in(reader, row, {*found.column(0).to_pylist()})), services.titles.of(reader, row)
+        retracted = Retractions.read(reader.inheriting(session), session)
+        secrets = secrets_among(event.text for event in reader.inheriting(session).scan(session))
+
+    def fit_to_show(items: Iterable[AuditItem]) -> Iterator[AuditItem]:
+        """As in a report: with no secret, and nothing that has been retracted since."""
+        for item in items:
+            if not retracted.touch(at := parse_ref(item.ref).position, at) or not item.ref.startswith("e"):
+                yield replace(item, text=secrets_among([item.text]).hide(secrets.hide_in_quotes(item.text)))
+
     if not calls:
         raise InvalidInput(f"the session {session!r} has no reply of a model's, so there is no call to replay")
     priced = _model_of(services, row, None if model is None else check_name(model, "the model"))
-    billed = services.sql.query(_BILLED, [row.name], _SECONDS, _MEMORY_MB).column(0)[0].as_py()
+    billed, billed_calls = services.sql.query(_BILLED, [row.name], _SECONDS, _MEMORY_MB).to_pylist()[0].values()
     runs = [_Run(services, row, priced, budget) for budget in (None, *budgets)]
     view = View(row.name, row.group_name, services.log.zone)
     for done, call in enumerate(calls):
@@ -152,15 +170,18 @@ def replay_session(
         with view.stopped_at(call.after), view.read(services.log) as reader:
             for run in runs:
                 run.ask(reader, view, call)
-    whole, *others = (run.result() for run in runs)
+    whole, *others = (run.result(fit_to_show) for run in runs)
     progress(len(calls), len(calls))
-    return Replay(row.name, title, priced.name, len(calls), billed, whole, tuple(others))
+    return Replay(row.name, title, priced.name, len(calls), billed, billed_calls, whole, tuple(others))
 
 
-def _calls_in(reader: Reader, row: SessionRow) -> Iterator[_Call]:
-    """One for each run of the model's events. Those that were retracted since were paid for too."""
-    call, asked_at = None, row.start_ts if row.parent else None
+def _calls_in(reader: Reader, row: SessionRow, reply_ends: Collection[int]) -> Iterator[_Call]:
+    """One for each of the model's replies. Those that were retracted since were paid for too."""
+    call, asked_at, spoke_at, last_end = None, row.start_ts if row.parent else None, 0, max(reply_ends, default=0)
     for event in reader.scan(row.name):
+        if call and event.role == "tool" and spoke_at < last_end and spoke_at not in reply_ends:
+            continue
+        spoke_at = event.micros
         if event.role != "assistant":
             yield from filter(None, [call])
             call, asked_at = None, event.micros
@@ -197,7 +218,8 @@ def render_replay(found: Replay) -> str:
             if not one.kept
         ),
         "Every row is estimated the same way, with the provider's cache, and with the replies as they were logged:"
-        " an agent with less in view might have taken other steps. Tool definitions are not counted.",
+        " an agent with less in view might have taken other steps. What the log does not hold is in no row, so a"
+        " real bill is higher: tool definitions, and often a host's system prompt and the model's thinking.",
     ]
     return "\n\n".join([*parts, *(_kept(fitted, found.whole) if fitted else ())])
 
@@ -207,8 +229,8 @@ def _pricing(found: Replay) -> str:
         return "It logged no usage, so its cost is unknown: name a model with `--model`."
     if found.whole.cost is None:
         return f"The price of {as_text(found.model)} is unknown: set it under `[prices]` in `settings.toml`."
-    billed = "" if found.billed is None else f" As it really ran, its logged calls cost {dollars(found.billed)}."
-    return f"Priced for {as_text(found.model)}.{billed}"
+    billed = f" As it really ran, {counted(found.billed_calls, 'call')} cost {dollars(found.billed)}."
+    return f"Priced for {as_text(found.model)}.{billed if found.billed_calls else ''}"
 
 
 def _name(one: Replayed) -> str:
@@ -238,7 +260,8 @@ def _kept(fitted: Sequence[Replayed], whole: Replayed) -> Iterator[str]:
         rows.append((name, *(f"{one.verbatim.get(kind, 0):,}" for one in kept)))
     yield "## What the last call would have seen"
     yield table(("Kept word for word", *map(_name, [*fitted, whole])), rows)
-    yield "The other events are folded into a notebook of the work, and the agent can read them again by their refs."
+    if any(one.folds for one in fitted):
+        yield "The other events are folded into a notebook, and the agent can read them again by their refs."
     for one, its in zip(fitted, kept, strict=False):
         lines = [f"- {lost.ref}, {lost.kind}: {as_text(lost.text)}" for lost in its.left_out[-_LOSSES_SHOWN:]]
         if lines:

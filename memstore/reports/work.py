@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
@@ -27,6 +27,7 @@ _LATEST_REQUESTS = 2
 _OUTCOME, _LINE = 320, 200  # characters
 _CHARS_SCANNED = 20_000
 _EVENTS_BACK = 20  # in which the agent's last words are looked for
+_EVENTS_SCANNED = 200  # before a quote, for a secret that it repeats with no label
 _LAST_STEPS = 6  # events
 _OPEN_NOTES = ("next_step", "question")
 _SENTENCE_END = re.compile(r"(?<=\D[.!?])\s|(?<=[。！？])")
@@ -38,11 +39,9 @@ _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 class Asked:
     ref: str
     ts: datetime
-    request: str
+    request: str  # empty if the session has none, as when its task is in the system prompt
     is_answered: bool
-    outcome: (
-        str | None
-    )  # the start of the reply; without one, the agent's last words or call, if it is the last request
+    outcome: str | None  # the start of the reply; if the last request has none, the agent's last words or call
     outcome_ref: str | None
 
 
@@ -87,11 +86,11 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
     events = {event.position: event for event in active.keep(reader.records(EVENTS, sorted(cited), name))}
     for reply in (request.reply.position for request in shown if request.reply and request.reply.position in events):
         events[reply] = _in_words(events[reply], [*active.keep(reader.last_events(name, 0, reply - 1, 1))])
-    since_asked = (event for event in active.keep(latest) if shown and event.position > shown[-1].asked.position)
-    last = _last_words([event for event in since_asked if event.role == "assistant"])
-    secrets = Secrets()
-    for text in [*(event.text for event in [*events.values(), *filter(None, [last])]), *(one.text for one in left)]:
-        secrets.add(secrets_in(text[:_CHARS_SCANNED]), None)
+    asked_at = shown[-1].asked.position if shown else 0
+    last = _last_words([one for one in active.keep(latest) if one.position > asked_at and one.role == "assistant"])
+    ends = {then.upto, *(request.reply.position for request in shown[:1] if request.reply)}
+    near = {one.position: one for upto in ends for one in reader.last_events(name, 0, upto, _EVENTS_SCANNED)}
+    secrets = secrets_among([*(one.text for one in (near | events).values()), *(one.text for one in left)])
 
     def described(request: Request) -> Asked:
         asked, reply = events[request.asked.position], events.get(request.reply.position) if request.reply else None
@@ -100,13 +99,24 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
         text = secrets.hide_in_quotes(with_its_heading(request.asked.text, asked.parsed.own_words))
         return Asked(asked.ref, asked.ts, one_line(text, _OUTCOME), reply is not None, *outcome)
 
+    told = [described(request) for request in shown if request.asked.position in events]
+    if last and not digest.progress.requests:
+        is_answered = last.position == latest[-1].position and not last.parsed.calls
+        told = [Asked(opening.ref, opening.ts, "", is_answered, _start_of(last, secrets), last.ref)]
     return Work(
         opening.ts if begins_before else row.info().start_ts,
         latest[-1].ts if goes_on else row.info().end_ts,
-        tuple(described(request) for request in shown if request.asked.position in events),
+        tuple(told),
         len(requests) - len(shown),
         tuple(replace(one, text=one_line(secrets.hide_in_quotes(one.text), _LINE)) for one in left),
     )
+
+
+def secrets_among(texts: Iterable[str]) -> Secrets:
+    secrets = Secrets()
+    for text in texts:
+        secrets.add(secrets_in(text[:_CHARS_SCANNED]), None)
+    return secrets
 
 
 def _in_period(digest: Digest, first: int) -> list[Request]:
@@ -149,16 +159,14 @@ def _start_of(reply: Event, secrets: Secrets) -> str:
 
 def _paragraphs(reply: str) -> Iterator[str]:
     """A reply's own words as sentences, without its markup, code blocks, tables and links' addresses."""
-    tokens = _MARKDOWN.parse(reply)
-    for at, (opening, inline) in enumerate(itertools.pairwise(tokens)):
-        if opening.type in ("paragraph_open", "heading_open"):
+    tokens, text = _MARKDOWN.parse(reply), ""
+    for token, inline in itertools.zip_longest(tokens, tokens[1:]):
+        if token.type in ("paragraph_open", "heading_open"):
             text = "".join(" " if "break" in part.type else part.content for part in inline.children or ()).strip()
-            mark = ":" if opening.type == "heading_open" else "."
             is_closed = text.endswith(tuple(".:!?…。：！？")) or inline is tokens[-2]
-            text += "" if is_closed else mark
-            is_before_block = at > 0 and any(token.type in _LEFT_OUT for token in tokens[at + 3 : at + 4])
-            if not (is_before_block and text.endswith((":", "："))):
-                yield text
+            yield (text := text if is_closed else text + (":" if token.type == "heading_open" else "."))
+        elif token.type in _LEFT_OUT and text.endswith((":", "：")):  # or the next words would seem to be announced
+            yield (text := "…")
 
 
 def _left_open(digest: Digest, last_steps: int) -> Iterator[Open]:

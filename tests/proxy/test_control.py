@@ -85,6 +85,7 @@ def test_an_overflow_is_retried_and_counted(start, upstream, store, cli, kind):
     assert len(upstream.refusals) == 1 and not any("memory_search" in one.text for one in upstream.requests)
     assert_logged_once(store, agent.history)
     assert json.loads(cli("report", "--json"))["control"]["control"] == {"sessions": 1, "folded": 1, "overflows": 1}
+    assert "with the whole history until 1 of them had to be folded" in cli("report")
 
 
 def test_children_stay_on_their_parents_side_whatever_their_names_and_the_share(start, store):

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from memstore.cli.app import run
-from tests.support.messages import assistant, findings, rows, user, work
+from tests.reports.test_report import KEY
+from tests.support.messages import assistant, findings, rows, step, user, work
 
 RULE = "Never delete the old CSV files."
 
@@ -54,7 +55,7 @@ def test_a_budget_that_loses_money_says_so(store, session, cli):
     session.log_many([user("Find the faults."), *findings(60), assistant("Done.")])
     session.log_usage("m", {"input_tokens": 100_000, "cached_tokens": 90_000})
     text = cli("replay", "work", "--budget", 4000)
-    assert "% more" in text and "Priced for m. As it really ran, its logged calls cost $0.10." in text
+    assert "% more" in text and "Priced for m. As it really ran, 1 call cost $0.10." in text
 
 
 def test_an_unknown_price_and_a_budget_that_is_too_small_are_said(store, session, cli):
@@ -72,6 +73,28 @@ def test_a_fork_replays_its_own_calls_with_what_it_inherits(store, session, cli)
     session.fork("child").log_many([*work(2, 40), assistant("Done.")])
     found = replayed(cli, "--budget", 1500, session="child")
     assert (found["calls"], found["whole"]["kept"]["whole_events"], found["budgets"][0]["folds"]) == (3, 85, 1)
+
+
+def test_a_replay_shows_no_secret_and_nothing_retracted(store, session, cli):
+    session.log_many([user("Move the tables. The password is Xk29pqLm4z."), assistant("Yes.")])
+    refs = []
+    for number in range(30):
+        refs.append(session.log(user(f"Never open the table t{number} with {KEY} or Xk29pqLm4z in room {number}.")))
+        session.log_many([*work(2, 2 * number), assistant("Yes.")])
+    assert "table t0 " in (text := cli("replay", "work", "--budget", 1000, "--json"))
+    assert KEY[20:32] not in text and "Xk29pqLm4z" not in text
+    session.retract(refs[0])
+    assert "table t0 " not in cli("replay", "work", "--budget", 1000, "--json")
+
+
+def test_a_reply_whose_first_tools_ran_before_it_had_ended_is_one_call(store, session, clock, cli):
+    session.log(user("Go."))
+    for is_last_part in (False, False, True, True):
+        clock.advance(seconds=1)
+        session.log_many(step("ls", "a.py"))
+        if is_last_part:
+            session.log_usage("claude-sonnet-4-5", {"input_tokens": 100})
+    assert replayed(cli, "--budget", 5000)["calls"] == 2
 
 
 def test_bad_input_is_named(store, session, cli):

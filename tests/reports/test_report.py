@@ -91,7 +91,7 @@ def test_a_reply_that_the_agent_worked_on_from_is_not_the_outcome(store, session
 def test_an_outcome_is_the_replys_prose(store, session, cli):
     reply = "# Summary\nSee [the plan](http://e.test/p).\n\nI ran:\n```sh\nmake\n```\n- It builds\n- It passes"
     session.log_many([user("Mend the build."), assistant(reply), assistant('{"type": "redacted_thinking"}')])
-    assert outcomes(report(cli)["sessions"][0])[0][2] == "Summary: See the plan. It builds. It passes."
+    assert outcomes(report(cli)["sessions"][0])[0][2] == "Summary: See the plan. I ran: … It builds. It passes."
 
 
 def test_a_sub_agent_stands_under_its_session_which_bears_its_cost(store, cli):
@@ -150,6 +150,19 @@ def test_a_report_holds_no_secret_and_nothing_retracted(store, session, clock, c
     for text in (cli("report"), cli("report", "--json", "--until", "2026-03-03"), cli("sessions")):
         assert "Deploy with [secret]" in text.replace("\\", "")
         assert not any(hidden in text for hidden in (KEY[20:32], "hunter2x9", "Quentin"))
+
+
+def test_a_secret_that_a_reply_repeats_with_no_label_is_masked(store, session, cli):
+    session.log_many([user("Log in."), *step("cat .env", "DB_PASSWORD=Xk29pqLm4z"), *work(30)])
+    session.log(assistant("I used Xk29pqLm4z for it."))
+    assert outcomes(report(cli)["sessions"][0])[0][2] == "I used [secret] for it."
+
+
+def test_a_session_whose_task_is_its_system_prompt_has_an_outcome(store, session, cli):
+    session.log_many([{"role": "system", "content": "Mend the build."}, *work(2)])
+    assert "None was logged.\n  - **Outcome:** No final reply. Last from" in cli("report")
+    session.log(assistant("Two commits:\n```\nabc\n```\nIt builds."))
+    assert outcomes(report(cli)["sessions"][0]) == [("", True, "Two commits: … It builds.")]
 
 
 def test_titles_are_in_sql_and_the_list_at_once_and_follow_the_log(store, session, cli):

@@ -148,7 +148,7 @@ function session(found, shownGroup) {
     const sharesReply = one.is_answered && requests[at + 1]?.outcome_ref === one.outcome_ref;
     const outcome = one.is_answered ? one.outcome : `No final reply.${one.outcome ? ` Last: ${one.outcome}` : ""}`;
     return [
-      entry("Request", one.request, one.ref),
+      entry("Request", one.request || "None was logged.", one.ref),
       !sharesReply && entry("Outcome", outcome, one.outcome_ref),
       at === 0 && more_requests > 0 && entry("", h("span.hint", `At least ${count(more_requests, "more request")}`)),
     ];
