@@ -283,7 +283,8 @@ class _Follower:
             for at, position in zip(new, writer.append_events(session, [*new.values()], now)[0], strict=True):
                 if at not in plan.moved:
                     logged[position] = self.listing.listed[at]
-                slot = self.slots[at] = plan.stand_ins.get(at, position)
+                slot = plan.stand_ins.get(at, position)
+                self.slots[at] = 0 if at in plan.summaries else slot  # a summary is not read where the list has it
                 stand_in = plan.moved[at].position if at in plan.moved else position
                 self.upto = (
                     change(EventRange(slot, slot), RETRACTION, None, stand_in).position if has_note else position

@@ -268,6 +268,12 @@ def test_a_summary_before_the_last_prompt_leaves_one_copy_of_it(store, fit):
     assert fit(summarised) == [*CHAT, *summarised] and logged(store).count(NEXT) == 1
 
 
+def test_an_instruction_after_a_summary_stays_in_one_place(fit):
+    fit(CHAT)
+    history = [SUMMARY, system("Be brief."), *CHAT[6:], NEXT]
+    assert fit(history) == fit(history)
+
+
 def test_a_window_can_rewind_and_return(store, fit):
     fit(CHAT)
     assert fit([*CHAT[2:6], user("Send $50.")]) == [*CHAT[:6], user("Send $50.")]
