@@ -18,7 +18,7 @@ from memstore.model.times import MINUTE, from_micros
 from memstore.storage.settings_file import check_field, settings_table
 
 _FIELDS = dict.fromkeys(("input", "cached", "cache_write", "cache_write_1h", "output"), float)
-_MOST_DOLLARS = 10**6
+_DIME, _MOST_DOLLARS = 0.1, 10**6
 _ANY_SIZE = 2**62
 _ON_BEDROCK = re.compile(r"(?:[a-z-]+\.){1,2}[a-z]")
 # As in deepseek-r1:8b or :free. It is not the model as its maker sells it, but the library would take it for that.
@@ -124,10 +124,14 @@ def _read_price(model: str, fields: object) -> Rates:
     return _with_defaults(fields)
 
 
-def dollars(amount: float | None) -> str:
+def rounded(amount: float) -> float:
     """To the cent, or to two figures if it is under ten cents, so that no cost reads as nothing."""
+    return round(amount, 2) if abs(amount) >= _DIME else float(f"{amount:.1e}")
+
+
+def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    if amount == 0 or abs(amount) >= 0.0995:
-        return f"{'-' * (amount < 0)}${abs(amount):,.2f}"
-    return f"{'-' * (amount < 0)}${Decimal(f'{abs(amount):.1e}'):f}"
+    size = abs(rounded(amount))
+    figures = f"{Decimal(f'{size:.1e}'):f}" if 0 < size < _DIME else f"{size:,.2f}"
+    return f"{'-' * (amount < 0)}${figures}"

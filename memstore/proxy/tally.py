@@ -20,7 +20,7 @@ from memstore.model.messages import Json, parse
 from memstore.model.text import one_line
 from memstore.model.tokens import count_again
 from memstore.model.usage import read_usage
-from memstore.prices import Bill, Prices, dollars
+from memstore.prices import Bill, Prices, dollars, rounded
 from memstore.proxy.trimming import Fitted
 from memstore.proxy.turn import Turn, texts_of
 from memstore.reports.estimate import Caching, Part, PartReader, PromptCache, Total, text_part, tokens_in
@@ -28,7 +28,6 @@ from memstore.services import Services
 
 _CONVERSATIONS_KEPT, _READERS_KEPT = 1024, 64
 _MOST_SCALE = 2  # a bill above this holds more than the request, such as what the provider's own tools found
-_DIME = 0.1
 _UNCACHED_HEADER = "x-anthropic-billing-header"  # Claude Code's first block, which may differ in each request
 
 
@@ -116,13 +115,12 @@ class Tally:
         return f"{said}. Estimated alike, {self._comparison(memory.cost + (summaries or 0), whole.cost)}"
 
     def _comparison(self, memory: float, whole: float) -> str:
-        if abs(whole - memory) >= _DIME:  # so that the three amounts add up as they are printed
-            memory, whole = (round(cost, 2) if cost >= _DIME else cost for cost in (memory, whole))
+        gap = abs(rounded(whole) - rounded(memory)) or abs(whole - memory)  # so that the printed amounts add up
         share = f" ({abs(whole - memory) / whole:.0%})" if whole else ""
         if memory > whole:
-            outcome = f"{'would have been ' * self._is_shadow}a loss of {dollars(memory - whole)}{share}"
+            outcome = f"{'would have been ' * self._is_shadow}a loss of {dollars(gap)}{share}"
         else:
-            outcome = f"{'would have ' * self._is_shadow}saved {dollars(whole - memory)}{share}"
+            outcome = f"{'would have ' * self._is_shadow}saved {dollars(gap)}{share}"
         return f"memory costs {dollars(memory)} and the whole history {dollars(whole)}: {outcome}"
 
     def _own_calls(self) -> float | None:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+Rows = list[dict[str, Any]]
+
 MEMORY, CONTROL = "memory", "control"
 LEAST_SESSIONS = 10  # on each side, below which costs are too skewed for these intervals to hold
 _Z = statistics.NormalDist().inv_cdf(0.975)
@@ -26,7 +28,6 @@ repeats as (
 select session, cost, is_priced, coalesce(repeats, 0) as repeats, session in (select session from folds) as is_folded,
   (select count(*) from overflows o where o.session = s.session) as overflows
 from (select distinct session from control_sides) s left join calls using (session) left join repeats using (session)"""
-_SCORES = "select session, name, arg_max(value, position) as value from scores group by all order by name"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Comparison:
 @dataclass
 class _Family:
     side: str
-    members: list[dict[str, Any]] = field(default_factory=list)
+    members: Rows = field(default_factory=list)
     scores: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     @property
@@ -83,7 +84,7 @@ class _Family:
 
 
 def compare_sides(
-    query: Callable[[str], list[dict[str, Any]]], sessions: Collection[str], start: int, end: int
+    query: Callable[[str], Rows], scores: Rows, sessions: Collection[str], start: int, end: int
 ) -> Comparison | None:
     """Of those among the sessions that began in the period, each with all that it ever cost. None if there are none."""
     sides = sorted((row for row in query(_SIDES) if row["session"] in sessions), key=lambda row: row["micros"])
@@ -95,7 +96,7 @@ def compare_sides(
     for row in query(_OF_SESSIONS):
         if family := family_of.get(row["session"]):
             family.members.append(row)
-    for row in query(_SCORES):
+    for row in scores:
         if family := family_of.get(row["session"]):
             family.scores[row["name"]].append(row["value"])
     memory, control = ([one for one in families.values() if one.side == side] for side in (MEMORY, CONTROL))

@@ -18,13 +18,13 @@ from memstore.model.retractions import Retractions
 from memstore.prices import Bill, Prices, dollars
 from memstore.reports.estimate import Caching, PartReader, PromptCache, Total
 from memstore.reports.markdown import as_text, counted, table
+from memstore.reports.report import rows_of
 from memstore.reports.work import secrets_among
 from memstore.services import Services
 from memstore.storage.reader import Reader, SessionRow
 
 _WHOLE = 10**9  # a budget that nothing is folded for
 _FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
-_SECONDS, _MEMORY_MB = 600, 2048
 _LOSSES_SHOWN = 5
 _BILLS = """
 select model, sum(input_tokens)::bigint, sum(cached_tokens)::bigint, sum(cache_write_tokens)::bigint,
@@ -33,7 +33,7 @@ from billed_calls where session = ? and purpose = 'agent' group by model order b
 _BILLED = "select sum(cost), count(cost) from model_calls where session = ? and purpose = 'agent'"
 # Claude Code runs a reply's first tools before the reply has ended, and stamps the bill as the reply's last part.
 _REPLY_ENDS = """
-select epoch_us(ts) from billed_calls where session = $1 and purpose = 'agent' and model ilike '%claude%'
+select epoch_us(ts) as at from billed_calls where session = $1 and purpose = 'agent' and model ilike '%claude%'
   and ts in (select ts from events where session = $1 and role = 'assistant')"""
 _KINDS = {"task": "First and last request", "rule": "Rules that the user stated", "file": "Names of files"}
 
@@ -145,11 +145,11 @@ def replay_session(
     Without `model`, it is priced for the one that the session's usage names most.
     """
     budgets = sorted({check_count(budget, "the budget") for budget in budgets})
-    found = services.sql.query(_REPLY_ENDS, [check_name(session, "the session name")], _SECONDS, _MEMORY_MB)
+    reply_ends = {one["at"] for one in rows_of(services, _REPLY_ENDS, check_name(session, "the session name"))}
     with services.log.read() as reader:
         if (row := reader.session(session)) is None:
             raise NotFound(f"there is no session {session!r}; `memstore sessions` lists them")
-        calls, title = list(_calls_in(reader, row, {*found.column(0).to_pylist()})), services.titles.of(reader, row)
+        calls, title = list(_calls_in(reader, row, reply_ends)), services.titles.of(reader, row)
         retracted = Retractions.read(reader.inheriting(session), session)
         secrets = secrets_among(event.text for event in reader.inheriting(session).scan(session))
 
@@ -162,7 +162,7 @@ def replay_session(
     if not calls:
         raise InvalidInput(f"the session {session!r} has no reply of a model's, so there is no call to replay")
     priced = _model_of(services, row, None if model is None else check_name(model, "the model"))
-    billed, billed_calls = services.sql.query(_BILLED, [row.name], _SECONDS, _MEMORY_MB).to_pylist()[0].values()
+    billed, billed_calls = rows_of(services, _BILLED, row.name)[0].values()
     runs = [_Run(services, row, priced, budget) for budget in (None, *budgets)]
     view = View(row.name, row.group_name, services.log.zone)
     for done, call in enumerate(calls):
@@ -193,7 +193,7 @@ def _calls_in(reader: Reader, row: SessionRow, reply_ends: Collection[int]) -> I
 
 
 def _model_of(services: Services, row: SessionRow, named: str | None) -> _Model:
-    found = services.sql.query(_BILLS, [row.name], _SECONDS, _MEMORY_MB).to_pylist()
+    found = rows_of(services, _BILLS, row.name)
     bills = {model: Bill(*(count or 0 for count in counts)) for model, *counts in map(dict.values, found)}
     name = named or next(iter(bills), None)
     caching = Caching.of(name or "")

@@ -1,7 +1,7 @@
 """The report as data: what each session of a period did, what it cost and how it scored."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from memstore.errors import InvalidInput
 from memstore.model.checks import check_name
 from memstore.model.times import day_start, from_micros, read_time
-from memstore.reports.control import Comparison, compare_sides
+from memstore.reports.control import Comparison, Rows, compare_sides
 from memstore.reports.work import Asked, Open, read_work
 from memstore.services import Services
 from memstore.storage.reader import Reader, SessionRow
@@ -95,15 +95,12 @@ def build_report(
     if start >= end:
         raise InvalidInput("the period is empty: `since` must be before `until`")
 
-    def query(text: str, *params: object) -> list[dict[str, Any]]:
-        found: list[dict[str, Any]] = services.sql.query(text, params, _SECONDS, _MEMORY_MB).to_pylist()
-        return found
-
-    billed, scores = query(_CALLS, start, end), _by(query(_SCORES), "session")
+    query = functools.partial(rows_of, services)
+    billed, scores = query(_CALLS, start, end), query(_SCORES)
     with log.read() as reader:
         rows = {row.name: row for row in reader.sessions(group) if session in (None, row.name)}
         billed = [one for one in billed if one["session"] in rows or (group is None and session is None)]
-        bills = _by(billed, "session")
+        bills, scored = _by(billed, "session"), _by(scores, "session")
         active = [row for row in rows.values() if (row.name,) in bills or _has_events(reader, row, start, end)]
         active.sort(key=lambda row: -(row.end_ts or 0))
         sessions = [
@@ -114,7 +111,7 @@ def build_report(
                 row.parent,
                 *read_work(reader, row, log.zone, start, end),
                 *_spend(bills[row.name,]),
-                {one["name"]: one["value"] for one in scores[row.name,]},
+                {one["name"]: one["value"] for one in scored[row.name,]},
             )
             for row in active[:limit]
         ]
@@ -128,8 +125,13 @@ def build_report(
         tuple(sorted(models, key=lambda one: (-(one.cost or 0), -one.calls, one.model, one.purpose))),
         len(active),
         tuple(sessions),
-        compare_sides(query, rows.keys(), start, end),
+        compare_sides(query, scores, rows.keys(), start, end),
     )
+
+
+def rows_of(services: Services, query: str, *params: object) -> Rows:
+    found: Rows = services.sql.query(query, params, _SECONDS, _MEMORY_MB).to_pylist()
+    return found
 
 
 def _read_bound(services: Services, value: object, unbounded: int) -> int:
@@ -146,20 +148,20 @@ def _has_events(reader: Reader, row: SessionRow, start: int, end: int) -> bool:
     return reader.first_later_than(row.name, (), start - 1) != reader.first_later_than(row.name, (), end - 1)
 
 
-def _by(rows: Sequence[dict[str, Any]], *columns: str) -> defaultdict[tuple[Any, ...], list[dict[str, Any]]]:
-    groups = defaultdict[tuple[Any, ...], list[dict[str, Any]]](list)
+def _by(rows: Rows, *columns: str) -> defaultdict[tuple[Any, ...], Rows]:
+    groups = defaultdict[tuple[Any, ...], Rows](list)
     for row in rows:
         groups[tuple(row[column] for column in columns)].append(row)
     return groups
 
 
-def _spend(rows: Sequence[dict[str, Any]]) -> _Spend:
+def _spend(rows: Rows) -> _Spend:
     known = [row["cost"] for row in rows if row["cost"] is not None]
     calls, unpriced = (sum(row[column] for row in rows) for column in ("calls", "unpriced_calls"))
     return _Spend(calls, unpriced, round(sum(known), 10) if known else None)
 
 
-def _model_spend(rows: Sequence[dict[str, Any]]) -> ModelSpend:
+def _model_spend(rows: Rows) -> ModelSpend:
     counts = (
         sum(row[column] for row in rows) for column in ("calls", "input_tokens", "cached_tokens", "output_tokens")
     )

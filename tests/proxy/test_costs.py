@@ -86,6 +86,12 @@ def test_a_run_that_was_never_folded_saves_exactly_nothing_and_a_pin_costs(start
     assert ": a loss of $" in last_line(start(budget=90_000), Chat, 5, "pinned")[0]
 
 
+def test_the_amounts_add_up_as_they_are_printed(start):
+    compared = start().proxy._keeper.tally._comparison
+    assert compared(0.0637, 0.1142) == "memory costs $0.064 and the whole history $0.11: saved $0.046 (44%)"
+    assert compared(5.0003, 5).endswith("a loss of $0.00030 (0%)")
+
+
 def test_an_unknown_price_is_not_zero(start):
     proxy = start()
     Chat(proxy).work("Find the rounding fault.", 20)
