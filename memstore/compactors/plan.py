@@ -12,8 +12,8 @@ CHUNK_EVENTS = 200
 IDLE = 10 * MINUTE
 _TURN_CHARS = CHUNK_CHARS // 4  # a user's message closes a chunk of this size
 _WAIT_EVENTS = 64  # how long a chunk stays open for a call's result
-# A fold keeps at least 15% of the budget as recent events, so a smaller run is summarised before any of it leaves.
-_AHEAD_SHARE = 0.125
+# Of the budget. A fold keeps more as recent events, even beside a host's long instructions, so none has left by then.
+_AHEAD_SHARE = 1 / 16
 _LEAST_AHEAD = 2400  # tokens: for less, a call's instructions would cost more than its sources
 
 PARENT = {"chunk": "hourly", "hourly": "daily", "daily": "session"}

@@ -44,7 +44,7 @@ def test_the_model_gets_each_call_with_its_decoded_outcome_and_the_task(with_mod
 def test_all_that_leaves_a_context_has_been_summarised_before_the_fold(with_model, api):
     store, api.answer, folds = with_model(), marked, set()
     store.session("s").log(user(TASK))
-    for context in live(store, 130, 24_000):
+    for context in live(store, 170, 24_000):
         if context.receipt.fold not in {*folds, None}:
             folds.add(context.receipt.fold)
             written = rows(store, "select ref from chunks where summarizer = 'mock'")
