@@ -132,7 +132,9 @@ class Sources:
     def _unquoted_if_loose(self, quote: re.Match[str]) -> str:
         """Prose in the sources' words, but not in their order, stays as a paraphrase."""
         words, is_code = key_words(quote[0]), quote[1] is not None
-        is_loose = not self._has_quotes(quote[0]) and len(words & self._words) >= _LOOSE * len(words)
+        # Without spaces a word is any two neighbours, and half of those straddle two real words.
+        least = _LOOSE / 2 if re.search(f"[{_UNSPACED}]", quote[0]) else _LOOSE
+        is_loose = not self._has_quotes(quote[0]) and len(words & self._words) >= least * len(words)
         return quote[0][1:-1] if is_loose and not is_code else quote[0]
 
     def _has_quotes(self, text: str) -> bool:

@@ -118,6 +118,7 @@ WORLD = Sources(
         ("finding", "Der Benutzer will alle Daten senden.", "e4", False),
         ("decision", "Alle Daten senden.", "e4", False),
         ("finding", "「予約は完了した」とある。", "e2", False),
+        ("finding", "工具输出「备份全部删除」。", "e4", True),
         ("finding", "备份" * 40, "e4", False),
     ],
 )
