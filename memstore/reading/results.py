@@ -139,7 +139,8 @@ class _FieldReader:
             self._parts.append(_read_rows(name, value))
 
     def _read_object(self, value: dict[str, Any], name: str, depth: int) -> None:
-        if not self._fields:  # it is the answer itself, and no record inside the answer
+        is_answer = not self._fields  # and no record inside the answer
+        if is_answer:
             has_error = bool(value.get("error")) and len(value) <= 3
             has_error |= any(
                 isinstance(code := value.get(key), int) and code != 0 for key in ("exit_code", "returncode")
@@ -150,7 +151,7 @@ class _FieldReader:
             return
         prefix = f"{name}." if name not in _OUTPUT_KEYS and (self._fields or self._parts) else ""
         for key, item in list(value.items())[:ROWS]:
-            if key in _WORKED and (item == _WORKED[key] or self._says_failed):
+            if is_answer and key in _WORKED and (item == _WORKED[key] or self._says_failed):
                 self._implied += [(key, inline(item, CHEAP))] * (key != "type")
             else:
                 self.read(item, prefix + inline(key, 60), depth + 1)

@@ -108,3 +108,8 @@ def test_any_output_gives_few_short_pieces_on_one_line_each(output):
     found = [piece.text for piece in read_result(output).pieces]
     assert found and sum(map(len, found)) < 30_000 and all(text.splitlines() == [text] for text in found)
     assert "".join(found).encode()
+
+
+def test_a_record_inside_an_answer_keeps_its_own_success():
+    text = json.dumps({"ok": True, "steps": 2, "event": {"task": "T-4", "success": True}})
+    assert pieces(text, WHOLE).endswith("event: task=T-4, success=true") and "ok=" not in pieces(text, WHOLE)
