@@ -27,7 +27,7 @@ def main() -> None:
     def answer(request: httpx2.Request) -> httpx2.Response:
         asked.set()
         time.sleep(options.delay)
-        passage = json.loads(json.loads(request.content)["messages"][1]["content"].partition("\n")[0])
+        passage = json.loads(json.loads(request.content)["messages"][1]["content"].rpartition("\n")[2])
         claims = [{"kind": "done", "refs": passage["refs"], "text": "Some work was done."}]
         return httpx2.Response(200, json={"choices": [{"message": {"content": json.dumps({"claims": claims})}}]})
 

@@ -20,9 +20,11 @@ def test_requests_are_saved_in_one_pass_and_their_answers_reach_the_readers_cont
 
     assert "requests wait for an answer" in replay()
     for request in (tmp_path / "saved" / "run").glob("*.request.txt"):
-        assert "Why?" not in (text := request.read_text("utf-8"))
+        text = request.read_text("utf-8")
+        assert "Why?" not in text
         answer = marked(text.partition("\n\n")[2].strip())
         request.with_name(request.name.replace("request.txt", "answer.json")).write_text(json.dumps(answer))
-    assert " 0 of " in (printed := replay()) and "with summaries at its prices" in printed
+    printed = replay()
+    assert " 0 of " in printed and "with summaries at its prices" in printed
     [context] = (tmp_path / "contexts").iterdir()
     assert MARK in context.read_text("utf-8") and context.read_text("utf-8").endswith("1. Why?\n")
