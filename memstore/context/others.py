@@ -74,7 +74,7 @@ class Others:
         claimed = [
             Statement(
                 at,
-                2 * place,
+                2 * place + 1,
                 events[at].micros,
                 events[at].session,
                 _SUMMARISER,

@@ -39,7 +39,7 @@ _REFERENCE = re.compile(r"(?i)[a-z]-?\d{4}|[a-z]{2}-\d{3}|[#№]\s?\d{3}|(?<![\d
 
 class Statement(NamedTuple):
     position: int  # of its event
-    place: int  # in its event. Statements in places that follow each other have nothing between them.
+    place: int  # in its event, from 1, or 0 for all of it. Places that follow each other have nothing between them.
     micros: int
     session: str
     speaker: str
@@ -104,7 +104,10 @@ def _read(event: Event, speaker: str, text: str, least: float = 0) -> list[State
     share = min(1, _FEW_PARTS / max(1, len(parts))) ** 0.5
     weights = [*map(_users_weight if speaker == USER else _agents_weight, parts)]
     weights = [max(least, *weights)] if len(parts) == 1 else [round(weight * share, 3) for weight in weights]
-    read = [Statement(event.position, at, *where, part, _tokens(part), weights[at]) for at, part in enumerate(parts)]
+    first = 0 if parts == [" ".join(readable(text).split())] else 1
+    read = [
+        Statement(event.position, first + at, *where, part, _tokens(part), weights[at]) for at, part in enumerate(parts)
+    ]
     return sorted(read, key=lambda one: -one.weight)[: _MOST_OF_A_MESSAGE if speaker == USER else _MOST_OF_A_REPLY]
 
 
@@ -209,7 +212,7 @@ def lines_by_event(statements: Iterable[Statement]) -> list[Line]:
         words = [f"e{first.position} {f'{first.speaker} {first.name}'.strip()}:", first.text]
         for before, part in zip(parts, rest, strict=False):
             words += [part.text] if part.place == before.place + 1 else ["…", part.text]
-        lines.append(Line(first.position, first.micros, " ".join(words), is_cut=True))
+        lines.append(Line(first.position, first.micros, " ".join(words), is_cut=first.place > 0))
     return lines
 
 

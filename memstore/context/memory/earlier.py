@@ -214,7 +214,8 @@ def _record(
     story = Story(pool, standing, whole, known, allowance.count)
     story.account_for([deed for deed in digest.deeds if deed.position < start], standing)
     story.choose(allowance.left, steps)
-    lines = story.lines(allowance.left, zone)
+    # A passage brings what it answers with it, and that may be among the whole lines.
+    lines = [line for line, _ in itertools.groupby(story.lines(allowance.left, zone))]
     paid = {line.text for line in whole}
     allowance.spend(min(allowance.left, sum(allowance.cost(line) for line in lines[1:] if line not in paid)))
     return [*lines, *claim_lines(claims), *state]

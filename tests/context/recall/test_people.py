@@ -108,6 +108,13 @@ def test_what_stands_beside_calls_and_bare_answers_outlast_a_flood_of_numbers(st
     assert all(words in text for words in ("order_id=ORD-99812", "£30", "[asked: What is your shoe size] 42"))
 
 
+def test_a_statement_that_a_later_message_answers_is_shown_once(store):
+    store.session("own", group="maya").log_many([user("Post it."), assistant("Posted."), user("And the other one")])
+    store.compact(force=True)
+    lines = [line for line in store.context(2000, group="maya").text.splitlines() if line.startswith("e")]
+    assert "Posted." in "".join(lines) and len(lines) == len({line.split()[0] for line in lines})
+
+
 @pytest.mark.slow
 def test_a_group_of_five_thousand_sessions(store, clock):
     fact, case, promise, _ = CHATS["English"]
