@@ -140,7 +140,8 @@ class _StepReader:
             self._add_result(group.events[0], index * _PLACES, OUTPUT, reading, None, setting, name)
         for index, pair in enumerate(group.pairs, 1):
             self._read_pair(pair, index * _PLACES)
-        if group.pairs:
+        talks_on = not ends_turn and any(passage.speaker == AGENT for passage in self._step.passages)
+        if group.pairs or talks_on:
             self._step.turns.append(Turn(group.first, group.events[0].number, WORKS))
         return self._step
 

@@ -398,3 +398,10 @@ def test_filler_gives_way_to_the_one_sentence_that_says_something(session):
     session.log_many([*messages, *work(8)])
     text = checked_context(session, 2200).text
     assert all(f"costs {310 + n} a month" in text for n in range(20))
+
+
+def test_words_at_the_end_of_a_chunk_are_no_answer_if_more_words_follow(store, session):
+    session.log_many([user("Find the price."), *work(3), assistant("The next step is to write to the county.")])
+    store.compact(force=True)
+    session.log_many([assistant("The clerk speaks next."), *work(30, 3)])
+    assert session.state().answer is None and "live request (e1)" in checked_context(session, 1500).text
