@@ -113,7 +113,8 @@ class Selection:
         selector = self.selector
         rows = reader.sessions(selector.group) if selector.session is None else [reader.session(selector.session)]
         names = {row.name for row in rows if row}
-        if not names and (selector.session or selector.group):
+        outlives_its_sessions = selector.group and reader.notes([Scope.group(selector.group)])
+        if not names and (selector.session or selector.group) and not outlives_its_sessions:
             kind = "session" if selector.session else "group"
             raise NotFound(f"there is no {kind} {selector.session or selector.group!r}")
         before = END if selector.before is None else selector.before

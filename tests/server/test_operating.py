@@ -128,3 +128,12 @@ def test_passing_a_summarys_ref_explains_itself(store, session, operator, route)
     body = {"session": "work"} if route == "retractions" else {}
     said = operator.send_json(route, fails="invalid_input", refs=[day], **body)
     assert f"{day} is a summary, which would be built again" in said and f"in {refs[0]}-{refs[-1]}" in said
+
+
+def test_a_groups_pin_is_forgotten_with_the_group_after_its_last_session_has_gone(store, operator):
+    store.session("acme/a", "acme").log(user("Go."))
+    ref = operator.send_json("pins", group="acme", shared=True, text="Bill in euros.")["ref"]
+    store.forget(session="acme/a")
+    assert store.forget(group="acme").notes == 1
+    operator.read(f"records/{ref}", fails="not_found")
+    assert "no group" in operator.send_json("forget", fails="not_found", group="acme")
