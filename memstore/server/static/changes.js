@@ -10,6 +10,17 @@ addEventListener("hashchange", () => {
   document.querySelector("dialog")?.close();
 });
 
+// The second press of a double click may land on a dialog that the first one opened, or on what a closed one hid.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest(":is(dialog, .actions, form) button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
 /** Whether a redraw would now take a change, or the next click, from under the operator. */
 export const isMidChange = () => isChanging || document.querySelector(".actions:hover") !== null;
 
@@ -35,11 +46,9 @@ export const changing = (change) => async (event) => {
 
 /** Show what a change would do. Gives the fields of `content` if the operator agrees, and otherwise null. */
 export function ask(question, content, answer, { isFinal = false } = {}) {
-  // The second press of a double click may land on the dialog that the first one opened.
-  const onclick = (event) => event.detail > 1 && event.target.tagName === "BUTTON" && event.preventDefault();
   const form = h(
     "form",
-    { method: "dialog", onclick },
+    { method: "dialog" },
     h("h2", { id: "question" }, question),
     h("div.asked", content),
     h(

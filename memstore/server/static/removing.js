@@ -43,9 +43,11 @@ async function retract(refs, session) {
   const { records, holders } = await post("retractions/preview", { refs });
   const branches = Object.keys(holders);
   if (!branches.length) throw new Error("That has been retracted already.");
-  const isShared = new Set(Object.values(holders).flat()).size < Object.values(holders).flat().length;
+  const held = Object.values(holders).flat();
+  const isElsewhere = session && !branches.includes(session); // it is gone here, but another branch has it
+  const isShared = isElsewhere || new Set(held).size < held.length;
   const box = (name, at) => {
-    const checked = !branches.includes(session) || name === session;
+    const checked = !session || name === session;
     return h("label.branch", h("input", { type: "checkbox", name: at, checked }), named(name));
   };
   const content = [

@@ -77,3 +77,14 @@ def test_a_hit_is_retracted_in_the_branch_that_was_searched_or_else_in_all(visit
     agree(page, "Retract")
     expect(page.locator("main")).to_contain_text("Nothing matches.")
     assert [one.name for one in branches if "zebra" in one.context(1000).text] == left
+
+
+def test_retracting_again_from_a_fork_does_not_reach_its_parent_unasked(visit, server, session):
+    ref = session.log(user("The zebra is here."))
+    session.fork("retry").retract(ref)
+    page = open_view(visit(server), f"ref/{ref}?session=retry")
+    page.get_by_role("button", name="Retract…").click()
+    expect(page.get_by_role("dialog").get_by_label("work")).not_to_be_checked()
+    agree(page, "Retract")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was retracted")
+    assert "zebra" in session.context(1000).text

@@ -240,3 +240,14 @@ def test_a_query_can_be_cancelled_and_running_one_leaves_the_editor_alone(visit,
     page.keyboard.press("Control+Enter")
     expect(page.locator("td")).to_have_text(["2 days 02:09:00", "-00:00:01.5", "red"])
     assert editor.evaluate("editor => editor.isConnected") and "interval" in page.url
+
+
+def test_a_double_click_on_a_dialog_answers_no_proposal_that_it_hid(visit, server, session):
+    refs = [session.propose_pin(text) for text in ("First.", "Second.")]
+    page = open_view(visit(server), "pins")
+    page.get_by_role("button", name=f"Reject {refs[0]}").hover()
+    page.mouse.down(click_count=2)  # the first press closed a dialog above this button
+    page.mouse.up(click_count=2)
+    page.get_by_role("button", name=f"Reject {refs[1]}").click()
+    expect(page.get_by_role("status")).to_have_text("rejected")
+    assert [one.ref for one in session.state().proposals] == refs[:1]
