@@ -151,7 +151,7 @@ create index servings_by_position on servings (session, format, upto);
 
 create table deliveries (
   session text collate "C" not null, upto bigint not null, serving bigint not null, kind text collate "C" not null, ts bigint not null,
-  tokens bigint not null, system_tokens bigint not null, chars bigint not null, flags text collate "C" not null,
+  tokens bigint not null, system_tokens bigint not null, checksum bigint not null, flags text collate "C" not null,
   primary key (session, upto, serving, kind)
 );
 

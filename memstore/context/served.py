@@ -6,6 +6,7 @@
 import bisect
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,7 @@ from memstore.context.prefix import Prefix, digest
 from memstore.context.receipt import Context, lacks_some
 from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings
+from memstore.model.cache_marks import without_marks
 from memstore.model.messages import Json
 from memstore.model.records import Serving
 from memstore.storage.queries.contexts import Delivery
@@ -32,6 +34,7 @@ LISTED = "listed"  # the caller's own list held the whole session
 MARKED = "marked"  # it had the caller's cache marks
 UNMASKED = "unmasked"  # it had the caller's own text, whose secrets the log masks
 REWORKED = "reworked"  # replies had the caller's reasoning or citations, and not the logged ones
+RESPELLED = "respelled"  # the client's own request went, in another spelling than the log's
 COMPACTED = "compacted"  # it opened with a provider's compaction
 
 _EDITS = "edits"  # among a row's parts, the key of those that are stored as edits
@@ -188,8 +191,25 @@ def delivery_of(request: ContextRequest, context: Context, serving: int, now: in
         UNMASKED: redacts and request.instructions is not None,
     }
     flags = " ".join([*(flag for flag, does in applies.items() if does), *request.flags])
-    sizes = context.tokens, context.receipt.system_tokens, len(context.text)
+    checksum = checksum_of(context, context.messages is request.whole, flags)
+    sizes = context.tokens, context.receipt.system_tokens, checksum
     return Delivery(request.session, context.position, serving, SERVED, now, *sizes, flags)
+
+
+def checksum_of(context: Context, is_whole: bool, flags: str) -> int:
+    """The length of a context that was built from the log, which is enough to notice that it has lost something.
+
+    A caller's own list may spell a message otherwise than the log, so that has a CRC, unless it may hold a secret.
+    """
+    if not is_whole or UNMASKED in flags:
+        return len(context.text)
+    import msgspec.json
+
+    messages = without_marks(context.messages) if MARKED in flags else context.messages
+    try:
+        return zlib.crc32(msgspec.json.encode(messages, order="sorted"))
+    except UnicodeEncodeError:  # a lone surrogate
+        return zlib.crc32(json.dumps(messages, sort_keys=True).encode())
 
 
 def read_served(reader: Reader, session: str) -> list[Served]:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from memstore.context.served import REWORKED, SERVED, SHADOW, UNANSWERED
+from memstore.context.served import RESPELLED, REWORKED, SERVED, SHADOW, UNANSWERED
 from memstore.context.settings import round_budget
 from memstore.errors import BudgetTooSmall, InvalidInput
 from memstore.model.cache_marks import without_marks
@@ -157,7 +157,7 @@ class Keeper:
             if exchange.is_ahead:
                 sent = exchange.fitted
                 self._shape(exchange)
-                if sent and (made := exchange.fitted) and _is_same(made.messages, sent.messages):
+                if sent and (made := exchange.fitted) and _is_same(made, sent):
                     sent = sent._replace(delivery=made.delivery)
                 exchange.fitted, exchange.is_ahead = sent, False
 
@@ -251,8 +251,10 @@ class Keeper:
         if not (exchange.fitted and (delivery := exchange.fitted.delivery)):
             return None
         exchange.fitted = exchange.fitted._replace(delivery=None)
-        is_held_back = self.options.is_shadow and exchange.is_changed
-        self._services.log.deliver(delivery._replace(kind=SHADOW if is_held_back else kind))
+        is_changed = exchange.is_changed
+        kind = SHADOW if self.options.is_shadow and is_changed else kind
+        flags = f"{delivery.flags} {RESPELLED}" if exchange.turn.is_respelled and not is_changed else delivery.flags
+        self._services.log.deliver(delivery._replace(kind=kind, flags=flags))
         return delivery
 
     def _take_side(self, exchange: Exchange, side: Side | None) -> None:
@@ -368,8 +370,10 @@ class Keeper:
         self._warn(whole)
 
 
-def _is_same(messages: list[Json], others: list[Json]) -> bool:
-    return messages == others or without_marks(messages) == without_marks(others)
+def _is_same(fitted: Fitted, other: Fitted) -> bool:
+    """Cache marks aside."""
+    parts, others = [fitted.system, fitted.messages], [other.system, other.messages]
+    return parts == others or without_marks(parts) == without_marks(others)
 
 
 def _over_in_the_control(budget: int) -> str:

@@ -35,7 +35,7 @@ class References:
                 if (whole := self._item(reader, marks, message.get("id")) if is_reference else message) is None:
                     return turn
                 messages.append(whole)
-        return replace(turn, messages=messages)
+        return replace(turn, messages=messages, is_respelled=True)
 
     def _item(self, reader: Reader, marks: Marks, given: object) -> Message | None:
         if (mark := marks.of_id(given)) not in self._items and (found := next(found_by(reader, mark), None)):

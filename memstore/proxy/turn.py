@@ -45,6 +45,7 @@ class Turn:
     # Instructions that a host writes in the user's role, such as CLAUDE.md. They are not among the `messages`.
     preamble: Sequence[Json] = ()
     lookups: Sequence[Json] = ()  # the definitions of the memory tools that the proxy adds
+    is_respelled: bool = False  # the `messages` say what the client's own do, in another form
 
     @property
     def system(self) -> str | list[Json] | None:
@@ -118,7 +119,7 @@ class TurnReader:
         if not all(isinstance(body.get(name), list | None) for name in ("tools", "functions")):
             return None
         messages = [one if isinstance(one, Message) else Message(one) for one in listed]
-        turn = Turn(wire, kind, body, messages, credentials, session, group)
+        turn = Turn(wire, kind, body, messages, credentials, session, group, is_respelled=listed != given)
         return turn if turn.leans_on_server or not all(one.is_instruction for one in messages) else None
 
 

@@ -22,6 +22,10 @@ class Choice:
     max_message_tokens: int | None = None
     recall: str | None = None
 
+    @staticmethod
+    def of(served: Served) -> "Choice":
+        return Choice(served.budget, served.format, served.max_message_tokens, served.recall)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -42,7 +46,7 @@ class Recorded(NamedTuple):
 
     @property
     def choice(self) -> Choice:
-        return Choice(self.served.budget, self.served.format, self.served.max_message_tokens, self.served.recall)
+        return Choice.of(self.served)
 
     @property
     def call(self) -> Call:

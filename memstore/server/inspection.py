@@ -9,8 +9,10 @@ from memstore.context.audit import Audit, audit_of
 from memstore.context.formats.joining import with_preamble
 from memstore.context.recall.for_query import context_for_query
 from memstore.context.receipt import Context
+from memstore.context.renderer import Rendered
 from memstore.context.replaying import callers_list, in_format, replay_served
 from memstore.context.request import CallersParts, ContextRequest
+from memstore.context.settings import Settings
 from memstore.errors import InvalidInput
 from memstore.model.cache_marks import without_marks
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json
@@ -34,13 +36,14 @@ _WHERE_IT_WENT = {
 _UNRECORDED = {
     served.UNMASKED: "The store masks secrets, and the caller's own text may have held some.",
     served.REWORKED: "Its replies' reasoning or citations differed from the logged ones.",
+    served.RESPELLED: "The caller had a message in another form, such as a string for one text block.",
     served.COMPACTED: "It also had the provider's compaction, which is shown among the tools.",
 }
 
 
 @dataclass
 class Origin:
-    """`changed` was given out, but not as it is shown. `worked_out` never was. Any other kind is the call's."""
+    """`changed` was given out, but not as it is shown. `worked_out` is not on record. Any other kind is the call's."""
 
     kind: Literal["served", "unanswered", "shadow", "printed", "changed", "worked_out"]
     why: str
@@ -87,7 +90,8 @@ class Inspector:
         here = without_looks([one for one in here if body.serving in (None, one.delivery.serving)])
         nearest = [*self._agents[:1], *(one for one in self._agents if one.delivery.upto <= position)][-1:]
         usual = here[-1] if here and body.serving else nearest[0] if nearest else None
-        choice = usual.choice if usual else Choice()
+        name, row = (usual.delivery.session, usual.served) if usual else self._last_serving(position)
+        choice = Choice.of(row) if row else Choice()
         if body.budget is not None:
             choice = Choice(self._assembler.settings_for(self._request(Choice(body.budget))).budget, choice.format)
         choice = replace(choice, **body.model_dump(include=set(vars(choice)) - {"budget"}, exclude_none=True))
@@ -96,7 +100,7 @@ class Inspector:
         is_time = isinstance(body.as_of, str) and not _REF.fullmatch(body.as_of) and body.as_of != "now"
         why = "with these settings" if here else "at this moment"
         origin = Origin("worked_out", f"No context is on record {why}, so this one is only worked out.")
-        parts = self._parts(usual, choice.format, position) or CallersParts()
+        parts = (row and self._parts(name, row, choice.format, position)) or CallersParts()
         request = self._request(choice, parts, body.as_of if is_time else position)
         if body.query is None:
             return Inspected(self._assembler.preview(request), parts, choice, origin)
@@ -108,24 +112,10 @@ class Inspector:
         (delivery, row), choice = recorded, recorded.choice
         own = self._assembler.settings_for(replace(self._request(choice), session=delivery.session))
         settings = replace(own, tokenizer=row.tokenizer, confined=own.confined or row.confined)
-        parts = self._parts(recorded, choice.format, delivery.upto)
+        parts = self._parts(delivery.session, row, choice.format, delivery.upto)
         with self._caller.log.read(delivery.session) as reader:
-            context, made = replay_served(reader, settings, self._group, row, parts or CallersParts(), delivery.upto)
-        is_own_count = own.tokenizer == row.tokenizer
-        is_same = made == row and len(context.text) == delivery.chars
-        differences = [text for flag, text in _UNRECORDED.items() if recorded.has(flag)]
-        if _KEYS_STAND_IN in context.text:
-            differences.append("It had the caller's API key, where the log has a stand-in.")
-        if not is_same or (is_own_count and context.tokens != delivery.tokens):
-            causes = {
-                "Its instructions and tools have been forgotten.": parts is None,
-                "It also had evidence for a query, which is not recorded.": row.has_evidence,
-                "The agent counted with its own tokenizer.": not is_own_count,
-                "The agent could see more of the store than this token may.": own.confined and not row.confined,
-            }
-            unknown = "Since then, something in it has been forgotten, or memstore has changed."
-            differences += [text for text, applies in causes.items() if applies][:1]
-            differences = differences or [unknown]
+            again = replay_served(reader, settings, self._group, row, parts or CallersParts(), delivery.upto)
+        context, differences = again.context, _differences(recorded, again, own, has_parts=parts is not None)
         said = [_WHERE_IT_WENT[delivery.kind]]
         if delivery.session != self._session:
             said.append(f"It is inherited from {delivery.session}.")
@@ -173,15 +163,21 @@ class Inspector:
         fields = vars(choice) | (vars(parts) if parts else {})
         return ContextRequest(session=self._session, group=self._group, as_of=as_of, **fields)
 
-    def _parts(self, recorded: Recorded | None, format: str, position: int) -> CallersParts | None:
+    def _last_serving(self, position: int) -> tuple[str, served.Served | None]:
+        """With the session that has it. An older format kept the agent's settings, but no record of each context."""
+        with self._caller.log.read(self._session) as reader:
+            for name, upto in reversed(reader.stretches(self._session, 0, position)):
+                if rows := reader.servings(name, since_upto=upto, upto=upto):
+                    return name, served.Served.from_row(rows[-1])
+        return self._session, None
+
+    def _parts(self, session: str, row: served.Served, format: str, position: int) -> CallersParts | None:
         """The agent's own instructions and tools, which take their room at any budget and in any format."""
-        if recorded is None:
-            return None
         with self._caller.log.read() as reader:
-            parts = served.request_of(reader, recorded.delivery.session, recorded.served)
+            parts = served.request_of(reader, session, row)
         if parts and parts.instructions:
             parts = replace(parts, instructions=[one for one in parts.instructions if one[0] <= position])
-        return in_format(parts, format) if parts and format != recorded.served.format else parts
+        return in_format(parts, format) if parts and format != row.format else parts
 
     def _position(self, reader: Reader, as_of: int | str | None) -> int:
         """A ref stands for the first context on record before the next event, or else for its own position."""
@@ -195,6 +191,27 @@ class Inspector:
         following = next((event.position for event in reader.events(self._session, end, END, 1)), END)
         called = (one.delivery.upto for one in self._agents if end <= one.delivery.upto < following)
         return min(next(called, end), reader.watermark(self._session, self._group))
+
+
+def _differences(recorded: Recorded, again: Rendered, own: Settings, has_parts: bool) -> list[str]:
+    """How a context that was made again, by a reader with these settings, differs from the one on record."""
+    (delivery, row), (context, made) = recorded, again
+    known = [text for flag, text in _UNRECORDED.items() if recorded.has(flag)]
+    if _KEYS_STAND_IN in context.text:
+        known.append("It had the caller's API key, where the log has a stand-in.")
+    is_own_count = own.tokenizer == row.tokenizer
+    is_alike = made == row and (context.tokens == delivery.tokens or not is_own_count)
+    if is_alike and served.checksum_of(context, made.is_whole, delivery.flags) == delivery.checksum:
+        return known
+    causes = {
+        "Its instructions and tools have been forgotten.": not has_parts,
+        "It also had evidence for a query, which is not recorded.": row.has_evidence,
+        "The agent counted with its own tokenizer.": not is_own_count,
+        "The agent could see more of the store than this token may.": own.confined and not row.confined,
+        _UNRECORDED[served.RESPELLED]: is_alike and row.is_whole and not known,
+    }
+    known += [text for text, applies in causes.items() if applies][:1]
+    return known or ["Since then, something in it has been forgotten, or memstore has changed."]
 
 
 def _is_preamble(part: Json, format: str) -> bool:

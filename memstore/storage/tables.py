@@ -256,10 +256,10 @@ create table servings (
 create index servings_by_position on servings (session, format, upto);
 
 -- Each context that was given out, at the position `upto` and under the row `serving` of `servings`. `kind` says
--- where it went. Its text is not kept, but is made again, and checked against `tokens` and `chars`.
+-- where it went. Its text is not kept, but is made again, and checked against `tokens` and `checksum`.
 create table deliveries (
   session text not null, upto integer not null, serving integer not null, kind text not null, ts integer not null,
-  tokens integer not null, system_tokens integer not null, chars integer not null, flags text not null,
+  tokens integer not null, system_tokens integer not null, checksum integer not null, flags text not null,
   primary key (session, upto, serving, kind)
 ) without rowid;
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.conftest import start, upstream  # noqa: F401
+from tests.proxy.test_gemini import Gemini
 from tests.support.hosted import error
 from tests.support.messages import assistant, system, user, work
 
@@ -175,3 +176,70 @@ def test_what_is_recalled_counts_against_the_share(store, reader):
     assert "17" in session.context(4000, recall="group").text
     share = reader.read("growth", session="work")["share"]
     assert share["tokens"] > 2 * share["whole_history_tokens"]
+
+
+def origins(reader, session="work"):
+    calls = [point["call"] for point in reader.read("growth", session=session)["points"] if point["call"]]
+    asked = ({"session": session, "as_of": call["position"], "serving": call["serving"]} for call in calls)
+    return [reader.send_json("inspect", **one) for one in asked]
+
+
+@pytest.mark.parametrize("text", ["Go.", "Half an emoji: \ud83d"])
+def test_a_list_that_spells_a_message_otherwise_than_the_log_is_not_said_to_be_served(session, reader, text):
+    history = [user([{"type": "text", "text": text}])]
+    session.fit(history, 3000)
+    history += [assistant("Done."), user("More.")]
+    session.fit([dict(reversed(message.items())) for message in history], 3000)
+    session.fit([user(text), *history[1:], assistant("Done too."), user("Last.")], 3000)
+    found = [one["origin"] for one in origins(reader)]
+    assert [one["kind"] for one in found] == ["served", "served", "changed"] and "another form" in found[-1]["why"]
+
+
+def referring(proxy):
+    agent = Responses(proxy, "work")
+    send = agent.send
+    agent.send = lambda: [one if "call_id" in one else {"type": "item_reference", "id": one["id"]} for one in send()]
+    return agent
+
+
+@pytest.mark.parametrize("options", [{}, {"is_shadow": True}, {"control": 1}], ids=["memory", "shadow", "control"])
+@pytest.mark.parametrize(
+    ("agent_of", "field"), [(referring, "input"), (lambda proxy: Gemini(proxy, "work", stream="events"), "contents")]
+)
+def test_a_request_in_a_form_that_the_proxy_tidies_is_served_only_if_it_went_tidied(
+    start,  # noqa: F811
+    upstream,  # noqa: F811
+    reader,
+    agent_of,
+    field,
+    options,
+):
+    agent_of(proxy := start(**options)).work("Find the rounding fault.", 12)
+    proxy.stop()
+    found = origins(reader)
+    assert any("another form" in one["origin"]["why"] for one in found)
+    for one, request in zip(found, upstream.requests, strict=True):
+        assert (one["origin"]["kind"] == "served") == (one["context"]["messages"] == request.body[field])
+
+
+def test_a_controls_trimmed_list_is_not_said_to_be_served(start, upstream, reader):  # noqa: F811
+    agent = Chat(proxy := start(control=1), "work")
+    for number in range(6):
+        agent.history = agent.history[-4:]
+        agent.say(f"Part {number}.", f"Did {number}.")
+    proxy.stop()
+    shown = [one["context"]["messages"] for one in origins(reader) if one["origin"]["kind"] == "served"]
+    assert shown == [request.body["messages"] for request in upstream.requests[:3]]
+    assert reader.send_json("inspect", session="work", as_of="now")["origin"]["kind"] == "worked_out"
+
+
+@pytest.mark.parametrize("name", ["work", "retry"])
+def test_a_session_from_before_contexts_were_recorded_keeps_its_instructions_and_tools(store, session, reader, name):
+    session.fit([system(RULES), user("Go.")], 6000, tools=TOOLS)
+    session.log(assistant("Done."))
+    session.fork("retry")
+    with store._log.write() as writer:
+        writer._run("delete from deliveries")
+    found = reader.send_json("inspect", session=name)
+    assert found["origin"]["kind"] == "worked_out" and found["choice"]["budget"] == 6000 and found["tools"] == TOOLS
+    reader.send_json("inspect", fails="budget_too_small", session=name, budget=500)

@@ -16,7 +16,7 @@ const ORIGINS = {
   changed: "Not as it was served",
   shadow: "Not sent",
   printed: "Only printed",
-  worked_out: "Not sent",
+  worked_out: "Not on record",
 };
 
 export const callAddress = ({ session, position, serving }) => url("context", { session, moment: position, serving });

@@ -20,7 +20,7 @@ class Delivery(NamedTuple):
     micros: int
     tokens: int
     system_tokens: int  # of its instructions, pins and tools
-    chars: int  # of its text
+    checksum: int
     flags: str
 
 
