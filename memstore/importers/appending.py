@@ -31,11 +31,13 @@ def append_events(recorder: Recorder, target: Target, items: Sequence[CheckedEve
 
 
 def _is_known(writer: Writer, session: str, item: CheckedEvent) -> bool:
-    """Whether a hook or the session that this one was forked from has logged the event."""
+    """Whether a hook, an earlier version or the session that this one was forked from has logged the event."""
     key, shared = str(item.event.key), item.shared_id and fingerprint("shared", None, item.shared_id)
     if item.text_hash:
         adopt(writer, session, item.text_hash, key)
     position = position_of(writer, session, key)
+    if not position and item.former_key and (position := position_of(writer, session, item.former_key)):
+        writer.register_key(fingerprint(session, key), position)
     if position and shared:
         writer.register_key(shared, position)
     return bool(position or (shared and writer.key_position(shared)))

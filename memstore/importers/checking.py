@@ -35,6 +35,7 @@ class CheckedEvent(NamedTuple):
     run: Run
     event: NewEvent
     text_hash: str | None
+    former_key: str | None
     shared_id: str | None
 
 
@@ -78,7 +79,7 @@ class Checker:
         running = self._running.setdefault(said.run, hashlib.blake2b(digest_size=16))
         running.update(json.dumps([said.ts is not None and event.ts, said.message], sort_keys=True).encode())
         event = event._replace(key=event.key or running.hexdigest())
-        return CheckedEvent(said.run, event, said.text_hash, said.shared_id)
+        return CheckedEvent(said.run, event, said.text_hash, said.former_key, said.shared_id)
 
     def _bills(self, bill: Billed) -> Iterator[CheckedMeasure | Skipped]:
         ts = self._now if bill.ts is None else read_time(bill.ts, self._recorder.log.zone)

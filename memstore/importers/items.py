@@ -30,6 +30,7 @@ class Said(NamedTuple):
     is_error: bool | None = None
     meta: Json | None = None
     text_hash: str | None = None  # how a hook knows the same event, where it has no id for it
+    former_key: str | None = None  # the key that version 0.1 gave it, or gave the event that stood for it
     shared_id: str | None = None  # an id that its copies in other sessions have too
 
 

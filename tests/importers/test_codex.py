@@ -104,6 +104,13 @@ def test_turns_that_were_rolled_back_are_retracted(store, load):
     assert standing(store) == ["one", "four"]
 
 
+def test_what_version_0_1_imported_is_known(store, load):
+    for key in ("call:c1", "result:c1"):
+        store.session("s1").log("as it was logged then", key=key)
+    script = codex_script("c1", "tools.exec_command({})", [codex_command("exec-1", "ls")])
+    assert load(*script, *asks("On")).added == 1
+
+
 def test_a_compressed_rollout_is_read_and_a_broken_one_is_reported(store, tmp_path):
     plain = write(tmp_path / "plain.jsonl", [HEADER, *asks("Go")])
     (tmp_path / "old").mkdir()

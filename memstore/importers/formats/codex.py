@@ -1,9 +1,11 @@
 """Codex rollouts. The response items tell the run. Other records say what was typed, and what a script did."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator
 from datetime import UTC
+from pathlib import Path
 from typing import Any
 
 from memstore.importers.formats import codex_scripts
@@ -23,7 +25,7 @@ _SEQUEL = re.compile(r"_([0-9a-f-]{36})\.jsonl")  # in the name of a file that g
 _BETWEEN_TURNS = 20  # records at most
 _TURN_EDGES = ("task_started", "task_complete", "turn_aborted")
 # What `settle` adds to a record.
-_TYPED, _LEFT_OUT, _CALLS = "memstore.typed", "memstore.left_out", "memstore.calls"
+_TYPED, _LEFT_OUT, _SCRIPT, _CALLS = "memstore.typed", "memstore.left_out", "memstore.script", "memstore.calls"
 _IMAGE_MARK = re.compile(r"</?image\b[^>]*>")
 
 
@@ -34,6 +36,11 @@ def recognises(record: Any) -> bool:
 
 
 class Reader(HostReader):
+    def __init__(self, path: Path, state: Json) -> None:
+        super().__init__(path, state)
+        # Version 0.1 keyed a message by a hash of all items up to it, which only a reader of the whole file knows.
+        self._former = None if "thread" in state else hashlib.blake2b(digest_size=16)
+
     def settle(self, lines: Iterator[Line], is_growing: bool) -> Iterator[Line]:
         """A user message waits for the record of what was typed, and a script for its output."""
         held: list[Line] = []
@@ -53,7 +60,7 @@ class Reader(HostReader):
             elif kind in _TURN_EDGES:
                 asked, scripts = [], {}
             elif step := codex_scripts.step_in(payload):
-                for _, steps in scripts.values():
+                for record[_SCRIPT], (_, steps) in scripts.items():
                     steps.append(step)
             elif payload.get("role") == "user" and unmatched and unmatched in _text_of(payload):
                 record[_TYPED], unmatched = unmatched, None
@@ -91,12 +98,12 @@ class Reader(HostReader):
         ts = state["ts"] = time_of(record) or state["ts"]
         if record["type"] == "response_item":
             for call, result in record.get(_CALLS, ()):
-                yield from self._step(run, call, result, None)
+                yield from self._step(run, payload["call_id"], call, result, None)
             yield from self._item(run, record, with_plain_role(payload))
         elif record["type"] == "compacted" and payload.get("message"):
-            yield from self._keyed(Said(run, {"role": "user", "content": payload["message"]}, ts, origin=MACHINE))
+            yield from self._keyed(self._said(run, {"role": "user", "content": payload["message"]}, MACHINE))
         elif step := codex_scripts.step_in(payload):
-            yield from self._step(run, *step.items(state["folder"] or ""))
+            yield from self._step(run, record.get(_SCRIPT), *step.items(state["folder"] or ""))
         elif payload.get("type") == "token_count" and (info := payload.get("info")):
             # The count is written again when only the rate limits change, with the same running total.
             key = f"{run.name}:{json.dumps(info['total_token_usage'], sort_keys=True)}"
@@ -162,20 +169,21 @@ class Reader(HostReader):
         state["is_replaying"] = not is_own
         return is_own
 
-    def _step(self, run: Run, call: Json, result: Json, is_error: bool | None) -> Items:
-        ts = self.state["ts"]
-        yield from self._keyed(Said(run, call, ts, tool_key("call", call["call_id"])))
-        yield from self._keyed(Said(run, result, ts, tool_key("result", call["call_id"]), is_error=is_error))
+    def _step(self, run: Run, script: str | None, call: Json, result: Json, is_error: bool | None) -> Items:
+        ts, former = self.state["ts"], script and tool_key("result", script)
+        yield from self._keyed(Said(run, call, ts, tool_key("call", call["call_id"]), former_key=former))
+        said = Said(run, result, ts, tool_key("result", call["call_id"]), is_error=is_error, former_key=former)
+        yield from self._keyed(said)
 
     def _item(self, run: Run, record: Json, given: Json) -> Items:
         if (item := _as_logged(given)) is None:
             yield Skipped(f"{given['type']} items with no text")
             return
-        said, kind = Said(run, item, self.state["ts"]), given["type"]
+        said, kind = self._said(run, item), given["type"]
         if "call_id" in item:
             key = self.next_tool_key(run, "result" if kind.endswith("_output") else "call", item["call_id"])
             is_error = kind == "custom_tool_call_output" and codex_scripts.has_failed(item)
-            said = said._replace(key=key, is_error=is_error or None)
+            said = said._replace(key=key, former_key=None, is_error=is_error or None)
         if _LEFT_OUT in record:
             yield Skipped(record[_LEFT_OUT])
         elif _TYPED not in record and _is_hosts_own(record, self.state["base_prompt"]):
@@ -203,6 +211,12 @@ class Reader(HostReader):
         origin = MACHINE if not was_typed or is_machine_text(text) else AGENT if self.state["is_subagent"] else None
         is_prompt = typed is not None or origin != MACHINE
         yield from self._keyed(said._replace(origin=origin, text_hash=text_hash), is_prompt)
+
+    def _said(self, run: Run, message: Json, origin: str | None = None) -> Said:
+        ts = self.state["ts"]
+        if self._former:
+            self._former.update(json.dumps([ts is not None and read_time(ts, UTC), message], sort_keys=True).encode())
+        return Said(run, message, ts, origin=origin, former_key=self._former.hexdigest() if self._former else None)
 
     def _keyed(self, said: Said, is_prompt: bool = False) -> Items:
         """Ids of items repeat or are missing, so one with no call is known by its place and its content."""

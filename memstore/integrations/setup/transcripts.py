@@ -57,7 +57,7 @@ def is_new_to(recorder: Recorder, path: Path) -> bool:
         for item in Transcript(recorder, path, recorder.log.now(), guess=False).read():
             if isinstance(item, CheckedEvent):
                 session = f"{item.run.name}{item.run.suffix}"
-                is_keyed = position_of(reader, session, item.event.key)
+                is_keyed = any(position_of(reader, session, key) for key in (item.event.key, item.former_key))
                 is_copied = reader.key_position(fingerprint("shared", None, item.shared_id))
                 return not (is_keyed or is_copied or item.event.ts <= proxied_until(reader, session))
     return False
