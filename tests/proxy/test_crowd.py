@@ -142,9 +142,9 @@ def crowd(start, upstream, store, kind, seed):
         if pick.random() < 0.5:
             agent.ask(reply)
         elif kind is Library:
-            agent.ask(reply, lookups(store, pick))
+            agent.ask(reply, lookups(store, pick, user, reached))
         else:
-            agent.api.script.append(looking_up(agent, reply, lookups(store, pick)))
+            agent.api.script.append(looking_up(agent, reply, lookups(store, pick, user, reached)))
             agent.ask()
             agent.api.script.clear()
         sent = agent.sent if kind is Library else json.dumps([one.body for one in upstream.requests[before:]])
@@ -169,13 +169,20 @@ def crowd(start, upstream, store, kind, seed):
     assert rows(store, "select count(*) > 3 from folds") == [(True,)]
 
 
-def lookups(store, pick):
+def lookups(store, pick, user, reached):
     """A search, or a read of anyone's events or summary, whether or not they still stand."""
     summaries = rows(store, "select ref from chunks union all select ref from hourly order by ref")
     told = rows(store, "select ref from events where text like '%the code%' order by position")
     refs = [pick.choice(found)[0] for found in (told, told[-8:], told[-8:], summaries, summaries) if found]
     reads = [{"ref": ref} for ref in refs] + [{"ref": f"{ref}-e{int(ref[1:]) + 40}"} for ref in refs[:1]]
     search = "memory_search", {"query": "Always use the code"}
+    if "search" not in reached:
+        return [search]
+    if "read" not in reached and (own := sorted(words_in(user.agent.history))):  # most other reads are refused
+        found = rows(
+            store, "select ref from events where role = 'user' and text like ? order by position", f"%{own[0]}%"
+        )
+        return [("memory_read", {"ref": ref}) for (ref,) in found[-1:]] or [search]
     return [("memory_read", pick.choice(reads)) if reads and pick.random() < 0.6 else search]
 
 
