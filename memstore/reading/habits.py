@@ -84,7 +84,7 @@ class Habits:
         """The first lookup of each kind, unless it is only the first of many like records."""
         counts = Counter(deed.kind for deed in self._deeds)
         firsts = {deed.kind: deed for deed in reversed(self._deeds) if deed.effect != ACTS}.values()
-        return {deed[:2] for deed in firsts if counts[deed.kind] < _ENOUGH or not deed.fields}
+        return {deed[:2] for deed in firsts if counts[deed.kind] < _ENOUGH or not deed.outcome}
 
     @cached_property
     def statuses(self) -> set[Key]:
@@ -132,6 +132,17 @@ class Habits:
             elif later < _TOO_SOON and self._expects_more:
                 use |= dict.fromkeys(items[start], _MAY_BE_USED)
         return use
+
+    def is_beside_a_list(self, piece: Passage) -> bool:
+        """Whether it is lines of one kind, of which the agent has typed none."""
+        first, *others = piece.text.split(" | ", _ENOUGH)[:_ENOUGH]
+        is_one_kind = len(others) == _ENOUGH - 1 and all(kind_of(line) == kind_of(first) for line in others)
+        return is_one_kind and kind_of(first) not in self._listed_kinds
+
+    @cached_property
+    def _listed_kinds(self) -> set[bytes]:
+        listing = (one for one in self._pool if one.position in self.lists and self._typed_from(one))
+        return {kind_of(line) for one in listing for line in one.text.split(" | ")}
 
     def is_worked_through(self, piece: Passage) -> bool:
         """Whether the agent has typed values of this part of a list, and has gone on to a later part."""

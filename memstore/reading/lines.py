@@ -205,9 +205,19 @@ def _read_routine(lines: list[str], odd: list[list[int]], errors: list[str]) -> 
     bulk = len(lines) - len(taken)
     routine = [line for at, line in enumerate(lines[:ROWS]) if at not in taken]
     last = [] if len(lines) - 1 in taken else [Piece(one_line(lines[-1], LONGEST_LINE), EDGE, 1, False)]
-    start = offered(joined(routine[: -1 if last and len(lines) <= ROWS else None], BULK))
+    start = offered(_bulk_by_kind(routine[: -1 if last and len(lines) <= ROWS else None]))
     shown = sum(piece.items for piece in pieces if piece.form != ERROR)
     return Reading([*pieces, *start, *last], bulk + shown, bulk)
+
+
+def _bulk_by_kind(lines: list[str]) -> Iterator[Piece]:
+    """If most are of one kind, the others come first and apart, so that they can be kept without them."""
+    kinds = kinds_of("\n".join(lines)) if lines else []
+    usual = next((kind for kind, count in Counter(kinds).most_common(1) if count * 2 > len(lines)), None)
+    others = list(joined((line for line, kind in zip(lines, kinds, strict=True) if kind != usual), BULK))
+    alike = joined((line for line, kind in zip(lines, kinds, strict=True) if kind == usual), BULK)
+    yield from others
+    yield from (piece._replace(follows=bool(at or not others)) for at, piece in enumerate(alike))
 
 
 def _read_document(lines: list[str]) -> Reading:

@@ -239,7 +239,8 @@ class Standing:
         """Instructions, and the list that the agent works through, are needed until the task ends."""
         tokens, habits = rough_tokens(piece.text), self._habits
         listed = tokens * _WORKLIST * habits.lists.get(piece.position, 0) if may_list(piece) else 0
-        listed *= _WORKED_THROUGH if listed and habits.is_worked_through(piece) else 1
+        if listed > tokens * _DOCUMENT / 10:  # and not merely a list that may yet be used
+            listed *= 0 if habits.is_beside_a_list(piece) else _WORKED_THROUGH if habits.is_worked_through(piece) else 1
         # After the first request, a file that is read at once is more often what is to be changed.
         is_subject = piece.lead is not None and piece.lead.form == READS and len(self._requests) > 1
         if is_subject or not 0 <= piece.number - self._task <= _OPENING_EVENTS:

@@ -405,3 +405,15 @@ def test_words_at_the_end_of_a_chunk_are_no_answer_if_more_words_follow(store, s
     store.compact(force=True)
     session.log_many([assistant("The clerk speaks next."), *work(30, 3)])
     assert session.state().answer is None and "live request (e1)" in checked_context(session, 1500).text
+
+
+def test_routine_lines_beside_a_list_are_no_part_of_it(session):
+    messages = [user("Follow every call.")]
+    for n in range(30):
+        sums = [f"x{at} = (x{at + 1} ^ {n * 977 + at}) >> 3;" for at in range(26)]
+        callees = [f"visit_{900 + 12 * n + at}(state);" for at in range(1, 13)] if n % 6 == 0 else []
+        body = "\n".join([*sums[:5], *callees, *sums[5:], f"lock[{n}] = {4100 + n};"])
+        messages += exchange("zerlege", {"name": f"visit_{900 + 72 * (n // 6) + n % 6}"}, body)
+    session.log_many(messages)
+    text = checked_context(session, 2600).text
+    assert all(f"lock[{n}] = {4100 + n}" in text for n in range(30)) and "visit_1200" in text
