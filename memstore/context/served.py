@@ -196,12 +196,14 @@ def delivery_of(request: ContextRequest, context: Context, serving: int, now: in
     return Delivery(request.session, context.position, serving, SERVED, now, *sizes, flags)
 
 
-def checksum_of(context: Context, is_whole: bool, flags: str) -> int:
-    """The length of a context that was built from the log, which is enough to notice that it has lost something.
+def has_own_spelling(is_whole: bool, flags: str) -> bool:
+    """Whether a context may spell a message otherwise than the log: a cache mark turns a string into a block."""
+    return is_whole or MARKED in flags
 
-    A caller's own list may spell a message otherwise than the log, so that has a CRC, unless it may hold a secret.
-    """
-    if not is_whole or UNMASKED in flags:
+
+def checksum_of(context: Context, is_whole: bool, flags: str) -> int:
+    """The text's length, which shows a loss, or a CRC where spelling matters too and no secret would go into it."""
+    if not has_own_spelling(is_whole, flags) or UNMASKED in flags:
         return len(context.text)
     import msgspec.json
 

@@ -203,12 +203,13 @@ def _differences(recorded: Recorded, again: Rendered, own: Settings, has_parts: 
     is_alike = made == row and (context.tokens == delivery.tokens or not is_own_count)
     if is_alike and served.checksum_of(context, made.is_whole, delivery.flags) == delivery.checksum:
         return known
+    may_be_respelled = served.has_own_spelling(row.is_whole, delivery.flags)
     causes = {
         "Its instructions and tools have been forgotten.": not has_parts,
         "It also had evidence for a query, which is not recorded.": row.has_evidence,
         "The agent counted with its own tokenizer.": not is_own_count,
         "The agent could see more of the store than this token may.": own.confined and not row.confined,
-        _UNRECORDED[served.RESPELLED]: is_alike and row.is_whole and not known,
+        _UNRECORDED[served.RESPELLED]: is_alike and may_be_respelled and not known,
     }
     known += [text for text, applies in causes.items() if applies][:1]
     return known or ["Since then, something in it has been forgotten, or memstore has changed."]

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from memstore.model.cache_marks import without_marks
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.conftest import start, upstream  # noqa: F401
 from tests.proxy.test_gemini import Gemini
@@ -243,3 +244,14 @@ def test_a_session_from_before_contexts_were_recorded_keeps_its_instructions_and
     found = reader.send_json("inspect", session=name)
     assert found["origin"]["kind"] == "worked_out" and found["choice"]["budget"] == 6000 and found["tools"] == TOOLS
     reader.send_json("inspect", fails="budget_too_small", session=name, budget=500)
+
+
+@pytest.mark.parametrize("marked", [1, 2])
+def test_a_cache_mark_that_is_placed_again_does_not_pass_for_the_callers(session, reader, marked):
+    history = [user("Go."), assistant("Done."), user("Thanks.")]
+    block = {"type": "text", "text": history[marked]["content"], "cache_control": {"type": "ephemeral"}}
+    history[marked]["content"] = [block]
+    session.pin("Be brief.")
+    sent = without_marks(session.fit(history, 3000, format="anthropic").messages)
+    found = reader.send_json("inspect", session="work")
+    assert (found["origin"]["kind"] == "served") == (found["context"]["messages"] == sent) == (marked == 2)
