@@ -40,7 +40,7 @@ def context(
     budget: Budget = DEFAULT_BUDGET,
     query: Annotated[str | None, typer.Option(help="A question to recall evidence for.")] = None,
     format: Annotated[
-        str | None, typer.Option(help="text, or openai, responses or anthropic, which print JSON.")
+        str | None, typer.Option(help="text, or openai, responses, anthropic or gemini, which print JSON.")
     ] = None,
     as_of: Annotated[str | None, typer.Option(help="A position in the log, or an ISO 8601 time.")] = None,
     max_message_tokens: Annotated[int | None, typer.Option(help="Cut longer messages to an extract.")] = None,

@@ -1,6 +1,9 @@
 """The record of what a session was served: a serving for each change, and a small delivery for each context.
 
 `log` cannot tell which context a reply was written under. It is taken to be the last one served in its format.
+
+So a serving is written at once: Claude's thinking is valid only after that context. A delivery waits for the
+next write, so that it costs no commit.
 """
 
 import bisect

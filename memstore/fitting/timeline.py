@@ -1,4 +1,8 @@
-"""A session's messages by their identities, in the order of its contexts."""
+"""A session's messages by their identities, in the order of its contexts.
+
+A message that must move behind an inserted one is read in the slot of a short event that is logged for it, so its text
+keeps one copy. Its old slot cannot serve the inserted one, since its ref would then name both.
+"""
 
 import bisect
 import itertools

@@ -1,4 +1,8 @@
-"""Reading one step of a run, which is a message or a group of calls with their results, as scored passages."""
+"""Reading one step of a run, which is a message or a group of calls with their results, as scored passages.
+
+A step is read alone, so its reading can be cached. It is judged against its tool's other results only later, so that
+early results gain from what later ones show to be routine.
+"""
 
 import itertools
 import re

@@ -1,4 +1,7 @@
-"""The body of a notebook or a summary: the best passages, and lines of like steps for all the steps that have none."""
+"""The body of a notebook or a summary: the best passages, and lines of like steps for all the steps that have none.
+
+A place in such a line competes for room as a passage does, so talkative and silent agents need no fixed shares.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""A summariser's claims in a notebook. They have a part of their own, beside the record."""
+"""A summariser's claims in a notebook. They have a part of their own, beside the record.
+
+Its share is fixed: ranked with the quotes, claims would push out the user's words and the record of calls.
+"""
 
 from collections.abc import Collection, Iterable
 
