@@ -16,7 +16,6 @@ from memstore.reading.results import inline
 
 _LABEL, _SUBJECT, _VALUE, _TARGET = 120, 240, 70, 90  # characters
 _PATH_IN_LABEL = 50
-_START = 30  # of a text that is quoted after the call, which only tells the call from others
 _SCANNED = 40_000
 _COMMAND_KEYS = ("command", "cmd", "script", "commands", "keystrokes")
 _PATH_KEYS = ("file_path", "filePath", "path", "filename", "file", "notebook_path", "target_file")
@@ -147,7 +146,7 @@ def _other_call(tool: str, fields: dict[str, Any], values: tuple[str, ...]) -> A
             key for key, item in fields.items() if isinstance(item, str) and len(item) > _VALUE and item in prose
         }
         rest = {key: item for key, item in fields.items() if key not in written}
-        each = max(_VALUE, _SUBJECT // (len(fields) + 1)) if rest else _START
+        each = max(_VALUE, _SUBJECT // (len(fields) + 1))
         subject = one_line(_arguments(rest or fields, each), 2 * _SUBJECT)
     shown = {inline(key, 30): inline(item, _TARGET) for key, item in list(fields.items())[:12]}
     short = {key: text for key, text in shown.items() if len(text) < _TARGET - 10} or shown

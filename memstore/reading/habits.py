@@ -12,7 +12,7 @@ from functools import cached_property
 
 from memstore.reading.ledger import ACTS, LOOKS, RUNS, Deed
 from memstore.reading.passages import BULK, DOCUMENT, EDGE, ENTRY, FAILED, IDS, LINE, ODD, PRINTED, WHOLE, Key, Passage
-from memstore.reading.prose import kind_of, values_in, without_labels, wording_of
+from memstore.reading.prose import kind_of, values_in, without_labels, wording_of, words_of
 
 _FORMS = frozenset({WHOLE, LINE, ODD, IDS, DOCUMENT})
 _UNNAMED = ("", "routine", "lines")  # bulk that is no table
@@ -24,6 +24,7 @@ _KEPT = 500
 _FEW_VALUES, _MOST_PAGES = 4, 12
 _TOO_SOON, _MAY_BE_USED = 3, 0.02  # with so few steps after a list, its use cannot be told yet
 _ITEM_END = re.compile(r" \| |; ")
+_LONGEST_ITEM = 90  # characters
 _PROCESS_ID = re.compile(r"\bID:? (\w+)")
 
 
@@ -193,8 +194,13 @@ class Habits:
         typed, own = self._typed, values_in(piece.lead.text) if piece.lead else ()
         steps = {typed[value] for value in typed.keys() & values_in(piece.text) if value not in own}
         if piece.form == BULK and (phrases := self._typed_phrases):
-            steps.update(phrases.get(wording_of(item), 0) for item in _ITEM_END.split(piece.text))
+            steps.update(phrases[item] for item in phrases.keys() & _items_in(piece.text))
         return {step for step in steps if step > piece.position}
+
+
+@functools.lru_cache(maxsize=1024)
+def _items_in(bulk: str) -> frozenset[tuple[str, ...]]:
+    return frozenset(tuple(words_of(item)) for item in _ITEM_END.split(bulk) if len(item) < _LONGEST_ITEM)
 
 
 def may_list(piece: Passage) -> bool:

@@ -90,27 +90,27 @@ def read_lines(lines: list[str], failed: bool, frame: frozenset[str] = frozenset
     odd = _odd_lines(lines, kinds_of(text)) if total >= MANY and len(text) > _BULKY else None
     if odd is not None:
         return _read_routine(lines, odd, errors)
-    is_prose = not failed and reads_as_prose(text)
-    if is_plain and not (is_prose and len(text) > _SHORT_DOCUMENT):
+    if not failed and reads_as_prose(text) and not (is_plain and len(text) <= _SHORT_DOCUMENT):
+        return _read_document(lines)
+    if is_plain:
         return _read_parts(lines)
     plain = without_labels(text).split("\n") if 3 * MANY <= total <= _MOST_COMPARED and not failed else []
     if frame and not (frame.isdisjoint(plain) or frame.issuperset(plain)):
         are_new = [True, *(line not in frame for line in plain[1:])]  # the first says what it is
-        return _read_new(lines, are_new, is_prose)
-    reading = _read_document(lines) if is_prose else _read_edges(lines, errors, failed)
-    return reading._replace(lines=frozenset(plain))
+        return _read_new(lines, are_new)
+    return _read_edges(lines, errors, failed)._replace(lines=frozenset(plain))
 
 
-def _read_new(lines: list[str], are_new: list[bool], is_prose: bool) -> Reading:
+def _read_new(lines: list[str], are_new: list[bool]) -> Reading:
     """The lines that other results lack. Those of a kind that has many stay together."""
     kinds = kinds_of(without_labels("\n".join(lines)))
     counts, single, lists = Counter(kinds), list[str](), dict[bytes, list[str]]()
     for line, kind in itertools.compress(zip(lines, kinds, strict=True), are_new):
         (lists.setdefault(kind, []) if counts[kind] >= MANY else single).append(line)
-    if is_prose and single:
-        reading = _read_document(single)
-    elif len(single) <= _FEW_LINES:
+    if len(single) <= _FEW_LINES:
         reading = _read_parts([line[:_SHORT_DOCUMENT] for line in single])
+    elif reads_as_prose("\n".join(single)):
+        reading = _read_document(single)
     else:
         reading = _read_routine(single, [], [])
     pieces = [*reading.pieces, *(piece for alike in lists.values() for piece in joined(alike, BULK))]
