@@ -30,6 +30,10 @@ class CapReached(Unavailable):
         self.until = until
 
 
+class RateLimited(Unavailable):
+    """The server asks for fewer calls. The agent's own may count towards the same limit."""
+
+
 class Unreachable(Unavailable):
     """No summary could be written now, whatever its sources: the server is down, or the key or model is wrong."""
 
@@ -81,5 +85,5 @@ class BuiltIn:
         raise NotImplementedError
 
     def follow_up(self, host: Host, is_resting: Callable[["BuiltIn"], bool]) -> Iterator[str]:
-        """Do the work beside the sessions' tiers, and yield each outcome: ok or failed."""
+        """Do the work beside the sessions' tiers, and yield each outcome, such as ok or failed."""
         raise NotImplementedError

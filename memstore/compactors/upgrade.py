@@ -18,7 +18,16 @@ from memstore import background
 from memstore.compactors.drafts import briefed_with, cut
 from memstore.compactors.masking import JobMasker
 from memstore.compactors.plan import period_of
-from memstore.compactors.summarizer import BuiltIn, CapReached, Draft, Host, Summarizer, SummaryJob, Unreachable
+from memstore.compactors.summarizer import (
+    BuiltIn,
+    CapReached,
+    Draft,
+    Host,
+    RateLimited,
+    Summarizer,
+    SummaryJob,
+    Unreachable,
+)
 from memstore.compactors.tiers import commit
 from memstore.model.records import Event, Summary
 from memstore.model.refs import TIERS
@@ -217,9 +226,11 @@ class Upgrader:
             self._backoffs[account] = _Backoff(str(error), error.until, last_event)
             return
         failures = self._failures[account] = self._failures[account] + 1 if error else 0
+        until = self._log.now() + min(HOUR, _FIRST_RETRY * failures)
         if isinstance(error, Unreachable) or (failures >= _FAILURES_IN_A_ROW and not force):
-            until = self._log.now() + min(HOUR, _FIRST_RETRY * failures)
             self._backoffs[account] = _Backoff(f"the summariser is failing: {error}", until, self._last_event())
+        elif isinstance(error, RateLimited):
+            self._backoffs[account] = _Backoff(str(error), until, last_event=-1)
 
     def _settle(
         self, writer: Writer, old: Summary, new: Summary | None, error: Exception | None, forgets: int, name: str

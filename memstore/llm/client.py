@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from memstore.compactors.summarizer import CapReached, Host, Unreachable
+from memstore.compactors.summarizer import CapReached, Host, RateLimited, Unreachable
 from memstore.errors import InvalidInput, Unavailable, missing_extra
 from memstore.llm.apis import Api, BadAnswer, Chat, Messages, Prompt, Responses, TooLong
 from memstore.model.checks import check_choice, check_count, check_name
@@ -48,7 +48,8 @@ class Limits:
 @dataclass(frozen=True)
 class Reservation:
     day: int
-    tokens: int
+    sent: int
+    most_output: int
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,17 @@ class Meter:
         with self.log.read() as reader:
             self._require(reader, tokens)
 
-    def reserve(self, tokens: int) -> Reservation:
+    def reserve(self, sent: int, most_output: int) -> Reservation:
         with self.log.write(SPENDING) as writer:
-            day = self._require(writer, tokens)
-            writer.add_spend(day, Spend(tokens, calls=1))
-        return Reservation(day, tokens)
+            day = self._require(writer, sent + most_output)
+            writer.add_spend(day, Spend(sent + most_output, calls=1))
+        return Reservation(day, sent, most_output)
 
     def settle(self, reserved: Reservation, model: str, purpose: str, usage: dict[str, int]) -> None:
-        """Replace what was set aside with what was used."""
+        """Replace what was set aside with what was used. A call that was not billed counts for its input."""
+        counted = usage["input_tokens"] + usage["output_tokens"] or reserved.sent
         with self.log.write(SPENDING) as writer:
-            writer.add_spend(reserved.day, Spend(usage["input_tokens"] + usage["output_tokens"] - reserved.tokens))
+            writer.add_spend(reserved.day, Spend(counted - reserved.sent - reserved.most_output))
             session = self.session if writer.session(self.session) else None  # it may have been forgotten meanwhile
             writer.append_measure(session, self.log.now(), "usage", {"model": model, "purpose": purpose, **usage})
 
@@ -109,7 +111,7 @@ class Model:
         """The answer's JSON object. The tokens are added to `used`, and count towards the cap even if it fails."""
         text, meter = well_formed(text), self.meter(host, session)
         sent, most = prompt.tokens + count_tokens(text), self.limits.max_output_tokens
-        reserved, purpose = meter.reserve(sent + most), f"failed {prompt.purpose}"
+        reserved, purpose = meter.reserve(sent, most), f"failed {prompt.purpose}"
         usage = read_usage({"input_tokens": sent, "output_tokens": most})  # the worst, unless more becomes known
         try:
             with host.waiting():
@@ -127,10 +129,10 @@ class Model:
         try:
             status, content = self._negotiate(prompt, text)
         except Unreachable:
-            usage["output_tokens"] = 0
+            usage.update(input_tokens=0, output_tokens=0)
             raise
-        if status >= 300:
-            usage["output_tokens"] = 0
+        if status >= 300:  # only a server that failed may have run the model
+            usage.update(input_tokens=usage["input_tokens"] if status >= 500 else 0, output_tokens=0)
             raise _explain(status, _object_in(content) or {})
         if (body := _object_in(content)) is None:
             raise BadAnswer("the server's reply is not a JSON object; check the base URL")
@@ -208,6 +210,8 @@ def _explain(status: int, body: Json) -> Unavailable:
     message = f"the server answered {status}" + f": {detail}" * bool(detail)
     if status in (402, 403, 404) or code == "insufficient_quota" or _NO_ACCOUNT.search(detail):
         return Unreachable(message)
+    if status == 429:
+        return RateLimited(message)
     is_too_long = status == 413 or (status == 400 and _TOO_LONG.search(f"{code} {detail}"))
     return TooLong(message) if is_too_long else BadAnswer(message)
 

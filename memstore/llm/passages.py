@@ -9,7 +9,7 @@ from memstore.model.records import Claim, Event, Summary
 from memstore.model.text import extract, readable
 from memstore.model.tokens import count_tokens
 from memstore.reading import passages as quotes
-from memstore.reading.claims import ASKED, NEXT, PROGRESS, TITLE
+from memstore.reading.claims import ASKED, FORMER_KINDS, NEXT, PROGRESS, TITLE
 from memstore.reading.codec import digest_in
 from memstore.reading.passages import AGENT, BULK, USER, Passage
 from memstore.reading.steps import Step, read_steps
@@ -89,8 +89,9 @@ def of_claims(claims: Iterable[Claim]) -> list[Excerpt]:
 def of_summaries(summaries: Iterable[Summary]) -> list[Excerpt]:
     passages = []
     for summary in summaries:
-        if summary.claims and all(claim.kind in HEADINGS and claim.refs for claim in summary.claims):
-            passages += of_claims(summary.claims)
+        claims = [Claim(FORMER_KINDS.get(one.kind, one.kind), one.text, one.refs) for one in summary.claims]
+        if claims and all(claim.kind in HEADINGS and claim.refs for claim in claims):
+            passages += of_claims(claims)
             continue
         # Words count as the user's only if the digest, which code built, says so.
         passages += _of_passages(digest_in(summary).best(max(summary.tokens, _LEAST_QUOTED)))

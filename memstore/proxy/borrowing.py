@@ -1,7 +1,7 @@
 """`--model auto`: each session's summaries are written by the model, upstream and API key of its own requests.
 
-A key is held in memory only. A session's meta gets a mark that was made with the key, by which a later process that is
-lent the same key knows the session as that key's own.
+A key is held in memory only. A session's meta gets a mark that was made with the key of its latest request. Only that
+mark says whose session it is, so every process that has been lent the key agrees.
 """
 
 import contextlib
@@ -27,13 +27,15 @@ from memstore.storage.reader import Reader
 
 _APIS: dict[str, Api] = {OPENAI: Chat(), RESPONSES: Responses(), ANTHROPIC: Messages(), GEMINI: Gemini()}
 _MARK = "summarised_with"  # in a session's meta
-_SESSIONS_KEPT, _LENDERS_KEPT = 10_000, 1000
+_LENDERS_KEPT = 1000
 _TIMEOUT = httpx2.Timeout(300, connect=30)
 # The headers that say whose account a request is for, or that a gateway routes by.
-_OF_THE_ACCOUNT = re.compile(r"auth|key|token|organization|project|workspace|provider|config|^anthropic-version$")
+_OF_THE_ACCOUNT = re.compile(r"auth|key|token|organization|project|workspace|provider|config")
 _NOT_BORROWED = re.compile(r"^x-memstore-|^x-stainless-|idempotency|cache|^proxy-|^\?")
+_OF_THE_PROTOCOL = ("anthropic-version", "alt", "api-version", "beta")  # in the headers or the query
+_SHORTEST_KEY = 6
 # Claude's, Google's and GitHub's logins. ChatGPT's is a JWT, but so are those that Azure bills by the token.
-_LOGIN, _JWT = re.compile(r"(?:^| )(?:sk-ant-oat|ya29\.|gh[ou]_|tid=)"), re.compile(r"^Bearer eyJ[\w-]+\.[\w-]+\.")
+_LOGIN, _JWT = re.compile(r"(?:^| )(?:sk-ant-oat|ya29\.|gh[ou]_|tid=)"), re.compile(r"(?:^| )eyJ[\w-]+\.[\w-]+\.")
 _OF_A_LOGIN = "a subscription's login is never borrowed, so --model auto leaves these sessions' summaries as quotes"
 
 
@@ -53,11 +55,11 @@ class _Lender:
         """Whoever can read one session's mark cannot make another's from it."""
         return f"{self.name}.{_hashed(self.account, session)}"
 
-    def without_keys(self, content: bytes) -> bytes:
-        for value in (*self.headers.values(), self.url.params.get("key", "")):
-            if len(key := value.rpartition(" ")[2]) > len("2023-06-01"):
-                content = content.replace(key.encode(), b"[key]")
-        return content
+    def without_keys(self, error: bytes) -> bytes:
+        for value in _keys_in(self.url, self.headers):
+            if len(key := value.rpartition(" ")[2]) >= _SHORTEST_KEY:
+                error = error.replace(key.encode(), b"[key]")
+        return error
 
 
 class BorrowedModels(Summarizers):
@@ -68,7 +70,6 @@ class BorrowedModels(Summarizers):
     def __init__(self, limits: Limits, probe: bool, warn: Callable[[str], None]) -> None:
         super().__init__()
         self._limits, self._probe, self._warn = limits, probe, warn
-        self._lent = LRUCache[str, str | None](_SESSIONS_KEPT)  # by session: its lender's name, or None for a login
         self._lenders = LRUCache[str, tuple[_Lender, ModelSummarizer]](_LENDERS_KEPT)
         self._lock, self._has_warned = threading.Lock(), False
         self._client: httpx2.Client | None = None
@@ -79,25 +80,20 @@ class BorrowedModels(Summarizers):
         if lender is None and not self._has_warned:
             self._has_warned = True
             self._warn(_OF_A_LOGIN)
+        mark = lender.mark_for(session) if lender else ""
+        with contextlib.suppress(MemstoreError):
+            with recorder.log.read() as reader:
+                is_marked = _mark_of(reader, session) == mark
+            if not is_marked:
+                with recorder.log.write(session) as writer:
+                    describe(recorder, writer, session, {_MARK: mark})
         with self._lock, contextlib.suppress(MemstoreError):  # as for a model whose name the store cannot take
-            is_known = self._lent.get(session, "") == (lender and lender.name)
-            self._lent[session] = None
-            if lender and lender.name not in self._lenders:
+            if lender and self._lenders.get(lender.name) is None:
                 self._lenders[lender.name] = lender, self._summarizer_of(lender)
                 self.look_at_groups_again()
-            self._lent[session] = lender.name if lender else None
-        if not is_known:
-            with contextlib.suppress(MemstoreError), recorder.log.write(session) as writer:
-                describe(recorder, writer, session, {_MARK: lender and lender.mark_for(session)})
 
     def for_session(self, reader: Reader, session: str) -> ModelSummarizer | None:
-        with self._lock:
-            if not self._lenders:
-                return None
-            if session in self._lent:
-                return self._lenders.get(self._lent[session] or "", (None, None))[1]
-        row = reader.session(session)
-        mark = str(json.loads(row.meta).get(_MARK)) if row and row.meta and _MARK in row.meta else ""
+        mark = _mark_of(reader, session)
         with self._lock:
             lender, summarizer = self._lenders.get(mark.partition(".")[0], (None, None))
         return summarizer if lender and lender.mark_for(session) == mark else None
@@ -112,10 +108,16 @@ class BorrowedModels(Summarizers):
                 response = client.send(sent)
             except httpx2.HTTPError as error:
                 raise lost(lender.url.host, error) from None
-            return response.status_code, lender.without_keys(response.content)
+            content = response.content if response.is_success else lender.without_keys(response.content)
+            return response.status_code, content
 
         model = Model(lender.model, _APIS[lender.format], post, self._limits)
         return ModelSummarizer(model, self._probe, lender.account)
+
+
+def _mark_of(reader: Reader, session: str) -> str:
+    row = reader.session(session)
+    return str(json.loads(row.meta).get(_MARK, "")) if row and row.meta else ""
 
 
 def _is_login(url: httpx2.URL, headers: Mapping[str, str]) -> bool:
@@ -123,7 +125,7 @@ def _is_login(url: httpx2.URL, headers: Mapping[str, str]) -> bool:
     is_azure = url.host.endswith((".azure.com", ".azure-api.net"))
     return bool(
         any(map(_LOGIN.search, given))
-        or (_JWT.match(given[0]) and not is_azure)
+        or (any(map(_JWT.search, given)) and not is_azure)
         or "oauth-" in headers.get("anthropic-beta", "")
         or "chatgpt-account-id" in headers
         or url.host == "chatgpt.com"
@@ -131,14 +133,19 @@ def _is_login(url: httpx2.URL, headers: Mapping[str, str]) -> bool:
 
 
 def _lender_of(turn: Turn, url: httpx2.URL, headers: Mapping[str, str]) -> _Lender:
-    own = {name: value for name, value in headers.items() if _OF_THE_ACCOUNT.search(name)}
-    own = {name: value for name, value in own.items() if not _NOT_BORROWED.search(name)}
+    wanted = (name for name in headers if _OF_THE_ACCOUNT.search(name) or name in _OF_THE_PROTOCOL)
+    own = {name: headers[name] for name in wanted if not _NOT_BORROWED.search(name)}
     upstream = url.netloc.decode() + url.path.removesuffix(turn.wire.path)
-    gateway_keys = sorted(value for name, value in own.items() if "auth" in name or name.endswith("api-key"))
-    account = _hashed(upstream, turn.credentials.digest.hex(), *gateway_keys)
+    account = _hashed(upstream, turn.credentials.digest.hex(), *_keys_in(url, own))  # that digest is salted
     if turn.wire.format == GEMINI:
         url = url.copy_with(path=f"{url.path.rpartition(':')[0]}:generateContent").copy_remove_param("alt")
     return _Lender(url, own, turn.model, turn.wire.format, account)
+
+
+def _keys_in(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:
+    """All that is sent again and may say who pays. A gateway can take its key under any name."""
+    fields = sorted([*headers.items(), *url.params.multi_items()])
+    return [value.removeprefix("Bearer ") for name, value in fields if name not in _OF_THE_PROTOCOL]
 
 
 def _hashed(*parts: str) -> str:

@@ -9,6 +9,7 @@ from memstore.reading.prose import rough_tokens, words_in
 
 ASKED, PROGRESS, NEXT, TITLE = "asked", "progress", "next", "title"
 OF_THE_MOMENT = (PROGRESS, NEXT)  # only the latest summary's are true
+FORMER_KINDS = {"open": NEXT}  # in summaries that format 2 wrote
 
 # Of each kind: its worth when new, and the number of later summaries that halves it.
 _WORTH = {

@@ -6,7 +6,7 @@ from typing import Any
 from memstore.model.records import EXTRACTIVE, Claim, Summary
 from memstore.model.refs import EventRange, event_positions
 from memstore.model.text import readable
-from memstore.reading.claims import ASKED, NEXT, Claimed
+from memstore.reading.claims import ASKED, FORMER_KINDS, Claimed
 from memstore.reading.digest import Command, Digest, FileUse
 from memstore.reading.habits import Usual
 from memstore.reading.ledger import Deed
@@ -110,7 +110,7 @@ def _claimed(claim: Claim, rank: int, summary: Summary) -> Claimed:
     first, last = summary.first_event, summary.last_event
     position = max((at for at in event_positions(claim.refs) if first <= at <= last), default=first)
     kind, text = (" ".join(readable(text).split()) for text in (claim.kind, claim.text))
-    return Claimed(position, NEXT if kind == "open" else kind, text, rank, summary.tier, first, last)
+    return Claimed(position, FORMER_KINDS.get(kind, kind), text, rank, summary.tier, first, last)
 
 
 def _raise_users_words(digest: Digest, asked: Claimed) -> bool:

@@ -5,6 +5,9 @@ import json
 
 import pytest
 
+from memstore.compactors.summarizer import Draft
+from memstore.llm.passages import of_summaries
+from memstore.model.records import Claim
 from tests.support.hosted import passages_in
 from tests.support.messages import rows, step, user, work
 from tests.support.promises import checked_context, trusted_text
@@ -203,3 +206,18 @@ def test_a_fold_takes_no_claim_that_was_written_with_a_last_prompt_which_is_then
     assert store.compact(force=True).upgraded == 1
     assert session.fit([*history, user("Use the code plum77.")], 700).receipt.fold
     assert "plum77" not in session.fit([*history, user("Use no code.")], 700).text
+
+
+def test_the_claims_of_a_summary_with_an_open_item_from_format_2_reach_the_tier_above(open_store):
+    class Earlier:
+        name = "earlier"
+
+        def summarize(self, job):
+            refs = (job.events[-1].ref,) if job.events else ()
+            return Draft("It is open. " * 40, (Claim("open", "The export waits.", refs),)) if refs else None
+
+    store = open_store(summarizer=Earlier())
+    store.session("s").log_many([user(TASK), *work(6)])
+    store.compact(force=True)
+    [(ref,)] = rows(store, "select ref from chunks")
+    assert [(one.source, one.text) for one in of_summaries([store.get(ref)])] == [("next", "The export waits.")]

@@ -6,6 +6,7 @@ import threading
 import httpx2
 import pytest
 
+from memstore.llm.client import Meter
 from memstore.maintenance.status import status
 from tests.support.hosted import error
 from tests.support.messages import rows, user, work
@@ -134,3 +135,35 @@ def test_the_estimate_writes_nothing_and_is_near_the_bill(with_model, api, clock
     [(calls, tokens)] = rows(store, "select count(*), sum(input_tokens)::int from model_calls")
     assert estimate["calls"] == calls == 5 and tokens <= estimate["input_tokens"] <= tokens * 1.4
     assert cli("compact", "--dry-run") == "no summary waits for a model\n"
+
+
+@pytest.mark.parametrize("refusal", [error(401), error(429), httpx2.ConnectError("no")])
+def test_a_call_that_was_turned_away_counts_against_the_cap_and_is_no_cost(with_model, api, clock, refusal):
+    store = with_model()
+    log_days(store, clock, 1)
+    api.answer = refusal
+    assert store.compact().failed == 1
+    assert rows(store, "select purpose, input_tokens, output_tokens from model_calls") == [("failed summary", 0, 0)]
+    assert status(store._log, store.path)["model_use_today"]["tokens"] > 500
+
+
+def test_a_rate_limit_pauses_every_summary_at_once_since_the_agent_may_share_it(with_model, api, clock):
+    store = with_model()
+    log_days(store, clock, 5)
+    api.script = [error(429)]
+    store.compact()
+    assert len(api.requests) == 1
+    clock.advance(minutes=2)
+    assert store.compact().upgraded >= 5
+
+
+@pytest.mark.parametrize("steps", [0, 6], ids=["by the facts", "by a chunk"])
+def test_a_groups_facts_wait_for_the_next_day_when_the_cap_is_reached(with_model, api, clock, steps):
+    store = with_model(daily_tokens=3000, max_output_tokens=400)
+    Meter(store._log, "s", 3000).reserve(2500, 400)
+    store.session("s", group="ann").log_many([user("My address is 4 Mill Lane in Leeds."), *work(steps)])
+    clock.advance(hours=2)
+    assert not store.compact().failed and not api.requests
+    clock.advance(days=1)
+    store.compact()
+    assert rows(store, "select summarizer from group_summaries") == [("mock",)]

@@ -123,7 +123,7 @@ def test_after_a_bad_answer_the_extractive_summary_stands_and_a_good_one_is_acce
     clock.advance(minutes=11)
     assert store.compact().failed == 1
     [failure] = status(store._log, store.path)["recent_failures"]
-    assert "chunk: BadAnswer: " in failure and "invoices" not in failure
+    assert f"chunk: {'RateLimited' if bad == '429' else 'BadAnswer'}: " in failure and "invoices" not in failure
     assert not store.compact() and len(api.requests) == 1  # it is too early to try again
     clock.advance(minutes=2)
     assert store.compact().upgraded == 1

@@ -98,6 +98,7 @@ def test_a_groups_facts_are_written_only_if_one_key_has_all_its_sessions(proxy, 
         (Messages, ANN, {"anthropic-beta": "claude-code-20250219,oauth-2025-04-20"}),
         (Responses, ANN, {"chatgpt-account-id": "1"}),
         (Responses, JWT, {}),
+        (Messages, JWT, {}),
     ],
 )
 def test_a_subscriptions_login_is_not_borrowed_and_that_is_said_once(proxy, upstream, store, kind, key, headers):
@@ -106,7 +107,7 @@ def test_a_subscriptions_login_is_not_borrowed_and_that_is_said_once(proxy, upst
     [warning] = proxy.warnings
     assert "login is never borrowed" in warning and not upstream.summaries.requests
     assert rows(store, "select distinct summarizer from chunks") == [("extractive",)]
-    assert "[memstore] Notebook" in upstream.requests[-1].text
+    assert "[memstore] Notebook" in upstream.requests[-1].text and not store.sessions()[0].meta
 
 
 @pytest.mark.parametrize("status", [401, 403, 429, 500])
@@ -165,3 +166,57 @@ def test_the_openai_sdk_under_wrap_gets_claims_and_only_auto_borrows(upstream, t
         costs = dict(rows(store, "select purpose, sum(cost) from model_calls group by purpose"))
     [shown] = re.findall(r", and summaries at \$([\d.]+)\d*\. ", done.stderr.splitlines()[-1])
     assert float(shown) == pytest.approx(costs["summary"], abs=0.005) and costs["agent"] > costs["summary"] > 0
+
+
+@pytest.mark.parametrize("name", ["Ocp-Apim-Subscription-Key", "X-Gateway-Token", "OpenAI-Project", "?code"])
+def test_callers_whom_only_a_gateway_tells_apart_each_pay_for_their_own(proxy, upstream, store, name):
+    for session, key in (("ann", ANN), ("bob", BOB)):
+        agent = Chat(proxy, session, key="unused", headers={} if "?" in name else {name: key})
+        agent.client = agent.client.with_options(default_query={name[1:]: key} if "?" in name else {})
+        agent.work(f"Check the ledger of {session}.", 10)
+    proxy.summarise(force=True)
+    asked = [("of ann" in one.text, f"{one.path} {one.headers}") for one in upstream.summaries.requests]
+    assert {(is_anns, ANN in sent, BOB in sent) for is_anns, sent in asked} == {
+        (True, True, False),
+        (False, False, True),
+    }
+
+
+def test_a_key_no_longer_serves_a_name_that_was_forgotten_or_has_gone_to_another_proxy(start, upstream, store):
+    first, second = start(borrows=Limits()), start(borrows=Limits())
+    for name in ("forgotten", "moved"):
+        Chat(first, name, key=ANN).say("Hello")
+    first.summarise()
+    store.forget(session="forgotten")
+    store.session("forgotten").log("Of nobody's key. " * 200)
+    Chat(second, "moved", key=BOB).work("Check Bob's ledger.", 10)
+    second.stop()
+    first.summarise(force=True)
+    assert not upstream.summaries.requests
+
+
+def test_a_sessions_mark_comes_back_with_the_next_request_and_is_not_redacted(start, upstream, store):
+    proxy = start(borrows=Limits(), redact=True)
+    agent = Chat(proxy, "s", key=ANN)
+    agent.say("Hello")
+    proxy.summarise()
+    store.session("s", meta={"owner": "ann"}).pin("Mind the ledger.")
+    assert work(proxy, agent).upgraded
+    assert [set(info.meta) for info in store.sessions()] == [{"owner", "summarised_with"}]
+
+
+def test_a_claim_may_name_the_project_that_a_header_names(proxy, upstream, store):
+    claim = {"kind": "finding", "refs": ["e1"], "text": "It is billing-service."}
+    upstream.summaries.answer = lambda text: {"claims": [claim]}
+    agent = Chat(proxy, "s", key=ANN, headers={"OpenAI-Project": "billing-service"})
+    work(proxy, agent, "Check the ledger of billing-service.")
+    assert "It is billing-service." in rows(store, "select text from chunks order by start_ts")[0][0]
+
+
+def test_an_error_that_quotes_a_short_key_or_the_query_is_stored_without_them(proxy, upstream, store):
+    upstream.summaries.refuse = lambda request: error(403, f"No {key_of(request)} at {request.path}")
+    agent = Chat(proxy, "s", key="hunter22")
+    agent.client = agent.client.with_options(default_query={"code": ANN})
+    work(proxy, agent)
+    [(failure,)] = rows(store, "select error from compactions where outcome = 'failed'")
+    assert "403: No [key] at" in failure and ANN not in failure
