@@ -16,7 +16,7 @@ from memstore.model.answers import is_memory_answer
 from memstore.model.checks import check_name
 from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.refs import tier_owner
-from memstore.model.retractions import Retractions
+from memstore.model.retractions import Retractions, briefing_of
 from memstore.model.scopes import STORE_SCOPE, Scope, scopes_of
 from memstore.model.times import read_time
 from memstore.storage.reader import END, Reader, SessionRow, Stretch
@@ -218,7 +218,8 @@ class HiddenRecords:
         session = self._reader.heir(record.session, last)
         if session not in self._retracted:
             self._retracted[session] = Retractions(self._reader.retractions(session, 0, self._visible.upto))
-        return self._retracted[session].touch(first, last)
+        retracted, briefing = self._retracted[session], briefing_of(record) if isinstance(record, Summary) else []
+        return retracted.touch(first, last) or any(retracted.touch(position, position) for position in briefing)
 
 
 def outdated_notes(reader: Reader, records: Iterable[Record], visible: Visibility) -> set[int]:

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from memstore.background import paced
 from memstore.compactors.summarizer import SummaryJob
 from memstore.model.records import Event, Summary
+from memstore.model.scopes import scopes_of
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.storage.log import Log
 from memstore.storage.reader import END
@@ -25,7 +26,7 @@ class JobMasker:
 
     def __init__(self, log: Log) -> None:
         self._log, self._generation = log, 0
-        self._known = LRUCache[str, tuple[Secrets, int]](_SESSIONS_KEPT)  # each with the position that it has read to
+        self._known = LRUCache[str, tuple[Secrets, int, int]](_SESSIONS_KEPT)  # with the last event and note read
 
     def masked(self, job: SummaryJob) -> SummaryJob:
         if not (secrets := self.secrets_of(job.session)):
@@ -41,18 +42,27 @@ class JobMasker:
             if (generation := reader.generation()) != self._generation:  # a forgotten secret must not linger here
                 self._known.clear()
                 self._generation = generation
-        secrets, after = self._known.get(session) or (Secrets(), 0)
+        secrets, after, noted = self._known.get(session) or (Secrets(), 0, 0)
         while True:
             with self._log.read(session) as reader:
                 events = reader.events(session, after, END, _PAGE)
             if not events:
-                self._known[session] = secrets, after
+                self._known[session] = secrets, after, self._learn_notes(session, secrets, noted)
                 return secrets
             for event in paced(events):
                 strings: list[str] = []
                 _with_strings([event.message, event.meta], strings.append)
                 secrets.add(secrets_in("\n".join(dict.fromkeys([event.text, *strings]))), event.ref)
             after = events[-1].position
+
+    def _learn_notes(self, session: str, secrets: Secrets, after: int) -> int:
+        """The agent may use a password that only a pin told it. Gives the position that has been read to."""
+        with self._log.read(session) as reader:
+            row = reader.session(session)
+            notes = reader.notes(scopes_of(session, row.group_name if row else None), after)
+        for note in paced(notes):
+            secrets.add(secrets_in(f"{note.text}\n{note.reason or ''}"), note.ref)
+        return notes[-1].position if notes else after
 
 
 def _masked_event(event: Event, secrets: Secrets) -> Event:

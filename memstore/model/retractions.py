@@ -9,11 +9,12 @@ A message that must move behind an inserted one becomes the stand-in of a short 
 
 import bisect
 import itertools
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol, Self
 
-from memstore.model.records import Event, Note
+from memstore.model.records import Event, Note, Summary
 from memstore.model.refs import EventRange, parse_ref
 
 # The kinds of a note whose type is "retraction".
@@ -154,3 +155,8 @@ class Retractions(list[EventRange]):
     def _reaching(self, position: int) -> int:
         """The index of the first range that ends at or after a position."""
         return bisect.bisect_left(self, position, key=lambda out: out.last)
+
+
+def briefing_of(summary: Summary) -> list[int]:
+    """The positions of the earlier requests that its summariser was shown. It may repeat any of them."""
+    return json.loads(summary.digest_json).get("briefed", []) if '"briefed":' in summary.digest_json else []

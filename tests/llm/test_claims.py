@@ -112,7 +112,12 @@ def test_claims_that_were_written_with_a_request_in_view_go_when_it_does(with_mo
     api.answer = repeating
     *_, context = live(store, 40, 4000)
     assert "It is for plover8812" in context.text and len(api.requests) > 2
+    last = max(
+        (ref for (ref,) in rows(store, "select ref from chunks where summarizer = 'mock'")),
+        key=lambda ref: int(ref[1:]),
+    )
     session.retract(task) if removal == "retract" else store.forget([task])
+    assert not store.search("plover8812") and "plover8812" not in session.tools().call("memory_read", {"ref": last})
     assert "plover8812" not in checked_context(session, 4000).text + str(store.sessions())
     store.compact()
     assert "plover8812" not in str(rows(store, "select text, claims from chunks"))
@@ -221,3 +226,13 @@ def test_the_claims_of_a_summary_with_an_open_item_from_format_2_reach_the_tier_
     store.compact(force=True)
     [(ref,)] = rows(store, "select ref from chunks")
     assert [(one.source, one.text) for one in of_summaries([store.get(ref)])] == [("next", "The export waits.")]
+
+
+@pytest.mark.parametrize("scope", ["session", "store"])
+def test_a_password_that_only_a_pin_told_is_masked_where_the_agent_uses_it(with_model, api, scope):
+    store = with_model()
+    session = store.session("s", group="g")
+    pin = (session if scope == "session" else store).pin("The database password is Zq8rT5mw2x.")
+    session.log_many([user(TASK), *step("login Zq8rT5mw2x", "ok"), *work(6)])
+    store.compact(force=True)
+    assert f"login [secret in {pin}]" in str(api.requests) and "Zq8rT5mw2x" not in str(api.requests)

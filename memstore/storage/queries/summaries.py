@@ -1,12 +1,12 @@
 """Summaries, the catalog of their places in the tiers, the periods that are due, and who is rewriting each."""
 
-import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from memstore.model.records import EXTRACTIVE, Summary
 from memstore.model.refs import TIER_LETTERS
+from memstore.model.retractions import briefing_of
 from memstore.storage.queries.base import END, marks
 from memstore.storage.queries.records import RecordReads, RecordWrites
 from memstore.storage.queries.sessions import Stretch
@@ -93,8 +93,7 @@ class SummaryReads(RecordReads):
         """Every version of a later chunk whose summariser was shown requests in a range, with their positions."""
         where = "session = ? and tier = 'chunk' and first_event > ? and tries is null"
         later = [listing.position for listing in self._listings(where, session, first)]
-        written = (chunk for chunk in self.records(SUMMARIES, later, session) if chunk.summarizer != EXTRACTIVE)
-        shown = {listing_of(chunk): json.loads(chunk.digest_json).get("briefed", ()) for chunk in written}
+        shown = {listing_of(chunk): briefing_of(chunk) for chunk in self.records(SUMMARIES, later, session)}
         return {chunk: held for chunk, seen in shown.items() if (held := [at for at in seen if first <= at <= last])}
 
     def outdated_chunks(self, limit: int) -> list[Listing]:
