@@ -106,10 +106,10 @@ class Upkeep:
         if self._upgrading:
             self._upgrading.wake()
 
-    def finish_summary(self, seconds: float) -> None:
-        """Before the process ends: wait at most that long for the answer that a model is writing."""
-        if upgrader := vars(self).get("upgrader"):
-            upgrader.finish(seconds)
+    def finish_summary(self, seconds: float) -> bool:
+        """Before the process ends: wait at most that long for the answer that a model is writing. False if in vain."""
+        upgrader = vars(self).get("upgrader")
+        return upgrader is None or upgrader.finish(seconds)
 
     def release(self) -> None:
         """Tell the workers to end. It takes no lock, so a finalizer can call it."""

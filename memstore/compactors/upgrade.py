@@ -149,11 +149,12 @@ class Upgrader:
         host = Host(self._log, paid_for=self.paid_for)
         return Counter(built_in.follow_up(host, lambda one: one.account in self._backoffs))
 
-    def finish(self, seconds: float) -> None:
-        """Start no more, and wait at most that long for the summary under way, which is being paid for."""
+    def finish(self, seconds: float) -> bool:
+        """Start no more, and wait at most that long for the summary under way. False if it is not done by then."""
         self._is_ending, deadline = True, time.monotonic() + seconds
         while self._held and time.monotonic() < deadline:
             time.sleep(0.02)
+        return not self._held
 
     def abandon(self) -> None:
         """Let others have the summaries that a model is still writing."""

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -89,12 +89,22 @@ class Proxy:
             thread.join()
             for keeper in {self._keeper, self._confined}:
                 keeper.close()
-            self._services.upkeep.finish_summary(_SUMMARY_SECONDS)
+            self._wait_for_summary()
             self._report = self._keeper.tally.report()  # while the store is open
 
     def stop_draining(self) -> None:
         """Wait no longer for the requests under way."""
         self._server.force_exit = True
+
+    def _wait_for_summary(self) -> None:
+        """It is being paid for. An interrupt ends only the wait, so that the report and the exit code follow."""
+        with suppress(KeyboardInterrupt):
+            for second in range(_SUMMARY_SECONDS):
+                if self._services.upkeep.finish_summary(0 if self._server.force_exit else 1):
+                    return
+                if second == 0:
+                    self._warn(f"waiting up to {_SUMMARY_SECONDS} seconds for a summary; Ctrl-C skips it")
+        self._warn("a summary was left unfinished, so its cost is unknown")
 
     def _summarise(self, exchange: Exchange, url: httpx2.URL, headers: Mapping[str, str]) -> None:
         """The client has its answer, and the summariser's worker has until the next fold."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -220,3 +221,18 @@ def test_an_error_that_quotes_a_short_key_or_the_query_is_stored_without_them(pr
     work(proxy, agent)
     [(failure,)] = rows(store, "select error from compactions where outcome = 'failed'")
     assert "403: No [key] at" in failure and ANN not in failure
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_wraps_wait_for_a_summary_and_keeps_the_exit_code_and_the_last_line(upstream, tmp_path):
+    released = threading.Event()
+    upstream.summaries.refuse = lambda request: released.wait(120) and None
+    urls = ["--openai", f"{upstream.url}/v1", "--anthropic", upstream.url, "--gemini", upstream.url]
+    wrap = [sys.executable, "-m", "memstore", "wrap", "--model", "auto", "--budget", "4000", "--store", "s", *urls]
+    command = [*wrap, "--", sys.executable, "-c", f"{CHATS}raise SystemExit(3)"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Ctrl-C skips it" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        left, report = process.stderr.read().splitlines()
+    released.set()
+    assert process.returncode == 3 and "its cost is unknown" in left and "40 requests" in report
