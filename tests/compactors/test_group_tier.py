@@ -77,7 +77,7 @@ def test_a_large_summary_waits_for_more_but_not_for_ever(store, clock):
 
 
 def test_a_context_is_right_while_the_tier_lags(store, clock, told):
-    moved, _ = chat(store, clock, "We have moved to 9 Quay Side.", "Noted.")
+    chat(store, clock, "We have moved to 9 Quay Side.", "Noted.")
     store.session("chat-0").log(user("My cat chews plants."))
     small_talk(store, clock)
     store.session("chat-0").retract(told[0])
