@@ -27,7 +27,10 @@ def encode(digest: Digest) -> str:
 
 
 def decode(text: str) -> Digest:
-    """One of another version comes back outdated, and holds only its size and what it left out."""
+    """One of another version comes back outdated, and holds only its size and what it left out.
+
+    It is made again from its events, so that no old layout needs a branch here.
+    """
     stored = json.loads(text)
     left_out = [EventRange(*bounds) for bounds in stored.get("left_out", ())]
     if stored.get("version") != VERSION:

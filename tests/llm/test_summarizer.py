@@ -204,7 +204,8 @@ def test_proposals_show_in_a_cut_history_and_are_adopted_with_the_documented_que
     session.log_many(work(20))
     context = checked_context(session, 1500).text
     assert all(text in context for _, text in proposed) and 0 < context.count(filler) < 8
-    [example] = re.findall(r"```python\n(proposed = .*?)```", (ROOT / "docs/models.md").read_text("utf-8"), re.DOTALL)
+    page = (ROOT / "docs/compaction.md").read_text("utf-8")
+    [example] = re.findall(r"```python\n(proposed = .*?)```", page, re.DOTALL)
     exec(example, {"store": store, "session": session})
     assert [(note.kind, note.text, note.refs) for note in session.state().notes] == [
         (*one, ("e2",)) for one in proposed
