@@ -79,14 +79,18 @@ class Alignment:
             return matcher.read_from(0), True
         if known := matcher.known_by_id(0):
             return matcher.read_from(known.slot), True
-        first = self._listed[0].digest if self._listed else b""
-        standing = [node for node in self._timeline.by_digest.get(first, ()) if node.is_current]
-        if self._remembers == "start" and set(standing).intersection(self._lost_summaries):
+        if self._remembers == "trimmed" or not self._listed:
+            return matcher.best_reading(), False
+        copies = set(self._timeline.by_digest.get(first := self._listed[0].digest, ()))
+        if copies.intersection(self._lost_summaries):
             return matcher.read_from(last_start, 1), True
-        if self._remembers == "start" and not standing and (barred := self._barred_places(first)):
-            is_summary = any(node.identity.digest == first for node in self._timeline.summaries)
-            start = last_start if is_summary else next((at for at in barred if at >= last_start), barred[-1])
-            return matcher.read_from(start), True
+        if not any(node.is_current for node in copies):
+            if barred := self._barred_places(first):
+                is_summary = copies.intersection(self._timeline.summaries)
+                start = last_start if is_summary else next((at for at in barred if at >= last_start), barred[-1])
+                return matcher.read_from(start), True
+            if len(self._listed) > 1 and any(node.slot == one.slot for node in copies for one in matcher.slotted[:1]):
+                return matcher.read_from(0), True  # it opens as the session did before an edit
         return matcher.best_reading(), False
 
     def _barred_places(self, digest: bytes) -> list[int]:
@@ -137,8 +141,8 @@ class Alignment:
         is_window, summaries = is_opening and self._start > 0, self._lost_summaries * is_opening
         self.retract += summaries if new and self._remembers == "start" else []
         # A window that moves on and edits its first message puts no summary there.
-        may_slide = is_window and self._remembers == "start" and not self._timeline.summaries
-        edited = said[-len(new) :] if may_slide else said
+        may_slide = is_window and len(new) == 1 and self._remembers == "start" and not self._timeline.summaries
+        edited = said[-1:] if may_slide else said
         if new and [self._listed[at].role for at in new] == [node.identity.role for node in edited]:
             dropped[:] = starting_at(dropped, edited[0].slot) if may_slide else dropped
             return False
@@ -160,15 +164,20 @@ class Alignment:
 
     def _find_moved(self, unmatched: list[int]) -> None:
         """A message that is out of its old order is not logged again, so that its ref stays the only one."""
-        spare = set(self.retract)
+        spare, edited_at = set(self.retract), {slot: at for at, slot in self.stand_ins.items()}
+        kept = [*self._timeline.branch, *self.held.values()] if unmatched else []
+        standing = {node.slot for node in kept if node not in spare}
         for at in unmatched:
             copies = self._timeline.by_digest.get(self._listed[at].digest, [])
             has_returned = len(copies) == 1 and not (copies[0].is_current or copies[0].is_barred)
             is_said_anew = at == len(self._listed) - 1 and not self.moved
             if has_returned and not is_said_anew and copies[0] not in (self.held | self.moved).values():
                 spare.add(copies[0])
-            node = next((one for one in copies if one in spare and self._matcher.is_same(at, one)), None)
-            # The ref of a text that was edited names its edit too.
-            if node and not any(one.slot == node.position != one.position for one in self._matcher.slotted):
-                self.moved[at], self.new_from = node, min(self.new_from, at)
-                spare.remove(node)
+            new_from = min(self.new_from, at)
+            for node in copies:
+                # An edit is cited by the old text's ref, so beside it the same words are a new message.
+                is_edited = node.position in standing or edited_at.get(node.position, END) < new_from
+                if node in spare and not is_edited and self._matcher.is_same(at, node):
+                    self.moved[at], self.new_from = node, new_from
+                    spare.remove(node)
+                    break

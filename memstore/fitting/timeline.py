@@ -51,6 +51,7 @@ class Timeline:
         self.by_caller_id: dict[str, Node] = {}
         self.identities: dict[int, Identity] = {}  # by position, of the messages that this process has just logged
         self._logged: list[Node] = []  # all of these by position
+        self._messages: list[Node] = []  # those of them that have had a slot
 
     def estimate_bytes(self) -> int:
         return 800 * len(self._logged)
@@ -66,7 +67,11 @@ class Timeline:
                 self._add(record)
             self.upto = record.position
         if has_changes:
-            self.slotted = sorted((one for one in self.slotted if one.slot > self.since), key=slot_of)
+            # The slot that a message has moved out of is closed, since an edit there would retract that message.
+            closed = {node.position for node in self._messages if node.slot != node.position}
+            self.slotted = sorted(
+                (one for one in self._messages if one.slot > self.since and one.slot not in closed), key=slot_of
+            )
             self.branch = [node for node in self.slotted if node.is_current]
 
     def count_from(self, position: int) -> int:
@@ -87,7 +92,7 @@ class Timeline:
         if not isinstance(message, dict):
             self.observations.append(node)
             return
-        for nodes in [self.summaries] if meta.get(IS_SUMMARY) else [self.slotted, self.branch]:
+        for nodes in [self.summaries] if meta.get(IS_SUMMARY) else [self._messages, self.slotted, self.branch]:
             nodes.append(node)
         self.by_digest[identity.digest].append(node)
         if caller_id:

@@ -256,6 +256,44 @@ def test_a_summary_that_is_rewritten_replaces_the_old_one(fit):
     assert sent == [*CHAT, user("They wanted a suite."), NEXT]
 
 
+def talk(*texts):
+    return [(user, assistant)[at % 2](text) for at, text in enumerate(texts)]
+
+
+def test_a_window_can_put_a_summary_and_its_answer_in_the_place_of_more_messages(fit):
+    history = talk(*(f"Message {number}." for number in range(11)))
+    fit(history[:7])
+    fit(history[2:9])
+    summary = talk("So far: six messages.", "Understood.")
+    assert [one for one in fit([*summary, *history[6:]]) if one not in summary] == history
+
+
+def test_the_words_that_an_edit_replaced_can_be_said_again_at_once(store, fit):
+    store.pin("Be brief.")
+    fit(talk("Book it?", "Which?", "yes", "Booked.", "Pay it."))
+    history = talk("Book it?", "Which?", "no", "Booked.", "Pay it.", "Sure?", "yes")
+    assert fit(history)[1:] == history
+    assert_stands(store, history)
+
+
+def test_a_text_that_was_once_edited_keeps_its_one_copy_when_it_moves(store, fit):
+    store.pin("Be brief.")
+    first = talk("Start.", "One.", "Pay Ana.", "Two.", "Pay Rui.", "Three.", "Go on.")
+    edited, swapped = [*first[:2], user("Pay Eva."), *first[3:]], [*first[:2], *first[4:1:-1], *first[5:]]
+    both = [*edited[:4], first[2], *first[5:]]
+    for history in (first, edited, first, swapped, both, edited, first):
+        assert fit(history)[1:] == history
+        assert_stands(store, history)
+    assert len(logged(store)) == len(first) + 1
+
+
+def test_a_return_to_an_opening_that_was_edited_is_no_summary(store, fit):
+    fit(first := talk("Start.", "OK.", "Pay Ana.", "OK.", "yes"))
+    fit(talk("Begin.", "OK.", "Pay Rui.", "Paid.", "Pay Eva.", "Paid.", "Pay Ivo.", "Sure?", "no", "Fine.", "hi"))
+    history = [*first[:3], *talk("", "Sure?", "no", "Fine.", "hi")[1:]]
+    assert fit(history) == history
+
+
 def test_a_window_that_has_dropped_its_summary_can_edit_its_first_message(fit):
     for history in (CHAT, [SUMMARY, *CHAT[5:], NEXT], [*CHAT[6:], NEXT, *NOTE[::-1]]):
         fit(history)
