@@ -3,6 +3,7 @@
 import functools
 import heapq
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 
@@ -46,6 +47,7 @@ _PIECES_OF_A_RETRY = 6
 _RETRIES = 3  # a call that is made more often is a poll
 _OWN_LINE = 0.004  # what a step's own line adds to its place among like steps: its order
 _LEAST_VALUE = 1e-9
+_AGENTS_LINE = re.compile(r"e[\de-]+ (?:agent|calls?|failed calls)\b")
 _CLAIMANTS = frozenset({AGENT, USER})
 _ALWAYS_NEWS = frozenset({WHOLE, LINE, IDS, ODD, RUNNING, BULK})  # the same words answer another call
 _claims_in = functools.lru_cache(maxsize=4096)(sentences_in)  # each fold reads the notebook's lines again
@@ -113,8 +115,11 @@ class Selection:
             self._offer(passage, standing.worth(passage))
         heapq.heapify(self._queue)
         self._owed: list[Passage] = []
+        self._asked_phrases = set[object]()  # the agent's repeating them does not stand for the user's words
         for line in known:
             self._phrases |= phrases_in(line)
+            if self._asked and not _AGENTS_LINE.match(line):
+                self._asked_phrases |= phrases_in(line)
             claims = _claims_in(line) if self._denials else ()
             self._owed += filter(None, (self._correction(claim, 0) for claim in claims))
 
@@ -179,7 +184,7 @@ class Selection:
         if (passage.speaker == CALL and not passage.lead) or not passage.text:
             return float(alike**-0.5)
         phrases = phrases_in(passage.text)
-        fresh = len(phrases - self._phrases) / len(phrases)
+        fresh = len(phrases - (self._asked_phrases if passage.speaker == USER else self._phrases)) / len(phrases)
         if passage.form == DOCUMENT:  # in another document, the same sentence may be another fact
             return max(fresh**2, _SAID_AGAIN)
         return fresh**2 / alike
@@ -203,6 +208,8 @@ class Selection:
                 self._events.add(part.position)
                 if part.form != BULK:
                     self._phrases |= phrases_in(part.text)
+                if part.speaker == USER:
+                    self._asked_phrases |= phrases_in(part.text)
         return True
 
     def _companions(self, passage: Passage) -> Iterable[Passage]:

@@ -417,3 +417,12 @@ def test_routine_lines_beside_a_list_are_no_part_of_it(session):
     session.log_many(messages)
     text = checked_context(session, 2600).text
     assert all(f"lock[{n}] = {4100 + n}" in text for n in range(30)) and "visit_1200" in text
+
+
+def test_the_agents_echo_does_not_stand_for_the_users_words(store):
+    said = "Read the log. The staging database uses port 5433."
+    monday = [user(said), *work(30), assistant("Done."), user("Which port?"), assistant(f"You wrote: {said}")]
+    store.session("monday", group="ops").log_many(monday)
+    tuesday = store.session("tuesday", group="ops")
+    tuesday.log(user("Good morning."))
+    assert f"e1 user: {said}" in tuesday.context(4000, recall="group").text
