@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from memstore.model.refs import TIERS
+from memstore.model.refs import TIER_LETTERS
 from memstore.model.times import day_start, stamp
 from memstore.storage.log import Log
 from memstore.storage.tables import EVENTS
@@ -32,7 +32,7 @@ def status(log: Log, root: Path) -> dict[str, Any]:
         "events": events,
         "events_to_compact": events - chunked,
         "events_sealed": sum(segment.row_count for segment in segments),
-        "summaries": {tier: tiers.get(tier, 0) for tier in TIERS},
+        "summaries": {tier: tiers.get(tier, 0) for tier in TIER_LETTERS},
         **{f"{type}s": standing.get(type, 0) for type in ("pin", "note", "proposal")},
         "model_use_today": spend._asdict(),
         "recent_failures": [f"{stamp(micros, log.zone)} {data['job']}: {data['error']}" for micros, data in failures],
