@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from memstore.model.messages import Call
 from memstore.model.text import one_line, readable, short_path, well_formed
+from memstore.reading.ledger import as_row
 from memstore.reading.prose import reads_as_prose
 from memstore.reading.results import inline
 
@@ -150,7 +151,7 @@ def _other_call(tool: str, fields: dict[str, Any], values: tuple[str, ...]) -> A
         subject = one_line(_arguments(rest or fields, each), 2 * _SUBJECT)
     shown = {inline(key, 30): inline(item, _TARGET) for key, item in list(fields.items())[:12]}
     short = {key: text for key, text in shown.items() if len(text) < _TARGET - 10} or shown
-    names, target = ", ".join(short), one_line(", ".join(short.values()), 2 * _TARGET)
+    names, target = as_row(short), one_line(as_row(short.values()), 2 * _TARGET)
     label = one_line(f"{tool} {target}", _LABEL)
     return Action("call", label, label, subject, "", names, target, values=values, prose=prose)
 

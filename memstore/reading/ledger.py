@@ -2,8 +2,9 @@
 
 import bisect
 import itertools
+import json
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from typing import NamedTuple
 
 from memstore.reading.passages import Key, Line, times
@@ -45,11 +46,32 @@ class Deed(NamedTuple):
         return self._replace(times=self.times + later.times, last=max(self.end, later.end), number=later.number)
 
 
+def as_row(cells: Collection[str]) -> str:
+    """Names or values, between commas. One that has a comma of its own is quoted, unless it is in brackets."""
+    if len(cells) == 1:
+        return "".join(cells)
+    return ", ".join(
+        _quoted(cell) if ", " in cell and cell[0] + cell[-1] not in ("[]", "{}") else cell for cell in cells
+    )
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _cells(row: str, names: Sequence[str]) -> list[str] | None:
+    """A row's value for each of the names, unless commas or a cut leave that in doubt."""
+    cells = row.split(", ")
+    may_end_inside_a_cell = row.endswith("…") and any(opening in row for opening in '"[{')
+    is_in_doubt = may_end_inside_a_cell or any(name.startswith('"') for name in names)
+    return cells if len(cells) == len(names) and (len(names) == 1 or not is_in_doubt) else None
+
+
 def without_repeats(deeds: Sequence[Deed]) -> list[Deed]:
     """Steps that did and got the same stand as the latest of them, with their count."""
     latest: dict[object, Deed] = {}
     for deed in deeds:
-        same = deed.kind, deed.failed, deed.target, without_times(deed.outcome)
+        same = deed.kind, deed.failed, deed.names, deed.target, deed.fields, without_times(deed.outcome)
         if earlier := latest.pop(same, None):
             deed = deed._replace(times=deed.times + earlier.times) if deed.target else earlier.plus(deed)
         latest[same] = deed
@@ -118,8 +140,8 @@ def _slimmed(run: list[Deed]) -> list[Deed]:
 def _varying(headings: list[str], rows: list[str]) -> tuple[list[str], list[str]]:
     """The same rows under their headings, with each column of one value moved into the heading."""
     names = headings[0].split(", ")
-    cells = [row.split(", ") for row in rows] if len(names) > 1 and len(set(headings)) == 1 else []
-    if not cells or any(len(row) != len(names) for row in cells):
+    cells = [found for row in rows if (found := _cells(row, names))]
+    if len(cells) < len(rows) or len(set(headings)) > 1:
         return headings, rows
     differs = [len(set(column)) > 1 for column in zip(*cells, strict=True)]
     if all(differs) or not any(differs):
@@ -130,7 +152,7 @@ def _varying(headings: list[str], rows: list[str]) -> tuple[list[str], list[str]
 
 
 def _attempt(deed: Deed) -> object:
-    return deed.kind, wording_of(deed.target)
+    return deed.kind, deed.names, wording_of(deed.target)
 
 
 def shared_outcome(run: Sequence[Deed]) -> bool:
@@ -148,25 +170,31 @@ def _run_line(run: list[Deed], listed: list[Deed], outcomes: Set[Key]) -> str:
     fields = Counter(deed.fields for deed in told).most_common(1)[0][0] if told else ""
     rows = []
     for deed in listed:
-        outcome = f" → {_outcome(deed, deed.fields != fields)}" if told and deed.key in outcomes else ""
-        rows.append((deed.target + outcome).removeprefix(f"{NO_TARGET} → ") + times(deed.times))
+        row = deed.target
+        if told and deed.key in outcomes:
+            outcome = _outcome(deed, deed.fields != fields)
+            row += f" → {_quoted(outcome) if '; ' in outcome else outcome}"  # or its end would read as another step
+        rows.append(row.removeprefix(f"{NO_TARGET} → ") + times(deed.times))
     steps = sum(deed.times for deed in run)
     if unlisted := steps - sum(deed.times for deed in listed):
         rows.insert(0, f"[{unlisted} not listed]")
     columns = " → ".join(filter(None, [first.names, fields]))
     start = f"{_span(run)} {'failed ' * first.failed}calls {first.kind}{times(steps)}"
     is_told = is_shared and first.outcome and not outcomes.isdisjoint(deed.key for deed in listed)
-    end = f" → {'each ' * (len(listed) > 1)}{_outcome(first, True)}" if is_told else ""
+    each = "each listed " if not shared_outcome(run) else "each " * (len(listed) > 1)
+    end = f" → {each}{_outcome(first, True)}" if is_told else ""
     return f"{start}{f' ({columns})' if columns else ''}: {'; '.join(rows)}{end}"
 
 
 def _outcome(deed: Deed, with_names: bool) -> str:
     if not (with_names and deed.fields):
         return deed.outcome
-    names, values = deed.fields.split(", "), deed.outcome.split(", ")
-    same = [name.removeprefix(_ALL) for name in names if name.startswith(_ALL)]
-    if len(names) != len(values) + len(same):
+    names = deed.fields.split(", ")
+    same = [name.removeprefix(_ALL) for name in names if name.startswith(_ALL) and "=" in name]
+    if len(names) == 1:
         return f"{deed.fields}={deed.outcome}"
+    if not (values := _cells(deed.outcome, names[: len(names) - len(same)])):
+        return f"({deed.fields}): {deed.outcome}"
     return ", ".join([*map("=".join, zip(names, values, strict=False)), *same])
 
 

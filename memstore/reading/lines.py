@@ -108,7 +108,7 @@ def _read_new(lines: list[str], are_new: list[bool]) -> Reading:
     for line, kind in itertools.compress(zip(lines, kinds, strict=True), are_new):
         (lists.setdefault(kind, []) if counts[kind] >= MANY else single).append(line)
     if len(single) <= _FEW_LINES:
-        reading = _read_parts([line[:_SHORT_DOCUMENT] for line in single])
+        reading = _read_parts([one_line(line, _SHORT_DOCUMENT) for line in single])
     elif reads_as_prose("\n".join(single)):
         reading = _read_document(single)
     else:
@@ -196,7 +196,7 @@ def _read_routine(lines: list[str], odd: list[list[int]], errors: list[str]) -> 
     pieces, taken = list[Piece](), {at for ats in odd for at in ats}
     for ats in odd:
         if any(reads_as_prose(lines[at]) for at in ats):
-            first, *rest = _read_parts([lines[at][:_SHORT_DOCUMENT] for at in ats]).pieces
+            first, *rest = _read_parts([one_line(lines[at], _SHORT_DOCUMENT) for at in ats]).pieces
             pieces += [first._replace(follows=False), *rest]
         elif any(map(str.isalnum, lines[ats[0]][:CHEAP])):
             pieces += (piece._replace(follows=False) for piece in joined((lines[at] for at in ats), ODD))
@@ -228,7 +228,7 @@ def _read_document(lines: list[str]) -> Reading:
         return Reading(list(joined(sentences, DOCUMENT, " ", most=_SENTENCE)), len(sentences))
     parts: list[str] = []
     for line in lines:
-        parts += [line] if len(line) <= _PIECE[DOCUMENT] else sentences_in(_squeezed(line[: 2 * _MOST_OFFERED]))
+        parts += [line] if len(line) <= _PIECE[DOCUMENT] else sentences_in(_squeezed(line))
     if size <= _MOST_OFFERED:
         return Reading(list(joined(parts, DOCUMENT, " ")), len(parts))
     *_, last = joined(parts[-10:], DOCUMENT, " ")

@@ -61,6 +61,7 @@ _SHORTEST_ECHO = 5
 _LEADS_DEEP = 2
 _CLOSING = 24
 _NEAR, _FRAMED = 8, 0.4  # steps; and the share of a result's lines that they must have too
+_MOST_NEAR = 32  # results on each side, since a step may have any number
 _COMMENTS, _THOUGHTS_OF_A_CALL = 3, 40
 _PLACES = 10_000  # for each call or result of an event that has several
 _COMMENT = re.compile(r'^\+?[ \t]*+(?:#|//+|""") ?([A-Za-z][^\n]{25,200})$', re.MULTILINE)
@@ -112,8 +113,9 @@ def _frames(step: Step, earlier: Sequence[Step], later: Sequence[Step]) -> dict[
     A result that is nearly all there is the same thing seen again, and shows no frame.
     """
     frames = {}
-    for (call, lines), steps in itertools.product(step.texts.items(), (later, earlier)):
-        shared = (lines & theirs for one in steps for other, theirs in one.texts.items() if other != call)
+    sides = [[text for one in steps for text in one.texts.items()][:_MOST_NEAR] for steps in (later, earlier[::-1])]
+    for (call, lines), texts in itertools.product(step.texts.items(), sides):
+        shared = (lines & theirs for other, theirs in texts if other != call)
         frame = frozenset[str]().union(*(some for some in shared if len(lines) - len(some) > 1))
         if len(frame) >= len(lines) * _FRAMED:
             frames[call] = frame
@@ -290,7 +292,7 @@ def _effect(action: Action, reading: Reading, failed: bool) -> str:
 
 
 def _deed(deed: Deed, action: Action, reading: Reading) -> Deed:
-    fields, outcome = (", ".join(column) for column in zip(*reading.fields or [("", "")], strict=True))
+    fields, outcome = map(ledger.as_row, zip(*reading.fields or [("", "")], strict=True))
     if action.kind == "change" and not (deed.failed or reading.fields):
         fields = outcome = ""
     elif not outcome or any(piece.form in (ODD, ERROR) for piece in reading.pieces):

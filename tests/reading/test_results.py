@@ -113,3 +113,14 @@ def test_any_output_gives_few_short_pieces_on_one_line_each(output):
 def test_a_record_inside_an_answer_keeps_its_own_success():
     text = json.dumps({"ok": True, "steps": 2, "event": {"task": "T-4", "success": True}})
     assert pieces(text, WHOLE).endswith("event: task=T-4, success=true") and "ok=" not in pieces(text, WHOLE)
+
+
+def test_a_document_on_one_line_is_counted_and_read_to_its_end():
+    reading = read_result("The crate was sent by sea, as agreed. " * 2000 + "The last one was lost.")
+    assert reading.total == 2001 and reading.pieces[-1].text.endswith("The last one was lost.")
+
+
+def test_a_long_odd_line_shows_that_it_is_cut():
+    odd = "The crate was sent by sea, as agreed. " * 52 + "They say the sum is 1234567890 euros."
+    routine = [f"row {n} is in order" for n in range(60)]
+    assert "The crate" in (text := pieces("\n".join([*routine, odd, *routine]), DOCUMENT)) and text.endswith("…")
