@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.head import Head
 from memstore.context.recent import Recent
-from memstore.context.request import CallersParts
 from memstore.context.settings import FILLED_SHARE, FIRST_FILLED_SHARE, MEMORY_SHARE, RECENT_SHARE, SEAM_SHARE
 from memstore.model.calls import Group, Pair, boundaries, group_calls
-from memstore.model.messages import ANTHROPIC
 from memstore.model.records import Event
 from memstore.model.times import HOUR, MINUTE
 from memstore.reading.actions import action_of
@@ -36,17 +34,15 @@ def call_for_fold(events: Sequence[Event], folded_at: int) -> bool:
     return max(Counter(filter(None, map(_exchange, new))).values(), default=0) > _MOST_POLLS - _POLLS_KEPT
 
 
-def cache_has_expired(events: Sequence[Event], folded_at: int, request: CallersParts, format: str) -> bool:
+def cache_has_expired(events: Sequence[Event], folded_at: int, is_brief: bool) -> bool:
     """Whether the model's last reply was asked for so long before the newest event that the provider has dropped it.
 
-    Claude keeps a prompt for five minutes, unless its mark asks for an hour. OpenAI promises only half an hour.
+    A brief cache lasts five minutes. Any other is given an hour, though OpenAI promises only half of that.
     """
     reply = next((at for at in reversed(range(len(events))) if events[at].role == "assistant"), None)
     if reply is None or reply == len(events) - 1 or events[reply].position <= folded_at:
         return False
     asked = next((events[at] for at in reversed(range(reply)) if events[at].role != "assistant"), events[0])
-    mark = request.cache_control or request.newest_mark
-    is_brief = mark.get("ttl") != "1h" if mark else format == ANTHROPIC
     return events[-1].micros - asked.micros > (5 * MINUTE if is_brief else HOUR)
 
 

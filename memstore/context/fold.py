@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.cut import cache_has_expired, choose_cut, expected_notebook, fit_in, keeps_recent, pointing_out
+from memstore.context.cut import choose_cut, expected_notebook, fit_in, keeps_recent, pointing_out
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.memory.earlier import latest_by_key, write_earlier
@@ -42,11 +42,12 @@ class FoldMaker:
         recent: Recent,
         known: list[Event] | None,
         request: CallersParts,
+        is_cold: bool,
         free: int = 0,
     ) -> Head:
         """Fold at `active.upto`, and leave `free` tokens for evidence if the newest events allow.
 
-        `known` holds the events after the old cut, unless they are too many.
+        `known` holds the events after the old cut, unless they are too many. If it `is_cold`, no cache is at stake.
         """
         settings, past = self._settings, self._past.read(reader, active)
         logged = read_standing(reader, settings.session, active, past.digest.instructions.values())
@@ -59,7 +60,6 @@ class FoldMaker:
         others = self._group.others(reader, active.upto) if self._group else None
         # The events share their room with the group's notebook from the first fold on.
         open_room = room - free - int(room * _FIRST_GROUP_SHARE if others and not old.notebook.recalled else 0)
-        is_cold = bool(old.upto and known) and cache_has_expired(known or (), old.upto, request, settings.format)
         if known and not is_cold and keeps_recent(old, active, known, recent, open_room):
             kept, head = known, replace(head, cut=old.cut, folded=old.folded)
         else:

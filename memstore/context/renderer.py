@@ -19,7 +19,7 @@ from memstore.context.receipt import Context, Cover, Receipt
 from memstore.context.recent import Recent, Tail
 from memstore.context.request import CallersParts
 from memstore.context.served import Served, ServedSince, digests_of
-from memstore.context.settings import Caps, Settings
+from memstore.context.settings import FILLED_SHARE, Caps, Settings
 from memstore.context.system import SystemPart, describe_pins, standing_after, system_part, warn_of_losses
 from memstore.context.view import View
 from memstore.errors import MemstoreError
@@ -191,7 +191,9 @@ class Renderer:
 
     def fold(self, reader: Reader, view: View, request: CallersParts, free: int = 0) -> Head:
         maker = FoldMaker(self.settings, self._group, view.past)
-        return maker.fold(reader, self.active, self.head, self._recent, self._events, request, free)
+        return maker.fold(
+            reader, self.active, self.head, self._recent, self._events, request, self._is_cold(request), free
+        )
 
     def render_unrecorded(self, reader: Reader, view: View, request: CallersParts, free: int = 0) -> Rendered:
         """Fold without recording it. The renderer is of no further use."""
@@ -265,8 +267,15 @@ class Renderer:
     def _folds_early(self, request: CallersParts, tokens: int, pending: Sequence[Event]) -> bool:
         """A fold that is over half way due costs nothing while the provider's cache has expired anyway."""
         head, settings = self.head, self.settings
-        is_half_due = bool(head.upto) and 2 * tokens > head.tokens_after + settings.budget
-        return is_half_due and cache_has_expired([*self._tail.events, *pending], head.upto, request, settings.format)
+        after_a_fold = max(head.tokens_after, settings.budget * FILLED_SHARE)  # the last one may have left less
+        is_half_due = 2 * tokens > after_a_fold + settings.budget
+        return is_half_due and self._is_cold(request, pending)
+
+    def _is_cold(self, request: CallersParts, pending: Sequence[Event] = ()) -> bool:
+        """Claude's cache is brief unless a mark asks for an hour. Other readers know of that mark from the record."""
+        is_claude = bool(request.cache_control or request.newest_mark) or self.settings.format == ANTHROPIC
+        is_brief = is_claude and not (request.asks_for_an_hour or self.served.was_cached_for_an_hour)
+        return bool(self.head.upto) and cache_has_expired([*self._tail.events, *pending], self.head.upto, is_brief)
 
     def _sent_instructions(self, request: CallersParts) -> list[Event]:
         """The logged ones that open the context."""
@@ -278,7 +287,7 @@ class Renderer:
     def _start_for(self, request: CallersParts, standing: list[Event]) -> _Start:
         active, head = self.active, self.head
         given = [list(request.tools), request.system, request.instructions, request.adds_logged, request.newest_mark]
-        basis = [active.restated, *(event.position for event in standing)]
+        basis = [request.asks_for_an_hour, active.restated, *(event.position for event in standing)]
         if self._start and self._start.made_from == given + basis:
             return self._start
         # The caller may change its own in place.

@@ -37,6 +37,11 @@ class CallersParts:
         return next(reversed(marks_in([message for _, message in self.marked])), self.cache_mark)
 
     @property
+    def asks_for_an_hour(self) -> bool:
+        mark = self.cache_control or self.newest_mark
+        return isinstance(mark, dict) and mark.get("ttl") == "1h"
+
+    @property
     def sends_logged(self) -> bool:
         return self.instructions is None or self.adds_logged
 

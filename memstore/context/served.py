@@ -118,6 +118,7 @@ def digests_of(request: CallersParts) -> Json:
         "instructions": None if given is None else [[position, digest(item)] for position, item in given],
         "adds_logged": request.adds_logged,
         "cache_mark": mark and dict(mark),
+        **({"for_an_hour": True} if request.asks_for_an_hour else {}),
     }
 
 
@@ -142,6 +143,10 @@ class ServedSince:
             self.last = Served.from_row(row)
             bisect.insort(self._rows, self.last, key=lambda served: served.upto)
             bisect.insort(self._positions, row.upto)
+
+    @property
+    def was_cached_for_an_hour(self) -> bool:
+        return any("for_an_hour" in served.request for served in self._rows)
 
     def first_shown(self, position: int, now: int) -> int:
         """The position at which a note was first served. It stays there, so that nothing that was sent changes."""

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from memstore.context.request import ContextRequest
 from memstore.context.settings import round_budget
 from tests.support.messages import assistant, rows, step, system, user, work
 from tests.support.promises import FORMATS, checked_context
@@ -170,3 +171,22 @@ def test_a_mark_for_an_hour_keeps_the_cache_through_a_short_pause(store, clock):
         return len(seen)
 
     assert folds("hour", {"type": "ephemeral", "ttl": "1h"}) < folds("minutes", {"type": "ephemeral"})
+
+
+@pytest.mark.parametrize("is_on_the_request", [False, True])
+def test_a_reader_without_the_mark_for_an_hour_does_not_fold_early(store, open_store, clock, is_on_the_request):
+    mark, session, listed = {"type": "ephemeral", "ttl": "1h"}, store.session("work"), [user("Read every part.")]
+    other, agent = open_store().session("work"), store._services.assembler
+    for n in range(60):
+        listed += [assistant(f"Part {n}: " + "all is in order. " * 15), user(f"Next {n}.")]
+        clock.advance(minutes=6)
+        if is_on_the_request:
+            session.log_many(listed[-2:])
+            sent = agent.serve(ContextRequest(session="work", budget=2000, format="anthropic", cache_control=mark))
+        else:
+            last = user([{"type": "text", "text": f"Next {n}.", "cache_control": mark}])
+            sent = session.fit([*listed[:-1], last], 2000, format="anthropic")
+        for as_of in (sent.position, None, None) if sent.receipt.fold else ():
+            again = other.context(2000, format="anthropic", as_of=as_of)
+            assert (again.text, again.receipt.fold) == (sent.text, sent.receipt.fold)
+    assert sent.receipt.fold
