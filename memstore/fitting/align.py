@@ -13,7 +13,7 @@ from memstore.storage.reader import END
 class Alignment:
     """What brings a session into step with a list. The numbers are indexes in the list.
 
-    `forgotten` gives the positions at which messages with a digest were forgotten.
+    `forgotten` gives the slots in which messages with a digest were forgotten.
     """
 
     def __init__(
@@ -103,7 +103,8 @@ class Alignment:
         if summary := next((node for node in self._lost_summaries if self._matcher.is_same(at, node)), None):
             self._lost_summaries.remove(summary)
             return True
-        earliest = self.held[self.new_from - 1].slot if 0 < self.new_from <= at else 0
+        current = (node.slot for node in reversed(self.held.values()) if node.is_current)
+        earliest = next(current, 0) if self.new_from <= at else 0
         if digest not in self._unclaimed:
             self._unclaimed[digest] = self._barred_places(digest)
         if place := next((one for one in self._unclaimed[digest] if one >= earliest), None):

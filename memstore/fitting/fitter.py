@@ -229,16 +229,14 @@ class _Follower:
         return next(filter(None, slots), 0)
 
     def _align(self, reader: Reader) -> None:
-        gaps, listed, retracted = (
-            Gaps(reader, self.view.session),
-            self.listing.listed,
-            self.view.notes(reader).retracted,
-        )
+        gaps, listed = Gaps(reader, self.view.session), self.listing.listed
+        retracted = self.view.notes(reader).retracted
         # A list with no reply yet is a new start, even if it opens as a forgotten conversation did.
         has_reply = bool(gaps) and any(one.role == "assistant" for one in listed)
 
         def forgotten(digest: bytes) -> list[int]:
-            return [gap.position for gap in gaps.of(digest) if not gap.in_bulk or has_reply] if gaps else []
+            found = [gap.position for gap in gaps.of(digest) if not gap.in_bulk or has_reply] if gaps else []
+            return [retracted.slots.get(position, position) for position in found]
 
         timeline = self.view.part(Timeline, lambda: self._end_of_timeline(reader))
         timeline.advance(self.view.records(reader, timeline.upto))
@@ -290,7 +288,8 @@ class _Follower:
                     change(EventRange(slot, slot), RETRACTION, None, stand_in).position if has_note else position
                 )
         # What the operator took out must keep its place, or at the end of a later list it would pass for new.
-        if passed := [(self._slot_before(at), at) for at in plan.barred if plan.new and at > plan.new[0]]:
+        behind = ((self._slot_before(at), at) for at in plan.barred if at >= plan.new_from)
+        if passed := [(slot, at) for slot, at in behind if slot > plan.barred[at]]:
             leave_gaps(writer, session, [(slot, self.listing.listed[at].digest) for slot, at in passed])
         return logged
 

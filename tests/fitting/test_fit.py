@@ -294,6 +294,25 @@ def test_a_return_to_an_opening_that_was_edited_is_no_summary(store, fit):
     assert fit(history) == history
 
 
+def test_a_first_message_that_was_edited_and_then_forgotten_doubles_nothing(store, fit):
+    rest = talk("", "OK.", "yes", "Booked.", "yes", "OK.", "yes")[1:]
+    fit([user("Start."), *rest])
+    fit([user("I am Ana."), *rest])
+    rest += [assistant("OK."), user("Pay it.")]
+    fit([user("I am Ana."), *rest])
+    store.forget([ref for (ref,) in rows(store, "select ref from events where text = 'I am Ana.'")])
+    assert fit([user("I am Ana."), *rest, assistant("Paid."), NEXT]) == [*rest, assistant("Paid."), NEXT]
+
+
+def test_a_retracted_prompt_stays_out_behind_words_that_a_rewind_took_back(store, session, fit):
+    fit(talk("Start.", "OK.", "yes", "OK.", "I am Ana.", "OK.", "yes", "OK.", "Pay it."))
+    session.retract([ref for (ref,) in rows(store, "select ref from events where text = 'I am Ana.'")])
+    fit(talk("Start.", "OK.", "yes", "OK.", "I am Ana."))
+    history = talk("Start.", "OK.", "yes", "OK.", "yes", "OK.", "I am Ana.")
+    for given in (history, [*history, assistant("Hello."), NEXT]):
+        assert fit(given) == [one for one in given if one != history[-1]]
+
+
 def test_a_window_that_has_dropped_its_summary_can_edit_its_first_message(fit):
     for history in (CHAT, [SUMMARY, *CHAT[5:], NEXT], [*CHAT[6:], NEXT, *NOTE[::-1]]):
         fit(history)
