@@ -96,9 +96,8 @@ class Lasting:
             self.start, self.end = min(self.start, *times), max(self.end, *times)
             self.events += sum(event.position > self.upto for event in run)
             self.last_event = max(self.last_event, run[-1].position)
-            kept = list(retracted.keep(run))
-            self._unranked += (new := list(statements_in(kept)))
-            for event in _may_tell_secrets(kept, new):
+            self._unranked += (new := list(statements_in(list(retracted.keep(run)))))
+            for event in _may_tell_secrets(run, new):  # a password that was taken back may still be repeated
                 self.learn_secrets(event.position, secrets_in(event.text))
             if len(self._unranked) > _RANKED_AT_ONCE:
                 self.settle()

@@ -175,3 +175,14 @@ def test_one_huge_session_keeps_what_was_said_in_its_middle(store, clock):
     store.compact(force=True)
     assert ALLERGY in known(store) and VOUCHER in known(store)
     assert len(summary(store).digest_json) < 20 * tier.KEPT_TOKENS
+
+
+@pytest.mark.parametrize("compacts", [False, True])
+def test_a_password_that_was_taken_back_is_still_masked_where_it_is_repeated(store, clock, compacts):
+    (ref,) = store.session("told", group="maya").log_many([user("My password is plum4tree.")])
+    chat(store, clock, "I tried plum4tree and I cannot get in.")
+    store.session("told").retract(ref)
+    small_talk(store, clock)
+    if compacts:
+        store.compact(force=True)
+    assert "I tried [secret" in (text := known(store)) and "plum4tree" not in text
