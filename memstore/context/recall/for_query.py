@@ -58,9 +58,13 @@ def _with_evidence(
     ranking = rank_turns(search, query, visible, period)
     spare = receipt.budget - usual.tokens
     most = min(max(spare, receipt.budget - kept), most_evidence(receipt.budget - receipt.system_tokens))
+    is_foreign = _is_in_other_script(query, usual)
+    if is_foreign and not period and len(ranking.weights) * 2 < len(ranking.query.words):
+        # Most of its words are nowhere, so the notebook is as likely to have the answer as the few matches are.
+        most = min(most, max(spare, receipt.budget // 3))
 
     account = account_of(log, session, ranking, period, most, assembler.count) if period else ""
-    if not (period or ranking.scores) and lacks_some(receipt) and _is_in_other_script(query, usual):
+    if not (period or ranking.scores) and lacks_some(receipt) and is_foreign:
         account = more_of(log, session, visible, usual, min(spare, most), assembler.count)
     evidence = Evidence(ranking, log, assembler.count, most, visible.is_across, account=account)
     beside = evidence.choose(min(spare, most), present_in(usual.receipt))
@@ -82,8 +86,11 @@ def _with_evidence(
 
 def _is_in_other_script(query: str, usual: Context) -> bool:
     """Then the answer may be there although no word matches."""
-    is_latin = len(usual.text.encode(errors="replace")) < len(usual.text) * _LATIN_BYTES
-    return query.isascii() != is_latin
+    return _is_latin(query) != _is_latin(usual.text)
+
+
+def _is_latin(text: str) -> bool:
+    return len(text.encode(errors="replace")) < len(text) * _LATIN_BYTES
 
 
 def _least_room(events: list[Event], usual: Context) -> int:

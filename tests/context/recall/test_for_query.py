@@ -227,3 +227,12 @@ def test_a_question_in_another_script_gets_more_of_the_session(session):
     usual, asked = session.context(4000), checked_context(session, 4000, query="Which answer came first?")
     assert asked.text.startswith(usual.text) and "No turn has the query's words" in asked.text
     assert session.context(4000, "鑫淼").text == usual.text
+
+
+def test_one_word_of_a_question_in_another_script_does_not_push_the_notebook_out(session):
+    for number in range(150):
+        session.log_many(
+            [user(f"第{number}个问题：{chr(0x4E50 + number) * 9}？"), assistant(f"XYZ {chr(0x5E00 + number) * 40}")]
+        )
+    by_chance = checked_context(session, 4000, query="Which kind of group led to the XYZ formula?").receipt
+    assert 0 < by_chance.recalled_tokens < 2000 < checked_context(session, 4000, query="XYZ").receipt.recalled_tokens
