@@ -69,6 +69,11 @@ PROMISE = Cues("""
     versproch*, zusage*, zugesagt, entschuldig*, leid, leider, gutschrift, gutschein, erstatt*, dispiace, rimbors*,
     beloof*, обеща*, извин*, сожалению, верн*, 承诺, 答应, 保证, 我会, 我给您, 我给你, 补偿, 退款, 抱歉, 对不起, 約束,
     いたします, 申し訳, 返金, 약속, 드리겠, 죄송, 환불""")
+# With these an agent confirms a change, in whatever words the user told it.
+AMENDED = Cues("""
+    updated, changed, replaced, switched, amended, corrected, actualiz*, atualiz*, cambiad*, alterad*, mis à jour,
+    modifi*, geändert, aktualisiert, umgestellt, ersetzt, aggiornat*, bijgewerkt, gewijzigd, обновил*, изменил*,
+    更新, 已改, 改为, 改成, 已换, 変更, 변경""")
 # What was decided or found, and what was left open.
 SETTLED = Cues("""
     decided, decision, agreed, settled on, we chose, root cause, still open, left open, not yet, still need*,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
-from memstore.model.calls import Pair, group_calls
+from memstore.model.calls import Group, Pair, group_calls
 from memstore.model.records import Event
 from memstore.model.text import one_line, readable
 from memstore.model.times import stamp
@@ -28,6 +28,7 @@ _RARE = 4  # statements that have a word
 # Weights. That of anything that a person states is 1, or more.
 _NUMBERED, _PROMISED, _ASKED, _REMARKED = 2, 1.2, 0.3, 0.25
 _LASTING = 0.8
+_AMENDED = 0.75  # more, for a statement that the agent took as a change
 _DATA = re.compile(r"""\{["']\w+["']:|\w=\S+ \w+=""")  # as a program reports it
 _DIGITS = re.compile(r"\d+")
 _AMOUNT = re.compile(r"[£€¥₹₽₩] ?\d|\$\d\d|\d ?(?:[€₽元円원]|[Ee]uro)")
@@ -63,7 +64,8 @@ def statements_in(events: Sequence[Event]) -> Iterator[Statement]:
         for event in group.events:
             if is_from_user(event) and not event.results:
                 text = event.parsed.own_words.strip()
-                yield from _read(event, USER, _with_question(text, question))
+                said, gain = _read(event, USER, _with_question(text, question)), _AMENDED * _amends(following)
+                yield from (one._replace(weight=one.weight + gain) if one.is_lasting else one for one in said)
                 was_told, question = not is_question(text), ""
             elif event.role == "assistant" and not event.origin and ends_turn:
                 # In any language, a short reply to what was no question is likely to take something on.
@@ -76,6 +78,12 @@ def statements_in(events: Sequence[Event]) -> Iterator[Statement]:
                 yield from () if reply.is_plan else _read(pair.answer, USER, reply.text)
             else:
                 yield from _receipt(pair)
+
+
+def _amends(reply: Group | None) -> bool:
+    """Whether it is a short reply that confirms a change."""
+    text = reply.events[0].parsed.content if reply and reply.events[0].role == "assistant" else ""
+    return len(text) <= _WHOLE and cues.AMENDED.are_in(cues.plain(text))
 
 
 def _with_question(answer: str, question: str) -> str:
@@ -161,9 +169,26 @@ def ranked(statements: Iterable[Statement]) -> list[Statement]:
         novelty = sum(1 / uses[word] for word in _words(_stated(one.text) or one.text))
         is_said_again = latest[one.speaker, one.name, one.text] != at
         worths.append(0 if is_said_again else one.weight * math.sqrt(novelty / one.tokens / alike[shapes[at]]))
-    _raise_sequels(ordered, [{word for word in words if uses[word] <= _RARE} for words in said], worths)
+    rare = [{word for word in words if uses[word] <= _RARE} for words in said]
+    ordered = list(_with_outcomes(ordered, rare))
+    _raise_sequels(ordered, rare, worths)
     judged = (one._replace(worth=round(worth, 4)) for one, worth in zip(ordered, worths, strict=True))
     return sorted(judged, key=lambda one: (-one.worth, -one.position))
+
+
+def _with_outcomes(ordered: Sequence[Statement], rare: Sequence[set[str]]) -> Iterator[Statement]:
+    """The agent's next word on a promise lasts too, or the promise would be kept twice."""
+    open_words = dict[str, set[str]]()  # all the rare words of each promise with no word since, by each of them
+    for one, words in zip(ordered, rare, strict=True):
+        if one.speaker == AGENT and one.weight >= _REMARKED:
+            answered = [open_words[word] for word in words if word in open_words]
+            for word in itertools.chain(*answered):
+                open_words.pop(word, None)
+            if one.weight >= _PROMISED:
+                open_words |= dict.fromkeys(words, words)
+            elif answered and not one.place:
+                one = one._replace(weight=max(one.weight, _LASTING))
+        yield one
 
 
 def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worths: list[float]) -> None:
@@ -181,6 +206,8 @@ def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worth
             worths[at] = max(worths[at], max(followed) / 2)
         before = ordered[at - 1]
         if one.is_lasting and one.speaker != USER and (before.speaker, before.session) == (USER, one.session):
+            if before.is_lasting:  # an update may take up the words of the reply, and none of the statement's
+                best |= {word: max(worths[at - 1], best.get(word, 0)) for word in rare[at]}
             worths[at - 1] = worths[at - 1] and max(worths[at - 1], worths[at])
 
 
@@ -188,7 +215,7 @@ def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worth
 def _words(text: str) -> frozenset[str]:
     """Their starts, which stand for their stems. Only a long number tells one text from another."""
     return frozenset(
-        word if len(word) > 4 and word[-1].isdigit() else "0" if word[0].isdigit() else word[:6]
+        word if len(word) > 4 and word[-1].isdigit() else "0" if word[0].isdigit() else word.removesuffix("s")[:6]
         for word in words_of(text)
     )
 

@@ -1,4 +1,4 @@
-"""Finding what the user said later that may overturn what a ranking found.
+"""Finding what was said later that may overturn what a ranking found.
 
 An update often shares no word with the question: "my address is …" is overturned by "we have moved". Code cannot tell
 which change is about what, so it offers them all, the likeliest first, and their dates let the reader judge.
@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memstore.model.records import Event
-from memstore.reading.cues import CHANGE, NEWS, SELF, plain
+from memstore.reading.cues import CHANGE, NEWS, PROMISE, SELF, plain
 from memstore.search.documents import IndexEntry, Kind
 from memstore.search.lookup import Lookup, Scores, Term
 from memstore.search.ranking import Ranking
@@ -32,7 +32,7 @@ _MOST_LINKED = 2
 _STRONG = 0.5  # of the best score, for a statement about the user to bring all that they have stated since
 _POSSIBLE_SHARE = 0.5  # of the room, for that
 _PARTICULAR = 0.35  # about the share of a statement's words that no other has
-_ONE_FACT, _LONGEST = 100, 1200  # characters
+_ONE_FACT, _LONGEST_PROMISE, _LONGEST = 100, 280, 1200  # characters
 _RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
 
@@ -70,8 +70,9 @@ def find_updates(reader: Reader, ranking: Ranking) -> Updates:
     said = ranking.lookup.within(ranking.lookup.visible, [Kind.USER])
     best = [entry for entry in list(ranking.scores)[:_LOOKED_AT] if ranking.scores[entry] >= _LEAST_SCORE]
     statements = dict(list(_statements(reader, said, best))[:_STATEMENTS])
+    outcomes, promised = _outcomes(reader, ranking, best)
     if not statements:
-        return Updates([], [])
+        return Updates(outcomes, [], promised)
     linked = _linked(reader, said, statements)
     later = _after(said, min(entry.micros for entry in statements))
     is_personal = any(SELF.are_in(text) and ranking.scores[one] >= _STRONG for one, text in statements.items())
@@ -81,11 +82,30 @@ def find_updates(reader: Reader, ranking: Ranking) -> Updates:
     }
     latest = {entry.checksum: entry for entry in sorted(candidates, key=_time)}  # of those that say the same
     found = dict(_statements(reader, later, sorted(latest.values(), key=_time, reverse=True)))
-    likely = dict.fromkeys([*linked, *(entry for entry, text in found.items() if CHANGE.are_in(text))])
+    likely = dict.fromkeys([*linked, *outcomes, *(entry for entry, text in found.items() if CHANGE.are_in(text))])
     others = {entry: text for entry, text in found.items() if is_personal and entry not in likely}
     # A long message is about many things, so a change is less likely to be about the one that matched.
     score = max(ranking.scores[entry] * min(1, _ONE_FACT / entry.chars) for entry in statements)
-    return Updates([*likely], _most_particular(others), max(score, _LEAST_SCORE))
+    return Updates([*likely], _most_particular(others), max(score, promised, _LEAST_SCORE))
+
+
+def _outcomes(reader: Reader, ranking: Ranking, best: list[IndexEntry]) -> tuple[list[IndexEntry], float]:
+    """The agent's later turns on what it promised, which may have been kept or withdrawn, and the promise's score."""
+    replies = ranking.lookup.within(ranking.lookup.visible, [Kind.ASSISTANT])
+    short = [entry for entry in best if entry.chars <= _LONGEST_PROMISE]
+    promises = [(entry, text) for entry, text in _statements(reader, replies, short) if PROMISE.are_in(text)]
+    outcomes, score = list[IndexEntry](), 0.0
+    for entry, text in promises[:_STATEMENTS]:
+        later = _after(replies, entry.micros)
+        matches = [one for one in later.best(_rare(later, text), _BY_WORDS) if _time(one) > _time(entry)]
+        if found := [one for one in matches if one.chars <= _LONGEST_PROMISE][:_MOST_LINKED]:
+            outcomes, score = [*outcomes, *found], max(score, ranking.scores[entry])
+    return [*dict.fromkeys(outcomes)], score
+
+
+def _rare(lookup: Lookup, text: str) -> dict[Term, float]:
+    words = set(Query.parse(text).words) - _CHANGE_WORDS - _NEWS_WORDS
+    return {term: weight for term, weight in _weights(lookup, words).items() if weight >= _RARE}
 
 
 def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
@@ -103,8 +123,7 @@ def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) 
         following: dict[IndexEntry, str] = {}
         for entry, text in statements.items():
             later = _after(said, entry.micros)
-            words = set(Query.parse(text).words) - _CHANGE_WORDS - _NEWS_WORDS
-            rare = {term: weight for term, weight in _weights(later, words).items() if weight >= _RARE}
+            rare = _rare(later, text)
             matches = (one for one in later.best(rare, _BY_WORDS) if _time(one) > _time(entry) and one not in linked)
             news = (one for one in _statements(reader, later, matches) if _is_news(one[1]))
             following |= itertools.islice(news, _MOST_LINKED)
@@ -118,9 +137,9 @@ def _is_news(text: str) -> bool:
 
 
 def _statements(reader: Reader, lookup: Lookup, entries: Iterable[IndexEntry]) -> Iterator[tuple[IndexEntry, str]]:
-    """The user's short messages among the entries, each as its folded text without the questions, if any is left."""
+    """The lookup's short messages among the entries, each as its folded text without the questions, if any is left."""
     hidden = HiddenRecords(reader, lookup.visible)
-    short = [entry for entry in entries if entry.kind == Kind.USER and entry.chars <= _LONGEST]
+    short = [entry for entry in entries if entry.kind in lookup.kinds and entry.chars <= _LONGEST]
     for entry, record in lookup.fetch(reader, short).items():
         if isinstance(record, Event) and not record.origin and record not in hidden:
             sentences = _SENTENCE.findall(plain(record.parsed.own_words))

@@ -1,6 +1,7 @@
 """Finding evidence for the user's new messages, without being asked for any."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,12 +13,13 @@ from memstore.context.settings import Settings
 from memstore.model.records import Event
 from memstore.model.tokens import Tokenizer
 from memstore.reading.authors import GO_ON
+from memstore.reading.requests import is_question
 from memstore.search.documents import Kind
 from memstore.search.engine import Search
 from memstore.search.envelopes import without_envelope
 from memstore.search.periods import find_period
 from memstore.search.ranking import rank_turns
-from memstore.search.terms import WORDS, Query, camel_parts, is_vague, spaced
+from memstore.search.terms import WORDS, Query, is_vague
 from memstore.storage.queries.contexts import RecallRow
 from memstore.visibility import Visibility
 
@@ -26,6 +28,8 @@ _WITH_ENVELOPE = 12_000  # and of those that are read to find them
 _COMPARED = 8  # earlier messages, which show what the envelope is
 _LEAST, _STRONG = 0.1, 0.5  # of the best score
 _LEAST_STEP = 0.35  # calls and their output are long, and full of chance matches
+_STOCK_USES, _STOCK_SHARE = 3, 0.6  # a turn is routine if so many turns have this share of its words
+_SMALL_NUMBER = 3  # digits. A longer one may name an order.
 _LEFT_TO_NOTEBOOK = 1200  # tokens
 _JUDGED = 8  # the best turns, of which one must be about the message
 # A message of these words alone steers the work, and is about nothing that could be looked up.
@@ -61,16 +65,31 @@ def _without_envelope(search: Search, text: str, visible: Visibility) -> str:
 def _is_about(quote: Quote, words: set[str], names: Sequence[str]) -> bool:
     """One shared word is chance, unless the message has few or it is a name."""
     text = quote.source.lower()
-    return len(shared_words(quote, words)) >= min(2, len(words) / 4) or any(name in text for name in names)
+    return len(words & quote.terms) >= min(2, len(words) / 4) or any(name in text for name in names)
 
 
 def _is_users(item: Item) -> bool:
     return isinstance(record := item.quote.record, Event) and record.role == "user"
 
 
-def shared_words(quote: Quote, words: set[str]) -> set[str]:
-    text = quote.source
-    return words.intersection(WORDS.analyze(f"{spaced(text)} {camel_parts(text)}"))
+def _without_routine(items: Sequence[Item]) -> list[Item]:
+    """Small talk and stock answers repeat themselves. The latest stays, and the others leave room for the notebook."""
+    turns = [item for item in items if isinstance(item.quote.record, Event) and not is_step(item.quote.record)]
+    uses = Counter(word for item in turns for word in item.quote.terms)
+    later, routine = set[str](), set[str]()
+    for item in sorted(turns, key=lambda item: (item.quote.record.micros, item.quote.record.position), reverse=True):
+        words = {word for word in item.quote.terms if not word.isdecimal() or len(word) > _SMALL_NUMBER}
+        stock = {word for word in words & later if uses[word] >= _STOCK_USES}
+        if words and len(stock) >= len(words) * _STOCK_SHARE and not _is_vital(item, words - later):
+            routine.add(item.ref)
+        later |= words
+    return [item for item in items if item.ref not in routine]
+
+
+def _is_vital(item: Item, own_words: set[str]) -> bool:
+    """A good match may be one of a list, or one of the occasions that the user wants counted."""
+    is_stated = _is_users(item) and not is_question(item.quote.source.strip())
+    return item.is_update or (item.score >= _STRONG and (is_stated or bool(own_words)))
 
 
 @dataclass(frozen=True)
@@ -129,12 +148,12 @@ class RecallForNewMessages:
         present, evidence = present_in(context.receipt) if context else (), self.evidence
         if evidence is None:
             return []
-        items = evidence.choose(min(room, evidence.most), present, _LEAST, is_needless)
+        items = _without_routine(evidence.choose(min(room, evidence.most), present, _LEAST, is_needless))
         # Evidence is read last, so an update that the notebook has is repeated beside what it may overturn.
         told = [item.quote.record.micros for item in items if _is_users(item) and not is_in_view(item)]
         items = [item for item in items if not is_in_view(item) or any(at < item.quote.record.micros for at in told)]
         # A step that matches nothing is there for its neighbour, which may be in view already.
         words = {*evidence.ranking.query.words}
-        matching = [item.quote.record for item in items if shared_words(item.quote, words)]
+        matching = [item.quote.record for item in items if words & item.quote.terms]
         near = {(one.session, one.number + n) for one in matching if isinstance(one, Event) for n in (-1, 0, 1)}
         return [item for item in items if not is_step(one := item.quote.record) or (one.session, one.number) in near]

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from memstore.context.recall.evidence import Item
-from memstore.context.recall.for_messages import evidence_for, shared_words
+from memstore.context.recall.for_messages import evidence_for
 from memstore.integrations.hooks.project import HOSTS_FOLDER
 from memstore.model.authorship import MACHINE
 from memstore.model.records import Event
@@ -112,4 +112,4 @@ def evidence_for_prompt(
 def _is_close(item: Item, subject: set[str], names: Collection[str]) -> bool:
     text = item.quote.source.lower()
     needed = max(1, min(2, math.ceil(len(subject) / 3)))
-    return len(shared_words(item.quote, subject)) >= needed or any(name in text for name in names)
+    return len(subject & item.quote.terms) >= needed or any(name in text for name in names)

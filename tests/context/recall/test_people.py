@@ -5,6 +5,7 @@ import json
 import pytest
 
 from memstore.model.tokens import count_tokens
+from memstore.reading.statements import Statement
 from tests.support.messages import assistant, calls, result, step, user, work
 from tests.support.promises import checked_context
 
@@ -125,3 +126,22 @@ def test_a_group_of_five_thousand_sessions(store, clock):
     later = store.session("later", group="maya").context(4000, recall="group").text
     assert all(fact[0] in text and promise[1] in text for text in (lagging, summary, later))
     assert count_tokens(summary) < 6000
+
+
+def test_what_became_of_a_promise_lasts_as_the_promise_does(store, clock):
+    promise, kept = "I will set a casserole aside.", "The casserole went out on Monday with the rugs."
+    log_chats(store, clock, [("Any left?", promise), ("Any news?", kept), *small_talk("English", 150)])
+    store.compact(force=True)
+    text = store.session("today", group="maya").fit([user("Hello")], 1000, recall="group").text
+    assert text.index(promise) < text.index(kept)
+
+
+def test_a_statement_that_the_agent_took_as_a_change_outweighs_one_that_it_did_not(store):
+    told = user("Thursday at noon suits better.")
+    for name, reply in {"plain": "Fine.", "amended": "Umgestellt."}.items():
+        store.session(name, group="maya").log_many([told, assistant(reply)])
+    store.compact(force=True)
+    (row,) = store.sql("select ref from group_summaries").to_pylist()
+    statements = map(Statement._make, json.loads(store.get(row["ref"]).digest_json)["statements"])
+    weights = {one.session: one.weight for one in statements if one.speaker == "user"}
+    assert weights["amended"] > weights["plain"]

@@ -117,3 +117,31 @@ def test_an_envelope_recalls_nothing_and_hides_nothing(store, clock, wrap):
 
     assert recalled("good morning") == ()
     assert gate in recalled("How does the allotment gate open?")
+
+
+def test_a_promise_brings_what_became_of_it(store, clock):
+    promise, kept = "I will set a casserole aside for your stamp card.", "The casserole went out on Monday."
+    for number, reply in enumerate([promise, *(f"Rug {n} is in stock." for n in range(40)), kept]):
+        store.session(f"chat-{number}", group="maya").log_many([user("Any news?"), assistant(reply)])
+        clock.advance(days=1)
+    crowd_out(store, "maya")
+    text = store.session("today", group="maya").context(4000, "What about the stamp card?", recall="group").text
+    assert text.rindex(promise) < text.rindex(kept)
+
+
+def test_small_talk_that_matches_is_recalled_a_few_times_and_the_latest_is_among_them(store, clock):
+    for number in range(40):
+        said = [user("Is there sun in Crete?"), assistant(f"It is {number} degrees in Crete today.")]
+        latest, _ = store.session(f"chat-{number}", group="maya").log_many(said)
+        clock.advance(days=1)
+    crowd_out(store, "maya")
+    context = store.session("today", group="maya").fit([user("I need some sun in Crete.")], 4000, recall="group")
+    assert latest in context.receipt.recalled and len(context.receipt.recalled) <= 6
+
+
+def test_statements_that_are_alike_are_all_recalled_if_the_message_is_about_them(store, clock):
+    said = [f"My youngest son is allergic to {what}." for what in ("nuts", "wool", "cats", "eggs", "eggs", "eggs")]
+    refs = chats(store, clock, said)
+    crowd_out(store, "maya")
+    context = store.session("today", group="maya").fit([user("What is my son allergic to?")], 4000, recall="group")
+    assert all(f"{ref} user: {text}" in context.text for ref, text in zip(refs, said, strict=True))
