@@ -206,8 +206,6 @@ def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worth
             worths[at] = max(worths[at], max(followed) / 2)
         before = ordered[at - 1]
         if one.is_lasting and one.speaker != USER and (before.speaker, before.session) == (USER, one.session):
-            if before.is_lasting:  # an update may take up the words of the reply, and none of the statement's
-                best |= {word: max(worths[at - 1], best.get(word, 0)) for word in rare[at]}
             worths[at - 1] = worths[at - 1] and max(worths[at - 1], worths[at])
 
 
@@ -215,7 +213,7 @@ def _raise_sequels(ordered: Sequence[Statement], rare: Sequence[set[str]], worth
 def _words(text: str) -> frozenset[str]:
     """Their starts, which stand for their stems. Only a long number tells one text from another."""
     return frozenset(
-        word if len(word) > 4 and word[-1].isdigit() else "0" if word[0].isdigit() else word.removesuffix("s")[:6]
+        word if len(word) > 4 and word[-1].isdigit() else "0" if word[0].isdigit() else word[:6]
         for word in words_of(text)
     )
 

@@ -30,6 +30,7 @@ class Item(NamedTuple):
     quote: Quote
     score: float
     is_update: bool = False  # it is there because it may overturn another
+    is_later: bool = False  # or because the user stated it since, with no sign of a change
 
     @property
     def ref(self) -> str:
@@ -57,6 +58,7 @@ class Evidence:
             telling = [Quote(one) for one in lookup.telling_passwords(reader) if isinstance(one, Event | Note)]
             updates = find_updates(reader, self.ranking)
         self._updates, self._scores = {*updates.likely}, updates.among(self.ranking.scores, self.most)
+        self._later = {*updates.possible}
         telling = [quote for quote in telling if quote.secrets]
         is_foreign = lookup.visible.is_foreign
         self.layout = QuoteLayout(
@@ -144,7 +146,7 @@ class Evidence:
             )
         if not fits(quote.line, most, self.count):
             quote = self._extract(record, min(_MOST_EXTRACT, most))
-        return Item(quote, self._scores[entry], entry in self._updates)
+        return Item(quote, self._scores[entry], entry in self._updates, entry in self._later)
 
     def _excerpt(self, entry: IndexEntry, step: Event, tokens: int) -> Quote:
         if entry.checksum not in self._excerpts:

@@ -1,7 +1,6 @@
 """Finding evidence for the user's new messages, without being asked for any."""
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -28,7 +27,7 @@ _WITH_ENVELOPE = 12_000  # and of those that are read to find them
 _COMPARED = 8  # earlier messages, which show what the envelope is
 _LEAST, _STRONG = 0.1, 0.5  # of the best score
 _LEAST_STEP = 0.35  # calls and their output are long, and full of chance matches
-_STOCK_USES, _STOCK_SHARE = 3, 0.6  # a turn is routine if so many turns have this share of its words
+_ALIKE = 0.6  # the share of their words that two turns have in common
 _SMALL_NUMBER = 3  # digits. A longer one may name an order.
 _LEFT_TO_NOTEBOOK = 1200  # tokens
 _JUDGED = 8  # the best turns, of which one must be about the message
@@ -75,14 +74,13 @@ def _is_users(item: Item) -> bool:
 def _without_routine(items: Sequence[Item]) -> list[Item]:
     """Small talk and stock answers repeat themselves. The latest stays, and the others leave room for the notebook."""
     turns = [item for item in items if isinstance(item.quote.record, Event) and not is_step(item.quote.record)]
-    uses = Counter(word for item in turns for word in item.quote.terms)
-    later, routine = set[str](), set[str]()
+    later, routine = list[set[str]](), set[str]()
     for item in sorted(turns, key=lambda item: (item.quote.record.micros, item.quote.record.position), reverse=True):
         words = {word for word in item.quote.terms if not word.isdecimal() or len(word) > _SMALL_NUMBER}
-        stock = {word for word in words & later if uses[word] >= _STOCK_USES}
-        if words and len(stock) >= len(words) * _STOCK_SHARE and not _is_vital(item, words - later):
+        alike = [other for other in later if len(words & other) >= max(1, len(words), len(other)) * _ALIKE]
+        if alike and not _is_vital(item, words.difference(*alike)):
             routine.add(item.ref)
-        later |= words
+        later.append(words)
     return [item for item in items if item.ref not in routine]
 
 
@@ -124,7 +122,7 @@ class RecallForNewMessages:
 
     def _beside(self, context: Context) -> list[Item]:
         """The best that the context has room for, and lacks."""
-        return self._choose(context.receipt.budget - context.tokens, context)
+        return self._choose(context.receipt.budget - context.tokens, context, is_spare=True)
 
     def room_to_make(self, context: Context | None) -> int:
         """The tokens that a fold should leave free. 0 if the context has room for all that is strong."""
@@ -134,7 +132,7 @@ class RecallForNewMessages:
             return 0
         return self.evidence.tokens(wanted)
 
-    def _choose(self, room: int, context: Context | None) -> list[Item]:
+    def _choose(self, room: int, context: Context | None, is_spare: bool = False) -> list[Item]:
         in_view = " ".join(context.text.split()) if context else ""
 
         def is_in_view(item: Item) -> bool:
@@ -148,7 +146,13 @@ class RecallForNewMessages:
         present, evidence = present_in(context.receipt) if context else (), self.evidence
         if evidence is None:
             return []
-        items = _without_routine(evidence.choose(min(room, evidence.most), present, _LEAST, is_needless))
+        room = min(room, evidence.most)
+        items = _without_routine(matches := evidence.choose(room, present, _LEAST, is_needless))
+        if is_spare and len(kept := {item.ref for item in items}) < len(matches):
+            # Room that the notebook has left goes to what may be an update, and not to still weaker matches.
+            items = evidence.choose(
+                room, present, _LEAST, lambda one: is_needless(one) or not (one.ref in kept or one.is_later)
+            )
         # Evidence is read last, so an update that the notebook has is repeated beside what it may overturn.
         told = [item.quote.record.micros for item in items if _is_users(item) and not is_in_view(item)]
         items = [item for item in items if not is_in_view(item) or any(at < item.quote.record.micros for at in told)]

@@ -145,3 +145,20 @@ def test_statements_that_are_alike_are_all_recalled_if_the_message_is_about_them
     crowd_out(store, "maya")
     context = store.session("today", group="maya").fit([user("What is my son allergic to?")], 4000, recall="group")
     assert all(f"{ref} user: {text}" in context.text for ref, text in zip(refs, said, strict=True))
+
+
+def test_small_talk_that_matches_does_not_crowd_out_an_update_with_no_sign(store, clock):
+    question, old, new = CHANGED["with no sign"]
+    chats(store, clock, [old, new, *(f"Can rug {number} have a surname woven in?" for number in range(150))])
+    crowd_out(store, "maya")
+    text = store.session("today", group="maya").fit([user(question)], 3000, recall="group").text
+    assert text.rindex(old) < text.rindex(new)
+
+
+def test_turns_on_one_subject_are_not_taken_for_routine(store, clock):
+    words = "tent stove lantern kayak compass hammock rope kettle".split()
+    said = [" ".join([*words[at : at + 2], "gear?"]) for at in range(0, 8, 2)]
+    refs = chats(store, clock, [*said, *[f"Packing gear: {' '.join(words)}?"] * 2])
+    crowd_out(store, "maya")
+    text = store.session("today", group="maya").fit([user("List the gear.")], 4000, recall="group").text
+    assert all(f"{ref} user:" in text for ref in refs[:4])
