@@ -94,12 +94,12 @@ class CachedSegments(Segments):
     full_bytes = 16 * 2**20  # S3 charges, and makes a query wait, for each object
 
     def _checked(self, segment: Segment, recheck: bool) -> "SegmentFile":
-        from memstore.storage.cluster.bucket import CachedFile
+        from memstore.storage.cluster.cached import CachedFile
 
         return CachedFile.checked(segment, self.files, recheck)
 
     def remote(self, segments: Sequence[Segment]) -> Any:
-        from memstore.storage.cluster.bucket import remote_dataset
+        from memstore.storage.cluster.cached import remote_dataset
 
         # One query may read every table, and none of its files may be evicted for another.
         fits = sum(segment.raw_bytes for segment in segments) <= self.files.cache_bytes / len(SEALED_TABLES)
