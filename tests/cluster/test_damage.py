@@ -3,7 +3,7 @@
 import pytest
 
 import memstore
-from memstore.maintenance import salvage
+from memstore.maintenance import repair
 from tests.cluster.test_segments import keys_in
 from tests.support.messages import rows
 
@@ -41,11 +41,11 @@ def test_repair_restores_an_object_from_this_machines_sound_copy(store, key, s3,
 
 def test_repair_saves_the_sound_row_groups_though_the_copy_is_evicted(store, key, s3, cli, tmp_path, monkeypatch):
     cli("export", tmp_path / "all.jsonl")
-    before, pages = texts(store), salvage._pages
+    before, pages = texts(store), repair._pages
     spoil(s3, key)
     store._log.files.evict_all_but([])
     # Any other process on the machine that reads the damaged segment evicts it.
-    monkeypatch.setattr(salvage, "_pages", lambda *given: store._log.files.evict_all_but([]) or pages(*given))
+    monkeypatch.setattr(repair, "_pages", lambda *given: store._log.files.evict_all_but([]) or pages(*given))
     assert "give up 2 of the 12 events" in cli("repair", fails=True)
     assert "Discarded 2 of the 12 events" in cli("repair", "--discard-lost")
     assert store.import_file(tmp_path / "all.jsonl").added == 2
