@@ -86,7 +86,8 @@ class Proxy:
             yield
         finally:
             self._server.should_exit = True
-            thread.join()
+            while thread.is_alive():  # a signal that reaches another thread would not end an endless wait
+                thread.join(0.2)
             for keeper in {self._keeper, self._confined}:
                 keeper.close()
             self._wait_for_summary()

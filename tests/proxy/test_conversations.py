@@ -191,7 +191,7 @@ def test_the_callers_key_reaches_the_model_but_never_the_store(proxy, upstream, 
 def test_recall_brings_evidence_from_its_reach(start, upstream, store, recall):
     store.session("earlier", group="team").log({"role": "user", "content": "The heron vault opens with code 4471."})
     agent = Chat(start(recall=recall), "work", headers={"x-memstore-group": "team"})
-    agent.work("Find the rounding fault.", 20)
+    agent.work("Find the rounding fault.", 60)  # so many that the notebook no longer quotes the seventh
     agent.say("What opens the heron vault, and what did output 7 hold?")
     assert ("4471" in upstream.requests[-1].text) == (recall == "group")
     if recall != "group":

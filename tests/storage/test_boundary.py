@@ -11,6 +11,7 @@ PACKAGE = Path(memstore.__file__).parent
 # These query DuckDB's views, some of which have the names of the log's tables.
 ON_VIEWS = {
     "reports/control.py",
+    "reports/replay.py",
     "server/chart.py",
     "server/bodies.py",
     "server/timeline.py",
