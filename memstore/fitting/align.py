@@ -21,6 +21,8 @@ class Alignment:
     ) -> None:
         self._timeline, self._listed, self._remembers, self._forgotten = timeline, listing.listed, remembers, forgotten
         self._matcher = Matcher(timeline, listing, remembers)
+        replies = (at for at in reversed(range(len(self._listed))) if self._listed[at].role == "assistant")
+        self._last_reply = next(replies, 0)
         self._lost_summaries = [node for node in timeline.summaries if node.is_current]
         (self.held, self._start), self._has_kept_start = self._read()
         self.barred: dict[int, int] = {}  # neither sent nor logged, each with the position that it had
@@ -104,7 +106,10 @@ class Alignment:
             self._lost_summaries.remove(summary)
             return True
         current = (node.slot for node in reversed(self.held.values()) if node.is_current)
-        earliest = next(current, 0) if self.new_from <= at else 0
+        # A prompt that has its reply was sent before, however repeated words have made the list look.
+        is_prompt = self._listed[at].role == "user" and self._remembers == "start"
+        is_answered = is_prompt and at < self._last_reply and bool(self.held) and min(self.held) < at
+        earliest = next(current, 0) if self.new_from <= at and not is_answered else 0
         if digest not in self._unclaimed:
             self._unclaimed[digest] = self._barred_places(digest)
         if place := next((one for one in self._unclaimed[digest] if one >= earliest), None):

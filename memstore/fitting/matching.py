@@ -112,6 +112,10 @@ class Matcher:
             if is_declared or not opening or (at == 0 and len(window) > len(opening)):
                 kept = {index: node for index, node in opening.items() if index < at and node.slot < first.slot}
                 yield Reading(kept | window, min(start, first.slot))
+        # The proxy's own lookups may stand between a prompt and its reply, and so break the window.
+        prompts = self._timeline.by_digest.get(listed[0].digest, ()) if listed[0].role == "user" else ()
+        if len(prompts) == 1 and len(listed) > 2 and prompts[0].is_current and prompts[0].slot > start:
+            yield self.read_from(prompts[0].slot)
         for at, one in enumerate(listed[:2]):  # it may reach further back, and its first message may be edited
             copies = [node for node in self._timeline.by_digest.get(one.digest, ()) if node.slot < start]
             for node in dict.fromkeys([*copies[:1], *copies[-_MOST_STARTS:]]):

@@ -29,7 +29,8 @@ import signal, time
 for number in (signal.SIGINT, signal.SIGHUP):
     signal.signal(number, lambda number, _: print("got", number, flush=True))
 print("ready", flush=True)
-time.sleep(60)
+for _ in range(600):  # a signal that comes just before one long sleep is handled only after it
+    time.sleep(0.1)
 """
 
 
