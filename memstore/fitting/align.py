@@ -108,7 +108,7 @@ class Alignment:
         current = (node.slot for node in reversed(self.held.values()) if node.is_current)
         # A prompt that has its reply was sent before, however repeated words have made the list look.
         is_prompt = self._listed[at].role == "user" and self._remembers == "start"
-        is_answered = is_prompt and at < self._last_reply and bool(self.held) and min(self.held) < at
+        is_answered = is_prompt and next(iter(self.held), at) < at < self._last_reply
         earliest = next(current, 0) if self.new_from <= at and not is_answered else 0
         if digest not in self._unclaimed:
             self._unclaimed[digest] = self._barred_places(digest)

@@ -142,8 +142,7 @@ class Habits:
 
     @cached_property
     def _listed_kinds(self) -> set[bytes]:
-        listing = (one for one in self._pool if one.position in self.lists and self._typed_from(one))
-        return {kind_of(line) for one in listing for line in one.text.split(" | ")}
+        return {kind_of(line) for one in self._used_parts for line in one.text.split(" | ")}
 
     def is_worked_through(self, piece: Passage) -> bool:
         """Whether the agent has typed values of this part of a list, and has gone on to a later part."""
@@ -151,7 +150,12 @@ class Habits:
 
     @cached_property
     def _in_hand(self) -> dict[int, int]:
-        return {one.position: one.place for one in self._pool if one.position in self.lists and self._typed_from(one)}
+        return {one.position: one.place for one in self._used_parts}
+
+    @cached_property
+    def _used_parts(self) -> list[Passage]:
+        """The parts of lists that have a value which the agent went on to type."""
+        return [one for one in self._pool if one.position in self.lists and self._typed_from(one)]
 
     @cached_property
     def odd_kinds(self) -> Counter[bytes]:
