@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from memstore.context.audit import Audit
     from memstore.context.receipt import Context, Cover, Receipt
     from memstore.context.state import State
-    from memstore.importers.load import ImportReport
+    from memstore.importers.items import ImportReport
     from memstore.llm.summarizer import AnthropicSummarizer, OpenAISummarizer
     from memstore.maintenance.forget import Forgotten
     from memstore.maintenance.repair import Repair
@@ -99,7 +99,7 @@ _LAZY = {
     "memstore.context.audit": "Audit",
     "memstore.context.receipt": "Context Cover Receipt",
     "memstore.context.state": "State",
-    "memstore.importers.load": "ImportReport",
+    "memstore.importers.items": "ImportReport",
     "memstore.llm.summarizer": "AnthropicSummarizer OpenAISummarizer",
     "memstore.maintenance.forget": "Forgotten",
     "memstore.maintenance.repair": "Repair",

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from memstore.sql.views import VIEWS
+from memstore.sql.mirror import VIEWS
 from memstore.storage.cluster.schema import postgres_schema
 from memstore.storage.parquet import arrow_schema
 from memstore.storage.tables import FORMAT_VERSION, LOG_TABLES, SEALED_TABLES, Column, sqlite_schema

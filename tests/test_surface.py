@@ -11,7 +11,7 @@ import typer
 import memstore
 from memstore.cli.app import app
 from memstore.integrations import agents, langchain
-from memstore.sql.views import VIEWS
+from memstore.sql.mirror import VIEWS
 from tests.support.golden import assert_matches
 from tests.support.reference import HANDLES, INTERNAL, signature
 

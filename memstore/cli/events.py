@@ -30,7 +30,7 @@ from memstore.storage.text_files import decode_text
 from memstore.store import Store
 
 if TYPE_CHECKING:
-    from memstore.importers.load import ImportReport
+    from memstore.importers.items import ImportReport
 
 commands = typer.Typer()
 

@@ -13,12 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from memstore.errors import InvalidInput, Unavailable
-from memstore.importers.appending import append_afterwords, append_events
-from memstore.importers.checking import Checked, CheckedEvent, Checker
-from memstore.importers.formats import claude_code, codex
-from memstore.importers.items import Json, Line, Skipped
+from memstore.importers.appending import Checked, CheckedEvent, Checker, append_afterwords, append_events
+from memstore.importers.formats.claude_code import ClaudeCodeReader
+from memstore.importers.formats.codex import CodexReader
+from memstore.importers.items import FileRecord, Skipped
 from memstore.importers.keys import host_target, position_of
 from memstore.importers.source import Source
+from memstore.model.messages import Json
 from memstore.recording.recorder import Recorder
 from memstore.storage.disk import disk_errors, publish
 
@@ -46,10 +47,11 @@ class Follower:
             return False
         source = Source(self._path)
         first = next((record for _, record in source.tail(0)), None)
-        if not (claude_code.recognises(first) or codex.recognises(first)):
+        host = next((host for host in (ClaudeCodeReader, CodexReader) if host.recognises(first)), None)
+        if host is None:
             return False
         self._load()
-        reader = (codex.Reader if codex.recognises(first) else claude_code.Reader)(self._path, self._state)
+        reader = host(self._path, self._state)
         checker, items = Checker(self._recorder, self._recorder.log.now()), list[Checked]()
         done = self._ahead = self._mark["offset"]
         for done, record in reader.settle(self._lines(source), is_growing=True):
@@ -65,10 +67,10 @@ class Follower:
             self._commit([*items, *checker.check(reader.finish(is_growing=True))], done)
         return True
 
-    def _lines(self, source: Source) -> Iterator[Line]:
+    def _lines(self, source: Source) -> Iterator[FileRecord]:
         for offset, record in source.tail(self._mark["offset"]):
             self._ahead = offset
-            yield Line(offset, record)
+            yield FileRecord(offset, record)
 
     def _load(self) -> None:
         """A bookmark is dropped if the host has rewritten the file, or the log has lost what it stands for."""

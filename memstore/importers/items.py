@@ -1,12 +1,17 @@
-"""What the reader of a format gives the loader."""
+"""What the reader of a format gives the loader, and what the loader reports."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from memstore.model.messages import Json
+
+Progress = Callable[[int, int], None]  # is given how much is done, and how much there is
 
 
-class Line(NamedTuple):
+class FileRecord(NamedTuple):
+    """A file's record, and where it is."""
+
     place: int  # a line number, or where a reader of a growing file goes on
     record: Any
 
@@ -17,6 +22,11 @@ class Run(NamedTuple):
     name: str | None = None  # the host's id for it; without one, it is named after the file
     suffix: str = ""  # tells apart the sessions under one name
     root: str | None = None  # the session whose group it joins, if it is not the one called `name`
+
+    @staticmethod
+    def numbered(number: int) -> "Run":
+        """One of a file's runs, counted from 1."""
+        return Run(suffix=f"/{number}" if number > 1 else "")
 
 
 class Said(NamedTuple):
@@ -97,3 +107,19 @@ class Skipped(NamedTuple):
 
 Item = Said | Billed | Scored | Described | Rewound | Marked | Reverted | Stands | Skipped
 Items = Iterator[Item]
+
+
+class Format(NamedTuple):
+    name: str
+    recognises: Callable[[Any], bool]  # by a file's first record
+    read: Callable[[Iterator[Any]], Items]
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """What an import added, already had, and left out."""
+
+    sessions: tuple[str, ...]
+    added: int
+    known: int  # events that an earlier import or a hook brought
+    skipped: tuple[str, ...]  # what was left out, and why

@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 
-from memstore.importers.items import Json
+from memstore.model.messages import Json
 from memstore.model.refs import EventRange
 from memstore.model.retractions import RETRACTION
 from memstore.recording.recorder import Recorder, Target, meta_json
@@ -49,7 +49,7 @@ def next_key(reader: Reader, session: str, text_hash: str) -> str:
     return next(key for key in keys if position_of(reader, session, key) is None)
 
 
-def adopt(writer: Writer, session: str, text_hash: str, key: str) -> None:
+def match_hooks_event(writer: Writer, session: str, text_hash: str, key: str) -> None:
     """If a hook logged this event already, give that event the transcript's key too."""
     if position_of(writer, session, key) is None:
         for repeat in itertools.count():

@@ -3,17 +3,21 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from memstore.errors import InvalidInput, MemstoreError, NotFound
-from memstore.importers.appending import append_afterwords, append_events
-from memstore.importers.checking import Afterword, CheckedEvent
-from memstore.importers.exported import is_export
-from memstore.importers.items import Reverted, Run, Skipped
+from memstore.importers.appending import (
+    BATCH_BYTES,
+    ROW_BYTES,
+    Afterword,
+    CheckedEvent,
+    append_afterwords,
+    append_events,
+)
+from memstore.importers.items import ImportReport, Progress, Reverted, Run, Skipped
 from memstore.importers.keys import host_target, position_of
-from memstore.importers.restore import check_export, restore
+from memstore.importers.restore import check_export, is_export, restore
 from memstore.importers.source import COMPRESSED
 from memstore.importers.transcript import Transcript
 from memstore.model.text import well_formed
@@ -21,20 +25,7 @@ from memstore.recording.recorder import Recorder, Target
 from memstore.storage.log import Log
 from memstore.storage.seal import batches
 
-_BATCH_BYTES = 2**21
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
-
-Progress = Callable[[int, int], None]
-
-
-@dataclass(frozen=True)
-class ImportReport:
-    """What an import added, already had, and left out."""
-
-    sessions: tuple[str, ...]
-    added: int
-    known: int  # events that an earlier import or a hook brought
-    skipped: tuple[str, ...]  # what was left out, and why
 
 
 def import_file(
@@ -43,9 +34,8 @@ def import_file(
     if path.is_dir() and session is not None:
         raise InvalidInput(f"{path} is a folder, which holds many sessions; give them a group instead of one name")
     Target.checked("any" if session is None else session, group)
-    if path.is_file() and is_export(path):
-        restored = restore(recorder, path, session, group, progress)
-        return ImportReport(restored.sessions, restored.added, restored.known, tuple(restored.skipped))
+    if is_export(path):
+        return restore(recorder, path, session, group, progress)
     loader = _Loader(recorder, session, group)
     if not path.is_dir():
         loader.load(_Survey(recorder, path, guess=True), progress)
@@ -70,7 +60,7 @@ def import_file(
 
 def check(recorder: Recorder, path: Path) -> None:
     """Raise what an import would, if it would find nothing to import. Nothing is written."""
-    if path.is_file() and is_export(path):
+    if is_export(path):
         check_export(recorder, path)
         return
     if not path.is_dir():
@@ -102,7 +92,7 @@ class _Survey:
     """A file that has been read through and found sound."""
 
     def __init__(self, recorder: Recorder, path: Path, guess: bool) -> None:
-        if path.is_file() and is_export(path):
+        if is_export(path):
             raise InvalidInput(f"{path} is an export, which can carry pins; to import it, name it by itself")
         self.now = recorder.log.now()
         self.transcript = Transcript(recorder, path, self.now, guess)
@@ -146,7 +136,7 @@ class _Loader:
         done, total = 0, survey.runs.total()
         # The file may have grown since it was checked.
         events = itertools.islice((item for item in survey.transcript.read() if isinstance(item, CheckedEvent)), total)
-        for batch in batches(events, lambda item: len(item.event.message) + 500, _BATCH_BYTES):
+        for batch in batches(events, lambda item: len(item.event.message) + ROW_BYTES, BATCH_BYTES):
             for run, items in itertools.groupby(batch, lambda item: item.run):
                 self._append(targets[run], list(items), survey.now)
             done += len(batch)

@@ -13,8 +13,7 @@ from memstore.compactors.group import advance_group
 from memstore.compactors.plan import PARENT, period_of
 from memstore.compactors.tiers import commit
 from memstore.errors import Corrupt
-from memstore.maintenance.selection import Selection, Selector
-from memstore.maintenance.traces import Traces, trace
+from memstore.maintenance.selection import Selection, Selector, Traces, trace
 from memstore.model.checks import MAX_REFS
 from memstore.model.records import Note
 from memstore.model.retractions import Retractions

@@ -1,6 +1,5 @@
 """Building again what is derived from the events and notes."""
 
-import contextlib
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -170,7 +169,7 @@ def salvage(log: Log, segment: Segment, spans: list[Span]) -> list[Any]:
     from memstore.storage.parquet import DamagedFile
 
     file, found, groups = DamagedFile(segment, log.segments.files.path(segment.name)), dict[tuple[str, int], Any](), 0
-    with contextlib.suppress(Corrupt, ValueError):
+    with suppress(Corrupt, ValueError):
         groups = file.group_count()
     bounds = {span.session: range(span.first, span.last + 1) for span in spans}
     for index in range(groups):
@@ -245,8 +244,7 @@ def _append(log: Log, writer: Writer, table: Table, record: Any) -> bool:
     if writer.key_position(key):
         return False
     if isinstance(record, Event):
-        event = NewEvent(None, record.micros, record.message_json, record.meta_json, record.error_flag, record.origin)
-        (position,), _ = writer.append_to(record.session, None, None, [event], log.now())
+        (position,), _ = writer.append_to(record.session, None, None, [NewEvent.copy_of(record)], log.now())
     else:
         position = writer.append(MEASURES, record).position
     writer.register_key(key, position)

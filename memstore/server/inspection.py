@@ -1,28 +1,35 @@
-"""A context that is on record, made again, or else one that is worked out for a moment."""
+"""A context that is on record, made again, or else one that is worked out for a moment; and what a fold changed."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Literal
 
 from memstore.context import served
 from memstore.context.audit import Audit, audit_of
 from memstore.context.formats.joining import with_preamble
+from memstore.context.head import Head
 from memstore.context.recall.for_query import context_for_query
 from memstore.context.receipt import Context
 from memstore.context.renderer import Rendered
 from memstore.context.replaying import callers_list, in_format, replay_served
 from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings
-from memstore.errors import InvalidInput
+from memstore.errors import InvalidInput, NotFound
 from memstore.model.cache_marks import without_marks
 from memstore.model.messages import ANTHROPIC, RESPONSES, Json
 from memstore.model.records import Note, Summary
+from memstore.model.refs import parse_ref
 from memstore.model.scopes import scopes_of
+from memstore.model.times import from_micros
 from memstore.server import shapes
 from memstore.server.access import Caller
 from memstore.server.bodies import InspectRequest
-from memstore.server.calls import Call, Choice, Recorded, read_recorded, without_looks
+from memstore.server.calls import Call, Choice, Recorded, around_folds, read_recorded, without_looks
+from memstore.server.shapes import Preview
+from memstore.server.timeline import previews
 from memstore.storage.reader import END, Reader
+from memstore.storage.tables import EVENTS, FOLDS
 from memstore.visibility import group_of
 
 _REF = re.compile(r"[echdspng]\d+")
@@ -217,3 +224,53 @@ def _differences(recorded: Recorded, again: Rendered, own: Settings, has_parts: 
 
 def _is_preamble(part: Json, format: str) -> bool:
     return part.get("type") == "text" if format == ANTHROPIC else format == RESPONSES and part.get("role") == "user"
+
+
+@dataclass(frozen=True)
+class FoldChange:
+    """`after` is the first context on record that began with it, and `before` the one before that."""
+
+    ts: datetime
+    method: str
+    tokens_before: int  # had it not been made
+    tokens_after: int
+    before: Call | None = None
+    after: Call | None = None
+    events_left: list[Preview] = field(default_factory=list)  # were messages, and are now at most quoted in memory
+    events_cut: list[Preview] = field(default_factory=list)  # were whole, and are now shown in part
+    lines_left: list[str] = field(default_factory=list)  # of the memory
+
+
+def fold_change(caller: Caller, session: str, position: int) -> FoldChange:
+    with caller.log.read(session) as reader:
+        caller.session(reader, session)
+        if not any(position <= last and position in reader.fold_keys(name) for name, last in reader.stretches(session)):
+            raise NotFound(f"the session {session!r} has no fold at the position {position}")
+        fold = reader.records(FOLDS, [position], session)[0]
+    inspector = Inspector(caller, session)
+    earlier, first = around_folds(inspector.recorded).get(position, (None, None))
+    change = FoldChange(from_micros(fold.micros), fold.method, fold.tokens_before, fold.tokens_after)
+    if not (earlier and first):
+        return replace(change, after=first.call if first else None)
+    before, after = inspector.again(earlier).context, inspector.again(first).context
+    with caller.log.read(session) as reader:
+        left = {*before.receipt.shown, *before.receipt.extracted} - {*after.receipt.shown, *after.receipt.extracted}
+        cut = {*before.receipt.shown} & {*after.receipt.extracted}
+        kept = {*_memory(reader, session, after)}
+        return replace(
+            change,
+            before=earlier.call,
+            after=first.call,
+            events_left=_previews(reader, session, left),
+            events_cut=_previews(reader, session, cut),
+            lines_left=[line for line in _memory(reader, session, before) if kept and line not in kept],
+        )
+
+
+def _previews(reader: Reader, session: str, refs: set[str]) -> list[Preview]:
+    return previews(reader, reader.records(EVENTS, sorted(parse_ref(ref).position for ref in refs), session), session)
+
+
+def _memory(reader: Reader, session: str, context: Context) -> list[str]:
+    folds = reader.records(FOLDS, [context.receipt.fold] if context.receipt.fold else [], session)
+    return [line for fold in folds for text in Head.from_json(fold.body_json).memory for line in text.split("\n")]

@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 
 from memstore.errors import InvalidInput
-from memstore.sql.views import TOKEN_COUNTS
+from memstore.sql.mirror import TOKEN_COUNTS
 
 # Other table functions read files, run SQL from strings or change settings.
 _TABLE_FUNCTIONS = frozenset(

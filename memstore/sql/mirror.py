@@ -1,7 +1,9 @@
-"""One in-memory DuckDB that follows the log. It takes no lock on the store."""
+"""The views, and one in-memory DuckDB that follows the log under them. It takes no lock on the store."""
 
+import glob
 import json
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,29 @@ import duckdb
 
 from memstore.errors import LimitExceeded
 from memstore.model.times import MINUTE
-from memstore.sql.views import TABLES, TOKEN_COUNTS, VIEWS, as_pattern, create_hot, create_log, literal, tables_under
 from memstore.storage import parquet
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
 from memstore.storage.segments import Segment
-from memstore.storage.tables import EVENTS, MEASURES, SESSIONS, SUMMARIES, Table
+from memstore.storage.tables import EVENTS, MEASURES, NOTES, SEALED_TABLES, SESSIONS, SUMMARIES, Table
 from memstore.titles import Titles
+
+VIEWS = Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
+TABLES = (*SEALED_TABLES, NOTES, SESSIONS)
+TOKEN_COUNTS = "token counts"  # among the names that a query reads, if it may use the tokens of events
+
+_BODIES = dict(re.findall(r"create view (\w+) as(.*?);", VIEWS, re.DOTALL))
+_TYPES = {
+    "int": "bigint",
+    "time": "timestamptz",
+    "bool": "boolean",
+    "text": "varchar",
+    "json": "varchar",
+    "ints": "bigint[]",
+    "texts": "varchar[]",
+    "calls": "struct(id varchar, tool varchar, arguments varchar)[]",
+    "results": "struct(id varchar, is_error boolean)[]",
+}
 
 _PAGE = 2000
 _QUARTER = 15 * MINUTE  # as in views.sql
@@ -26,6 +44,35 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "temp_directory": "",
 }
+
+
+def tables_under(names: Iterable[str]) -> set[Table]:
+    found = set[Table]()
+    for name in names:
+        found |= {table for table in TABLES if name in (f"log_{table.name}", f"hot_{table.name}")}
+        found |= tables_under(re.findall(r"(?:from|join) (\w+)", _BODIES.get(name, "")))
+    return found
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def create_hot(table: Table) -> str:
+    columns = ", ".join(f'"{column.name}" {_TYPES[column.kind]}' for column in table.columns + table.derived)
+    return f"create or replace table hot_{table.name} ({columns});"
+
+
+def as_pattern(path: Path) -> str:
+    """DuckDB reads every path as a glob."""
+    return literal(glob.escape(path.as_posix()))
+
+
+def create_log(table: Table, paths: Sequence[Path]) -> str:
+    """The view of a table's hot rows and these segments. A folder named key=value must not become a column."""
+    files = ", ".join(map(as_pattern, paths))
+    sealed = f"select * from read_parquet([{files}], hive_partitioning = false) union all " if paths else ""
+    return f"create or replace view log_{table.name} as {sealed}select * from hot_{table.name};"
 
 
 class Mirror:

@@ -92,7 +92,7 @@ def test_an_interrupted_update_loses_and_doubles_nothing(store, session, wanted,
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("memstore.background.worker.give_way", interrupt)
+        patch.setattr("memstore.background.give_way", interrupt)
         store._services.search.tick()
     assert sorted(events(store, "gannet", limit=500)) == sorted(refs)
     store.compact()

@@ -7,10 +7,8 @@ from typing import Any
 
 from memstore.errors import InvalidInput
 from memstore.importers.formats.messages import if_unknown, refuse_foreign
-from memstore.importers.items import Billed, Items, Json, Run, Said, Scored
-from memstore.model.messages import is_message
-
-NAME = "OpenAI chat, Responses and Anthropic bodies"
+from memstore.importers.items import Billed, Format, Items, Run, Said, Scored
+from memstore.model.messages import Json, is_message
 
 _LISTS = ("messages", "traj", "input", "data")
 _REQUESTS = ("responses_create_params", "request", "body")
@@ -26,7 +24,7 @@ def read(records: Iterator[Any]) -> Items:
     for number, record in enumerate(records, 1):
         if not recognises(record):
             raise InvalidInput("it has no list of messages, as the first record does")
-        run, reply = Run(suffix=f"/{number}" if number > 1 else ""), _reply(record)
+        run, reply = Run.numbered(number), _reply(record)
         ts, messages = reply.get("created") or reply.get("created_at"), _conversation(record)
         for message in messages:
             refuse_foreign(message)
@@ -56,7 +54,8 @@ def _conversation(record: Json) -> list[Json]:
     elif reply.get("role") == "assistant":
         found = [*found, {"role": "assistant", "content": reply.get("content")}]
     elif isinstance(choices := reply.get("choices"), list):
-        found = found + [c["message"] for c in choices[:1] if isinstance(c, dict) and _are_messages([c.get("message")])]
+        replies = [choice.get("message") for choice in choices[:1] if isinstance(choice, dict)]
+        found = found + [message for message in replies if message and _are_messages([message])]
     system = request.get("system") or request.get("instructions")
     return [{"role": "system", "content": system}, *found] if found and system else found
 
@@ -65,3 +64,6 @@ def _are_messages(value: object) -> bool:
     if not isinstance(value, list) or not all(isinstance(item, dict) and is_message(item) for item in value):
         return False
     return any("role" in item or "call_id" in item for item in value)
+
+
+FORMAT = Format("OpenAI chat, Responses and Anthropic bodies", recognises, read)

@@ -1,8 +1,7 @@
 """Building messages that a provider takes, for the agents whose own form none does."""
 
-import json
-
-from memstore.importers.items import Items, Json, Said, Skipped
+from memstore.importers.items import Items, Said, Skipped
+from memstore.model.messages import Json
 
 _NOT_IMPORTED = "[An attachment was not imported: "
 
@@ -47,24 +46,3 @@ def with_omissions(items: Items) -> Items:
         yield item
         if isinstance(item, Said) and _NOT_IMPORTED in str(item.message):
             yield Skipped("attachments that are neither an image nor a PDF")
-
-
-def step_call(number: int, thought: str, tool: str = "bash", **arguments: str) -> Json:
-    """A command that an agent wrote in its text, as a call in OpenAI's form."""
-    function = {"name": tool, "arguments": json.dumps(arguments, ensure_ascii=False)}
-    calls = [{"id": f"step_{number}", "type": "function", "function": function}]
-    return {"role": "assistant", "content": thought.strip() or None, "tool_calls": calls}
-
-
-def step_result(call_id: str, output: object) -> Json:
-    return {"role": "tool", "tool_call_id": call_id, "content": output}
-
-
-def last_call_id(message: Json) -> str | None:
-    return str(message["tool_calls"][-1]["id"]) if message.get("tool_calls") else None
-
-
-def as_chat(message: Json) -> Json:
-    """A message without the agent's own book-keeping."""
-    kept = {key: message[key] for key in ("tool_calls", "tool_call_id") if message.get(key)}
-    return {"role": message["role"], "content": message.get("content"), **kept}

@@ -6,12 +6,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from memstore.importers.formats.host import HostReader
-from memstore.importers.items import Billed, Described, Items, Json, Line, Run, Said, Skipped
+from memstore.importers.items import Billed, Described, FileRecord, Items, Run, Said, Skipped
 from memstore.importers.keys import hash_text
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text
 from memstore.model.checks import MAX_MESSAGE_BYTES
-
-NAME = "Claude Code"
+from memstore.model.messages import Json
 
 _COMMAND = re.compile(r"<command-name>(.*?)</command-name>(?:.*?<command-args>(.*)</command-args>)?", re.DOTALL)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -21,30 +20,32 @@ _MOST_OUTPUT = MAX_MESSAGE_BYTES // 8  # JSON may spell a byte as six
 _IS_COPY = "memstore.is_copy"
 
 
-def recognises(record: Any) -> bool:
-    if not isinstance(record, dict) or "role" in record or "type" not in record:
-        return False
-    if isinstance(record.get("message"), dict) and "parts" in record["message"]:  # Qwen Code's has the same frame
-        return False
-    return bool(record.keys() & {"sessionId", "leafUuid"}) or record["type"] == "file-history-snapshot"
+class ClaudeCodeReader(HostReader):
+    NAME = "Claude Code"
 
-
-class Reader(HostReader):
     def __init__(self, path: Path, state: Json) -> None:
         super().__init__(path, state)
         self._turn_of: dict[str, int] = state.setdefault("turn_of", {})  # by each record's uuid
         # Every part of a response repeats its usage, and the last part has it whole.
         self._bills: dict[str, list[Any]] = state.setdefault("bills", {})
 
-    def settle(self, lines: Iterator[Line], is_growing: bool) -> Iterator[Line]:
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        if not isinstance(record, dict) or "role" in record or "type" not in record:
+            return False
+        if isinstance(record.get("message"), dict) and "parts" in record["message"]:  # Qwen Code's has the same frame
+            return False
+        return bool(record.keys() & {"sessionId", "leafUuid"}) or record["type"] == "file-history-snapshot"
+
+    def settle(self, lines: Iterator[FileRecord], is_growing: bool) -> Iterator[FileRecord]:
         """A fork opens with copies of its parent's records. Of those, only the replies may say so."""
-        held: list[Line] = []
+        held: list[FileRecord] = []
         for line in lines:
             held.append(line)
             record = line.record if isinstance(line.record, dict) else {}
             is_copy = record.get("requestSessionId") not in (None, record.get("sessionId")) or "forkedFrom" in record
             if is_copy:
-                held = [Line(place, one | {_IS_COPY: True}) for place, one in held if isinstance(one, dict)]
+                held = [FileRecord(place, one | {_IS_COPY: True}) for place, one in held if isinstance(one, dict)]
             if is_copy or self.state.get("has_replied") or record.get("type") == "assistant":
                 self.state["has_replied"] = self.state.get("has_replied") or not is_copy
                 yield from held

@@ -7,10 +7,9 @@ from typing import Any
 
 from memstore.importers.formats import building
 from memstore.importers.formats.messages import if_unknown, time_of, with_plain_role
-from memstore.importers.items import Billed, Items, Json, Run, Said, Skipped
+from memstore.importers.items import Billed, Format, Items, Run, Said, Skipped
 from memstore.model.authorship import AGENT, MACHINE
-
-NAME = "Cline"
+from memstore.model.messages import Json
 
 _TYPED = re.compile(r"(.*?)<(user_input|user_command)\b[^>]*>(.*)</\2>(.*)", re.DOTALL)
 _MODE_NOTICE = re.compile(r"<mode_notice>[^<]*</mode_notice>")
@@ -72,7 +71,8 @@ def _block(run: Run, role: str, block: Json, sender: str | None) -> Items:
         output = block["content"]
         steps = [step for step in output if isinstance(step, dict)] if isinstance(output, list) else []
         verdicts = [bool(step["success"]) for step in steps if "success" in step]
-        is_error = True if block.get("is_error") else not all(verdicts) if verdicts else None
+        has_failed = bool(block.get("is_error")) or not all(verdicts)
+        is_error = has_failed if has_failed or verdicts else None
         yield Said(run, building.answers_with(block["tool_use_id"], list(_output(output))), is_error=is_error)
     elif kind == "text" and role == "user":
         yield from _prompt(run, block["text"], sender)
@@ -119,3 +119,6 @@ def _output(value: Any, is_one_of_several: bool = False) -> Iterator[Json]:
             yield building.media_block(media_type, data)
         case _:
             yield building.text_block(json.dumps(value, ensure_ascii=False))
+
+
+FORMAT = Format("Cline", recognises, read)

@@ -6,10 +6,9 @@ from typing import Any
 
 from memstore.importers.formats import building
 from memstore.importers.formats.messages import time_of
-from memstore.importers.items import Items, Json, Run, Said, Skipped
+from memstore.importers.items import Format, Items, Run, Said, Skipped
 from memstore.model.authorship import MACHINE
-
-NAME = "Cline (older tasks)"
+from memstore.model.messages import Json
 
 _DETAILS = "<environment_details>"
 _CALL = re.compile(r"^<(?!thinking>)([a-z]+(?:_[a-z]+)+)>\s*(<\w+>.*?</\w+>)\s*</\1>", re.DOTALL | re.MULTILINE)
@@ -100,3 +99,6 @@ def _output(call_id: str | None, texts: list[str]) -> Items:
         yield Said(Run(), building.says("user", rest), origin=MACHINE)
     if typed:
         yield Said(Run(), building.says("user", typed[2]))
+
+
+FORMAT = Format("Cline (older tasks)", recognises, read)

@@ -11,13 +11,12 @@ from typing import Any
 from memstore.importers.formats import codex_scripts
 from memstore.importers.formats.host import HostReader
 from memstore.importers.formats.messages import time_of, with_plain_role
-from memstore.importers.items import Billed, Described, Items, Json, Line, Marked, Reverted, Run, Said, Skipped
+from memstore.importers.items import Billed, Described, FileRecord, Items, Marked, Reverted, Run, Said, Skipped
 from memstore.importers.keys import hash_text, tool_key
 from memstore.importers.source import Source
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text, without_asides
+from memstore.model.messages import Json
 from memstore.model.times import SECOND, read_time
-
-NAME = "Codex"
 
 _REPLAY_TAKES = 2 * SECOND
 _EARLY_HEADER = {"id", "timestamp", "instructions", "git", "cwd", "model_provider"}
@@ -29,23 +28,25 @@ _TYPED, _LEFT_OUT, _SCRIPT, _CALLS = "memstore.typed", "memstore.left_out", "mem
 _IMAGE_MARK = re.compile(r"</?image\b[^>]*>")
 
 
-def recognises(record: Any) -> bool:
-    if not isinstance(record, dict):
-        return False
-    return (record.get("type") == "session_meta" and "payload" in record) or _is_early_header(record)
+class CodexReader(HostReader):
+    NAME = "Codex"
 
-
-class Reader(HostReader):
     def __init__(self, path: Path, state: Json) -> None:
         super().__init__(path, state)
         # Version 0.1 keyed a message by a hash of all items up to it, which only a reader of the whole file knows.
         self._former = None if "thread" in state else hashlib.blake2b(digest_size=16)
 
-    def settle(self, lines: Iterator[Line], is_growing: bool) -> Iterator[Line]:
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        if not isinstance(record, dict):
+            return False
+        return (record.get("type") == "session_meta" and "payload" in record) or _is_early_header(record)
+
+    def settle(self, lines: Iterator[FileRecord], is_growing: bool) -> Iterator[FileRecord]:
         """A user message waits for the record of what was typed, and a script for its output."""
-        held: list[Line] = []
+        held: list[FileRecord] = []
         asked: list[Json] = []
-        scripts: dict[str, tuple[Json, list[codex_scripts.Step]]] = {}
+        scripts: dict[str, tuple[Json, list[codex_scripts.ScriptCall]]] = {}
         unmatched = None
         for line in lines:
             held.append(line)
@@ -55,12 +56,14 @@ class Reader(HostReader):
             if (typed := _typed_in(payload)) is not None:
                 self.state["records_typing"] = True
                 if asked:
-                    next((one for one in asked[::-1] if typed in _text_of(one["payload"])), asked[-1])[_TYPED] = typed
+                    holding = (one for one in reversed(asked) if typed in _text_of(one["payload"]))
+                    next(holding, asked[-1])[_TYPED] = typed
                 asked, unmatched = [], None if asked else typed
             elif kind in _TURN_EDGES:
                 asked, scripts = [], {}
             elif step := codex_scripts.step_in(payload):
-                for record[_SCRIPT], (_, steps) in scripts.items():
+                for script_id, (_, steps) in scripts.items():
+                    record[_SCRIPT] = script_id
                     steps.append(step)
             elif payload.get("role") == "user" and unmatched and unmatched in _text_of(payload):
                 record[_TYPED], unmatched = unmatched, None

@@ -7,8 +7,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from memstore.importers.items import Json
-from memstore.model.messages import parse
+from memstore.model.messages import Json, parse
 
 # By the type of a completed item, and by that of the event which earlier versions wrote instead.
 _TOOLS = {
@@ -27,7 +26,7 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0
 _BRANCHING = {"if", "for", "while", "switch", "catch", "function", "=>", "?", "&", "|"}
 
 
-class Step(NamedTuple):
+class ScriptCall(NamedTuple):
     """A call that a script made, under the id that the hooks know it by."""
 
     id: str
@@ -51,13 +50,13 @@ def is_script(item: Json) -> bool:
     return item.get("type") == "custom_tool_call" and item.get("name") == "exec"
 
 
-def step_in(event: Json) -> Step | None:
+def step_in(event: Json) -> ScriptCall | None:
     fields = event["item"] if event.get("type") == "item_completed" and isinstance(event.get("item"), dict) else event
     id, tool = str(fields.get("id") or fields.get("call_id")), _TOOLS.get(str(fields.get("type")))
-    return Step(id, tool, fields) if tool and id.startswith("exec-") else None
+    return ScriptCall(id, tool, fields) if tool and id.startswith("exec-") else None
 
 
-def unrecorded(steps: list[Step], script: Json, result: Json) -> list[tuple[Json, Json]]:
+def unrecorded(steps: list[ScriptCall], script: Json, result: Json) -> list[tuple[Json, Json]]:
     """The calls that only the script's source shows, each with its result, if it is plain which output is whose."""
     if has_failed(result) or not isinstance(result.get("output"), list):
         return []
@@ -102,9 +101,9 @@ def _direct(call_id: str, tool: str, given: str | Json, output: str) -> tuple[Js
 def _command(fields: Json, folder: str) -> tuple[str, Json, str]:
     words, where = fields["command"], unquote(str(fields.get("cwd") or folder).removeprefix("file://"))
     is_wrapped = len(words) >= 3 and words[-2].lower() in ("-c", "-lc", "-command")
-    arguments = {"cmd": words[-1] if is_wrapped else shlex.join(words)} | (
-        {} if where == folder else {"workdir": where}
-    )
+    arguments = {"cmd": words[-1] if is_wrapped else shlex.join(words)}
+    if where != folder:
+        arguments["workdir"] = where
     ending = "" if fields.get("exit_code") is None else f"Process exited with code {fields['exit_code']}\n"
     return "exec_command", arguments, f"{ending}Output:\n{fields.get('aggregated_output') or ''}"
 

@@ -11,10 +11,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from memstore.importers.formats import building
-from memstore.importers.items import Billed, Described, Items, Json, Rewound, Run, Said, Skipped
+from memstore.importers.items import Billed, Described, Format, Items, Rewound, Run, Said, Skipped
 from memstore.model.authorship import AGENT, MACHINE
-
-NAME = "Gemini CLI"
+from memstore.model.messages import Json
 
 _AFTER_SUMMARY = "Got it. Thanks for the additional context!"
 _MADE_UP_REPLIES = (_AFTER_SUMMARY, "[The previous response was interrupted before it completed.]")
@@ -223,3 +222,6 @@ def _parts(content: Any) -> list[Json]:
 
 def _text(content: Any) -> str:
     return "".join(part.get("text", "") for part in _parts(content) if not part.get("thought")).strip()
+
+
+FORMAT = Format("Gemini CLI", recognises, read)

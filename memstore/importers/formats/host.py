@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path, PurePath
+from typing import Any
 
-from memstore.importers.items import Described, Items, Json, Line, Rewound, Run, Said
+from memstore.importers.items import Described, FileRecord, Items, Rewound, Run, Said
 from memstore.importers.keys import tool_key
+from memstore.model.messages import Json
 
 
 class HostReader:
@@ -13,11 +15,17 @@ class HostReader:
     The state is saved as JSON where `forget` does not reach, so it never holds what was said.
     """
 
+    NAME: str
+
     def __init__(self, path: Path, state: Json) -> None:
         self.path, self.state = path, state
         self.turns = Turns(state.setdefault("turns", {"all": [], "current": -1}))
 
-    def settle(self, lines: Iterator[Line], is_growing: bool) -> Iterator[Line]:
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        raise NotImplementedError
+
+    def settle(self, lines: Iterator[FileRecord], is_growing: bool) -> Iterator[FileRecord]:
         """Each line, once those after it have shown what it means. In a growing file the last may have to wait."""
         raise NotImplementedError
 
@@ -36,10 +44,8 @@ class HostReader:
         """The event, with the folder and the branch in its meta if either has changed."""
         places = self.state.setdefault("places", {})
         before = places.get(said.run.suffix, {})
-        now = {
-            key: value for key, value in (("folder", folder), ("branch", branch)) if isinstance(value, str) and value
-        }
-        now = before | now
+        given = {"folder": folder, "branch": branch}
+        now = before | {key: value for key, value in given.items() if isinstance(value, str) and value}
         # A `cd` into a subfolder is no move.
         is_inside = "folder" in before and PurePath(now["folder"]).is_relative_to(before["folder"])
         if now == before or (is_inside and now.get("branch") == before.get("branch")):

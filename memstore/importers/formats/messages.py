@@ -5,11 +5,9 @@ from datetime import UTC
 from typing import Any
 
 from memstore.errors import InvalidInput
-from memstore.importers.items import Items, Json, Run, Said, Skipped
-from memstore.model.messages import is_message, parse
+from memstore.importers.items import Format, Items, Run, Said, Skipped
+from memstore.model.messages import Json, is_message, parse
 from memstore.model.times import read_time
-
-NAME = "messages as JSON Lines or a JSON list"
 
 _WRAPPER = {"message", "ts", "timestamp", "key", "meta", "is_error"}
 
@@ -106,3 +104,6 @@ def _writer_of(record: dict[str, Any]) -> str | None:
         if isinstance(block, dict) and str(block.get("type")) in _BLOCKS:
             return _BLOCKS[block["type"]]
     return None
+
+
+FORMAT = Format("messages as JSON Lines or a JSON list", recognises, read)

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from memstore.importers.formats import building
-from memstore.importers.items import Billed, Described, Items, Json, Run, Said, Skipped, Stands
+from memstore.importers.items import Billed, Described, Format, Items, Run, Said, Skipped, Stands
 from memstore.model.authorship import AGENT, MACHINE
-
-NAME = "opencode"
+from memstore.model.messages import Json
 
 
 def recognises(record: Any) -> bool:
@@ -73,14 +72,10 @@ def _call(run: Run, part: Json) -> Items:
     # A command that was interrupted has its output so far beside the error.
     texts = [about.get("output"), state["error"]] if has_failed else [state["output"]]
     blocks = [*map(building.text_block, filter(None, texts)), *map(_attachment, state.get("attachments") or ())]
-    call, result = (
-        building.calls(part["callID"], part["tool"], state["input"]),
-        building.answers_with(part["callID"], blocks),
-    )
-    yield Said(run, call, state["time"]["start"], f"{part['id']}:call")
-    yield Said(
-        run, result, state["time"]["end"], f"{part['id']}:result", is_error=has_failed or bool(about.get("exit"))
-    )
+    call_id, key, times = part["callID"], part["id"], state["time"]
+    is_error = has_failed or bool(about.get("exit"))
+    yield Said(run, building.calls(call_id, part["tool"], state["input"]), times["start"], f"{key}:call")
+    yield Said(run, building.answers_with(call_id, blocks), times["end"], f"{key}:result", is_error=is_error)
 
 
 def _attachment(file: Json) -> Json:
@@ -88,3 +83,6 @@ def _attachment(file: Json) -> Json:
     if file["url"].startswith("data:"):
         return building.media_block(file["mime"], file["url"].partition(",")[2])
     return building.text_block(f"[Attached: {file.get('filename') or file['url']}]")
+
+
+FORMAT = Format("opencode", recognises, read)

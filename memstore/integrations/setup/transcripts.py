@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memstore.errors import MemstoreError
-from memstore.importers.checking import CheckedEvent
+from memstore.importers.appending import CheckedEvent
 from memstore.importers.keys import position_of, proxied_until
 from memstore.importers.source import COMPRESSED, Source
 from memstore.importers.transcript import Transcript

@@ -12,8 +12,7 @@ from memstore.server.access import AnyCaller, Caller
 from memstore.server.answers import answer
 from memstore.server.bodies import Route
 from memstore.server.chart import Growth, growth
-from memstore.server.fold_change import FoldChange, fold_change
-from memstore.server.inspection import Inspection, Inspector
+from memstore.server.inspection import FoldChange, Inspection, Inspector, fold_change
 from memstore.server.tokens import AGENT
 
 router = APIRouter(prefix="/v1", tags=["contexts"], route_class=Route)

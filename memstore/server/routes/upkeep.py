@@ -7,8 +7,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from memstore.maintenance.forget import Forgotten, forget
-from memstore.maintenance.selection import Selection, Selector
-from memstore.maintenance.traces import trace
+from memstore.maintenance.selection import Selection, Selector, trace
 from memstore.model.records import Event, Note, Record
 from memstore.model.refs import event_positions
 from memstore.model.retractions import Retractions

@@ -34,6 +34,10 @@ class NewEvent(NamedTuple):
     error_flag: bool | None = None
     origin: str | None = None
 
+    @staticmethod
+    def copy_of(event: Event) -> "NewEvent":
+        return NewEvent(None, event.micros, event.message_json, event.meta_json, event.error_flag, event.origin)
+
 
 class EventReads(RecordReads):
     def events(self, session: str, after: int = 0, upto: int = END, limit: int = PAGE) -> list[Event]:
