@@ -45,7 +45,7 @@ def shell(tmp_path):
     """Run commands as the reader does, in a folder that stands for a fresh clone."""
     (tmp_path / ".git").mkdir()
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    environment = {"PATH": f"{BIN}{os.pathsep}{os.defpath}", "HOME": str(tmp_path / "home")}
+    environment = {"PATH": f"{BIN}{os.pathsep}{os.defpath}", "HOME": str(tmp_path / "home"), "PYTHONPATH": str(ROOT)}
     with mock_model() as exports:
 
         def run(commands):

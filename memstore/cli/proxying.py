@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import tempfile
-import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -157,16 +157,16 @@ def proxy(
         # A shell that has the printed URLs may also be the one that starts the proxy again.
         urls = {name: url for name, url in from_environment(os.environ).items() if not _is_ours(url, services)}
         running = Proxy(services, options, urls | _given(openai, anthropic, gemini), port, warn, team, drain)
-        stopped = threading.Event()
+        signals: list[int] = []  # no Event: a handler that interrupts `wait` can wait for ever for its lock
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: running.stop_draining() if stopped.is_set() else stopped.set())
+            signal.signal(number, lambda got, _: running.stop_draining() if signals else signals.append(got))
         with running.running():
             warn(f"forwarding to {running.describe_upstreams()}, and logging in {services.location}")
             say("\n".join(f"{VARIABLES[name][0]}={url}" for name, url in running.base_urls.items()))
             if team:
                 warn("in the place of TOKEN, each caller puts one from: memstore token create NAME --role agent")
-            while not stopped.wait(1):  # on Windows an endless wait cannot be interrupted
-                pass
+            while not signals:
+                time.sleep(0.1)
     warn(running.report())
 
 

@@ -1,5 +1,6 @@
 """`--model auto`: whose key writes which summary, and what the agent notices of it."""
 
+import functools
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from memstore.llm.client import Limits
 from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import rows
 from tests.support.hosted import error
-from tests.support.summaries import MARK
+from tests.support.summaries import MARK, wait_for_claims
 from tests.support.waiting import eventually
 
 ANN, BOB = "sk-ann-0123456789abcdefghij", "sk-bob-0123456789abcdefghij"
@@ -28,6 +29,18 @@ for turn in range(40):
     messages.append({"role": "user", "content": f"Check part {turn}. " + "Mind the ledger. " * 100})
     messages.append(client.chat.completions.create(model="gpt-4o", messages=messages).choices[0].message.to_dict())
 """
+PATIENT = """
+import signal, memstore.cli, memstore.proxy.running
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+memstore.proxy.running._SUMMARY_SECONDS = 600
+memstore.cli.main()
+"""
+
+
+@pytest.fixture
+def start(start, clock):
+    """On the test's clock, since the end of an hour would close a chunk."""
+    return functools.partial(start, clock=clock)
 
 
 @pytest.fixture
@@ -37,6 +50,18 @@ def proxy(start):
 
 def key_of(request):
     return (request.headers.get("x-api-key") or request.headers["authorization"]).removeprefix("Bearer ")
+
+
+def hold_turn(upstream, number, wait):
+    """The agent's model answers that turn only once `wait` has returned."""
+    answer = upstream.answer
+
+    def held(request):
+        if len(upstream.requests) == number:
+            wait()
+        return answer(request)
+
+    upstream.answer = held
 
 
 def work(proxy, agent, prompt="Check the ledger.", calls=10):
@@ -125,7 +150,7 @@ def test_a_refused_key_fails_no_request_shows_nowhere_and_stops_no_other_key(pro
 
 def test_no_turn_waits_for_a_slow_model_and_its_late_claims_join_at_a_fold(proxy, upstream, store):
     released = threading.Event()
-    upstream.summaries.refuse = lambda request: released.wait(120) and None
+    upstream.summaries.refuse = lambda request: released.wait(300) and None
     proxy.services.upkeep.schedule(interval=3600)  # so that only the turns wake the summariser
     agent = Chat(proxy, "s", key=ANN)
     agent.work("Check the ledger.", 20)
@@ -152,6 +177,7 @@ def test_the_openai_sdk_under_wrap_gets_claims_and_only_auto_borrows(upstream, t
     (path / "settings.toml").write_text(f'[model]\nbase_url = "{upstream.url}/v1"')
     urls = ["--openai", f"{upstream.url}/v1", "--anthropic", upstream.url, "--gemini", upstream.url]
     wrap = [sys.executable, "-m", "memstore", "wrap", "--model", model, "--budget", "4000", "--store", path, *urls]
+    hold_turn(upstream, 15, lambda: wait_for_claims(path))
     environment = os.environ | {"OPENAI_API_KEY": ANN, "MEMSTORE_MODEL_KEY": BOB}
     done = subprocess.run(
         [*wrap, "--", sys.executable, "-c", CHATS],
@@ -226,9 +252,10 @@ def test_an_error_that_quotes_a_short_key_or_the_query_is_stored_without_them(pr
 @pytest.mark.slow
 def test_ctrl_c_ends_wraps_wait_for_a_summary_and_keeps_the_exit_code_and_the_last_line(upstream, tmp_path):
     released = threading.Event()
-    upstream.summaries.refuse = lambda request: released.wait(120) and None
+    upstream.summaries.refuse = lambda request: released.wait(300) and None
     urls = ["--openai", f"{upstream.url}/v1", "--anthropic", upstream.url, "--gemini", upstream.url]
-    wrap = [sys.executable, "-m", "memstore", "wrap", "--model", "auto", "--budget", "4000", "--store", "s", *urls]
+    hold_turn(upstream, 40, lambda: eventually(lambda: upstream.summaries.requests))
+    wrap = [sys.executable, "-c", PATIENT, "wrap", "--model", "auto", "--budget", "4000", "--store", "s", *urls]
     command = [*wrap, "--", sys.executable, "-c", f"{CHATS}raise SystemExit(3)"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         assert any("Ctrl-C skips it" in line for line in process.stderr)

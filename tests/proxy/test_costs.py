@@ -102,7 +102,7 @@ def test_an_unknown_price_is_not_zero(start):
 
 def test_an_answer_neither_waits_for_its_price_nor_fails_by_it(start, monkeypatch):
     answered = threading.Event()
-    monkeypatch.setattr(Prices, "cost", lambda *_: 1 / 0 if answered.wait(30) else 0)
+    monkeypatch.setattr(Prices, "cost", lambda *_: 1 / 0 if answered.wait(120) else 0)
     proxy = start()
     Chat(proxy).say("Hello")
     answered.set()

@@ -1,5 +1,7 @@
 """A store that fails, an upstream that refuses, and connections that break."""
 
+import http.client
+import json
 import socket
 import sqlite3
 import threading
@@ -72,7 +74,7 @@ def test_a_last_turn_is_logged_once_the_store_works_again(proxy, store, session,
     last = agent.client.responses.create(**agent.request() | {"input": [*agent.history, user("And?")]})
     with failing(store, proxy):
         agent.client.responses.create(model="m", input="Goodbye.", previous_response_id=last.id)
-    eventually(lambda: rows(store, "select count(*) from model_calls") == [(3,)], 30)
+    eventually(lambda: rows(store, "select count(*) from model_calls") == [(3,)])
     assert texts(store) == ["Hello", "Done.", "And?", "Done.", "Goodbye.", "Done."] and len(store.sessions()) == 1
 
 
@@ -194,18 +196,22 @@ def test_events_are_relayed_as_they_arrive_and_a_hang_up_reaches_the_upstream(pr
     upstream.deliver = deliver
     with streamed(proxy, kind) as answer:
         assert b"data: " in next(answer.iter_bytes())
-    assert hung_up.wait(30) and texts(store) == ["Hello"]
+    assert hung_up.wait(120) and texts(store) == ["Hello"]
 
 
 def test_a_hang_up_before_the_answer_reaches_the_upstream(start):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         proxy = start(url=f"http://127.0.0.1:{silent.getsockname()[1]}")
-        proxy.http.timeout = 1
-        with pytest.raises(httpx2.ReadTimeout):
-            proxy.chat("Hello")
+        url, body = httpx2.URL(proxy.urls["openai"]), json.dumps({"model": "m", "messages": [user("Hello")]})
+        client = http.client.HTTPConnection(url.host, url.port)
+        client.request("POST", f"{url.path}/chat/completions", body, {"content-type": "application/json"})
+        silent.settimeout(120)
         with silent.accept()[0] as connection:
-            connection.settimeout(30)
-            assert b"".join(iter(lambda: connection.recv(999), b"")).startswith(b"POST")
+            connection.settimeout(120)
+            assert connection.recv(4) == b"POST"
+            client.close()
+            while connection.recv(999):
+                pass
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])

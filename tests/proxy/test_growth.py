@@ -43,10 +43,10 @@ def test_a_change_since_the_last_request_shows_in_the_next(proxy, upstream, stor
 def test_the_request_is_logged_while_the_model_works(proxy, upstream, store, foreseen):
     agent, answer = Chat(proxy), threading.Event()
     agent.say("Hello")
-    upstream.openai.script.append(lambda _: answer.wait(60) and agent.text("Done."))
+    upstream.openai.script.append(lambda _: answer.wait(300) and agent.text("Done."))
     asking = threading.Thread(target=agent.say, args=["Go on."])
     asking.start()
-    eventually(lambda: texts(store) == ["Hello", "Done.", "Go on."], 30)
+    eventually(lambda: texts(store) == ["Hello", "Done.", "Go on."])
     answer.set()
     asking.join()
     assert len(foreseen) == 1

@@ -299,7 +299,7 @@ def test_our_call_stays_hidden_in_an_answer_that_comes_while_its_request_is_logg
         return fit(*arguments)
 
     monkeypatch.setattr(Keeper, "_within_budget", slowly)
-    agent.api.script.append(lambda _: is_logging.wait(10) and reply)
+    agent.api.script.append(lambda _: is_logging.wait(120) and reply)
     agent.say("Which bird was it?")
     assert [call["function"]["name"] for call in agent.history[-1]["tool_calls"]] == ["shell"]
 

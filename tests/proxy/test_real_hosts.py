@@ -15,7 +15,7 @@ from tests.proxy.checks import PIN, logged, rows, texts, tokens_in
 from tests.proxy.conftest import Running
 from tests.support.hosts import HOSTS, ClaudeCode, Codex, Model, Thought, only_loopback
 from tests.support.rules import Refused, Signatures, check_anthropic, check_responses, need
-from tests.support.summaries import MARK, SummaryModel
+from tests.support.summaries import MARK, SummaryModel, wait_for_claims
 
 pytestmark = pytest.mark.slow
 
@@ -148,7 +148,8 @@ def test_two_hundred_calls_with_hooks_a_sub_agent_and_a_resume(host, model):
 
 
 def test_the_hosts_own_model_writes_claims_that_reach_its_later_requests(host, model):
-    model.script = [*steps(host, model, range(1, 101)), "All is done."]
+    first, [waiting, *rest] = steps(host, model, range(1, 21)), steps(host, model, range(21, 101))  # more than a budget
+    model.script = [*first, lambda request: wait_for_claims(host.project / ".memstore") or waiting(request), *rest]
     wrapped(host, model, "Find the rounding fault.", ours=["--model", "auto"])
     assert_sound(model, model.requests)
     own = model.requests[-1]

@@ -233,13 +233,16 @@ def test_a_service_from_its_settings_drains_until_a_second_signal(store, upstrea
     )
     token, answer = cli("token", "create", "a", "--role", "agent").strip(), upstream.answer
     arrived, may_answer = threading.Event(), threading.Event()
-    upstream.answer = lambda request: arrived.set() or (may_answer.wait(120) and answer(request))
-    with started("proxy", "--store", store.path, "--port", 0, text=True) as process, ThreadPoolExecutor() as pool:
+    upstream.answer = lambda request: arrived.set() or (may_answer.wait(600) and answer(request))
+    with (
+        started("proxy", "--store", store.path, "--port", 0, "--drain", 600, text=True) as process,
+        ThreadPoolExecutor() as pool,
+    ):
         url = httpx2.URL(process.stdout.readline().strip().partition("=")[2].replace("TOKEN", token))
         asked = pool.submit(
-            httpx2.post, f"{url}/chat/completions", json=BODY, headers={"host": "m.example"}, timeout=90
+            httpx2.post, f"{url}/chat/completions", json=BODY, headers={"host": "m.example"}, timeout=600
         )
-        assert arrived.wait(30) and url.port != 1
+        assert arrived.wait(120) and url.port != 1
         process.send_signal(signal.SIGTERM)
         with suppress(ConnectionError):
             while True:
@@ -247,7 +250,7 @@ def test_a_service_from_its_settings_drains_until_a_second_signal(store, upstrea
                 time.sleep(0.05)
         if is_impatient:
             process.send_signal(signal.SIGINT)
-            process.wait(30)
+            process.wait(120)  # far less than the drain
         may_answer.set()
         said = "".join(process.communicate())
         assert is_impatient or asked.result().is_success

@@ -4,8 +4,10 @@ import json
 
 import httpx2
 
+import memstore
 from tests.support.gemini import GeminiApi
 from tests.support.hosted import AnthropicApi, OpenAIApi, passages_in
+from tests.support.waiting import eventually
 
 MARK = "noted by the model"
 
@@ -16,6 +18,12 @@ def marked(text):
     first, last = passages[0]["refs"], passages[-1]["refs"]
     claims = [("finding", first, f"Step {first[0]} was {MARK}."), ("progress", last, f"The work reached {last[0]}.")]
     return {"claims": [{"kind": kind, "refs": refs, "text": text} for kind, refs, text in claims]}
+
+
+def wait_for_claims(path):
+    """For a mock of the agent's model, which could otherwise finish its whole script before the first summary."""
+    with memstore.open(path, read_only=True) as store:
+        eventually(lambda: len(store.sql("select 1 from chunks where summarizer <> 'extractive'")))
 
 
 class SummaryModel:

@@ -58,6 +58,7 @@ class Host:
             "HOME": str(self.home),
             "TMPDIR": str(folder / "tmp"),
             "LANG": "C.UTF-8",
+            "PYTHONPATH": str(ROOT),  # the memstore under test, whichever is installed
             "GOOGLE_GEMINI_BASE_URL": url,
             "CLAUDE_CONFIG_DIR": str(self.home / ClaudeCode.FOLDER),
             "CODEX_HOME": str(self.home / Codex.FOLDER),
