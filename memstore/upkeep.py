@@ -11,7 +11,7 @@ import functools
 import logging
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -75,12 +75,14 @@ class Upkeep:
                 (self.search.index if wait else self.search.tick)()
 
         runner = (self._runner or Runner)(self._log, force)
-        if wait and not self._runner:
-            with self.search.indexing() as add_to_index:
-                runner.build_tiers(add_to_index)
-        run = functools.partial(runner.run, self.upgrader if wait else None, wait, index)
-        if (done := run() if wait else self._idle.unless_idle(run)) is None:
-            index()
+        with closing(runner.cores):
+            if wait and not self._runner:
+                runner.start_helpers()
+                with self.search.indexing() as add_to_index:
+                    runner.build_tiers(add_to_index)
+            run = functools.partial(runner.run, self.upgrader if wait else None, wait, index)
+            if (done := run() if wait else self._idle.unless_idle(run)) is None:
+                index()
         if wait and not self._runner:
             self.search.embed()
         return done or Compaction()

@@ -1,26 +1,27 @@
 """One compaction: the tiers, then the summariser's upgrades, then sealing."""
 
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from memstore.background import paced
+from memstore.compactors.cores import Cores
 from memstore.compactors.group import advance_group, groups_due
-from memstore.compactors.tiers import OnRead, Tiers
+from memstore.compactors.plan import CHUNK_EVENTS
+from memstore.compactors.tiers import OnRead, Tiers, backlog_of
 from memstore.compactors.upgrade import Upgrader
 from memstore.errors import Corrupt
-from memstore.model.records import Event
 from memstore.model.refs import GROUP_TIER, TIERS
 from memstore.storage.log import Log
 from memstore.storage.reader import END
-from memstore.storage.seal import Batch, Published, merge, publish_batch, seal
+from memstore.storage.seal import Batch, Encoded, Published, encode_segment, merge, put_segment, read_batch, seal
 from memstore.storage.sweep import sweep
 from memstore.storage.tables import Table
 
 _REDONE_IN_A_RUN, _REDONE_IN_A_COMMIT = 2000, 16
-_CHARS_KEPT_FOR_SEALING, _CHARS_OF_OVERHEAD = 48_000_000, 750  # about 100 MB; the rest of a backlog is read again
+_WORTH_HELPERS = 2000  # events; fewer are done in about the time that helpers take to start
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ class Runner:
         self.done: Counter[str] = Counter()
         self.damage: list[Corrupt] = []
         self._on_read: OnRead | None = None
-        self._parsed: dict[int, Event] = {}  # for sealing, by position
-        self._parsed_chars = 0
+        self.cores = Cores()
 
     def run(
         self, upgrader: Upgrader | None = None, wait: bool = True, index: Callable[[], None] = lambda: None
@@ -79,6 +79,14 @@ class Runner:
                 self.done["merged"] += merge(self._log)
                 sweep(self._log)
         return self.result()
+
+    def start_helpers(self) -> None:
+        """If the backlog is long. The caller closes `cores`."""
+        with self._log.read() as reader, suppress(Corrupt):  # the run itself reports damage
+            long = (row.name for row in reader.sessions_to_chunk() if row.last_event - row.chunked > CHUNK_EVENTS)
+            backlogs = (backlog_of(reader, name) for name in long)
+            if sum(events for events in backlogs if events > CHUNK_EVENTS) >= _WORTH_HELPERS:
+                self.cores.start()
 
     def result(self) -> Compaction:
         if self.damage:
@@ -127,19 +135,15 @@ class Runner:
     def advance(self, sessions: Sequence[str]) -> None:
         for session in sessions:
             with self._damage_deferred():
-                self.done += Tiers(self._log, session, self._force, self._share).advance()
-
-    def _share(self, events: Sequence[Event], after: int) -> None:
-        """Chunking has parsed these events, so indexing and sealing need not."""
-        if self._on_read is None:  # in the background, where memory counts for more than time
-            return
-        self._on_read(events, after)
-        if self._parsed_chars < _CHARS_KEPT_FOR_SEALING:
-            self._parsed |= {event.position: event for event in events}
-            self._parsed_chars += sum(len(event.message_json) + _CHARS_OF_OVERHEAD for event in events)
+                self.done += Tiers(self._log, session, self._force, self._on_read, cores=self.cores).advance()
 
     def publish(self, batches: Sequence[tuple[Table, Batch]]) -> Iterator[Published]:
-        return (publish_batch(self._log, table, batch, self._parsed) for table, batch in batches)
+        jobs = deque[Callable[[], Encoded]]()
+        for table, batch in batches:
+            jobs.append(self.cores.submit(encode_segment, table.name, read_batch(self._log, table, batch)))
+            if len(jobs) > self.cores.helpers:
+                yield put_segment(self._log, jobs.popleft()())
+        yield from (put_segment(self._log, job()) for job in jobs)
 
     @contextmanager
     def _damage_deferred(self) -> Iterator[None]:

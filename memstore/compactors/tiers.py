@@ -6,10 +6,12 @@ still current. So any number of processes can run it at once, and a summary is m
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import tzinfo
+from itertools import chain
 
 from memstore.background import give_way, paced
-from memstore.compactors.counting import Counting
+from memstore.compactors.cores import Cores
 from memstore.compactors.drafts import draft_chunk, draft_parent, redraft_chunk
 from memstore.compactors.plan import PARENT, ahead_of_fold, is_idle, period_of, split
 from memstore.model.records import Event, Summary
@@ -35,6 +37,7 @@ class Tiers:
     force: bool = False
     on_read: OnRead | None = None
     budget: int = 0  # of the session's contexts, if a summariser is to have its chunks before a fold needs them
+    cores: Cores = field(default_factory=Cores)
 
     def advance(self) -> Counter[str]:
         """Build what is due, and count the new summaries by tier."""
@@ -46,22 +49,22 @@ class Tiers:
 
     def _chunk(self) -> list[Summary] | None:
         """Commit some chunks. None means that no more are due, and an empty list that another writer won."""
-        now, drafts, events = self.log.now(), list[Summary](), list[Event]()
-        with Counting() as counting:
-            with self.log.read() as reader:
-                row, generation = reader.session(self.session), reader.generation()
-                if row is None or row.chunked >= row.last_event:
-                    return None
-                retracted = Retractions.read(reader, self.session)
-                for run in self._due_runs(reader, row, now):
-                    counting.add(run)
-            for run in counting.runs():
-                drafts.append(draft_chunk(-1 - len(drafts), run, retracted, now, self.log.zone))
+        now, events = self.log.now(), list[Event]()
+        jobs: list[Callable[[], tuple[Summary, list[int]]]] = []
+        with self.log.read() as reader:
+            row, generation = reader.session(self.session), reader.generation()
+            if row is None or row.chunked >= row.last_event:
+                return None
+            retracted = Retractions.read(reader, self.session)
+            for run in self._due_runs(reader, row, now):
+                jobs.append(self.cores.submit(_draft_and_count, -1 - len(jobs), run, retracted, now, self.log.zone))
                 events += run
-        if not drafts:
+        if not jobs:
             return None
         if self.on_read:
             self.on_read(events, row.chunked)
+        drafts, counts = zip(*(job() for job in jobs), strict=True)
+        events = [replace(event, known_tokens=count) for event, count in zip(events, chain(*counts), strict=True)]
         with self.log.write(self.session) as writer:
             current = writer.session(self.session)
             if current is None or current.chunked != row.chunked or writer.generation() != generation:
@@ -69,7 +72,7 @@ class Tiers:
             if self._has_changed(writer, retracted):
                 return []
             writer.mark_chunked(self.session, events)
-            return commit(writer, self.log, drafts)
+            return commit(writer, self.log, list(drafts))
 
     def redo(self, chunks: Sequence[Listing]) -> int:
         """Replace chunks that an earlier format wrote, or whose events were retracted or restored. Count them."""
@@ -121,6 +124,7 @@ class Tiers:
             for draft in drafts:
                 if draft.tier == child:
                     below.setdefault(period_of(tier, draft.period, self.log.zone)[0], []).append(draft)
+            jobs: list[Callable[[], Summary]] = []
             for period, fresh in sorted(below.items()):
                 end = period_of(tier, period, self.log.zone)[1]
                 old = reader.current(self.session, tier, period, period + 1)
@@ -134,9 +138,25 @@ class Tiers:
                     listed = [listing for listing in listed if listing.period == period]
                 kept = [listing.position for listing in listed if listing.position not in replaced]
                 sources = sorted([*reader.records(SUMMARIES, kept, self.session), *fresh], key=_in_time)
-                replaces = old[0].position if old else None
-                drafts.append(draft_parent(-1 - len(drafts), tier, period, sources, replaces, now))
+                position, replaces = -1 - len(drafts) - len(jobs), old[0].position if old else None
+                jobs.append(self.cores.submit(draft_parent, position, tier, period, sources, replaces, now))
+            drafts += [job() for job in paced(jobs)]
         return drafts
+
+
+def backlog_of(reader: Reader, session: str) -> int:
+    """About how many of the session's own events are in no chunk."""
+    row = reader.session(session)
+    if row is None:
+        return 0
+    first, last = reader.events(session, row.chunked, END, 1), reader.last_events(session, row.chunked, END, 1)
+    return last[0].number - first[0].number if first else 0
+
+
+def _draft_and_count(
+    position: int, run: Sequence[Event], retracted: Retractions, now: int, zone: tzinfo
+) -> tuple[Summary, list[int]]:
+    return draft_chunk(position, run, retracted, now, zone), [event.tokens for event in run]
 
 
 def _in_time(summary: Summary) -> tuple[int, int]:

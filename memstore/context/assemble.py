@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from memstore.compactors.tiers import Tiers
+from memstore.compactors.tiers import Tiers, backlog_of
 from memstore.context.calibration import Meter, scale_of
 from memstore.context.formats import FORMATTERS
 from memstore.context.head import Head
@@ -290,7 +290,7 @@ class _Build:
             return
         with self._view.read(self._log) as reader:
             names = [stretch.session for stretch in reader.stretches(self._view.session)]
-            behind = [name for name in names if _backlog(reader.inheriting(None), name) > MOST_BACKLOG]
+            behind = [name for name in names if backlog_of(reader.inheriting(None), name) > MOST_BACKLOG]
         for name in behind:
             Tiers(self._log, name).advance()
 
@@ -344,15 +344,6 @@ class _Build:
         except Unavailable:
             self._may_write = False
         return self._may_write
-
-
-def _backlog(reader: Reader, session: str) -> int:
-    """About how many of the session's own events are in no chunk."""
-    row = reader.session(session)
-    if row is None:
-        return 0
-    first, last = reader.events(session, row.chunked, END, 1), reader.last_events(session, row.chunked, END, 1)
-    return last[0].number - first[0].number if first else 0
 
 
 def _fingerprint(tokenizer: Tokenizer) -> str:

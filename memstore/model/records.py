@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, get_args
 
 from memstore.errors import Corrupt
@@ -103,16 +103,23 @@ class Event:
         return self.known_tokens or self.parsed.tokens(count_again)
 
     def counted(self, count: Tokenizer) -> Event:
-        """A copy that knows its tokens. Unlike one from `replace`, it need not be parsed again."""
-        tokens, event = self.parsed.tokens(count), copy(self)
-        object.__setattr__(event, "known_tokens", tokens)
+        """A copy that knows its tokens, and need not be parsed again."""
+        event = replace(self, known_tokens=self.parsed.tokens(count))
+        vars(event)["parsed"] = self.parsed
         return event
+
+    def __reduce__(self) -> tuple[type[Event], tuple[object, ...]]:
+        """Only the fields are pickled or copied, and not what has been parsed from them."""
+        return Event, _fields_of(self)
 
     def _failed(self, output: str, provider_flag: bool | None) -> bool:
         from memstore.model.outcomes import reports_failure  # slow to compile, and logging has no use for it
 
         stated = provider_flag if self.error_flag is None else self.error_flag
         return reports_failure(output) if stated is None else bool(stated)
+
+
+_fields_of = attrgetter(*Event.__dataclass_fields__)
 
 
 def _parse(text: str) -> Parsed:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,14 +26,17 @@ VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cf
 # tiktoken exposes its pattern only through a function that downloads. A test compares this copy.
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-PATTERN = (
+_PLAIN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_SUFFIX}|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_SUFFIX}"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+"
 )
+_SPACES = r"\s+(?!\S)|\s+"
+PATTERN = f"{_PLAIN}|{_SPACES}"
+# A lookahead makes the engine try the branches beside it one at a time. As a group, they take one pass.
+_GROUPED = f"(?:{_PLAIN})|{_SPACES}"
 
 # tiktoken panics on a run of a million spaces, so long text is counted in slices.
 _SLICE = 200_000
-_SEPARATOR = "\0<|next|>\0"  # a special token that only `count_each` uses
 _SLICE_MARGIN = 4  # a cut can change how its neighbours merge; stay on the high side
 
 
@@ -59,8 +62,7 @@ def _load() -> tiktoken.Encoding:
         raise Corrupt(f"{VOCABULARY} does not match its checksum; reinstall memstore")
     # Each line has a token in base64 and its rank, which only counts the lines.
     ranks = dict(zip(map(binascii.a2b_base64, vocabulary.split()[::2]), itertools.count()))
-    special = {_SEPARATOR: len(ranks)}
-    loaded = tiktoken.Encoding("o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens=special)
+    loaded = tiktoken.Encoding("o200k_base", pat_str=_GROUPED, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # 25 MB that the encoding, which has a native copy, keeps only so that it can be pickled
     return loaded
 
@@ -71,17 +73,6 @@ def count_tokens(text: str) -> int:
     if len(text) <= _SLICE:
         return len(encode(text))
     return sum(len(encode(text[start : start + _SLICE])) + _SLICE_MARGIN for start in range(0, len(text), _SLICE))
-
-
-def count_each(texts: Collection[str]) -> dict[str, int]:
-    """The same as `count_tokens` of each, in one call to the tokenizer."""
-    plain = [text for text in texts if len(text) <= _SLICE and "\0" not in text]
-    encoded = encoding().encode(_SEPARATOR.join([*plain, ""]), allowed_special="all")
-    counts, start, separator = {}, 0, encoding().encode_single_token(_SEPARATOR)
-    for text in plain:
-        end = encoded.index(separator, start)
-        counts[text], start = end - start, end + 1
-    return counts | {text: count_tokens(text) for text in texts if text not in counts}
 
 
 def remembering(count: Tokenizer) -> Tokenizer:

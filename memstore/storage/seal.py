@@ -9,11 +9,11 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any, TypeVar
 
 from memstore.background import give_way, paced
 from memstore.errors import Corrupt, Unavailable
-from memstore.model.records import Event
 from memstore.model.times import day_start
 from memstore.storage.log import UPKEEP, Log
 from memstore.storage.reader import END, Reader
@@ -24,6 +24,7 @@ from memstore.storage.writer import Writer
 T = TypeVar("T")
 Batch = list[tuple[int, int]]  # the position and size of each hot row
 Published = tuple[Segment, list[Span]]
+Encoded = tuple[Segment, list[Span], bytes]
 
 HOT_BYTES = 64 * 2**20  # past this, sealing does not wait for the day to end
 MERGE_AT = 8
@@ -58,25 +59,20 @@ def seal(log: Log, force: bool, publish: Callable[[Sequence[tuple[Table, Batch]]
     return sum(len(batch) for _, batch in due)
 
 
-def publish_batch(log: Log, table: Table, batch: Batch, parsed: dict[int, Event] | None = None) -> Published:
-    """`parsed` has events that need not be read again, by position. Those of this batch are taken out of it."""
-    return write_segment(log, table, _hot_records(log, table, batch, parsed or {}))
+def publish_batch(log: Log, table: Table, batch: Batch) -> Published:
+    return write_segment(log, table, read_batch(log, table, batch))
 
 
 def _size(row: tuple[int, int]) -> int:
     return row[1] + _ROW_BYTES
 
 
-def _hot_records(log: Log, table: Table, batch: Batch, parsed: dict[int, Event]) -> Iterator[Any]:
-    for page in batches(batch, _size, _PAGE_BYTES):
-        records = {position: parsed.pop(position, None) for position, _ in page}
-        if unread := [position for position, record in records.items() if record is None]:
-            give_way()
-            with log.read() as reader:
-                records |= {record.position: record for record in reader.records(table, unread)}
-        for record in paced(filter(None, records.values())):
-            getattr(record, "is_error", None)  # parses an event now, and not with its whole row group at once
-            yield record
+def read_batch(log: Log, table: Table, batch: Batch) -> list[Any]:
+    records = []
+    for page in paced(batches(batch, _size, _PAGE_BYTES)):
+        with log.read() as reader:
+            records += reader.records(table, [position for position, _ in page])
+    return records
 
 
 def merge(log: Log) -> int:
@@ -112,25 +108,39 @@ def _merge(log: Log, table: Table, run: list[Segment]) -> int:
 
 def write_segment(log: Log, table: Table, records: Iterable[Any]) -> Published:
     """Publish records, sorted by session and position, as a file that the manifest does not name yet."""
+    return put_segment(log, encode_segment(table.name, records))
+
+
+def put_segment(log: Log, encoded: Encoded) -> Published:
+    segment, spans, content = encoded
+    log.segments.files.put(segment.name, memoryview(content))
+    return segment, spans
+
+
+def encode_segment(table_name: str, records: Iterable[Any]) -> Encoded:
+    """It reads and writes nothing, so another process can do it."""
     from memstore.storage import parquet
 
+    table = next(table for table in SEALED_TABLES if table.name == table_name)
     index: list[tuple[str, int, int]] = []
 
     def note_size(record: Any) -> int:
+        give_way()
+        getattr(record, "is_error", None)  # parses an event now, and not with its whole row group at once
         size = _ROW_BYTES + sum(len(value) for value in vars(record).values() if isinstance(value, str))
         index.append((record.session or "", record.position, size))
         return size
 
     # A summary repeats much of its neighbours, and is read with them.
     group_bytes = parquet.ROW_GROUP_BYTES * (2 if table is SUMMARIES else 1)
-    content = parquet.encode(table, batches(records, note_size, group_bytes))
+    # Each is parsed as a copy, so that only one row group is in memory in that form.
+    content = parquet.encode(table, batches(map(copy, records), note_size, group_bytes))
     spans = spans_of((session, position) for session, position, _ in index)
     first, last = min(span.first for span in spans), max(span.last for span in spans)
     name = f"{table.name}/{first:012}-{os.urandom(4).hex()}.parquet"
-    log.segments.files.put(name, content)
     raw_bytes = sum(size for _, _, size in index)
     checksums = hashlib.sha256(content).hexdigest(), parquet.digests_of(content)
-    return Segment(name, table.name, 0, first, last, len(index), raw_bytes, *checksums), spans
+    return Segment(name, table.name, 0, first, last, len(index), raw_bytes, *checksums), spans, bytes(content)
 
 
 def batches(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
@@ -168,10 +178,10 @@ class Removal:
         return copies
 
     def commit(self, writer: Writer, positions: Positions) -> None:
-        for old, copy in self.prepare(writer, positions).items():
+        for old, new in self.prepare(writer, positions).items():
             writer.retire_segment(old, self._log.now())
-            if copy:
-                writer.add_segment(copy[0]._replace(rank=old.rank), copy[1])
+            if new:
+                writer.add_segment(new[0]._replace(rank=old.rank), new[1])
         for table, unwanted in positions.items():
             writer.drop_hot(table, unwanted)
         writer.unlist_summaries(positions.get(SUMMARIES, ()))

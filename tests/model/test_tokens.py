@@ -1,4 +1,5 @@
 import gzip
+import random
 
 import tiktoken
 
@@ -11,12 +12,9 @@ def test_the_shipped_encoding_is_tiktokens(tmp_path, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
     theirs, sample = tiktoken.get_encoding("o200k_base"), "It's 12345 ÄPFEL,\r\n\tcamelCase 记忆 🧠 <|endoftext|>"
     assert theirs._pat_str == tokens.PATTERN
-    assert tokens.encoding().encode_ordinary(sample) == theirs.encode_ordinary(sample)
-
-
-def test_counting_many_at_once_is_exact():
-    texts = ["er  ", "ering", "", "  ", "\n", "<|endoftext|>", tokens._SEPARATOR, "<|next|>", "记忆", " " * 300_000]
-    assert tokens.count_each(texts) == {text: tokens.count_tokens(text) for text in texts}
+    chance = random.Random(0)
+    for text in [sample, *("".join(chance.choices(sample + "   \n/\u0301", k=60)) for _ in range(500))]:
+        assert tokens.encoding().encode_ordinary(text) == theirs.encode_ordinary(text)
 
 
 def test_counting_in_slices_never_counts_too_few():

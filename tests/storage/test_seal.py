@@ -1,8 +1,4 @@
-import pytest
-
-from memstore.storage.reader import Reader
-from memstore.storage.tables import EVENTS
-from tests.support.messages import rows, work
+from tests.support.messages import rows
 
 
 def segments(store):
@@ -43,20 +39,3 @@ def test_small_segments_merge_and_their_files_go_after_a_grace_period(store, clo
     assert (
         {ref: store.get(ref).message for ref in logged} == logged == dict(rows(store, "select ref, text from events"))
     )
-
-
-@pytest.mark.parametrize("kept_chars", [0, 48_000_000])
-def test_sealing_reads_only_the_events_that_chunking_did_not_keep(store, session, monkeypatch, kept_chars):
-    monkeypatch.setattr("memstore.compactors.runner._CHARS_KEPT_FOR_SEALING", kept_chars)
-    session.log_many(work(20))
-    store.compact(force=True)
-    session.log_many(work(20, 100))
-    before, records, reread = rows(store, "from events order by position"), Reader.records, []
-
-    def noting(reader, table, positions, *more):
-        reread.extend(positions if table is EVENTS else ())
-        return records(reader, table, positions, *more)
-
-    monkeypatch.setattr(Reader, "records", noting)
-    assert store.compact(force=True).sealed >= 40
-    assert len(reread) == (0 if kept_chars else 40) and rows(store, "from events order by position") == before
