@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import memstore
 from memstore.errors import InvalidInput
-from memstore.model.checks import check_name, check_path
+from memstore.model.checks import check_group_name, check_name, check_path
 from memstore.model.choices import Format, PinKind
 from memstore.model.records import EXTRACTIVE, Record, SessionInfo
 from memstore.model.times import Clock, system_clock
@@ -110,7 +110,7 @@ class Store:
     def sessions(self, group: str | None = None) -> list[SessionInfo]:
         """The store's sessions, or one group's."""
         with self._log.read() as reader:
-            rows = reader.sessions(None if group is None else check_name(group, "the group name"))
+            rows = reader.sessions(check_group_name(group))
             return [row.info(self._services.titles.of(reader, row)) for row in rows]
 
     def get(self, ref: str) -> Record:
@@ -232,9 +232,7 @@ class Store:
         from memstore.maintenance.selection import Selector
 
         selector = Selector.checked(refs, session, group, before, self.timezone)
-        done = forget(self._recorder, selector, dry_run, self._services.search.purge)
-        self._services.upkeep.erase_copies()
-        return done
+        return forget(self._recorder, selector, dry_run, self._services.search.purge)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy one snapshot into a new or empty folder, which then opens as a store. Writers need not stop."""

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import threading
+from collections.abc import Iterable
 
 from cachetools import LRUCache
 
@@ -101,6 +102,12 @@ def _lines_of(request: str) -> list[str]:
 
 
 def _shown(title: str, source: str) -> str:
+    return one_line(secrets_among([source]).hide_in_quotes(title), _LONGEST)
+
+
+def secrets_among(texts: Iterable[str]) -> Secrets:
+    """For what is shown beside other sessions, or sent on to others."""
     secrets = Secrets()
-    secrets.add(secrets_in(source[:_CHARS_SCANNED]), None)
-    return one_line(secrets.hide_in_quotes(title), _LONGEST)
+    for text in texts:
+        secrets.add(secrets_in(text[:_CHARS_SCANNED]), None)
+    return secrets

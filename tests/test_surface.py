@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 import memstore
-from memstore.cli.app import app
+from memstore.cli.app import make_app
 from memstore.integrations import agents, langchain
 from memstore.sql.mirror import VIEWS
 from tests.support.golden import assert_matches
@@ -57,5 +57,5 @@ def views(store):
 
 
 def test_signatures_flags_and_view_columns_are_pinned(store):
-    parts = (library(), commands(typer.main.get_command(app), "memstore"), views(store))
+    parts = (library(), commands(typer.main.get_command(make_app()), "memstore"), views(store))
     assert_matches(Path(__file__).with_name("surface.txt"), "\n\n".join(map("\n".join, parts)) + "\n")

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -53,9 +52,9 @@ def _hook() -> int:
 
 
 def _brief_command() -> int:
-    from memstore.cli.parsing import invoke, make_app
+    from memstore.cli.app import run
 
-    return invoke(make_app(importlib.import_module(f"memstore.cli.{BRIEF_COMMANDS[sys.argv[1]]}")))
+    return run(modules=[BRIEF_COMMANDS[sys.argv[1]]])
 
 
 def _run_briefly(command: Callable[[], int]) -> None:

@@ -29,6 +29,7 @@ from memstore.session import Session
 commands = typer.Typer()
 
 _SESSION, _NEXT_SESSION, _GROUP = "invoices", "credit-notes", "shop"
+_MADE_UP = "This run is made up: an agent spends three days moving a shop's invoices to a new database."
 _NEXT_MESSAGE = "Load the credit notes too. How many workers can the backfill use?"
 _BUDGET, _NEXT_BUDGET = 1500, 1200
 _SERVED_BUDGET = 4000
@@ -59,7 +60,7 @@ def demo(
     from memstore.reports.report import build_report
 
     with demo_store(keep, is_billed=True) as store:
-        say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
+        say(_MADE_UP)
         _title("1. Raw events roll up into summaries")
         _answer(store, _SIZES)
         context = store.session(_SESSION).context(_BUDGET, format="text")
@@ -85,7 +86,7 @@ def _serve(keep: Path | None, port: int) -> None:
     check_extra()
     with demo_store(keep, _SERVED_BUDGET, is_billed=True) as store:
         store.session(_SESSION).propose_pin("Run at most 4 backfill workers.", reason="32 used up the connections")
-        say("This run is made up: an agent spends three days moving a shop's invoices to a new database.")
+        say(_MADE_UP)
         with Services(store.path) as services:
             run_server(services, DEFAULT_HOST, port, (), Limits())
 
@@ -94,12 +95,12 @@ def _serve(keep: Path | None, port: int) -> None:
 def demo_store(keep: Path | None, budget: int | None = None, is_billed: bool = False) -> Iterator[memstore.Store]:
     if keep and keep.exists():
         raise InvalidInput(f"{keep} already exists; give a new folder")
-    story = Story(budget, is_billed)
+    run = MadeUpRun(budget, is_billed)
     with (
         tempfile.TemporaryDirectory() as folder,
-        memstore.open(keep or folder, "UTC", schedule=False, sync=False, clock=lambda: story.now) as store,
+        memstore.open(keep or folder, "UTC", schedule=False, sync=False, clock=lambda: run.now) as store,
     ):
-        story.play(store.session(_SESSION, _GROUP))
+        run.play(store.session(_SESSION, _GROUP))
         if is_billed:
             (store.path / "settings.toml").write_text(_PRICES, encoding="utf-8")
             store.session(_SESSION).score("reports_match", 1)
@@ -134,8 +135,8 @@ def _descend(store: memstore.Store) -> None:
     console().print(tree)
 
 
-class Story:
-    """An agent's three days of moving a shop's invoices to a new database. `now` is the story's clock."""
+class MadeUpRun:
+    """An agent's three days of moving a shop's invoices to a new database. `now` is its clock."""
 
     def __init__(self, budget: int | None = None, is_billed: bool = False) -> None:
         self._budget = budget  # if given, the agent fetches a context before each of its turns, which records folds

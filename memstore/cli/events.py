@@ -18,10 +18,9 @@ from memstore.cli.options import (
     is_default_store,
     is_local_store,
     known_session,
-    open_parts,
     open_to_write,
 )
-from memstore.cli.output import say, say_json, say_ref, warn
+from memstore.cli.output import progress_bar, say, say_json, say_ref, warn
 from memstore.errors import InvalidInput, NotFound
 from memstore.integrations.hooks.project import hide_from_git, project_root
 from memstore.model.checks import check_choice, check_path
@@ -33,6 +32,9 @@ if TYPE_CHECKING:
     from memstore.importers.items import ImportReport
 
 commands = typer.Typer()
+
+Reports = list[tuple[Path, "ImportReport"]]
+_ROLES = ("user", "assistant", "system", "developer")
 
 
 @commands.command("import")
@@ -56,27 +58,17 @@ def import_files(
     """Log transcripts. Importing again adds only what is new, and one bad file does not stop the others."""
     if bool(paths) == project or (project and session):
         raise typer.BadParameter("give PATH, or else --project, which takes no --session")
-    redact = False
     if project:
-        from memstore.integrations.hooks.settings import installed_options
-        from memstore.integrations.setup.transcripts import transcripts_of
-
         root = project_root(Path.cwd())
-        if not (paths := transcripts_of(root)):
-            return say_json([]) if as_json else say(f"Neither Claude Code nor Codex has a session of {root}")
-        if is_default_store(context) and store == DEFAULT_STORE:
-            hide_from_git(root / DEFAULT_STORE)
-            store = str(root / DEFAULT_STORE)
-        redact = any(options.redact for options in installed_options(root))
-    elif not is_local_store(store):
-        _check_any(paths or [])
-    with Store(open_parts(store, True, timezone=timezone, redact=redact)) as opened:
-        reports, failures = _import(opened, paths or [], session, group, compact)
-    if as_json:
-        say_json([report for _, report in reports])
-    elif project:
-        _say_totals(reports)
-    if not project:
+        is_projects_store = is_default_store(context) and store == DEFAULT_STORE
+        failures = _import_from_hosts(root, None if is_projects_store else store, group, compact, timezone, as_json)
+    else:
+        if not is_local_store(store):
+            _check_any(paths or [])
+        with open_to_write(store, timezone=timezone) as opened:
+            reports, failures = import_each(opened, paths or [], session, group, compact)
+        if as_json:
+            say_json([report for _, report in reports])
         for path, report in reports:
             if not as_json:
                 _say_report(path, report)
@@ -88,36 +80,42 @@ def import_files(
         raise typer.Exit(1)
 
 
-def import_project(paths: list[Path], store: str, redact: bool) -> None:
-    with Store(open_parts(store, True, redact=redact)) as opened:
-        reports, failures = _import(opened, paths, None, None, compact=True)
-    _say_totals(reports)
-    for failure in failures:
-        warn(failure)
+def _import_from_hosts(
+    root: Path, store: str | None, group: str | None, compact: bool, timezone: str | None, as_json: bool
+) -> list[str]:
+    """Into the project's own store, unless one is named. Return what failed."""
+    from memstore.integrations.hooks.settings import installed_options
+    from memstore.integrations.setup.transcripts import transcripts_of
+
+    if not (paths := transcripts_of(root)):
+        say_json([]) if as_json else say(f"Neither Claude Code nor Codex has a session of {root}")
+        return []
+    if store is None:
+        hide_from_git(root / DEFAULT_STORE)
+    redact = any(options.redact for options in installed_options(root))
+    with open_to_write(store or str(root / DEFAULT_STORE), timezone=timezone, redact=redact) as opened:
+        reports, failures = import_each(opened, paths, None, group, compact)
+    say_json([report for _, report in reports]) if as_json else say_totals(reports)
+    return failures
 
 
-def _import(
-    store: Store, paths: list[Path], session: str | None, group: str | None, compact: bool
-) -> tuple[list[tuple[Path, "ImportReport"]], list[str]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    errors = Console(stderr=True)
-    bar = Progress(console=errors, transient=True, disable=not errors.is_terminal)
-    task = bar.add_task("Importing", total=len(paths))
-    reports, failures = list[tuple[Path, "ImportReport"]](), list[str]()
+def import_each(
+    store: Store, paths: list[Path], session: str | None = None, group: str | None = None, compact: bool = True
+) -> tuple[Reports, list[str]]:
+    """What was imported, and why the rest was not."""
+    reports, failures = Reports(), list[str]()
 
     def advance(done: int, total: int) -> None:
-        bar.update(task, completed=len(reports) + len(failures) + done / total)
+        update_bar(completed=len(reports) + len(failures) + done / total)
 
-    with bar:
+    with progress_bar("Importing", len(paths)) as update_bar:
         for path in paths:
             try:
                 reports.append((path, store.import_file(path, session, group, progress=advance)))
             except (InvalidInput, NotFound) as error:
                 failures.append(str(error))
         if compact and reports:
-            bar.update(task, description="Compacting")
+            update_bar(description="Compacting")
             store.compact()
     return reports, failures
 
@@ -127,7 +125,7 @@ def _say_report(path: Path, report: "ImportReport") -> None:
     say(f"{path}: {report.added:,} events added to {names}, {report.known:,} already there")
 
 
-def _say_totals(reports: list[tuple[Path, "ImportReport"]]) -> None:
+def say_totals(reports: Reports) -> None:
     """Of what was left out, only a file's faults are named, and not the host's records of its own business."""
     sessions = {name for _, report in reports for name in report.sessions}
     added, known = sum(report.added for _, report in reports), sum(report.known for _, report in reports)
@@ -177,10 +175,7 @@ def log(
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"TEXT is not JSON: {error}") from None
     if role:
-        event = {
-            "role": check_choice(role.lower(), "the role", ("user", "assistant", "system", "developer")),
-            "content": text,
-        }
+        event = {"role": check_choice(role.lower(), "the role", _ROLES), "content": text}
     with open_to_write(store, timezone=timezone) as opened:
         say_ref(opened.session(session, group).log(event, ts, key), as_json)
 

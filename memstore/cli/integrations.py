@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memstore.cli.events import import_project
-from memstore.cli.options import AsJson
-from memstore.cli.output import say, say_json
+from memstore.cli.events import import_each, say_totals
+from memstore.cli.options import AsJson, open_to_write
+from memstore.cli.output import say, say_json, warn
 from memstore.errors import InvalidInput
-from memstore.integrations.hooks.options import BACKGROUND, Options
+from memstore.integrations.hooks.options import BACKGROUND, HookOptions
 from memstore.integrations.hooks.project import HOSTS_FOLDER, folder_of, hide_from_git, project_root, project_store
 from memstore.model.checks import check_choice
 from memstore.model.locations import is_url
@@ -19,8 +19,7 @@ from memstore.services import Services
 from memstore.storage.disk import disk_errors, make_folder
 
 if TYPE_CHECKING:
-    from memstore.integrations.setup.installation import Installation
-    from memstore.integrations.setup.installers import Installer
+    from memstore.integrations.setup.installation import Installation, Installer
 
 commands = typer.Typer()
 
@@ -51,13 +50,12 @@ def install(
 ) -> None:
     """Set a coding agent up to remember this project. Repeating it changes nothing."""
     from memstore.integrations.hooks.settings import installed_in
-    from memstore.integrations.setup import doctor
+    from memstore.integrations.setup import doctor, installer_for
     from memstore.integrations.setup.installation import Installation
-    from memstore.integrations.setup.installers import installer_for
     from memstore.integrations.setup.transcripts import transcripts_of
 
     chosen, project = installer_for(host), project_root(Path.cwd())
-    before = Options()
+    before = HookOptions()
     with suppress(InvalidInput):  # installing mends a hook that cannot run
         if found := installed_in(host, None if user else project):
             before = found.options
@@ -77,7 +75,11 @@ def install(
         with disk_errors():
             make_folder(path / HOSTS_FOLDER)
     if transcripts:
-        import_project(transcripts, str(path), redact=options.redact)
+        with open_to_write(str(path), redact=options.redact) as opened:
+            reports, failures = import_each(opened, transcripts)
+        say_totals(reports)
+        for failure in failures:
+            warn(failure)
     left = [*chosen.obstacles(installation, project), *doctor.interpreter_problems()]
     if mcp and not installation.mcp:
         left.append(doctor.NO_MCP)
@@ -89,8 +91,8 @@ def install(
 @commands.command()
 def uninstall(host: HostName, user: ForUser = False, dry_run: DryRun = False) -> None:
     """Take all that `install` added out of a coding agent's settings. The store stays."""
+    from memstore.integrations.setup import installer_for
     from memstore.integrations.setup.installation import Installation
-    from memstore.integrations.setup.installers import installer_for
 
     _change(installer_for(host), Installation(None if user else project_root(Path.cwd()), None, mcp=False), dry_run)
 
@@ -119,9 +121,9 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check all that `install` sets up for this project, and say how to fix what is wrong."""
+    from memstore.integrations.setup import INSTALLERS, installer_for
     from memstore.integrations.setup.doctor import examine
     from memstore.integrations.setup.installation import Installation
-    from memstore.integrations.setup.installers import INSTALLERS, installer_for
 
     hosts = [installer_for(host)] if host else list(INSTALLERS.values())
     findings = list(examine(project_root(Path.cwd()), hosts, Installation(None, None, mcp, permissions), past))
@@ -147,8 +149,8 @@ def hook(
     raise typer.Exit(run(_options_of(carry, redact, store).spelled() + ([BACKGROUND] if background else [])))
 
 
-def _options_of(carry: bool, redact: bool, store: str | None) -> Options:
-    return Options(carry, redact, folder_of(store).resolve() if store else None)
+def _options_of(carry: bool, redact: bool, store: str | None) -> HookOptions:
+    return HookOptions(carry, redact, folder_of(store).resolve() if store else None)
 
 
 @commands.command()

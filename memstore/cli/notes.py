@@ -10,11 +10,11 @@ from memstore.cli.output import say, say_json, say_ref
 from memstore.errors import InvalidInput
 from memstore.model.choices import NoteKind, PinKind
 from memstore.model.public_fields import plain
+from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE, Scope
 from memstore.model.text import one_line
 from memstore.recording.notes import forks_holding
 from memstore.recording.pin_files import read_rules, sync_pins
-from memstore.services import Services
 from memstore.storage.reader import END
 from memstore.storage.text_files import read_text
 
@@ -78,19 +78,27 @@ def _name_of(file: Path) -> str:
 @commands.command()
 def pins(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
     """List the pins that are in force, each whole."""
-    with Services(store, read_only=True) as services, services.log.read() as reader:
-        every = [(pin, forks_holding(reader, pin)) for pin in reader.note_history("pin", (), None, None, 0, END)[1]]
-    found = sorted(((pin, forks) for pin, forks in every if pin.active or forks), key=lambda one: one[0].position)
+    with open_parts(store, read_only=True) as services, services.log.read() as reader:
+        _, every = reader.note_history("pin", (), None, None, 0, END)
+        with_forks = [(pin, forks_holding(reader, pin)) for pin in sorted(every, key=lambda pin: pin.position)]
+    found = [(pin, forks) for pin, forks in with_forks if pin.active or forks]
     if as_json:
         return say_json([plain(pin) | {"forks": forks} for pin, forks in found])
     if not found:
         say("Nothing is pinned.")
     for one, forks in found:
-        reach = "all" if one.scope == STORE_SCOPE else f"{Scope(one.scope).kind} {one_line(Scope(one.scope).name, 80)}"
-        if forks:
-            heirs = f"fork{'s' * (len(forks) > 1)} {', '.join(one_line(name, 80) for name in forks)}"
-            reach = f"{reach} and its {heirs}" if one.active else f"the {heirs}, and no longer for {reach}"
-        say(f"{one.ref} {one.kind}, for {reach}: {one.text}" + (f"\n  Reason: {one.reason}" if one.reason else ""))
+        say(f"{one.ref} {one.kind}, for {_reach_of(one, forks)}: {one.text}")
+        if one.reason:
+            say(f"  Reason: {one.reason}")
+
+
+def _reach_of(pin: Note, forks: list[str]) -> str:
+    scope = Scope(pin.scope)
+    reach = "all" if scope == STORE_SCOPE else f"{scope.kind} {one_line(scope.name, 80)}"
+    if not forks:
+        return reach
+    heirs = f"fork{'s' * (len(forks) > 1)} {', '.join(one_line(name, 80) for name in forks)}"
+    return f"{reach} and its {heirs}" if pin.active else f"the {heirs}, and no longer for {reach}"
 
 
 @commands.command()
@@ -150,9 +158,8 @@ def note(
 ) -> None:
     """Record a note, which contexts keep verbatim while it fits."""
     with open_to_write(store) as opened:
-        say_ref(
-            opened.session(session, group).note(cast("NoteKind", kind), text, reason, key, refs or (), shared), as_json
-        )
+        ref = opened.session(session, group).note(cast("NoteKind", kind), text, reason, key, refs or (), shared)
+    say_ref(ref, as_json)
 
 
 @commands.command()

@@ -8,7 +8,7 @@ import typer
 
 import memstore
 from memstore.errors import NotFound
-from memstore.model.checks import check_name
+from memstore.model.checks import check_group_name
 from memstore.model.locations import is_url
 from memstore.services import Services
 from memstore.storage.layout import Layout
@@ -46,6 +46,7 @@ SessionName = Annotated[str, typer.Argument(metavar="SESSION", help="The session
 Ref = Annotated[str, typer.Argument(metavar="REF", help="A record's ref, such as e42.")]
 Budget = Annotated[int, typer.Option(help="The most tokens in the context.")]
 Group = Annotated[str | None, typer.Option(help="The group that a new session joins.")]
+InGroup = Annotated[str | None, typer.Option("--group", help="Only this group's sessions.")]
 Timezone = Annotated[str | None, typer.Option(help="The time zone of a new store; the machine's by default.")]
 
 
@@ -57,8 +58,8 @@ def open_to_read(path: str) -> memstore.Store:
     return memstore.open(path, read_only=True)
 
 
-def open_to_write(path: str, create: bool = True, timezone: str | None = None) -> memstore.Store:
-    return memstore.Store(open_parts(path, create, timezone=timezone))
+def open_to_write(path: str, create: bool = True, **options: Any) -> memstore.Store:
+    return memstore.Store(open_parts(path, create, **options))
 
 
 def open_parts(path: str, create: bool = False, **options: Any) -> Services:
@@ -79,7 +80,7 @@ def known_session(store: memstore.Store, name: str) -> memstore.Session:
 def session_names(store: memstore.Store, group: str | None = None) -> list[str]:
     """Quicker than `store.sessions`, which reads each one's first request for its title."""
     with store._log.read() as reader:  # noqa: SLF001
-        return [row.name for row in reader.sessions(None if group is None else check_name(group, "the group name"))]
+        return [row.name for row in reader.sessions(check_group_name(group))]
 
 
 def _author() -> str:

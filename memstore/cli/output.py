@@ -1,13 +1,17 @@
 """Printing. Logged text never acts on the terminal or in a spreadsheet."""
 
 import csv
+import functools
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING
 
 from memstore.model.public_fields import plain
+from memstore.model.times import stamp, to_micros
 
 if TYPE_CHECKING:  # rich is slow to load, and most commands draw nothing
     from rich.console import Console
@@ -37,6 +41,21 @@ def say(text: object = "") -> None:
 def warn(text: str) -> None:
     text = _PASSWORD.sub(r"\1\2***", text)  # the parser repeats a URL that was given in the wrong place
     print(f"memstore: {inert(' '.join(text.splitlines()))}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on standard error, if that is a terminal. It gives a function that takes the fields of rich's `update`."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        yield functools.partial(bar.update, bar.add_task(description, total=total))
+
+
+def local_time(moment: datetime | None, zone: tzinfo) -> str | None:
+    return stamp(to_micros(moment), zone) if moment else None
 
 
 def say_json(value: object) -> None:

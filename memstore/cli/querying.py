@@ -1,7 +1,6 @@
 """Commands that ask about the past: search, recall, report, replay and SQL."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ from memstore.cli.options import (
     DEFAULT_STORE,
     AsJson,
     Budget,
+    InGroup,
     SessionName,
     StorePath,
     known_session,
@@ -19,13 +19,12 @@ from memstore.cli.options import (
     open_to_read,
     session_names,
 )
-from memstore.cli.output import say, say_csv, say_json, say_table, warn
+from memstore.cli.output import local_time, progress_bar, say, say_csv, say_json, say_table, warn
 from memstore.errors import InvalidInput, NotFound
 from memstore.model.public_fields import rows_of
 
 commands = typer.Typer()
 
-InGroup = Annotated[str | None, typer.Option("--group", help="Only this group's sessions.")]
 Since = Annotated[str | None, typer.Option(help="From this ISO 8601 date or time.")]
 Until = Annotated[str | None, typer.Option(help="Before this ISO 8601 date or time.")]
 _TABLE_ROWS = 1000
@@ -57,7 +56,7 @@ def search(
         return say_json(hits)
     if not hits:
         return say("no matches")
-    rows = [(hit.ref, hit.session, f"{hit.ts.astimezone(zone):%Y-%m-%d %H:%M}", hit.snippet) for hit in hits]
+    rows = [(hit.ref, hit.session, local_time(hit.ts, zone), hit.snippet) for hit in hits]
     say_table(("ref", "session", "time", "snippet"), rows)
 
 
@@ -110,27 +109,15 @@ def replay(
     """Show what a logged session would have cost and kept at each budget. Nothing is written."""
     from memstore.reports.replay import render_replay, replay_session
 
-    with open_parts(store, read_only=True) as services, _showing_progress() as progress:
+    def progress(done: int, total: int) -> None:
+        update_bar(completed=done, total=total)
+        has_passed_a_quarter = done and 4 * done // total > 4 * (done - 1) // total
+        if has_passed_a_quarter and not sys.stderr.isatty():
+            warn(f"replayed {done:,} of {total:,} calls")
+
+    with open_parts(store, read_only=True) as services, progress_bar("Replaying") as update_bar:
         found = replay_session(services, session, budget, model, progress)
     say_json(found) if as_json else say(render_replay(found))
-
-
-@contextmanager
-def _showing_progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and elsewhere a line for each quarter."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("Replaying")
-
-        def advance(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total)
-            if not errors.is_terminal and done and 4 * done // total > 4 * (done - 1) // total:
-                warn(f"replayed {done:,} of {total:,} calls")
-
-        yield advance
 
 
 def _check_group(store: memstore.Store, group: str | None) -> None:

@@ -13,6 +13,7 @@ from memstore.cli.options import (
     DEFAULT_STORE,
     AsJson,
     Budget,
+    InGroup,
     Ref,
     SessionName,
     StorePath,
@@ -20,13 +21,13 @@ from memstore.cli.options import (
     open_parts,
     open_to_read,
 )
-from memstore.cli.output import console, inert, say, say_json, say_table
+from memstore.cli.output import console, inert, local_time, say, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable
 from memstore.model.choices import Format, Recall
 from memstore.model.public_fields import plain
 from memstore.model.records import Event, Record, Summary
 from memstore.model.refs import parse_range
-from memstore.model.text import one_line, readable
+from memstore.model.text import one_line, preview_of
 from memstore.model.times import span, stamp
 from memstore.store import Store
 
@@ -116,26 +117,28 @@ def show(
 
 
 @commands.command()
-def sessions(
-    group: Annotated[str | None, typer.Option(help="Only this group's sessions.")] = None,
-    as_json: AsJson = False,
-    store: StorePath = DEFAULT_STORE,
-) -> None:
+def sessions(group: InGroup = None, as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
     """List the sessions."""
     with open_to_read(store) as opened:
         found, zone = opened.sessions(group), opened.timezone
     if as_json:
         return say_json(found)
-    times = ([ts and f"{ts.astimezone(zone):%Y-%m-%d %H:%M}" for ts in (one.start_ts, one.end_ts)] for one in found)
-    rows = [(one.name, one.group, one.events, *span) for one, span in zip(found, times, strict=True)]
-    columns = ("session", "group", "events", "start", "end")
-    extras: dict[str, list[object]] = {"fork of": [one.parent for one in found]}
-    # Cut short, so that no session's name has to be folded.
     longest = max((len(one.name) + len(one.group or "") for one in found), default=0)
-    extras["title"] = [one_line(one.title or "", min(60, max(24, 110 - longest))) for one in found]
-    extras["branch"] = [one_line(str((one.meta or {}).get("branch", "")), 24) for one in found]
-    extras = {name: cells for name, cells in extras.items() if any(cells)}
-    say_table((*columns, *extras), [(*row, *more) for row, *more in zip(rows, *extras.values(), strict=True)])
+    title_chars = min(60, max(24, 110 - longest))  # so that no session's name has to be folded
+    columns: dict[str, list[object]] = {
+        "session": [one.name for one in found],
+        "group": [one.group for one in found],
+        "events": [one.events for one in found],
+        "start": [local_time(one.start_ts, zone) for one in found],
+        "end": [local_time(one.end_ts, zone) for one in found],
+    }
+    optional: dict[str, list[object]] = {
+        "fork of": [one.parent for one in found],
+        "title": [one_line(one.title or "", title_chars) for one in found],
+        "branch": [one_line(str((one.meta or {}).get("branch", "")), 24) for one in found],
+    }
+    columns |= {name: cells for name, cells in optional.items() if any(cells)}
+    say_table([*columns], zip(*columns.values(), strict=True))
 
 
 @commands.command()
@@ -186,18 +189,14 @@ def audit(
     if as_json:
         return say_json(report)
     say(f"The context has {report.tokens:,} tokens.\n")
-    say_table(
-        ("kind", "verbatim", "by ref", "absent"), [(kind, *counts.values()) for kind, counts in report.counts().items()]
-    )
+    counted = [(kind, *counts.values()) for kind, counts in report.counts().items()]
+    say_table(("kind", "verbatim", "by ref", "absent"), counted)
     if listed := [item for item in report.items if item.status == "absent" or (items and item.status != "verbatim")]:
         say()
         say_table(("status", "kind", "ref", "text"), [(item.status, item.kind, item.ref, item.text) for item in listed])
     say(f"\nFolds recorded at this budget: {len(report.folds):,}")
     if report.folds:
-        rows = [
-            (f"{fold.ts.astimezone(zone):%Y-%m-%d %H:%M}", fold.tokens_before, fold.tokens_after)
-            for fold in report.folds
-        ]
+        rows = [(local_time(fold.ts, zone), fold.tokens_before, fold.tokens_after) for fold in report.folds]
         say_table(("time", "tokens before", "tokens after"), rows)
 
 
@@ -234,7 +233,7 @@ def _heading(record: Record, zone: tzinfo) -> str:
 
 
 def label(record: Record, zone: tzinfo, whole: bool) -> Text:
-    text = record.text if whole else one_line(readable(record.text[:4000]), _PREVIEW_CHARS)
+    text = record.text if whole else preview_of(record.text, _PREVIEW_CHARS)
     if reason := getattr(record, "reason", None):
         text += f"\nReason: {reason}"
     if refs := getattr(record, "refs", None):

@@ -10,7 +10,7 @@ import typer
 
 import memstore
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_parts, open_to_write
-from memstore.cli.output import say, say_json, say_table
+from memstore.cli.output import local_time, say, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable, missing_extra
 from memstore.model.checks import check_name
 from memstore.model.text import one_line
@@ -140,9 +140,7 @@ def list_tokens(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> No
         found, zone = tokens.listing(services.log), services.log.zone
     if as_json:
         return say_json(found)
-    rows = (
-        (token.name, token.role, token.group, f"{token.created.astimezone(zone):%Y-%m-%d %H:%M}") for token in found
-    )
+    rows = [(token.name, token.role, token.group, local_time(token.created, zone)) for token in found]
     say_table(("name", "role", "group", "created"), rows)
 
 

@@ -19,7 +19,6 @@ from memstore.storage.opening import MIGRATING, PROXY_KEY, create_folder, new_id
 from memstore.storage.reader import Reader
 from memstore.storage.segments import LocalFiles, Segment
 from memstore.storage.sweep import sweep
-from memstore.storage.tables import SEALED_TABLES
 
 
 def backup(log: Log, source: Layout, path: Path) -> None:
@@ -33,7 +32,8 @@ def backup(log: Log, source: Layout, path: Path) -> None:
         disk.make_folder(path)
     try:
         with log.read() as reader:
-            _copy_segments(log, reader, LocalFiles(target.segments))
+            for segment in reader.all_segments():
+                LocalFiles(target.segments).put(segment.name, sound_content(log, segment))
             _copy_settings(source, target)
             settings = reader.settings() | {"id": new_id()}  # so that a restore does not adopt the store's search index
             settings.pop("segments", None)  # a shared store keeps its segments elsewhere
@@ -41,19 +41,10 @@ def backup(log: Log, source: Layout, path: Path) -> None:
     except BaseException:
         if not target.database.exists():  # leave the folder empty, for the next try
             shutil.rmtree(target.segments, ignore_errors=True)
-            for leftover in [
-                *path.glob(f"{target.new_database.name}*"),
-                target.lease,
-                target.restored,
-                *target.own_files,
-            ]:
+            databases = path.glob(f"{target.new_database.name}*")
+            for leftover in [*databases, target.lease, target.restored, *target.own_files]:
                 leftover.unlink(missing_ok=True)
         raise
-
-
-def _copy_segments(log: Log, reader: Reader, files: LocalFiles) -> None:
-    for segment in (segment for table in SEALED_TABLES for segment in reader.segments(table)):
-        files.put(segment.name, sound_content(log, segment))
 
 
 def sound_content(log: Log, segment: Segment) -> bytes:
@@ -107,7 +98,7 @@ def _mark(old: Log, new: Log, where: str) -> None:
 
 
 def _copy(old: Log, reader: Reader, new: Log) -> Migration:
-    segments = [segment for table in SEALED_TABLES for segment in reader.segments(table)]
+    segments = reader.all_segments()
     present, copied = set(new.segments.files.names()), 0
     for segment in segments:
         try:

@@ -55,9 +55,11 @@ def forget(recorder: Recorder, selector: Selector, dry_run: bool, purge: Purge) 
     log = recorder.log
     if dry_run:
         with log.read() as reader:
-            return _count(trace(log, reader, Selection(selector).advance(reader)))
+            return counts_of(trace(log, reader, Selection(selector).advance(reader)))
     with log.database.lease(wait=True):
-        return forget_under_lease(recorder, selector, purge)
+        done = forget_under_lease(recorder, selector, purge)
+    log.erase_copies(purge)
+    return done
 
 
 def forget_under_lease(recorder: Recorder, selector: Selector, purge: Purge) -> Forgotten:
@@ -91,7 +93,7 @@ def forget_under_lease(recorder: Recorder, selector: Selector, purge: Purge) -> 
             writer.drop_servings(selection.sessions, selector.before)
         if selector.kind == "group":
             writer.drop_tokens_of(str(selector.group))
-        done = _count(traces)
+        done = counts_of(traces)
         ref = record_forgetting(recorder, writer, selector.kind, str(done), selector.refs[:MAX_REFS])
     erase(log, purge)
     for group in traces.groups:
@@ -136,9 +138,16 @@ def finish_forgetting(log: Log, purge: Purge, wait: bool) -> None:
                 erase(log, purge)
 
 
-def _count(traces: Traces) -> Forgotten:
-    parts = (traces.events, traces.notes, traces.positions[SUMMARIES], traces.folds, traces.measures, traces.sessions)
-    return Forgotten(*map(len, parts), forks=tuple(sorted(traces.forks)))  # type: ignore[arg-type, misc]
+def counts_of(traces: Traces) -> Forgotten:
+    return Forgotten(
+        events=len(traces.events),
+        notes=len(traces.notes),
+        summaries=len(traces.positions[SUMMARIES]),
+        folds=len(traces.folds),
+        measures=len(traces.measures),
+        sessions=len(traces.sessions),
+        forks=tuple(sorted(traces.forks)),
+    )
 
 
 def rebuild(log: Log, writer: Writer, session: str, gone: list[Listing], births: dict[int, int]) -> None:

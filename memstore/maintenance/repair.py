@@ -17,7 +17,7 @@ from memstore.storage.rows import name_of_row
 from memstore.storage.seal import Published, Removal, write_segment
 from memstore.storage.segments import Segment, Span, spans_of
 from memstore.storage.sweep import content_of, lacking, records_in, table_of, take_stock
-from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SEALED_TABLES, SUMMARIES, Table
+from memstore.storage.tables import EVENTS, FOLDS, MEASURES, NOTES, SUMMARIES, Table
 from memstore.storage.writer import NewEvent, Writer, fingerprint
 
 _DERIVED = (SUMMARIES, FOLDS)
@@ -200,7 +200,7 @@ def mend_names(log: Log) -> None:
     strays = [*stock.unnamed, *stock.aside] if stock.missing else []
     by_checksum = {hashlib.sha256(content_of(log, name)).hexdigest(): name for name in strays}
     with log.read() as reader:
-        entries = [one for table in SEALED_TABLES for one in reader.segments(table) if one.name in stock.missing]
+        entries = [one for one in reader.all_segments() if one.name in stock.missing]
     for entry in entries:
         if (found := by_checksum.get(entry.sha256)) and (records := records_in(log, found)):
             name = f"{entry.table_name}/{entry.first:012}-{entry.sha256[:8]}.parquet"

@@ -12,7 +12,7 @@ from datetime import tzinfo
 
 from memstore.compactors.plan import PARENT, period_of
 from memstore.errors import InvalidInput, NotFound
-from memstore.model.checks import check_name
+from memstore.model.checks import check_group_name, check_name
 from memstore.model.identity import digest_of
 from memstore.model.records import Event, Note, Summary
 from memstore.model.refs import GROUP_TIER, parse_ref, range_ref, tier_owner
@@ -48,7 +48,7 @@ class Selector:
         return Selector(
             listed,
             None if session is None else check_name(session, "the session name"),
-            None if group is None else check_name(group, "the group name"),
+            check_group_name(group),
             None if before is None else read_time(before, zone),
         )
 

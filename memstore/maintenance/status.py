@@ -1,6 +1,8 @@
 """What a store holds, and how its compaction is going."""
 
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +20,14 @@ def status(log: Log, root: Path) -> dict[str, Any]:
         tiers = reader.summary_counts()
         chunked, standing = reader.chunked_count(), reader.standing_counts()
         spend = reader.spend_on(day_start(log.now(), log.zone))
-        failures = [
-            (measure.micros, json.loads(measure.data_json)) for measure in reader.recent_failures(_FAILURES_SHOWN)
-        ]
+        failures = [(one.micros, json.loads(one.data_json)) for one in reader.recent_failures(_FAILURES_SHOWN)]
     events = sum(row.events for row in sessions)
     return {
         "path": str(root),
         **log.whereabouts(),
         "format_version": log.format_version,
         "timezone": log.zone.key,
-        "bytes": sum(path.stat().st_size for path in root.rglob("*") if path.is_file()),
+        "bytes": _bytes_in(root),
         "sessions": len(sessions),
         "events": events,
         "events_to_compact": events - chunked,
@@ -37,3 +37,12 @@ def status(log: Log, root: Path) -> dict[str, Any]:
         "model_use_today": spend._asdict(),
         "recent_failures": [f"{stamp(micros, log.zone)} {data['job']}: {data['error']}" for micros, data in failures],
     }
+
+
+def _bytes_in(root: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with suppress(FileNotFoundError):  # a compaction has just merged it away
+                total += Path(folder, name).stat().st_size
+    return total

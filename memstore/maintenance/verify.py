@@ -13,7 +13,7 @@ from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.rows import name_of_row
 from memstore.storage.segments import Segment, Span
 from memstore.storage.sweep import take_stock
-from memstore.storage.tables import EVENTS, FOLDS, LOG_TABLES, SEALED_TABLES, SUMMARIES, Table
+from memstore.storage.tables import EVENTS, FOLDS, LOG_TABLES, SUMMARIES, Table
 
 _SPANS_NAMED = 20
 
@@ -51,7 +51,7 @@ def find_problems(log: Log) -> list[Problem]:
 
 
 def _check_segments(log: Log, reader: Reader) -> Iterator[Problem]:
-    for segment in (segment for table in SEALED_TABLES for segment in reader.segments(table)):
+    for segment in reader.all_segments():
         spans = reader.spans(segment)
         try:
             log.segments.open(segment, recheck=True)

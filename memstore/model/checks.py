@@ -125,6 +125,10 @@ def check_name(value: object, what: str, most: int = MAX_NAME) -> str:
     return name
 
 
+def check_group_name(value: object) -> str | None:
+    return None if value is None else check_name(value, "the group name")
+
+
 def check_recall(value: object) -> str | None:
     return None if value is None else check_choice(value, "recall", get_args(Recall))
 

@@ -46,9 +46,8 @@ def plain(value: Any) -> Any:
 def _interval(months: int, days: int, nanoseconds: int) -> str:
     """As DuckDB writes it, and reads it back: 2 days 02:09:00."""
     minutes, micros = divmod(abs(nanoseconds) // 1000, 60_000_000)
-    clock = f"{'-' * (nanoseconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{micros / 1e6:09.6f}".rstrip("0").rstrip(
-        "."
-    )
+    seconds = f"{micros / 1e6:09.6f}".rstrip("0").rstrip(".")
+    clock = f"{'-' * (nanoseconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
     parts = [f"{count} {unit}{'s' * (abs(count) != 1)}" for count, unit in ((months, "month"), (days, "day")) if count]
     return " ".join([*parts, clock] if nanoseconds or not parts else parts)
 

@@ -56,6 +56,11 @@ def one_line(text: str, most: int) -> str:
     return line[: space if space > 0 else most] + "…"
 
 
+def preview_of(text: str, most: int = 280) -> str:
+    """The readable start of a logged text, on one line."""
+    return one_line(readable(text[:4000]), most)
+
+
 def quoted(text: str) -> str:
     """The text, unchanged, to follow a label. Several lines get a fence that none of them can close."""
     if text.splitlines() in ([], [text]):

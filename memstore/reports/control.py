@@ -41,7 +41,7 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Measured:
+class ComparedMeasure:
     name: str  # cost, repeated_calls, or a score's name
     is_score: bool
     memory: Mean
@@ -61,7 +61,7 @@ class Side:
 class Comparison:
     memory: Side
     control: Side
-    measures: tuple[Measured, ...]
+    measures: tuple[ComparedMeasure, ...]
 
 
 @dataclass
@@ -101,7 +101,7 @@ def compare_sides(
             family.scores[row["name"]].append(row["value"])
     memory, control = ([one for one in families.values() if one.side == side] for side in (MEMORY, CONTROL))
 
-    def measured(name: str, value_of: Callable[[_Family], float | None], is_score: bool = False) -> Measured:
+    def measured(name: str, value_of: Callable[[_Family], float | None], is_score: bool = False) -> ComparedMeasure:
         ours, theirs = ([value for one in side if (value := value_of(one)) is not None] for side in (memory, control))
         return compare(name, ours, theirs, is_score)
 
@@ -119,7 +119,7 @@ def _side(families: Sequence[_Family]) -> Side:
     return Side(len(families), folded, sum(family.total("overflows") for family in families))
 
 
-def compare(name: str, memory: Sequence[float], control: Sequence[float], is_score: bool = False) -> Measured:
+def compare(name: str, memory: Sequence[float], control: Sequence[float], is_score: bool = False) -> ComparedMeasure:
     """By Wilson's and Newcombe's intervals for a score of passes and fails, and else by Student's and Welch's."""
     is_pass_or_fail = is_score and {*memory, *control} <= {0, 1}
     ours, theirs = (_share(side) if is_pass_or_fail else _mean(side) for side in (memory, control))
@@ -128,11 +128,11 @@ def compare(name: str, memory: Sequence[float], control: Sequence[float], is_sco
     if min(ours.sessions, theirs.sessions) > 1:
         spread = _newcombe(ours, theirs) if is_pass_or_fail else _welch(memory, control)
     if gap is None or spread is None:
-        return Measured(name, is_score, ours, theirs, Mean(sessions, gap, None, None), "too_few")
+        return ComparedMeasure(name, is_score, ours, theirs, Mean(sessions, gap, None, None), "too_few")
     low, high = gap - spread.below, gap + spread.above
     verdict = "higher" if low > 0 else "lower" if high < 0 else "unclear"
     verdict = "too_few" if min(ours.sessions, theirs.sessions) < LEAST_SESSIONS else verdict
-    return Measured(name, is_score, ours, theirs, Mean(sessions, gap, low, high), verdict)
+    return ComparedMeasure(name, is_score, ours, theirs, Mean(sessions, gap, low, high), verdict)
 
 
 class _Spread(NamedTuple):

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 from memstore.model.text import one_line
 from memstore.model.times import span, stamp, to_micros
 from memstore.prices import dollars
-from memstore.reports.control import LEAST_SESSIONS, Comparison, Mean, Measured
-from memstore.reports.report import Report, SessionReport
+from memstore.reports.control import LEAST_SESSIONS, ComparedMeasure, Comparison, Mean
+from memstore.reports.report import ModelSpend, Report, SessionReport
 from memstore.reports.work import Asked
 
 # What would be markup within a line, in CommonMark or on GitHub, which also makes links of bare addresses.
@@ -32,7 +32,7 @@ _VERDICTS = {
 }
 
 
-def as_text(text: str) -> str:
+def escaped(text: str) -> str:
     """For a place that is not the start of a line."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
@@ -82,7 +82,7 @@ def _overview(families: Sequence[Sequence[SessionReport]], zone: ZoneInfo) -> st
         active = stamp(to_micros(session.end_ts), zone) if session.end_ts else ""
         is_chosen = len(session.name) <= _LONGEST_CHOSEN_NAME
         title = f"{session.name}: {session.title}" if session.title and is_chosen else session.title or session.name
-        title = as_text(one_line(title, _TITLE_IN_TABLE))
+        title = escaped(one_line(title, _TITLE_IN_TABLE))
         rows.append((title, active, ", ".join(state), cost, _scores(session)))
     columns = ("Session", "Last active", "Last request", "Cost", "Scores")
     shown = len(columns) if any(row[-1] for row in rows) else -1
@@ -90,7 +90,7 @@ def _overview(families: Sequence[Sequence[SessionReport]], zone: ZoneInfo) -> st
 
 
 def _scores(session: SessionReport) -> str:
-    return ", ".join(f"{as_text(name)} {value:g}" for name, value in session.scores.items())
+    return ", ".join(f"{escaped(name)} {value:g}" for name, value in session.scores.items())
 
 
 def _heading(report: Report, zone: ZoneInfo) -> str:
@@ -98,7 +98,7 @@ def _heading(report: Report, zone: ZoneInfo) -> str:
         return stamp(to_micros(ts), zone).removesuffix(" 00:00")
 
     limits = [
-        f"the group {as_text(report.group)}" if report.group else "",
+        f"the group {escaped(report.group)}" if report.group else "",
         f"from {moment(report.since)}" if report.since else "",
         f"before {moment(report.until)}" if report.until else "",
     ]
@@ -115,19 +115,16 @@ def _totals(report: Report) -> Iterator[str]:
         cost += f", without {counted(unbilled, 'session')} that logged no usage"
     yield f"{sessions}. Cost: {cost}. Times are in {report.timezone}."
     if report.models:
-        yield table(
-            ("Model", "For", "Calls", "Input tokens", "Cached", "Output tokens", "Cost"),
-            (
-                (
-                    *(as_text(one.model), as_text(one.purpose), f"{one.calls:,}", f"{one.input_tokens:,}"),
-                    *(f"{one.cached_tokens / max(1, one.input_tokens):.0%}", f"{one.output_tokens:,}"),
-                    dollars(one.cost),
-                )
-                for one in report.models
-            ),
-        )
+        columns = ("Model", "For", "Calls", "Input tokens", "Cached", "Output tokens", "Cost")
+        yield table(columns, map(_model_row, report.models))
     if report.unpriced_calls:
         yield "A model's price can be set under `[prices]` in the store's `settings.toml`."
+
+
+def _model_row(spend: ModelSpend) -> tuple[str, ...]:
+    cached = spend.cached_tokens / max(1, spend.input_tokens)
+    counts = f"{spend.calls:,}", f"{spend.input_tokens:,}", f"{cached:.0%}", f"{spend.output_tokens:,}"
+    return escaped(spend.model), escaped(spend.purpose), *counts, dollars(spend.cost)
 
 
 def _cost(cost: float | None, calls: int, unpriced: int) -> str:
@@ -157,9 +154,9 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
     yield note
 
 
-def _row(measured: Measured) -> tuple[str, ...]:
+def _row(measured: ComparedMeasure) -> tuple[str, ...]:
     is_cost = measured.name == "cost" and not measured.is_score
-    name = f"Score: {as_text(measured.name)}" if measured.is_score else measured.name.replace("_", " ").capitalize()
+    name = f"Score: {escaped(measured.name)}" if measured.is_score else measured.name.replace("_", " ").capitalize()
     shown: Callable[[float], str] = dollars if is_cost else _figure
 
     def interval(mean: Mean) -> str:
@@ -177,10 +174,10 @@ def _figure(value: float) -> str:
 
 
 def _session(session: SessionReport, zone: ZoneInfo, group: str | None, heading: str = "##") -> Iterator[str]:
-    yield f"{heading} {as_text(session.title or session.name)}"
-    about = [f"Session {as_text(session.name)}"]
-    about += [f"in the group {as_text(session.group)}"] if session.group not in (None, group, session.name) else []
-    about += [f"a fork of {as_text(session.parent)}"] if session.parent else []
+    yield f"{heading} {escaped(session.title or session.name)}"
+    about = [f"Session {escaped(session.name)}"]
+    about += [f"in the group {escaped(session.group)}"] if session.group not in (None, group, session.name) else []
+    about += [f"a fork of {escaped(session.parent)}"] if session.parent else []
     if session.start_ts and session.end_ts:
         about.append(span(to_micros(session.start_ts), to_micros(session.end_ts), zone))
     scores, cost = _scores(session), _cost(session.cost, session.calls, session.unpriced_calls)
@@ -189,18 +186,18 @@ def _session(session: SessionReport, zone: ZoneInfo, group: str | None, heading:
     for asked, following in itertools.zip_longest(session.requests, session.requests[1:]):
         is_before_gap = bool(session.more_requests) and asked is session.requests[0]
         shares_reply = following and asked.is_answered and following.outcome_ref == asked.outcome_ref
-        lines.append(f"- **Request:** {as_text(asked.request) or 'None was logged.'}")
+        lines.append(f"- **Request:** {escaped(asked.request) or 'None was logged.'}")
         lines += [] if shares_reply else [f"  - **Outcome:** {_outcome(asked)}"]
         if is_before_gap:
             lines.append(f"- At least {counted(session.more_requests, 'more request')}, and then:")
     if session.open:
         lines.append("- **Open:**")
-        lines += (f"  - {_OPEN_LABELS[one.kind]}: {as_text(one.text)}" for one in session.open[:_MOST_OPEN])
+        lines += (f"  - {_OPEN_LABELS[one.kind]}: {escaped(one.text)}" for one in session.open[:_MOST_OPEN])
         lines += [f"  - And {len(session.open) - _MOST_OPEN:,} more"] if session.open[_MOST_OPEN:] else []
     if lines:
         yield "\n".join(lines)
 
 
 def _outcome(asked: Asked) -> str:
-    said = as_text(asked.outcome or "")
+    said = escaped(asked.outcome or "")
     return said if asked.is_answered else "No final reply." + (f" Last from the agent: {said}" if said else "")

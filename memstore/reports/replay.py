@@ -17,11 +17,11 @@ from memstore.model.refs import parse_ref
 from memstore.model.retractions import Retractions
 from memstore.prices import Bill, Prices, dollars
 from memstore.reports.estimate import Caching, PartReader, PromptCache, Total
-from memstore.reports.markdown import as_text, counted, table
-from memstore.reports.report import rows_of
-from memstore.reports.work import secrets_among
+from memstore.reports.markdown import counted, escaped, table
+from memstore.reports.report import query_rows
 from memstore.services import Services
 from memstore.storage.reader import Reader, SessionRow
+from memstore.titles import secrets_among
 
 _WHOLE = 10**9  # a budget that nothing is folded for
 _FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
@@ -73,7 +73,7 @@ class Replay:
     budgets: tuple[Replayed, ...]
 
 
-class _Call(NamedTuple):
+class _ModelCall(NamedTuple):
     after: int  # the position of the log when the model was asked
     micros: int
     output_tokens: int
@@ -106,7 +106,7 @@ class _Run:
         self._last: Context | None = None
         self._least_budget: int | None = None
 
-    def ask(self, reader: Reader, view: View, call: _Call) -> None:
+    def ask(self, reader: Reader, view: View, call: _ModelCall) -> None:
         if self._least_budget:
             return
         model, renderer = self._model, self._renderer
@@ -145,7 +145,7 @@ def replay_session(
     Without `model`, it is priced for the one that the session's usage names most.
     """
     budgets = sorted({check_count(budget, "the budget") for budget in budgets})
-    reply_ends = {one["at"] for one in rows_of(services, _REPLY_ENDS, check_name(session, "the session name"))}
+    reply_ends = {one["at"] for one in query_rows(services, _REPLY_ENDS, check_name(session, "the session name"))}
     with services.log.read() as reader:
         if (row := reader.session(session)) is None:
             raise NotFound(f"there is no session {session!r}; `memstore sessions` lists them")
@@ -162,7 +162,7 @@ def replay_session(
     if not calls:
         raise InvalidInput(f"the session {session!r} has no reply of a model's, so there is no call to replay")
     priced = _model_of(services, row, None if model is None else check_name(model, "the model"))
-    billed, billed_calls = rows_of(services, _BILLED, row.name)[0].values()
+    billed, billed_calls = query_rows(services, _BILLED, row.name)[0].values()
     runs = [_Run(services, row, priced, budget) for budget in (None, *budgets)]
     view = View(row.name, row.group_name, services.log.zone)
     for done, call in enumerate(calls):
@@ -175,7 +175,7 @@ def replay_session(
     return Replay(row.name, title, priced.name, len(calls), billed, billed_calls, whole, tuple(others))
 
 
-def _calls_in(reader: Reader, row: SessionRow, reply_ends: Collection[int]) -> Iterator[_Call]:
+def _calls_in(reader: Reader, row: SessionRow, reply_ends: Collection[int]) -> Iterator[_ModelCall]:
     """One for each of the model's replies. Those that were retracted since were paid for too."""
     call, asked_at, spoke_at, last_end = None, row.start_ts if row.parent else None, 0, max(reply_ends, default=0)
     for event in reader.scan(row.name):
@@ -188,12 +188,12 @@ def _calls_in(reader: Reader, row: SessionRow, reply_ends: Collection[int]) -> I
         elif call:
             call = call._replace(output_tokens=call.output_tokens + event.tokens)
         elif asked_at is not None:
-            call = _Call(event.position - 1, asked_at, event.tokens)
+            call = _ModelCall(event.position - 1, asked_at, event.tokens)
     yield from filter(None, [call])
 
 
 def _model_of(services: Services, row: SessionRow, named: str | None) -> _Model:
-    found = rows_of(services, _BILLS, row.name)
+    found = query_rows(services, _BILLS, row.name)
     bills = {model: Bill(*(count or 0 for count in counts)) for model, *counts in map(dict.values, found)}
     name = named or next(iter(bills), None)
     caching = Caching.of(name or "")
@@ -206,8 +206,8 @@ def render_replay(found: Replay) -> str:
     """As Markdown."""
     fitted = [one for one in found.budgets if one.kept]
     parts = [
-        f"# Replay: {as_text(found.title or found.session)}",
-        f"Session {as_text(found.session)}, {counted(found.calls, 'model call')}. {_pricing(found)}",
+        f"# Replay: {escaped(found.title or found.session)}",
+        f"Session {escaped(found.session)}, {counted(found.calls, 'model call')}. {_pricing(found)}",
         table(
             ("Budget", "Folds", "Largest request", "Input tokens", "Not cached", "Cost", "Against the whole"),
             (_cost_row(one, found.whole) for one in [*fitted, found.whole]),
@@ -228,9 +228,9 @@ def _pricing(found: Replay) -> str:
     if found.model is None:
         return "It logged no usage, so its cost is unknown: name a model with `--model`."
     if found.whole.cost is None:
-        return f"The price of {as_text(found.model)} is unknown: set it under `[prices]` in `settings.toml`."
+        return f"The price of {escaped(found.model)} is unknown: set it under `[prices]` in `settings.toml`."
     billed = f" As it really ran, {counted(found.billed_calls, 'call')} cost {dollars(found.billed)}."
-    return f"Priced for {as_text(found.model)}.{billed if found.billed_calls else ''}"
+    return f"Priced for {escaped(found.model)}.{billed if found.billed_calls else ''}"
 
 
 def _name(one: Replayed) -> str:
@@ -263,7 +263,7 @@ def _kept(fitted: Sequence[Replayed], whole: Replayed) -> Iterator[str]:
     if any(one.folds for one in fitted):
         yield "The other events are folded into a notebook, and the agent can read them again by their refs."
     for one, its in zip(fitted, kept, strict=False):
-        lines = [f"- {lost.ref}, {lost.kind}: {as_text(lost.text)}" for lost in its.left_out[-_LOSSES_SHOWN:]]
+        lines = [f"- {lost.ref}, {lost.kind}: {escaped(lost.text)}" for lost in its.left_out[-_LOSSES_SHOWN:]]
         if lines:
             some = f", the last {len(lines)} of {len(its.left_out):,}" if len(its.left_out) > len(lines) else ""
             yield from (f"Cut or left out at {_name(one)}{some}:", "\n".join(lines))

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from memstore.errors import InvalidInput
-from memstore.model.checks import check_name
+from memstore.model.checks import check_group_name
 from memstore.model.times import day_start, from_micros, read_time
 from memstore.reports.control import Comparison, Rows, compare_sides
 from memstore.reports.work import Asked, Open, read_work
@@ -23,6 +23,7 @@ select session, model, purpose, count(*) as calls, count(*) - count(cost) as unp
   coalesce(sum(input_tokens), 0)::bigint as input_tokens, coalesce(sum(cached_tokens), 0)::bigint as cached_tokens,
   coalesce(sum(output_tokens), 0)::bigint as output_tokens
 from model_calls where epoch_us(ts) >= ? and epoch_us(ts) < ? group by all"""
+_COUNTED = ("calls", "input_tokens", "cached_tokens", "output_tokens")
 _SCORES = "select session, name, arg_max(value, position) as value from scores group by all order by name"
 
 
@@ -90,12 +91,12 @@ def build_report(
     With `limit`, only so many sessions are described, but the totals are still of all. With `session`, it is of
     that one alone.
     """
-    log, group = services.log, None if group is None else check_name(group, "the group name")
+    log, group = services.log, check_group_name(group)
     start, end = _read_bound(services, since, _EARLIEST), _read_bound(services, until, _LATEST)
     if start >= end:
         raise InvalidInput("the period is empty: `since` must be before `until`")
 
-    query = functools.partial(rows_of, services)
+    query = functools.partial(query_rows, services)
     billed, scores = query(_CALLS, start, end), query(_SCORES)
     with log.read() as reader:
         rows = {row.name: row for row in reader.sessions(group) if session in (None, row.name)}
@@ -129,7 +130,7 @@ def build_report(
     )
 
 
-def rows_of(services: Services, query: str, *params: object) -> Rows:
+def query_rows(services: Services, query: str, *params: object) -> Rows:
     found: Rows = services.sql.query(query, params, _SECONDS, _MEMORY_MB).to_pylist()
     return found
 
@@ -162,9 +163,6 @@ def _spend(rows: Rows) -> _Spend:
 
 
 def _model_spend(rows: Rows) -> ModelSpend:
-    counts = (
-        sum(row[column] for row in rows) for column in ("calls", "input_tokens", "cached_tokens", "output_tokens")
-    )
-    calls, read, cached, written = counts
+    calls, read, cached, written = (sum(row[column] for row in rows) for column in _COUNTED)
     model, purpose = rows[0]["model"] or "unknown", rows[0]["purpose"] or "agent"
     return ModelSpend(model, purpose, calls, read, cached, written, _spend(rows).cost)

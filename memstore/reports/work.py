@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
@@ -15,13 +15,13 @@ from memstore.context.memory.work import standing_failures
 from memstore.context.past import PastReader
 from memstore.model.records import Event
 from memstore.model.scopes import scopes_of
-from memstore.model.secrets import Secrets, secrets_in
+from memstore.model.secrets import Secrets
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.digest import Digest
 from memstore.reading.requests import REPLIES, WORKS, Request
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
-from memstore.titles import with_its_heading
+from memstore.titles import secrets_among, with_its_heading
 
 _LATEST_REQUESTS = 2
 _OUTCOME, _LINE = 320, 200  # characters
@@ -110,13 +110,6 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
         len(requests) - len(shown),
         tuple(replace(one, text=one_line(secrets.hide_in_quotes(one.text), _LINE)) for one in left),
     )
-
-
-def secrets_among(texts: Iterable[str]) -> Secrets:
-    secrets = Secrets()
-    for text in texts:
-        secrets.add(secrets_in(text[:_CHARS_SCANNED]), None)
-    return secrets
 
 
 def _in_period(digest: Digest, first: int) -> list[Request]:

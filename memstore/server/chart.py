@@ -20,8 +20,11 @@ _EVENTS = """select position, epoch_us(ts), if(role = 'system' and $3, 0, tokens
 where session = $1 and position <= $2 order by position"""
 _FOLDS = """select position, epoch_us(ts), tokens_before, tokens_after from folds
 where session = ? and position <= ? order by position"""
-_BILL = """select count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(cost), count(cost)
-from model_calls where session = ? and (purpose = 'agent') = ? having count(*) > 0"""
+_BILL = """select count(*) filter (is_agents), coalesce(sum(input_tokens) filter (is_agents), 0)::bigint,
+  coalesce(sum(cached_tokens) filter (is_agents), 0)::bigint,
+  coalesce(sum(output_tokens) filter (is_agents), 0)::bigint,
+  coalesce(sum(input_tokens + output_tokens) filter (not is_agents), 0)::bigint, sum(cost), count(*) - count(cost)
+from (select *, purpose = 'agent' as is_agents from model_calls where session = ?) having count(*) > 0"""
 _SCORES = "select name, arg_max(value, position) from scores where session = ? group by name order by name"
 
 
@@ -128,7 +131,7 @@ def growth(caller: Caller, session: str) -> Growth:
         ],
         fold_count=len(folds),
         share=_share(sizes, [one for one in calls if one.delivery.session == session]),
-        bill=_bill(caller, session),
+        bill=next((Bill(*row) for row in caller.rows(_BILL, session)), None),
         scores=dict(caller.rows(_SCORES, session)),
     )
 
@@ -177,13 +180,3 @@ def _share(sizes: _HistorySizes, calls: list[Recorded]) -> Share | None:
     kind = SHADOW if any(one.delivery.kind == SHADOW for one in made) else SERVED
     whole = sum(_whole_history(sizes, one) for one in made)
     return Share(kind, len(made), sum(one.delivery.tokens for one in made), whole)
-
-
-def _bill(caller: Caller, session: str) -> Bill | None:
-    agents, upkeep = (caller.rows(_BILL, session, is_agents) for is_agents in (True, False))
-    if not (agents or upkeep):
-        return None
-    calls, input, cached, output, *_ = agents[0] if agents else (0, 0, 0, 0)
-    costs, unpriced = [row[4] for row in agents + upkeep if row[5]], sum(row[0] - row[5] for row in agents + upkeep)
-    tokens = int(input), int(cached), int(output), sum(int(row[1] + row[3]) for row in upkeep)
-    return Bill(calls, *tokens, sum(costs) if costs else None, unpriced)

@@ -11,7 +11,7 @@ from memstore.model.public_fields import plain
 from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.refs import GROUP_TIER, TIERS, parse_ref, range_ref
 from memstore.model.retractions import Retractions
-from memstore.model.text import one_line, readable
+from memstore.model.text import preview_of
 from memstore.reading.codec import decode
 from memstore.recording.notes import forks_holding
 from memstore.server.access import Caller
@@ -19,7 +19,6 @@ from memstore.server.shapes import Failures, Links, Preview, Previews, Timeline
 from memstore.storage.reader import END, Reader, SessionRow
 from memstore.storage.tables import EVENTS, SUMMARIES
 
-_PREVIEW_CHARS = 280
 _PAIRED_WITHIN = 200  # events
 _MARKUP = re.compile(r"^- |^e\d+ |(?<=→ )e\d+ | \(e\d+\)", re.MULTILINE)  # a summary's bullets and citations
 # Each failed event, paired with itself and with every summary above it.
@@ -131,20 +130,18 @@ def previews(reader: Reader, records: Sequence[Event | Summary], session: str | 
 
 
 def _preview(record: Event | Summary, retracted: Retractions) -> Preview:
-    text = readable(record.text[: 8 * _PREVIEW_CHARS])
     if isinstance(record, Event):
-        text, sizes = one_line(text, _PREVIEW_CHARS), (record.tokens, record.tokens, 1)
+        kind, start, end, text = record.role, record.ts, record.ts, record.text
+        events, event_tokens, is_error = 1, record.tokens, record.is_error
         is_retracted = retracted.touch(record.position, record.position)
-        return Preview(
-            record.ref, record.role, record.ts, record.ts, text, *sizes, record.is_error, is_retracted, record.session
-        )
-    text = one_line(_MARKUP.sub("", text).replace(":\n", ": ").replace("\n", " · "), _PREVIEW_CHARS)
-    under = record.source_tokens if record.tier == GROUP_TIER else decode(record.digest_json).tokens
-    sizes = record.tokens, under, record.events
-    is_retracted = retracted.cover(record.first_event, record.last_event)
-    return Preview(
-        record.ref, record.tier, record.start_ts, record.end_ts, text, *sizes, False, is_retracted, record.session
-    )
+    else:
+        kind, start, end = record.tier, record.start_ts, record.end_ts
+        text = _MARKUP.sub("", record.text).replace(":\n", ": ").replace("\n", " · ")
+        event_tokens = record.source_tokens if record.tier == GROUP_TIER else decode(record.digest_json).tokens
+        events, is_error = record.events, False
+        is_retracted = retracted.cover(record.first_event, record.last_event)
+    sizes = record.tokens, event_tokens, events
+    return Preview(record.ref, kind, start, end, preview_of(text), *sizes, is_error, is_retracted, record.session)
 
 
 def failures(caller: Caller, session: str, under: str | None, offset: int, limit: int) -> Failures:

@@ -40,10 +40,8 @@ class Tool:
                 raise InvalidInput(f"the arguments are not JSON: {error}") from None
         if not isinstance(arguments, dict):
             raise InvalidInput(f"the arguments must be a JSON object, not {arguments!r:.40}")
-        given, known = (
-            {key: value for key, value in arguments.items() if value not in (None, "")},
-            self.required | self.optional,
-        )
+        given = {key: value for key, value in arguments.items() if value not in (None, "")}
+        known = self.required | self.optional
         for key in self.required.keys() - given.keys():
             raise InvalidInput(f"{key} is required, and cannot be empty")
         for key, value in given.items():
@@ -71,11 +69,8 @@ def tools_for(scope: str) -> list[Tool]:
     key = _text("A short name. A later record with the same key replaces this one.")
     refs = {"type": "array", "items": {"type": "string"}, "description": "Refs of the evidence."}
     skip = _integer("How many to skip, to get more.")
-    shared = (
-        {"shared": {"type": "boolean", "description": "Whether related sessions see it too."}}
-        if scope != "session"
-        else {}
-    )
+    sharing = {"type": "boolean", "description": "Whether related sessions see it too."}
+    shared = {} if scope == "session" else {"shared": sharing}
     views = "; ".join(f"{name}({columns})" for name, columns in _VIEWS.items())
     tools = [
         Tool(

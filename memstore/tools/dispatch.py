@@ -53,15 +53,12 @@ class Tools:
         try:
             tool = self._tools.get(name.removeprefix(PREFIX)) if isinstance(name, str) else None
             if tool is None:
-                raise InvalidInput(
-                    f"there is no tool {name!r:.40}; use {', '.join(PREFIX + one for one in self._tools)}"
-                )
+                known = ", ".join(PREFIX + one for one in self._tools)
+                raise InvalidInput(f"there is no tool {name!r:.40}; use {known}")
             given, visible = tool.check(arguments), self._visible()
             recorder = replace(self._services.recorder, author=AUTHOR)
-            reading, writing = (
-                ReadingTools(self._services, visible),
-                WritingTools(recorder, self._target, visible, self._scope),
-            )
+            reading = ReadingTools(self._services, visible)
+            writing = WritingTools(recorder, self._target, visible, self._scope)
             answer = getattr(reading if hasattr(reading, tool.name) else writing, tool.name)(**given)
             return answer if isinstance(answer, Answer) else Answer(answer)
         except MemstoreError as error:

@@ -16,7 +16,7 @@ from memstore.model.records import Event, Note, Record, Summary
 from memstore.model.refs import parse_range
 from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, secrets_in
-from memstore.model.text import one_line, quoted, readable
+from memstore.model.text import one_line, preview_of, quoted
 from memstore.model.times import span, stamp, to_micros
 from memstore.search.hits import MAX_HITS, find
 from memstore.search.masking import masked, secrets_of
@@ -46,9 +46,8 @@ class ReadingTools:
 
     def search(self, query: str, since: str | None = None, until: str | None = None, offset: int = 0) -> str:
         zone, limit = self.services.log.zone, min(MAX_HITS, check_count(offset, "the offset", 0) + _HITS + 1)
-        hits = find(self.services.search, query, self.visible.between(since, until, zone), limit, for_agent=True)[
-            offset:
-        ]
+        visible = self.visible.between(since, until, zone)
+        hits = find(self.services.search, query, visible, limit, for_agent=True)[offset:]
         if offset >= MAX_HITS:
             raise InvalidInput(f"a search gives only its best {MAX_HITS:,} matches; add words, since or until")
         if not hits:
@@ -159,7 +158,7 @@ class ReadingTools:
 
     def _preview(self, record: Record, secrets: Secrets) -> str:
         text = masked(record, record.text, secrets) if self.visible.is_foreign(record) else record.text
-        return one_line(readable(text[:4000]), _PREVIEW_CHARS)
+        return preview_of(text, _PREVIEW_CHARS)
 
     def _fitting(self, lines: Iterable[str]) -> list[str]:
         kept, left = [], ANSWER_TOKENS - _FRAME_TOKENS

@@ -1,4 +1,3 @@
-import importlib
 import subprocess
 import sys
 
@@ -6,13 +5,13 @@ import pytest
 from typer.main import get_command
 
 from memstore.cli import BRIEF_COMMANDS
-from memstore.cli.parsing import make_app
+from memstore.cli.app import make_app
 from tests.support.messages import user, work
 
 
 def test_each_brief_command_is_in_the_module_that_it_loads():
     for name, module in BRIEF_COMMANDS.items():
-        assert name in get_command(make_app(importlib.import_module(f"memstore.cli.{module}"))).commands
+        assert name in get_command(make_app([module])).commands
 
 
 @pytest.mark.parametrize("command", [["context", "run"], ["sql", "select text, ts, [1.5], {'a': 1} from events"]])

@@ -8,7 +8,7 @@ import pytest
 import memstore
 from memstore.cli.app import run
 from memstore.integrations.hooks import settings
-from memstore.integrations.hooks.options import Options
+from memstore.integrations.hooks.options import HookOptions
 from tests.support.git import git
 from tests.support.transcripts import claude, write
 
@@ -72,7 +72,7 @@ def test_a_store_whose_name_has_shell_syntax_is_installed_once_and_taken_out(cli
     ],
 )
 def test_on_windows_a_hook_is_quoted_for_the_hosts_shell_and_read_back(project, monkeypatch, host, python, start):
-    options = Options(carry=True, store=project / "R&D notes")
+    options = HookOptions(carry=True, store=project / "R&D notes")
     monkeypatch.setattr(settings, "sys", SimpleNamespace(platform="win32"))
     hooked = settings.with_hooks({}, host, options.spelled(), python)
     commands = [handler["command"] for *_, handler in settings.our_handlers(hooked)]

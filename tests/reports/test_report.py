@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from memstore.recording.measures import log_usage
 from memstore.recording.recorder import Target
-from memstore.reports.markdown import as_text
+from memstore.reports.markdown import escaped
 from tests.support.messages import assistant, exchange, rows, step, user, work
 
 MILLION = {"input_tokens": 1_000_000}  # $2.50 on gpt-4o
@@ -137,7 +137,7 @@ def test_what_users_write_stays_text(store, cli):
     assert sum(part.type == "strong_open" for part in inline) == 6
     assert sum(token.type == "heading_open" for token in tokens) == 4
     assert sum(part.content == MARKUP for part in inline) == 1  # the model's cell, whole
-    assert [part.content for part in reader.parse(f"## {as_text(MARKUP)}")[1].children] == [MARKUP]
+    assert [part.content for part in reader.parse(f"## {escaped(MARKUP)}")[1].children] == [MARKUP]
 
 
 def test_a_report_holds_no_secret_and_nothing_retracted(store, session, clock, cli):

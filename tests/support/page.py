@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from memstore.cli.demo import Story
+from memstore.cli.demo import MadeUpRun
 
 expect.set_options(timeout=60_000)
 
@@ -39,7 +39,7 @@ def visit(browser, serve):
 
 @pytest.fixture
 def demo(serve, open_store):
-    story = Story(4000)
+    story = MadeUpRun(4000)
     store = open_store(clock=lambda: story.now)
     story.play(store.session("invoices"))
     store.compact(force=True)

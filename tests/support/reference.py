@@ -9,7 +9,7 @@ from collections import Counter
 import typer
 
 import memstore
-from memstore.cli.app import app
+from memstore.cli.app import make_app
 
 # Users never make these themselves.
 HANDLES = re.compile(r".*Conversation|AsyncSession|Session|Store|Tools")
@@ -31,7 +31,7 @@ This page is generated from the docstrings. Every name is in `memstore`, and a f
 
 
 def command_line_page():
-    commands = dict(_commands(typer.main.get_command(app), "memstore"))
+    commands = dict(_commands(typer.main.get_command(make_app()), "memstore"))
     options = {usage: _options(command) for usage, command in commands.items()}
     uses = Counter(option for listed in options.values() for option in listed)
     meanings = Counter(flag for (flag, _), count in uses.items() if count > 1)

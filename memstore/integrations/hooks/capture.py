@@ -13,6 +13,7 @@ from typing import Any
 
 from memstore.errors import Unavailable
 from memstore.importers.following import Follower, catch_up_all
+from memstore.importers.formats import building
 from memstore.importers.formats.claude_code import long_output
 from memstore.importers.keys import (
     describe,
@@ -82,7 +83,8 @@ def _log(recorder: Recorder, bookmarks: Path, payload: Json, ts: float) -> None:
         return  # a session in which nothing is ever asked stays out of the log
     for path in filter(None, others):
         _follow(Follower(recorder, bookmarks, path))
-    if (own and _await(Follower(recorder, bookmarks, own), payload, ts)) or event not in CAPTURED:
+    is_followed = own and _await(Follower(recorder, bookmarks, own), payload, ts)
+    if is_followed or event not in CAPTURED:
         return
     with recorder.log.read() as reader:
         if is_proxied(reader, session_of(payload)):
@@ -125,7 +127,8 @@ def _transcripts(payload: Json) -> list[Path | None]:
 
 def _is_to_come(payload: Json) -> bool:
     """Claude Code makes a transcript only after the first prompt, and never if it keeps no sessions."""
-    first, own = _transcripts(payload)[0], _transcripts(payload)[-1]
+    paths = _transcripts(payload)
+    first, own = paths[0], paths[-1]
     if not first or not own:
         return False
     return first.stem == payload["session_id"] and first.parent.parent.name == "projects" and not own.exists()
@@ -196,19 +199,17 @@ def _log_events(recorder: Recorder, target: Target, payload: Json, ts: float) ->
         return
     if role == "user":
         origin = MACHINE if is_machine_text(text) else AGENT if payload.get("agent_id") else None
-    event, text_hash = (
-        check_entry(recorder, Entry({"role": role, "content": text}, ts), now, origin),
-        hash_text(role, text),
-    )
-    turn = payload.get("turn_id") or payload.get("prompt_id")
+    event = check_entry(recorder, Entry({"role": role, "content": text}, ts), now, origin)
+    text_hash, turn = hash_text(role, text), payload.get("turn_id") or payload.get("prompt_id")
+    turn_key = f"{text_hash}:turn:{turn}"
     with recorder.write(target) as (writer, _):
         # Hooks in both the user's and the project's settings are each told of the same turn.
-        if not (turn and position_of(writer, session, f"{text_hash}:turn:{turn}")):
-            (position,), _ = writer.append_events(
-                session, [event._replace(key=next_key(writer, session, text_hash))], now
-            )
-            if turn:
-                writer.register_key(fingerprint(session, f"{text_hash}:turn:{turn}"), position)
+        if turn and position_of(writer, session, turn_key):
+            return
+        keyed = event._replace(key=next_key(writer, session, text_hash))
+        (position,), _ = writer.append_events(session, [keyed], now)
+        if turn:
+            writer.register_key(fingerprint(session, turn_key), position)
 
 
 def is_codex(payload: Json) -> bool:
@@ -219,19 +220,13 @@ def _tool_use(payload: Json, ts: float) -> list[Entry]:
     call_id, given = payload.get("tool_use_id") or f"call_{ts * 1e6:.0f}", payload.get("tool_input")
     name = check_name(payload.get("tool_name"), "the hook's tool_name")
     failed = payload["hook_event_name"] == "PostToolUseFailure"
-    call = {
-        "type": "tool_use",
-        "id": call_id,
-        "name": name,
-        "input": given if type(given) is dict else {"input": given},
-    }
+    arguments = given if type(given) is dict else {"input": given}
     output = _output(payload.get("error" if failed else "tool_response"))
-    result = {"type": "tool_result", "tool_use_id": call_id, "content": output}
     # Codex has one event for both outcomes, so there the output must tell.
     is_error = None if is_codex(payload) else failed
     return [
-        Entry({"role": "assistant", "content": [call]}, ts, tool_key("call", call_id)),
-        Entry({"role": "user", "content": [result]}, ts, tool_key("result", call_id), is_error=is_error),
+        Entry(building.calls(call_id, name, arguments), ts, tool_key("call", call_id)),
+        Entry(building.answers(call_id, output), ts, tool_key("result", call_id), is_error=is_error),
     ]
 
 

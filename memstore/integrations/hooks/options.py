@@ -14,7 +14,7 @@ CAPTURED = ("UserPromptSubmit", "Stop", "SubagentStop", "PostToolUse", "PostTool
 BACKGROUND = "--background"  # the host does not wait for this hook
 
 
-class Options(NamedTuple):
+class HookOptions(NamedTuple):
     carry: bool = False
     redact: bool = False
     store: Path | None = None
@@ -24,7 +24,7 @@ class Options(NamedTuple):
         return [*flags, "--store", str(self.store)] if self.store else flags
 
 
-def read_options(words: Sequence[str]) -> Options:
+def read_options(words: Sequence[str]) -> HookOptions:
     arguments, store, flags = list(words), None, set()
     while arguments:
         option, _, value = arguments.pop(0).partition("=")
@@ -36,4 +36,4 @@ def read_options(words: Sequence[str]) -> Options:
             raise InvalidInput(
                 f"the hook's options are --store PATH, --carry, --redact and {BACKGROUND}, not {option!r}"
             )
-    return Options("--carry" in flags, "--redact" in flags, store)
+    return HookOptions("--carry" in flags, "--redact" in flags, store)

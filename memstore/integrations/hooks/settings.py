@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memstore.errors import InvalidInput, MemstoreError
-from memstore.integrations.hooks.options import BACKGROUND, CAPTURED, ENTRY, Options, read_options
+from memstore.integrations.hooks.options import BACKGROUND, CAPTURED, ENTRY, HookOptions, read_options
 from memstore.integrations.hooks.project import HOSTS_FOLDER, STORE, project_root
 from memstore.model.checks import check_choice
 from memstore.model.messages import Json
@@ -34,7 +34,7 @@ _BARE_ON_WINDOWS = re.compile(r"[\w.:\\/~-]+")
 
 class Installed(NamedTuple):
     python: str
-    options: Options
+    options: HookOptions
 
 
 def settings_file(host: str, project: Path | None) -> Path:
@@ -56,7 +56,7 @@ def read_json(path: Path) -> Json:
     return settings
 
 
-def read_settings(path: Path) -> Json:
+def read_host_settings(path: Path) -> Json:
     settings = read_json(path)
     hooks = settings.get("hooks", {})
     if not isinstance(hooks, dict) or not all(isinstance(hooks.get(event, []), list) for event in _EVENTS):
@@ -66,7 +66,7 @@ def read_settings(path: Path) -> Json:
 
 def installed_in(host: str, project: Path | None) -> Installed | None:
     path = settings_file(host, project)
-    for *_, handler in our_handlers(read_settings(path)):
+    for *_, handler in our_handlers(read_host_settings(path)):
         try:
             words = _words_of(handler["command"], host)
             return Installed(words[0], read_options(words[words.index("hook") + 1 :]))
@@ -75,7 +75,7 @@ def installed_in(host: str, project: Path | None) -> Installed | None:
     return None
 
 
-def installed_options(project: Path, for_user: bool = True) -> Iterator[Options]:
+def installed_options(project: Path, for_user: bool = True) -> Iterator[HookOptions]:
     for host, place in itertools.product(_HOSTS, (project, None) if for_user else (project,)):
         with suppress(MemstoreError):
             if found := installed_in(host, place):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.project import main_checkout
-from memstore.integrations.hooks.settings import read_json, read_settings, settings_file
+from memstore.integrations.hooks.settings import read_host_settings, read_json, settings_file
 from memstore.integrations.setup.installation import (
     SERVER,
     Edit,
@@ -28,7 +28,7 @@ _RULES = [f"mcp__{SERVER}__{tool}" for tool in READING]
 
 def edits(installation: Installation) -> Iterator[Edit]:
     path = settings_file(NAME, installation.project)
-    before = read_settings(path)
+    before = read_host_settings(path)
     hooked = installation.applied_to(before, NAME)
     yield json_edit(path, "the hooks", bool(installation.hooks), before, hooked)
     is_allowed = installation.mcp and installation.permissions

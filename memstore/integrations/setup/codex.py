@@ -12,7 +12,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.project import worktrees
-from memstore.integrations.hooks.settings import our_handlers, read_settings, settings_file
+from memstore.integrations.hooks.settings import our_handlers, read_host_settings, settings_file
 from memstore.integrations.setup.installation import (
     SERVER,
     Edit,
@@ -46,7 +46,7 @@ exit 0
 
 def edits(installation: Installation) -> Iterator[Edit]:
     path = settings_file(NAME, installation.project)
-    before = read_settings(path)
+    before = read_host_settings(path)
     after = installation.applied_to(before, NAME)
     yield json_edit(path, "the hooks", bool(installation.hooks), before, after)
     yield _server_edit(installation)
@@ -72,15 +72,11 @@ def obstacles(installation: Installation, project: Path) -> Iterator[Finding]:
         yield Finding("Codex runs no hooks", f"take features.hooks = false out of {own}")
     if installation.project and value_at(config, "projects", str(project), "trust_level") != "trusted":
         yield Finding("Codex does not trust this project yet", "start codex here, and trust the folder")
-    if not all(_is_trusted(config, path, *found) for found in our_handlers(read_settings(path))):
+    if not all(_is_trusted(config, path, *found) for found in our_handlers(read_host_settings(path))):
         yield Finding("Codex does not trust the hooks yet", "type /hooks in Codex, and trust memstore's")
-    if (
-        installation.mcp
-        and value_at(_read(_config_file(installation.project)), "mcp_servers", SERVER, "enabled") is False
-    ):
-        yield Finding(
-            "the MCP server is switched off", f"take enabled = false out of {_config_file(installation.project)}"
-        )
+    servers_file = _config_file(installation.project)
+    if installation.mcp and value_at(_read(servers_file), "mcp_servers", SERVER, "enabled") is False:
+        yield Finding("the MCP server is switched off", f"take enabled = false out of {servers_file}")
     for worktree in _bare_worktrees(installation.project):
         yield Finding(f"Codex runs no hooks in the worktree {worktree}", f"make the folder {worktree / '.codex'}")
 

@@ -11,11 +11,10 @@ from pathlib import Path
 from memstore.context.system import describe_pins
 from memstore.errors import MemstoreError
 from memstore.integrations.hooks.briefing import pins_fit
-from memstore.integrations.hooks.options import ENTRY, Options
+from memstore.integrations.hooks.options import ENTRY, HookOptions
 from memstore.integrations.hooks.project import STORE, project_store, worktrees
 from memstore.integrations.hooks.settings import installed_in, settings_file
-from memstore.integrations.setup.installation import Finding, Installation
-from memstore.integrations.setup.installers import Installer
+from memstore.integrations.setup.installation import Finding, Installation, Installer
 from memstore.integrations.setup.transcripts import is_new_to, transcripts_of
 from memstore.model.scopes import STORE_SCOPE
 from memstore.recording.notes import standing_pins
@@ -37,7 +36,7 @@ def examine(project: Path, hosts: Iterable[Installer], expected: Installation, w
         try:
             found = [*_installations(host, project, expected)]
             for installation in found:
-                stores.add((installation.hooks or Options()).store or project_store(str(project)))
+                stores.add((installation.hooks or HookOptions()).store or project_store(str(project)))
                 yield from _examine_host(host, installation, project)
             if len(found) > 1:
                 twice = f"{host.NAME}: the hooks are in both the project's settings and yours"
@@ -77,7 +76,7 @@ def _installations(host: Installer, project: Path, expected: Installation) -> It
 
 
 def _examine_host(host: Installer, installation: Installation, project: Path) -> Iterator[Finding]:
-    options = installation.hooks or Options()
+    options = installation.hooks or HookOptions()
     was_given = {
         "--user": not installation.project,
         "--no-carry": not options.carry,

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from memstore.errors import InvalidInput
-from memstore.integrations.hooks.options import ENTRY, Options
+from memstore.integrations.hooks.options import ENTRY, HookOptions
 from memstore.integrations.hooks.settings import with_hooks, without_hooks
 from memstore.model.messages import Json
 from memstore.storage.disk import disk_errors
@@ -21,7 +22,7 @@ SERVER = "memstore"
 @dataclass(frozen=True)
 class Installation:
     project: Path | None  # None for the user's own settings
-    hooks: Options | None  # None for no hooks
+    hooks: HookOptions | None  # None for no hooks
     mcp: bool = True
     permissions: bool = True
     python: str = sys.executable
@@ -31,8 +32,8 @@ class Installation:
 
     @property
     def server(self) -> Json:
-        _, redact, store = self.hooks or Options()
-        arguments = [*ENTRY, "mcp", *Options(redact=redact, store=store).spelled()]
+        _, redact, store = self.hooks or HookOptions()
+        arguments = [*ENTRY, "mcp", *HookOptions(redact=redact, store=store).spelled()]
         return {"command": self.python, "args": arguments}
 
 
@@ -79,6 +80,20 @@ class Edit(NamedTuple):
                 temporary.replace(path)
             finally:
                 temporary.unlink(missing_ok=True)
+
+
+class Installer(Protocol):
+    """The module that knows one host's settings."""
+
+    NAME: str
+
+    def edits(self, installation: Installation) -> Iterator[Edit]:
+        """Each part of the installation, as it is and as it should be."""
+
+    def after_edits(self, installation: Installation) -> None: ...
+
+    def obstacles(self, installation: Installation, project: Path) -> Iterator[Finding]:
+        """What keeps the host from using an installation, and only the user can change."""
 
 
 def json_edit(path: Path, what: str, is_wanted: bool, before: Json, after: Json, mode: int = 0o666) -> Edit:

@@ -10,7 +10,7 @@ from memstore.context.settings import LEAST_ROOM
 from memstore.context.system import describe_pins
 from memstore.errors import InvalidInput, NotFound
 from memstore.maintenance.selection import sessions_in
-from memstore.model.checks import check_choice, check_name, check_text
+from memstore.model.checks import check_choice, check_group_name, check_name, check_text
 from memstore.model.public_fields import describe_record, plain
 from memstore.model.records import NOTE_KINDS, PIN_KINDS, Note
 from memstore.model.refs import parse_ref
@@ -46,7 +46,7 @@ def list_history(
     for one in kind:
         check_choice(one, f"the kind of a {type}", NOTE_KINDS if type == "note" else PIN_KINDS)
     with caller.log.read(session) as reader:
-        group = caller.group(None if group is None else check_name(group, "the group name"))
+        group = caller.group(check_group_name(group))
         if session is not None:
             group = group_of(reader, caller.session(reader, session).name, group)
         scopes = None

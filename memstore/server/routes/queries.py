@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from memstore.errors import InvalidInput, LimitExceeded, NotFound
 from memstore.model.public_fields import plain, rows_of
 from memstore.model.records import Record, Summary
-from memstore.model.text import one_line, readable
+from memstore.model.text import preview_of
 from memstore.model.times import from_micros
 from memstore.search import hits
 from memstore.search.periods import find_period
@@ -27,7 +27,6 @@ from memstore.visibility import Visibility
 router = APIRouter(prefix="/v1", tags=["records"], route_class=Route)
 
 
-_SNIPPET_CHARS = 280
 # Beside a time, as in "what happened yesterday", these name no topic.
 _ASKS_FOR_ALL = re.compile(
     r"\b(?:happen(?:s|ed|ing)?|d(?:id|o|one|oing)|go(?:t|ing)?|went|work(?:ed|ing)?|(?:agent|event|session)s?"
@@ -57,7 +56,8 @@ def find(body: bodies.Find, caller: AnyCaller) -> Response:
 
     First come the record that the query is the ref of, and those that hold all its text, whatever time it names.
     """
-    log, words, first = caller.log, check_query(body.query), list[hits.Hit]()
+    log, search = caller.log, caller.services.search
+    words, first = check_query(body.query), list[hits.Hit]()
     with log.read() as reader:
         if body.session is not None:
             caller.session(reader, body.session)
@@ -65,31 +65,28 @@ def find(body: bodies.Find, caller: AnyCaller) -> Response:
         with suppress(InvalidInput, NotFound):
             first.append(_named(caller.record(reader, words.strip("()[].,").lower())))
     visible = visible.between(body.since, body.until, log.zone)
-    found = hits.find(caller.services.search, words, visible, body.limit)
+    found = hits.find(search, words, visible, body.limit)
     first += [hit for hit in found if hit.score > 1]
     if period := None if body.literal else find_period(words, log.now(), log.zone, with_sides=True):
         words = "" if is_vague(_ASKS_FOR_ALL.sub("", period.rest)) else period.rest
         visible = replace(visible, since=max(visible.since, period.since), until=min(visible.until, period.until))
-        search = caller.services.search
         found = hits.find(search, words, visible, body.limit) if words else _events_within(caller, visible, body.limit)
     every = {hit.ref: hit for hit in first}
-    exact, every = len(every), every | {hit.ref: hit for hit in found if hit.ref not in every}
+    exact = len(every)
+    every |= {hit.ref: hit for hit in found if hit.ref not in every}
     since, until = (from_micros(at) if period and abs(at) < END else None for at in (visible.since, visible.until))
     return answer(shapes.Found([*every.values()][: body.limit], min(exact, body.limit), words, since, until))
 
 
 def _named(record: Record) -> hits.Hit:
-    ts, text = record.start_ts if isinstance(record, Summary) else record.ts, readable(record.text[:2000])
-    return hits.Hit(record.ref, record.session, ts, one_line(text, _SNIPPET_CHARS), 2)
+    ts = record.start_ts if isinstance(record, Summary) else record.ts
+    return hits.Hit(record.ref, record.session, ts, preview_of(record.text), 2)
 
 
 def _events_within(caller: Caller, visible: Visibility, limit: int) -> list[hits.Hit]:
     is_everywhere, sessions = visible.sessions is None, list(visible.sessions or ())
     rows = caller.rows(_EVENTS_WITHIN, visible.since, visible.until, is_everywhere, sessions, limit)
-    return [
-        hits.Hit(ref, name, from_micros(ts), one_line(readable(text), _SNIPPET_CHARS), 0)
-        for ref, name, ts, text in rows
-    ]
+    return [hits.Hit(ref, name, from_micros(ts), preview_of(text), 0) for ref, name, ts, text in rows]
 
 
 @router.post("/sql", response_model=shapes.Rows)

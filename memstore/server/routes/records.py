@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from memstore.errors import InvalidInput, NotFound
-from memstore.model.checks import check_name
+from memstore.model.checks import check_group_name, check_name
 from memstore.model.records import Event
 from memstore.model.refs import parse_ref
 from memstore.reports.report import Report, build_report
@@ -55,7 +55,7 @@ def sessions(
     """List sessions, the most recently active first."""
     with caller.log.read() as reader:
         title = functools.partial(caller.services.titles.of, reader)
-        rows = reader.sessions(caller.group(None if group is None else check_name(group, "the group name")))
+        rows = reader.sessions(caller.group(check_group_name(group)))
         rows = [row for row in rows if row.name in name or not name]
         if text := containing.casefold():
             rows = [row for row in rows if text in f"{row.name}\n{row.group_name or ''}\n{title(row) or ''}".casefold()]

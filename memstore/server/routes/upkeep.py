@@ -6,12 +6,12 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from memstore.maintenance.forget import Forgotten, forget
+from memstore.maintenance.forget import Forgotten, counts_of, forget
 from memstore.maintenance.selection import Selection, Selector, trace
 from memstore.model.records import Event, Note, Record
 from memstore.model.refs import event_positions
 from memstore.model.retractions import Retractions
-from memstore.model.text import one_line, readable
+from memstore.model.text import preview_of
 from memstore.recording.retractions import copies_of, not_an_event
 from memstore.server import bodies, shapes, threads
 from memstore.server.access import AnyCaller, Operator, Unconfined
@@ -23,7 +23,6 @@ from memstore.server.timeline import forks_with, stands_in
 router = APIRouter(tags=["upkeep"], route_class=Route)
 
 _MOST_LISTED = 2000
-_PREVIEW_CHARS = 280
 
 
 @router.get("/v1/token", response_model=shapes.Identity)
@@ -58,14 +57,11 @@ def forget_records(body: bodies.Forget, caller: Operator) -> Response:
 def preview_forgetting(body: bodies.Forget, caller: Operator) -> Response:
     """All that forgetting would destroy. Nothing is written."""
     selector = Selector.checked(body.refs, body.session, body.group, body.before, caller.log.zone)
-    counts = forget(caller.recorder, selector, True, caller.services.search.purge)
     with caller.log.read() as reader:
         traces = trace(caller.log, reader, Selection(selector).advance(reader))
-        refs = {position: f"e{position}" for position in traces.events} | {
-            at: note.ref for at, note in traces.notes.items()
-        }
+        refs = {at: f"e{at}" for at in traces.events} | {at: note.ref for at, note in traces.notes.items()}
         records = [_doomed(reader.get(refs[position])) for position in sorted(refs)[:_MOST_LISTED]]
-    return answer(shapes.ForgetPreview(counts, records))
+    return answer(shapes.ForgetPreview(counts_of(traces), records))
 
 
 @router.post("/v1/retractions/preview", response_model=shapes.RetractionPreview)
@@ -89,7 +85,7 @@ def preview_retracting(body: bodies.Candidates, caller: Operator) -> Response:
 
 def _doomed(record: Record) -> shapes.Doomed:
     kind = record.role if isinstance(record, Event) else record.type if isinstance(record, Note) else record.tier
-    return shapes.Doomed(record.ref, record.session, kind, one_line(readable(record.text[:4000]), _PREVIEW_CHARS))
+    return shapes.Doomed(record.ref, record.session, kind, preview_of(record.text))
 
 
 @router.head("/healthz", include_in_schema=False)

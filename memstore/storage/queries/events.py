@@ -76,9 +76,8 @@ class EventReads(RecordReads):
         if bounds := parse_range(ref):
             session = self.get(f"e{bounds.first}").session or ""
             for last in self.records(EVENTS, [bounds.last]) if self.forks_of(session) else ():
-                session = (
-                    last.session if dict(self.ancestors(last.session)).get(session, 0) >= bounds.first else session
-                )
+                if dict(self.ancestors(last.session)).get(session, 0) >= bounds.first:
+                    session = last.session
             return list(self.inheriting(session).scan(session, bounds.first - 1, bounds.last))
         record = self.get(ref)
         return self.sources(record) if isinstance(record, Summary) else []

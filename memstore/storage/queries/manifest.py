@@ -6,7 +6,7 @@ from typing import Any
 from memstore.errors import Corrupt
 from memstore.storage.queries.base import Reads, Writes, marks
 from memstore.storage.segments import Segment, Span
-from memstore.storage.tables import Table
+from memstore.storage.tables import SEALED_TABLES, Table
 
 _SEGMENT = ", ".join(f"g.{name}" for name in Segment._fields)
 _SPAN = ", ".join(f"s.{name}" for name in Span._fields)
@@ -30,6 +30,9 @@ class ManifestReads(Reads):
     def segments(self, table: Table) -> list[Segment]:
         query = f"select {_SEGMENT} from segments g where table_name = ? and retired is null order by rank"
         return [Segment(*row) for row in self._rows(query, table.name)]
+
+    def all_segments(self) -> list[Segment]:
+        return [segment for table in SEALED_TABLES for segment in self.segments(table)]
 
     def segment_names(self) -> dict[str, int | None]:
         """Each file that the manifest names, with the time at which it was replaced."""

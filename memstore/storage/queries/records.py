@@ -126,11 +126,8 @@ class RecordReads(ManifestReads, SessionReads):
         for segment in self.segments(table):
             for span in self.spans(segment):
                 if span.session in sessions:
-                    found.update(
-                        self._segments.open_span(segment, span).positions[
-                            span.row_start : span.row_start + span.row_count
-                        ]
-                    )
+                    positions = self._segments.open_span(segment, span).positions
+                    found.update(positions[span.row_start : span.row_start + span.row_count])
         return found
 
     def sealed(self, segment: Segment) -> list[Any]:
