@@ -1,6 +1,6 @@
 """Task success: whether a model that knows only its context finishes a job, and at what cost.
 
-`run` has a model behind an OpenAI-compatible endpoint do the jobs of jobs.py with each kind of memory. Its key, if it
+`run` has a model behind an OpenAI-compatible endpoint do the jobs in jobs/ with each kind of memory. Its key, if it
 needs one, is read from OPENAI_API_KEY.
 
 A model that has a shell and no endpoint can work in shifts instead. Make an episode with `new`. A fresh model runs
@@ -25,7 +25,8 @@ from statistics import mean
 
 import msgspec
 import portalocker
-from jobs import JOBS, Refused
+from jobs import JOBS
+from jobs.job import Refused
 from retention import size, with_halving
 from workload import START, Message, print_table, text_of
 
