@@ -354,13 +354,18 @@ def test_a_client_can_go_on_by_id_after_more_lookups_than_are_answered(proxy, up
     assert upstream.refusals == []
 
 
-def test_forgetting_an_event_takes_the_lookup_that_showed_it(proxy, upstream, store, kind):
-    agent = kind(proxy, "work")
+def looked_up(agent, upstream, store):
+    """Have the model read a folded event, and return its ref."""
     read = folded(agent, store)
     agent.api.script.append(calling(agent, read))
     agent.say("Which bird was it?")
     assert VALUE in upstream.requests[-1].text
-    store.forget([read[1]["ref"]])
+    return read[1]["ref"]
+
+
+def test_forgetting_an_event_takes_the_lookup_that_showed_it(proxy, upstream, store, kind):
+    agent = kind(proxy, "work")
+    store.forget([looked_up(agent, upstream, store)])
     agent.say("Go on.")
     assert VALUE not in upstream.requests[-1].text and upstream.refusals == []
     assert rows(store, "select count(*) from events where text like ?", f"%{VALUE}%") == [(0,)]
@@ -385,10 +390,6 @@ def test_forgetting_a_session_takes_what_another_looked_up_in_it(start, upstream
 
 def test_retracting_an_event_takes_the_lookup_that_showed_it(proxy, upstream, store, kind):
     agent = kind(proxy, "work")
-    read = folded(agent, store)
-    agent.api.script.append(calling(agent, read))
-    agent.say("Which bird was it?")
-    assert VALUE in upstream.requests[-1].text
-    store.session("work").retract(read[1]["ref"])
+    store.session("work").retract(looked_up(agent, upstream, store))
     agent.say("Go on.")
     assert VALUE not in upstream.requests[-1].text and upstream.refusals == []

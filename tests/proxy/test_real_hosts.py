@@ -199,17 +199,16 @@ def test_a_failing_store_and_a_compaction_with_a_history_beyond_the_window(host,
         assert texts(store, name)[-1] == "Done." and "Now mend it." in texts(store, name)[-2]
 
 
-def test_a_host_is_made_to_compact_before_its_history_is_too_large(host, model, monkeypatch):
-    monkeypatch.setattr(keeper, "COMPACT_AT_BYTES", 75_000)
-    proxy, work = Running(host.project / ".memstore", model, BUDGET), steps(host, model, range(1, 49))
+def work_and_compact(host, model, proxy, opening=()):
+    """Run 48 steps through the proxy, in which the host compacts its history, and then stop the proxy."""
+    work = steps(host, model, range(1, 49))
 
     def answer(request):
-        is_compaction = re.search("TEXT ONLY|CHECKPOINT COMPACTION", request.text)
-        return (
-            "<summary>Numbers were printed.</summary>" if is_compaction else work.pop(0)(request) if work else "Done."
-        )
+        if re.search("TEXT ONLY|CHECKPOINT COMPACTION", request.text):
+            return "<summary>Numbers were printed.</summary>"
+        return work.pop(0)(request) if work else "Done."
 
-    model.script = [answer] * 30
+    model.script = [*opening, *[answer] * 30]
     host.point_at(proxy.urls["anthropic"])
     if isinstance(host, Codex):
         config = host.settings / "config.toml"
@@ -218,6 +217,13 @@ def test_a_host_is_made_to_compact_before_its_history_is_too_large(host, model, 
         host.run("Find the rounding fault.", timeout=300)
     finally:
         proxy.stop()
+    assert not work
+
+
+def test_a_host_is_made_to_compact_before_its_history_is_too_large(host, model, monkeypatch):
+    monkeypatch.setattr(keeper, "COMPACT_AT_BYTES", 75_000)
+    proxy = Running(host.project / ".memstore", model, BUDGET)
+    work_and_compact(host, model, proxy)
     assert_sound(model, model.requests)
     assert len(model.requests) - 13 in (1, 2) and proxy.warnings == []
     with opened(host) as store:

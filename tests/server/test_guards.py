@@ -1,17 +1,22 @@
+import asyncio
 import json
+import selectors
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
 from pydantic import ValidationError
+from uvicorn.server import ServerState
 
 from memstore.errors import Corrupt, Unavailable
 from memstore.model.checks import MAX_BATCH
 from memstore.recording import events
 from memstore.server import bodies, threads
 from memstore.server.bodies import QUICK_BYTES
+from memstore.server.connections import REQUEST_SECONDS, TimedProtocol, config_for
 from tests.support.waiting import eventually
 
 SLOW = {"session": "slow", "budget": 1000}
@@ -242,6 +247,26 @@ def test_a_large_body_is_parsed_off_the_event_loop_and_means_the_same(server, st
     assert "the body is not JSON" in cut.json()["error"]["message"]
 
 
+class SkippingLoop(asyncio.SelectorEventLoop):
+    """Its clock moves only while nothing is ready, and then straight to the next timer."""
+
+    now = 0.0
+
+    def __init__(self):
+        loop = self
+
+        class Selector(selectors.DefaultSelector):
+            def select(self, timeout=None):
+                ready = super().select(None if timeout is None else 0)
+                loop.now += 0 if ready else timeout or 0
+                return ready
+
+        super().__init__(Selector())
+
+    def time(self):
+        return self.now
+
+
 class TestDeadline:
     HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
     POST = b"POST /v1/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer TOKEN\r\nContent-Length: %d\r\n\r\n"
@@ -259,29 +284,43 @@ class TestDeadline:
         ids=["nothing", "half a header", "half a second header", "half a body", "half a refused body"],
     )
     def test_a_request_that_never_arrives_is_dropped(self, connection, sent, caplog):
-        connection.sendall(sent.replace(b"TOKEN", self.token))
-        while connection.recv(65536):
-            pass
+        with suppress(ConnectionError):  # on a busy machine it may be dropped before all of this is sent or read
+            connection.sendall(sent.replace(b"TOKEN", self.token))
+            while connection.recv(65536):
+                pass
         assert not caplog.records
 
     @pytest.mark.parametrize(("start", "drip"), [(b"GET /", b"x"), (HEALTH, b"\r\n"), (POST % 9999, b" ")])
     def test_a_trickle_keeps_no_connection(self, connection, start, drip):
-        connection.sendall(start.replace(b"TOKEN", self.token))
         with pytest.raises(ConnectionError):
+            connection.sendall(start.replace(b"TOKEN", self.token))
             for _ in range(600):
                 time.sleep(0.05)
                 connection.sendall(drip)
 
-    def test_a_long_upload_a_slow_answer_and_an_idle_client_are_spared(self, connection, store):
-        pieces = [b'{"session": "s", "message": "x"', *[b" " * 100_000] * 6, b"}"]
-        with store._log.write():
-            connection.sendall(self.POST.replace(b"TOKEN", self.token) % sum(map(len, pieces)) + pieces[0] + pieces[1])
-            for piece in pieces[2:]:
-                time.sleep(0.1)
-                connection.sendall(piece)
-            time.sleep(0.5)
-        answers = connection.makefile("rb")
-        assert b" 200 " in answers.readline()
-        time.sleep(0.5)
-        connection.sendall(self.HEALTH)
-        assert any(b" 200 " in line for line in answers)
+    def test_a_long_upload_a_slow_answer_and_an_idle_client_are_spared(self):
+        async def slow_app(scope, receive, send):
+            while (await receive())["more_body"]:
+                pass
+            await asyncio.sleep(3 * REQUEST_SECONDS)
+            await send({"type": "http.response.start", "status": 204})
+            await send({"type": "http.response.body"})
+
+        async def client():
+            ours, theirs = socket.socketpair()
+            config = config_for(slow_app, 1, log_config=None)
+            loop = asyncio.get_running_loop()
+            await loop.connect_accepted_socket(lambda: TimedProtocol(config, ServerState(), {}), theirs)
+            answers, requests = await asyncio.open_connection(sock=ours)
+            with closing(requests):
+                requests.write(self.POST % (20 * 50_000))
+                for _ in range(20):
+                    requests.write(b" " * 50_000)
+                    await asyncio.sleep(1)
+                assert b" 204 " in await answers.readuntil(b"\r\n\r\n")
+                await asyncio.sleep(3 * REQUEST_SECONDS)
+                requests.write(self.HEALTH)
+                assert b" 204 " in await answers.readuntil(b"\r\n\r\n")
+
+        with asyncio.Runner(loop_factory=SkippingLoop) as runner:
+            runner.run(client())

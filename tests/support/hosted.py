@@ -3,13 +3,13 @@
 import itertools
 import json
 import re
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import httpx2
 
 from memstore.model.tokens import count_tokens
+from tests.support.loopback import QuietHandler, serving
 from tests.support.rules import (
     THINKING,
     Refused,
@@ -66,7 +66,7 @@ class Api:
         """The same over HTTP on loopback, for commands and other processes."""
         api = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(QuietHandler):
             def do_POST(self):
                 content = self.rfile.read(int(self.headers["content-length"]))
                 api.headers = self.headers
@@ -76,16 +76,8 @@ class Api:
                 self.end_headers()
                 self.wfile.write(response.content)
 
-            def log_message(self, *_):
-                pass
-
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        with serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as self.url:
+            yield self
 
 
 def check_schema(schema):

@@ -2,15 +2,15 @@
 
 import json
 import re
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import httpx2
 
 from tests.support.gemini import GeminiApi, chunks_of
 from tests.support.hosted import AnthropicApi, OpenAIApi, error, size
 from tests.support.hosts.model import Request
+from tests.support.loopback import QuietHandler, serving
 from tests.support.rules import check_anthropic, check_responses
 from tests.support.streams import halves, streamed
 from tests.support.summaries import SummaryModel
@@ -69,13 +69,10 @@ class Upstream:
 
     @contextmanager
     def served(self):
-        with _Server(("127.0.0.1", 0), _Handler) as server:
-            server.upstream, self.url = self, f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        server = _Server(("127.0.0.1", 0), _Handler)
+        server.upstream = self
+        with serving(server) as self.url:
+            yield self
 
 
 class _Server(ThreadingHTTPServer):
@@ -85,7 +82,7 @@ class _Server(ThreadingHTTPServer):
         """Tests break connections."""
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_POST(self):
@@ -118,9 +115,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def write(self, piece):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
-
-    def log_message(self, *_):
-        pass
 
 
 def stream_of(whole, body):

@@ -2,10 +2,11 @@
 
 import itertools
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import NamedTuple
+
+from tests.support.loopback import QuietHandler, serving
 
 
 class Call(NamedTuple):
@@ -92,7 +93,7 @@ class Model:
     def served(self):
         model = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(QuietHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["content-length"])))
                 headers = {name.lower(): value for name, value in self.headers.items()}
@@ -107,16 +108,8 @@ class Model:
                 self.end_headers()
                 self.wfile.write(text.encode())
 
-            def log_message(self, *_):
-                pass
-
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        with serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as self.url:
+            yield self
 
 
 def _message(parts, request, tokens, new_id):
