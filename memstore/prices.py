@@ -15,7 +15,7 @@ from genai_prices.types import TieredPrices
 
 from memstore.errors import InvalidInput
 from memstore.model.times import MINUTE, from_micros
-from memstore.storage.settings_file import check_field, settings_table
+from memstore.storage.text_files import check_field, settings_table
 
 _FIELDS = dict.fromkeys(("input", "cached", "cache_write", "cache_write_1h", "output"), float)
 _DIME, _MOST_DOLLARS = 0.1, 10**6

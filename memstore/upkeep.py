@@ -139,7 +139,7 @@ class Upkeep:
         return IdleCheck(self._log)
 
     def _expire(self) -> None:
-        from memstore.maintenance.retention import expire, read_days
+        from memstore.maintenance.forget import expire, read_days
 
         if days := read_days(self._layout.settings):
             expire(self._log, days, lambda: self.search.purge())

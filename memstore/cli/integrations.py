@@ -13,8 +13,7 @@ from memstore.cli.output import say, say_json, warn
 from memstore.errors import InvalidInput
 from memstore.integrations.hooks.options import BACKGROUND, HookOptions
 from memstore.integrations.hooks.project import HOSTS_FOLDER, folder_of, hide_from_git, project_root, project_store
-from memstore.model.checks import check_choice
-from memstore.model.locations import is_url
+from memstore.model.checks import check_choice, is_url
 from memstore.services import Services
 from memstore.storage.disk import disk_errors, make_folder
 

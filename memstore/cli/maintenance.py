@@ -15,7 +15,7 @@ import typer
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_parts, open_to_read, open_to_write
 from memstore.cli.output import say, say_json, warn
 from memstore.errors import Corrupt, InvalidInput, missing_extra
-from memstore.model.locations import is_url
+from memstore.model.checks import is_url
 from memstore.model.public_fields import plain
 
 commands = typer.Typer()

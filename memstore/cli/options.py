@@ -8,8 +8,7 @@ import typer
 
 import memstore
 from memstore.errors import NotFound
-from memstore.model.checks import check_group_name
-from memstore.model.locations import is_url
+from memstore.model.checks import check_group_name, is_url
 from memstore.services import Services
 from memstore.storage.layout import Layout
 

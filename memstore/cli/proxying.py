@@ -21,18 +21,17 @@ from typer.core import TyperCommand
 from memstore.cli.integrations import Redact
 from memstore.cli.options import DEFAULT_STORE, StorePath, is_default_store
 from memstore.cli.output import say, warn
-from memstore.cli.serving import AllowedHosts, Port, check_hosts
+from memstore.cli.serving import AllowedHosts, Port, check_extra, check_hosts, checked_settings
 from memstore.errors import InvalidInput, missing_extra
 from memstore.integrations.hooks.project import STORE, hide_from_git, project_root, project_store
 from memstore.integrations.hooks.settings import hooked_store, installed_options
-from memstore.model.checks import check_choice, check_name
-from memstore.model.locations import is_url
+from memstore.model.checks import check_choice, check_name, is_url
 from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI
 from memstore.model.text import describe_error
 from memstore.server import tokens
 from memstore.services import Services
 from memstore.storage.folder import sqlite
-from memstore.storage.settings_file import check_field, settings_table
+from memstore.storage.text_files import check_field, settings_table
 
 commands = typer.Typer()
 
@@ -142,7 +141,7 @@ def proxy(
 
     Options may also stand under [proxy] in the store's settings.toml.
     """
-    _check_extra()
+    check_extra("memstore.proxy.running")
     from memstore.proxy.keeper import Options
     from memstore.proxy.running import Proxy, Team
     from memstore.proxy.upstreams import VARIABLES, from_environment
@@ -190,7 +189,7 @@ def wrap(
     ] = None,
 ) -> None:
     """Run an agent through a proxy of its own, with this project's store."""
-    _check_extra()
+    check_extra("memstore.proxy.running")
     from memstore.proxy.keeper import Options
     from memstore.proxy.running import Proxy
     from memstore.proxy.turn import GROUP_HEADER, SESSION_HEADER
@@ -225,13 +224,6 @@ def wrap(
             code = process.run(agent.through(running, not (shadow or no_tools), Path(scratch)))
     warn(running.report())
     raise typer.Exit(code)
-
-
-def _check_extra() -> None:
-    try:
-        importlib.import_module("memstore.proxy.running")
-    except ImportError as error:
-        raise missing_extra("server", error) from None
 
 
 def _reach(recall: str | None) -> str | None:
@@ -275,19 +267,16 @@ def _is_ours(url: str, services: Services) -> bool:
 @contextmanager
 def _opened(store: str, model: str | None, redact: bool) -> Iterator[Services]:
     from memstore.compactors.summarizer import Summarizer
-    from memstore.llm.settings import AUTO, read_settings
-    from memstore.maintenance.retention import read_days
+    from memstore.llm.settings import AUTO
     from memstore.proxy.borrowing import BorrowedModels
 
-    with Services(store) as opened:
-        settings = read_settings(opened.layout.settings)
-        read_days(opened.layout.settings)  # so that a mistake is told now
+    settings = checked_settings(store)
     chosen = model or settings.name
     summarizer: Summarizer | None = None
-    if chosen is not None:
-        summarizer = (
-            BorrowedModels(settings.limits, settings.probe, warn) if chosen == AUTO else settings.summarizer(chosen)
-        )
+    if chosen == AUTO:
+        summarizer = BorrowedModels(settings.limits, settings.probe, warn)
+    elif chosen is not None:
+        summarizer = settings.summarizer(chosen)
     with _tuned(), Services(store, summarizer=summarizer, redact=redact, author="proxy") as services:
         services.upkeep.schedule()
         yield services

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import memstore
-from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_parts, open_to_write
+from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_parts
 from memstore.cli.output import local_time, say, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable, missing_extra
 from memstore.model.checks import check_name
@@ -17,9 +17,9 @@ from memstore.model.text import one_line
 from memstore.server import tokens
 from memstore.server.limits import Limits
 from memstore.services import Services
-from memstore.storage.layout import Layout
 
 if TYPE_CHECKING:
+    from memstore.llm.settings import ModelSettings
     from memstore.search.embedders import Embedder
 
 commands = typer.Typer()
@@ -58,9 +58,6 @@ def serve(
     store: StorePath = DEFAULT_STORE,
 ) -> None:
     """Serve the HTTP API and the page, and compact in the background."""
-    from memstore.llm.settings import read_settings
-    from memstore.maintenance.retention import read_days
-
     check_extra()
     check_hosts(host, allow_host or ())
     if model is not None and not compact:
@@ -68,15 +65,24 @@ def serve(
     local_model = None if embedder is None else _loaded(embedder)
     summarizer = None
     if compact:
-        with open_to_write(store, timezone=timezone) as opened:
-            settings = read_settings(Layout(opened.path).settings)
-            read_days(Layout(opened.path).settings)  # so that a mistake is told now
+        settings = checked_settings(store, timezone)
         if (chosen := settings.name if model is None else model) is not None:
             summarizer = settings.summarizer(chosen)
     with Services(store, timezone, summarizer=summarizer, embedder=local_model) as services:
         if compact:
             services.upkeep.schedule()
         run_server(services, host, port, allow_host or (), Limits(max_body_mb, sql_timeout, sql_rows))
+
+
+def checked_settings(store: str, timezone: str | None = None) -> "ModelSettings":
+    """Those for a model. Retention's are checked too, so that a mistake is told now and not in the background."""
+    from memstore.llm.settings import read_settings
+    from memstore.maintenance.forget import read_days
+
+    with Services(store, timezone) as opened:
+        settings = read_settings(opened.layout.settings)
+        read_days(opened.layout.settings)
+    return settings
 
 
 def check_hosts(host: str, allowed: Sequence[str]) -> None:
@@ -96,9 +102,9 @@ def _loaded(name: str) -> "Embedder":
     return embedder
 
 
-def check_extra() -> None:
+def check_extra(module: str = "memstore.server.app") -> None:
     try:
-        importlib.import_module("memstore.server.app")
+        importlib.import_module(module)
     except ImportError as error:
         raise missing_extra("server", error) from None
 

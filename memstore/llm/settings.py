@@ -11,7 +11,7 @@ from memstore.errors import InvalidInput, missing_extra
 from memstore.llm.client import Limits, Model, anthropic_model, openai_model
 from memstore.llm.summarizer import ModelSummarizer
 from memstore.model.checks import check_choice
-from memstore.storage.settings_file import check_field, settings_table
+from memstore.storage.text_files import check_field, settings_table
 
 AUTO = "auto"  # in the place of a name: each proxied session's own model
 

@@ -2,22 +2,24 @@
 
 One transaction takes the records out of the log, rebuilds the summaries above them, and marks the store as
 still holding their bytes. `erase` then removes those bytes and the mark, so a crash between the two is made
-good by the next compaction.
+good by the next compaction. Retention forgets by age, once a day, when `settings.toml` asks for it.
 """
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from memstore.compactors.drafts import draft_chunk, draft_parent
 from memstore.compactors.group import advance_group
 from memstore.compactors.plan import PARENT, period_of
 from memstore.compactors.tiers import commit
-from memstore.errors import Corrupt
+from memstore.errors import Corrupt, InvalidInput
 from memstore.maintenance.selection import Selection, Selector, Traces, trace
 from memstore.model.checks import MAX_REFS
 from memstore.model.records import Note
 from memstore.model.retractions import Retractions
 from memstore.model.scopes import STORE_SCOPE
+from memstore.model.times import day_start
 from memstore.recording.forgotten import Digests
 from memstore.recording.recorder import Recorder
 from memstore.storage.log import UPKEEP, Log
@@ -25,12 +27,16 @@ from memstore.storage.reader import END, Listing
 from memstore.storage.seal import Removal
 from memstore.storage.sweep import is_a_replacement_damaged, sweep, take_stock
 from memstore.storage.tables import SUMMARIES
+from memstore.storage.text_files import check_field, settings_table
 from memstore.storage.writer import Writer
 
 _UNERASED = "unerased"  # a row of `settings`
 
 # Removes what is derived outside the log, such as the search index.
 Purge = Callable[[], None]
+
+_EXPIRED_BEFORE = "expired_before"  # a row of `settings`, which tells every process how far retention has got
+_MOST_DAYS = 36_500
 
 
 @dataclass(frozen=True)
@@ -199,3 +205,32 @@ def hand_up(writer: Writer, leaving: Collection[str]) -> None:
     for name, ancestors in staying.items():
         parent, forked_at = ancestors[-1] if ancestors else (None, None)
         writer.set_parent(name, parent, forked_at)
+
+
+def read_days(path: Path) -> int | None:
+    with settings_table(path, "retention") as fields:
+        for name, value in fields.items():
+            check_field(name, value, {"days": int})
+            if not 1 <= value <= _MOST_DAYS:
+                raise InvalidInput(f"days must be from 1 to {_MOST_DAYS}, not {value}; remove it to keep everything")
+        return fields.get("days")
+
+
+def expire(log: Log, days: int, purge: Purge) -> None:
+    """Forget the days that are wholly older than so many, unless another process has done so or holds the lease."""
+    before = day_start(log.now(), log.zone, -days)
+    if _is_done(log, before):
+        return
+    with log.database.lease(wait=False) as held:
+        if held and not _is_done(log, before):
+            forget_under_lease(Recorder(log, "retention"), Selector(before=before), purge)
+            with log.write(UPKEEP) as writer:
+                writer.drop_setting(_EXPIRED_BEFORE)
+                writer.add_setting(_EXPIRED_BEFORE, str(before))
+
+
+def _is_done(log: Log, before: int) -> bool:
+    """A mark in the future was left by a clock that was wrong."""
+    with log.read() as reader:
+        mark = reader.settings().get(_EXPIRED_BEFORE)
+    return mark is not None and before <= int(mark) <= log.now()

@@ -11,7 +11,6 @@ from typing import Any, get_args
 
 from memstore.errors import InvalidInput
 from memstore.model.choices import Recall
-from memstore.model.locations import is_url
 from memstore.model.text import well_formed
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -25,6 +24,9 @@ MAX_REFS = 1000
 _SCALARS = frozenset({int, bool, type(None)})
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _encode_ascii = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+# `Path` leaves one slash of a URL's two. The second form is libpq's list of keywords.
+_URL = re.compile(r"\s*[A-Za-z][\w+.-]+:/|.*\bpassword=")
 
 
 @functools.cache
@@ -152,3 +154,7 @@ def check_path(value: object, what: str) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
         raise InvalidInput(f"{what} must be a path, not {value!r:.60}")
     return Path(value).expanduser().resolve()
+
+
+def is_url(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and bool(_URL.match(os.fsdecode(value)))

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from zoneinfo import ZoneInfo
 
 from memstore.errors import InvalidInput, NotFound, missing_extra
-from memstore.model.checks import check_path
-from memstore.model.locations import is_url
+from memstore.model.checks import check_path, is_url
 from memstore.model.times import Clock
 from memstore.storage.database import Transaction
 from memstore.storage.disk import disk_errors

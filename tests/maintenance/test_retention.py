@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from memstore.maintenance.retention import expire
+from memstore.maintenance.forget import expire
 from memstore.services import Services
 from tests.support.messages import rows
 

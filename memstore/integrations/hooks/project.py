@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from memstore.errors import InvalidInput
-from memstore.model.locations import is_url
+from memstore.model.checks import is_url
 from memstore.storage.disk import disk_errors, make_folder
 
 STORE = ".memstore"
