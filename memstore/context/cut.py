@@ -19,6 +19,7 @@ _EXPLICIT, _NEW_TASK, _GREEN = 3, 2, 1
 _KEEP_SHARE = 0.85
 _SHRINKS_TO = 0.25  # the share of a history's tokens that its notebook takes, given the room
 _MOST_POLLS, _POLLS_KEPT = 30, 8  # of one call with one answer, among the recent events
+MOST_REPEATS = _MOST_POLLS - _POLLS_KEPT  # of such a step since the last fold
 
 
 def call_for_fold(events: Sequence[Event], folded_at: int) -> bool:
@@ -31,7 +32,7 @@ def call_for_fold(events: Sequence[Event], folded_at: int) -> bool:
     if max(calls.values(), default=0) <= _MOST_POLLS:
         return False
     new = (group for group in group_calls(events) if group.first > folded_at)
-    return max(Counter(filter(None, map(_exchange, new))).values(), default=0) > _MOST_POLLS - _POLLS_KEPT
+    return max(Counter(filter(None, map(_exchange, new))).values(), default=0) > MOST_REPEATS
 
 
 def cache_has_expired(events: Sequence[Event], folded_at: int, is_brief: bool) -> bool:

@@ -1,7 +1,8 @@
-"""Reading a request's body, within the limit."""
+"""Reading a request's body within the limit, and sending an answer of the proxy's own."""
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import zstandard
 MOST_BYTES = 64 * 2**20
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 
 class TooLarge(Exception):
@@ -45,3 +47,19 @@ def decoded(content: bytes, encoding: str) -> bytes | None:
     if len(content) > MOST_BYTES:
         raise TooLarge
     return content
+
+
+async def refuse(send: Send, status: int, message: str) -> None:
+    """In a shape that every provider's clients read."""
+    await respond(send, status, json.dumps(error_of(status, message)).encode())
+
+
+async def respond(send: Send, status: int, content: bytes, media_type: str = "application/json") -> None:
+    headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(content))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": content})
+
+
+def error_of(status: int, message: str) -> dict[str, Any]:
+    kind = "api_error" if status >= 500 else "request_too_large" if status == 413 else "invalid_request_error"
+    return {"type": "error", "error": {"type": kind, "message": f"memstore: {message}"}}

@@ -5,10 +5,10 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-TOKEN_HEADER = "x-memstore-token"
-KEY_IN_URL = "?key"  # stands among the headers for that of the query
+from memstore.proxy.wires import KEY_FIELDS
 
-_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", KEY_IN_URL)
+TOKEN_HEADER = "x-memstore-token"
+
 _REAL_KEY = re.compile(r"[\w.~+/=-]{20,}", re.ASCII)  # local servers are given words such as "test"
 
 
@@ -17,7 +17,7 @@ class Credentials:
     memstore holds it, and back on the way to the model."""
 
     def __init__(self, headers: Mapping[str, str], secret: str) -> None:
-        keys = [headers[name].rpartition(" ")[2] for name in _HEADERS if name in headers]
+        keys = [headers[name].rpartition(" ")[2] for name in KEY_FIELDS if name in headers]
         self.digest = hashlib.blake2b("\n".join([secret, *keys]).encode()).digest()
         keys.append(headers.get(TOKEN_HEADER, ""))  # not in the digest, so that a conversation outlasts its token
         self._stand_ins = {key.encode(): _stand_in(key, secret) for key in keys if _REAL_KEY.fullmatch(key)}

@@ -75,7 +75,9 @@ class Filing:
         if turn.leans_on_server:
             return self._by_id(turn, marks)
         with self._log.read() as reader:
-            if found := next((one for one in self._last_turns(reader, turn, marks) if self._take(one, turn)), None):
+            if found := next(
+                (one for one in self._last_turns(reader, turn, marks) if self._take(one.target, turn)), None
+            ):
                 return in_unnamed(found.row, turn)
             copies, forgotten = longest_start(reader, marks)
             # A fork keeps out what was forgotten of its parent by itself.
@@ -91,6 +93,10 @@ class Filing:
         if not (copies and end):
             return self._started(turn)
         return self._parting(in_unnamed(copies[0].row, turn), copies[0], may_rewind)
+
+    def take(self, place: Place) -> bool:
+        """Whether it was free for a request. A named session always is."""
+        return not place.is_unnamed or self._take(place.target, place.turn)
 
     def release(self, place: Place) -> None:
         if place.turn.kind == TURN:
@@ -118,7 +124,7 @@ class Filing:
         history = History(turn.messages, (), place.remembers)
         if turn.kind != TURN:
             return place
-        if self._take(found, turn):
+        if self._take(found.target, turn):
             try:
                 comparison = fitter.compare(place.target, history)
             except BaseException:
@@ -137,7 +143,7 @@ class Filing:
             found = next(found_by_id(reader, turn, marks), None)
         if found is None:
             return self._started(turn)
-        if turn.kind != TURN or (found.is_last and self._take(found, turn)):
+        if turn.kind != TURN or (found.is_last and self._take(found.target, turn)):
             return Place(found.target, turn, is_unnamed=found.row.is_unnamed)
         child = fork(self._services.recorder, found.target, self._new_name(), f"e{found.position}")
         return self._taken(Place(child, turn, is_new=True, is_unnamed=found.row.is_unnamed))
@@ -163,12 +169,12 @@ class Filing:
             self._busy.add(place.target.name)
         return place
 
-    def _take(self, found: Found, turn: Turn) -> bool:
+    def _take(self, target: Target, turn: Turn) -> bool:
         if turn.kind != TURN:
             return True
         with self._lock:
-            is_free = found.row.name not in self._busy
-            self._busy.add(found.row.name)
+            is_free = target.name not in self._busy
+            self._busy.add(target.name)
         return is_free
 
     def _new_name(self) -> str:

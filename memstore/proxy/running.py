@@ -14,8 +14,10 @@ from memstore.model.tokens import encoding
 from memstore.proxy import upstreams
 from memstore.proxy.access import read_key, read_secret
 from memstore.proxy.borrowing import BorrowedModels
-from memstore.proxy.keeper import Exchange, Keeper, Options
-from memstore.proxy.relay import Entrance, Relay
+from memstore.proxy.entrance import Entrance
+from memstore.proxy.exchange import Exchange
+from memstore.proxy.keeper import Keeper, Options
+from memstore.proxy.relay import Relay
 from memstore.proxy.wires.wire import TURN
 from memstore.server.connections import allow_more_connections, config_for, listen, origin_of
 from memstore.server.gate import Checkpoint
@@ -55,7 +57,7 @@ class Proxy:
         if team:
             self._confined = Keeper(services.confined, options, key, self._warn_seldom)
             self._confined.tally = self._keeper.tally
-        relay = Relay(self._keeper, self._confined, self.upstreams, self._warn_seldom, self._summarise)
+        self._relay = relay = Relay(self._keeper, self._confined, self.upstreams, self._warn_seldom, self._summarise)
         checkpoint = Checkpoint(services.log, team.allowed_hosts) if team else None
         self._socket = listen(team.host, port) if team else listen("127.0.0.1", port, "--port")
         self.origin = origin_of(self._socket)
@@ -118,7 +120,7 @@ class Proxy:
     def _run(self) -> None:
         encoding()  # now, or each of the first requests would load its own copy
         allow_more_connections()
-        with self._socket:
+        with self._socket, self._relay.threads:
             self._server.run([self._socket])
 
     def _warn_seldom(self, warning: str) -> None:

@@ -38,7 +38,7 @@ class Sessions:
     def __init__(self, services: Services, project_group: str | None = None) -> None:
         self._services, self._log, self._recorder = services, services.log, services.recorder
         self._filing, self._project_group = Filing(services), project_group
-        self.release = self._filing.release
+        self.take, self.release = self._filing.take, self._filing.release
 
     def place(self, turn: Turn, marks: Marks) -> Place | None:
         """None for a host's side request. It makes the fork, if one is needed. `release` the place after use."""

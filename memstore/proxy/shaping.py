@@ -58,7 +58,7 @@ class _Sent:
 
 class Shaper:
     def __init__(self, services: Services, recall: str | None) -> None:
-        self._services, self._recall = services, recall
+        self._services, self.recall = services, recall
         self._sent, self._lock = LRUCache[str, _Sent](_SESSIONS_KEPT), threading.Lock()
         self._shared_pins: Collection[Note] = self._pins("", None)
 
@@ -155,7 +155,7 @@ class Shaper:
             system=turn.system,
             tools=turn.fixed,
             cache_control=turn.body.get("cache_control"),
-            recall=None if budget == UNFOLDED else self._recall,
+            recall=None if budget == UNFOLDED else self.recall,
         )
 
     def _callers_own(self, place: Place, marks: Marks) -> Fitted | None:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
+
 from memstore.context.formats.joining import with_preamble
 from memstore.model.checks import check_name
 from memstore.model.messages import RESPONSES, Json, is_instruction, parse
@@ -17,8 +19,6 @@ SESSION_HEADER, GROUP_HEADER = "x-memstore-session", "x-memstore-group"
 
 _LOOP_CHARS = 200
 _NUMBERS = re.compile(r"\d+")
-
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Turn:
     def rewritten(self, messages: Sequence[Json], system: str | list[Json] | None, fields: Json) -> bytes:
         """The request's body with another history, and some other fields."""
         body = self.wire.written(self.body | fields, with_preamble(messages, self.preamble, self.wire.format), system)
-        return self.credentials.unmasked(_encode(body).encode())
+        return self.credentials.unmasked(_encoded(body))
 
 
 class TurnReader:
@@ -121,6 +121,13 @@ class TurnReader:
         messages = [one if isinstance(one, Message) else Message(one) for one in listed]
         turn = Turn(wire, kind, body, messages, credentials, session, group, is_respelled=listed != given)
         return turn if turn.leans_on_server or not all(one.is_instruction for one in messages) else None
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # half an emoji, which only an escape can hold
+        return json.dumps(body).encode()
 
 
 def count_leading_instructions(messages: Sequence[Json]) -> int:

@@ -4,21 +4,10 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from memstore.errors import InvalidInput
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI
+from memstore.proxy.wires import AZURE, BY_PROVIDER
 
-AZURE = "azure"  # OpenAI's APIs at an endpoint of the user's own, so it has no default
-DEFAULTS = {
-    OPENAI: "https://api.openai.com/v1",
-    ANTHROPIC: "https://api.anthropic.com",
-    GEMINI: "https://generativelanguage.googleapis.com",
-}
-# What the SDKs read, and then the older names that LiteLLM and LangChain read.
-VARIABLES = {
-    OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-    ANTHROPIC: ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
-    GEMINI: ("GOOGLE_GEMINI_BASE_URL",),
-    AZURE: ("AZURE_OPENAI_ENDPOINT",),
-}
+DEFAULTS = {name: wire.upstream for name, wire in BY_PROVIDER.items()}
+VARIABLES = {name: wire.variables for name, wire in BY_PROVIDER.items()} | {AZURE: ("AZURE_OPENAI_ENDPOINT",)}
 
 
 def from_environment(environment: Mapping[str, str]) -> dict[str, str]:

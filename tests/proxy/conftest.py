@@ -40,9 +40,12 @@ class Running:
         self._stack.enter_context(self.proxy.running())
         self.http = self._stack.enter_context(httpx2.Client(timeout=60))
 
+    def wait_until_idle(self):
+        eventually(lambda: not self.proxy._server.server_state.tasks)
+
     def summarise(self, force=False):
         """Once every answer has been counted, which is when its key is lent."""
-        eventually(lambda: not self.proxy._server.server_state.tasks)
+        self.wait_until_idle()
         return self.services.upkeep.compact(force)
 
     def chat(self, *contents, headers=None, **fields):
@@ -67,7 +70,7 @@ def foreseen(monkeypatch):
     yield found
     for early, fitted in found:
         assert ([*map(digest, early.messages)], early.system) == ([*map(digest, fitted.messages)], fitted.system)
-        assert early.tokens == pytest.approx(fitted.tokens, rel=0.02)
+        assert early.tokens >= 0.98 * fitted.tokens  # a rehearsed request has its fillers' until it is logged
 
 
 @pytest.fixture

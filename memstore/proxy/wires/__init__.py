@@ -3,7 +3,6 @@
 from urllib.parse import unquote
 
 from memstore.model.messages import OPENAI
-from memstore.proxy.upstreams import AZURE
 from memstore.proxy.wires.chat import ChatWire
 from memstore.proxy.wires.gemini import GeminiWire
 from memstore.proxy.wires.messages import MessagesWire
@@ -11,6 +10,10 @@ from memstore.proxy.wires.responses import ResponsesWire
 from memstore.proxy.wires.wire import Wire
 
 _WIRES = (ChatWire, ResponsesWire, MessagesWire, GeminiWire)
+
+AZURE = "azure"  # OpenAI's APIs at an endpoint of the user's own, so it has no default
+BY_PROVIDER = {wire.provider: wire for wire in _WIRES}
+KEY_FIELDS = [*dict.fromkeys(field for wire in _WIRES for field in wire.key_fields)]  # a gateway may take any
 
 
 def route(provider: str, path: str) -> tuple[Wire, str] | None:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from memstore.model.messages import OPENAI, Call, Json
 from memstore.model.streams import ChatCollector
-from memstore.proxy.wires.wire import TURN, Splice, Wire
+from memstore.proxy.wires.wire import TURN, OpenAIWire, Splice
 
 
 class _ChatSplice(Splice):
@@ -42,8 +42,8 @@ class _ChatSplice(Splice):
         return None if self._indexes[index] is None else self._renumbered(call, "index") if index is not None else call
 
 
-class ChatWire(Wire):
-    provider, format, list_field = OPENAI, OPENAI, "messages"
+class ChatWire(OpenAIWire):
+    format, list_field = OPENAI, "messages"
     routes: ClassVar[Mapping[str, str]] = {"/chat/completions": TURN}
     collector, splice = ChatCollector, _ChatSplice
 

@@ -52,6 +52,8 @@ class _GeminiSplice(Splice):
 class GeminiWire(Wire):
     provider, format, list_field = GEMINI, GEMINI, "contents"
     routes: ClassVar[Mapping[str, str]] = {":generateContent": TURN, _STREAMED: TURN, _COUNTED: COUNT}
+    upstream, variables = "https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",)
+    key_fields = ("x-goog-api-key", "?key")
     usage_field, model_field = "usageMetadata", "modelVersion"
     collector, splice = _GeminiCollector, _GeminiSplice
 
@@ -100,6 +102,9 @@ class GeminiWire(Wire):
     def reply_of(self, response: Json) -> list[Json]:
         parts = joined_parts(_parts(response))
         return [{"role": "model", "parts": parts}] if parts else []
+
+    def has_run_tools(self, response: Json) -> bool:
+        return "toolUsePromptTokenCount" in (response.get(self.usage_field) or ())
 
     def joined(self, responses: Sequence[Json], ours: Collection[str]) -> Json:
         return _with_parts(responses[-1], [part for one in responses for part in _without(ours, _parts(one))])

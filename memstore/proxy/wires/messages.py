@@ -30,7 +30,16 @@ class _MessagesSplice(Splice):
 class MessagesWire(Wire):
     provider, format, list_field, system_field = ANTHROPIC, ANTHROPIC, "messages", "system"
     routes: ClassVar[Mapping[str, str]] = {"/messages": TURN, "/messages/count_tokens": COUNT}
+    upstream, key_fields = "https://api.anthropic.com", ("x-api-key",)
+    variables = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
     collector, splice = AnthropicCollector, _MessagesSplice
+
+    @staticmethod
+    def path_under(base: str, path: str) -> str:
+        """Anthropic's SDKs put the API's version in the path, and Vercel's takes it to end the base URL."""
+        if base.rstrip("/").endswith("/v1"):
+            return path.removeprefix("/v1") if path.startswith("/v1/") else path
+        return f"/v1{path}" if path.startswith("/messages") else path
 
     def reply_of(self, response: Json) -> list[Json]:
         return [{"role": "assistant", "content": response["content"]}] if response["content"] else []

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
-from memstore.model.messages import OPENAI, RESPONSES, Call, Json, parse
+from memstore.model.messages import RESPONSES, Call, Json, parse
 from memstore.model.streams import ResponsesCollector
-from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, Splice, Wire
+from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, OpenAIWire, Splice
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 
@@ -43,8 +43,8 @@ def _awaits_the_client(item: Json) -> bool:
     return item.get("type") == "mcp_approval_request" or ("call_id" in item and bool(parse(item).calls))
 
 
-class ResponsesWire(Wire):
-    provider, format, list_field, system_field = OPENAI, RESPONSES, "input", "instructions"
+class ResponsesWire(OpenAIWire):
+    format, list_field, system_field = RESPONSES, "input", "instructions"
     routes: ClassVar[Mapping[str, str]] = {
         "/responses": TURN,
         "/responses/input_tokens": COUNT,

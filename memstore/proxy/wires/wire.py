@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from memstore.model.messages import Call, Json
+from memstore.model.messages import OPENAI, Call, Json
 from memstore.model.streams import Collector
 
 # The kinds of request.
@@ -12,6 +12,8 @@ TURN = "turn"  # fitted and logged
 COUNT = "count"  # a token count, fitted but not logged
 COMPACTION = "compaction"  # a host's own; the history is logged, but neither its instruction nor the reply
 ASIDE = "aside"  # a question about the history, fitted but not logged
+
+_RUN_BY_THE_PROVIDER = ("_tool_use", "search_call", "interpreter_call", "mcp_call", "compaction")
 
 
 class Declined(Exception):
@@ -66,6 +68,9 @@ class Wire:
     """One API, at the path of one request. The defaults are those that most have."""
 
     provider: ClassVar[str]
+    upstream: ClassVar[str]  # the provider's base URL
+    variables: ClassVar[tuple[str, ...]]  # what its SDKs read for that, and then what LiteLLM and LangChain read
+    key_fields: ClassVar[tuple[str, ...]]  # the headers that may hold a key, and after a "?" the query's fields
     format: ClassVar[str]
     routes: ClassVar[Mapping[str, str]]  # the kind of request, by the end of its path
     list_field: ClassVar[str]
@@ -77,6 +82,11 @@ class Wire:
 
     def __init__(self, path: str = "") -> None:
         self.path = path
+
+    @staticmethod
+    def path_under(base: str, path: str) -> str:
+        """A request's path, as it follows the path of the upstream's base URL."""
+        return path
 
     def tidied(self, body: Json, messages: Sequence[Json]) -> tuple[Json, Sequence[Json]]:
         """A request in one form, where the API takes several. Raises `ValueError` if it is in none."""
@@ -119,6 +129,11 @@ class Wire:
         """A whole response's messages, as a caller adds them to its history."""
         raise NotImplementedError
 
+    def has_run_tools(self, response: Json) -> bool:
+        """Whether the bill adds up several passes, and what the provider's own tools found."""
+        parts = response.get("content") or response.get("output") or ()
+        return any(str(part.get("type")).endswith(_RUN_BY_THE_PROVIDER) for part in parts if isinstance(part, dict))
+
     def joined(self, responses: Sequence[Json], ours: Collection[str]) -> Json:
         """The last response, with the output of all but for the calls of our tools."""
         raise NotImplementedError
@@ -148,6 +163,11 @@ class Wire:
 
     def tool_names(self, tools: Sequence[Json]) -> list[str]:
         return [str(tool.get("name")) for tool in tools]
+
+
+class OpenAIWire(Wire):
+    provider, upstream = OPENAI, "https://api.openai.com/v1"
+    variables, key_fields = ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("authorization", "api-key")
 
 
 def asks_for_json(body: Json) -> bool:
