@@ -6,6 +6,7 @@ properties take such locks. So a fork first waits until no worker is at work, an
 
 # Fork hooks run newest first, and the work that ours waits for needs the locks that this module's and logging's take.
 import concurrent.futures.thread  # noqa: F401
+import gc
 import logging
 import os
 import queue
@@ -140,12 +141,38 @@ class _Foreground:
         self.threads.discard(threading.get_ident())
 
 
+class _CollectorPause:
+    """Surrounds milliseconds of work that makes many objects and no cycles.
+
+    The garbage collector would move them to its oldest generation, and soon walk all of the program's objects.
+    """
+
+    def __init__(self) -> None:
+        self._thread: int | None = None  # that stopped the collector. Others cannot prolong the pause.
+        on_fork(self, in_child=_CollectorPause._end)
+
+    def __enter__(self) -> None:
+        if gc.isenabled():
+            self._thread = threading.get_ident()
+            gc.disable()
+
+    def __exit__(self, *error: object) -> None:
+        if self._thread == threading.get_ident():
+            self._end()
+
+    def _end(self) -> None:
+        if self._thread:
+            self._thread = None
+            gc.enable()
+
+
 class _ThisThread(threading.local):
     worker: "Worker | None" = None
     is_waiting = False
 
 
 foreground = _Foreground()
+collector_paused = _CollectorPause()
 _this = _ThisThread()
 
 

@@ -110,13 +110,10 @@ class Assembler:
 
     def settings_for(self, request: ContextRequest) -> Settings:
         """Raises `InvalidInput` for any mistake in the request."""
-        check_choice(request.format, "the format", FORMATTERS)
-        check_recall(request.recall)
-        if request.max_message_tokens is not None:
-            check_count(request.max_message_tokens, "max_message_tokens", LEAST_MESSAGE)
+        _check(request)
         return Settings(
             session=request.session,
-            budget=round_budget(check_count(request.budget, "the budget")) - request.reserved,
+            budget=round_budget(request.budget) - request.reserved,
             format=request.format,
             max_message_tokens=request.max_message_tokens,
             tokenizer=self._tokenizer,
@@ -143,7 +140,7 @@ class Assembler:
     def _answer(
         self, request: ContextRequest, view: View | None, add_evidence: AddEvidence | None, may_write: bool
     ) -> Context:
-        self.settings_for(request)
+        _check(request)
         if request.as_of is not None:
             with self._view_as_of(request, view) as then:
                 return self._built(self.scaled(request, view) if view else request, then, add_evidence, may_write=False)
@@ -344,6 +341,14 @@ class _Build:
         except Unavailable:
             self._may_write = False
         return self._may_write
+
+
+def _check(request: ContextRequest) -> None:
+    check_choice(request.format, "the format", FORMATTERS)
+    check_recall(request.recall)
+    if request.max_message_tokens is not None:
+        check_count(request.max_message_tokens, "max_message_tokens", LEAST_MESSAGE)
+    check_count(request.budget, "the budget")
 
 
 def _fingerprint(tokenizer: Tokenizer) -> str:

@@ -49,6 +49,8 @@ class FoldMaker:
 
         `known` holds the events after the old cut, unless they are too many. If it `is_cold`, no cache is at stake.
         """
+        if known:
+            self._past.offer(old.cut, known)
         settings, past = self._settings, self._past.read(reader, active)
         logged = read_standing(reader, settings.session, active, past.digest.instructions.values())
         system = system_part(settings, request, logged, describe_pins(active.pins.values()), may_cut=True)

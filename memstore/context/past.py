@@ -1,10 +1,14 @@
 """All that a session holds up to a position: the coarsest summaries, then the events that none covers yet."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from operator import attrgetter
+
+from cachetools import LRUCache
 
 from memstore.compactors.plan import split
 from memstore.context.active_notes import ActiveNotes
@@ -23,9 +27,10 @@ from memstore.storage.reader import Listing, Reader, Stretch
 from memstore.storage.tables import EVENTS, SUMMARIES
 
 _RANGES_KEPT = 24
-_SUMMARIES_KEPT = 48  # beside the coarsest ones
+_SUMMARIES_KEPT = 64  # beside the coarsest ones
 _PAGE, _EVENTS_KEPT = 200, 8  # events
 _PAGES_SEARCHED = 25
+_position_of = attrgetter("position")
 
 
 @dataclass
@@ -82,19 +87,28 @@ class PastReader:
 
     def __init__(self, session: str, zone: tzinfo) -> None:
         self._session, self._zone = session, zone
-        self._pieces: dict[int, Piece] = {}
+        self._roots: dict[int, Piece] = {}  # the coarsest summaries, which every fold needs
+        self._pieces = LRUCache[int, Piece](_SUMMARIES_KEPT)
         self._merged: tuple[list[tuple[str, int]], Digest] = ([], Digest())
         self._backlog: Past | None = None  # that digest, and the finished ranges that no chunk covers
-        self._steps: dict[object, Step] = {}  # of the last range
-        self._events: dict[int, Event] = {}  # the requests, which fold after fold needs again
+        self._steps: dict[object, Step] = {}  # of the last range, and of the recent events
+        self._held: list[Event] = []  # the session's own, with no gap, from the position `_held_after` on
+        self._held_after = self._cut = 0
+        self._requests = LRUCache[int, Event](_EVENTS_KEPT)  # which fold after fold needs again
         self._changes = 0  # retractions, which change how events group
+
+    def offer(self, cut: int, events: Sequence[Event]) -> None:
+        """Take all the events after a fold's cut from one who has parsed them, so that they are not read again."""
+        earlier = self._held[: bisect.bisect_right(self._held, cut, key=_position_of)]
+        if not (self._held and self._held_after <= cut <= self._held[-1].position):
+            earlier, self._held_after = [], cut
+        self._held, self._cut = earlier + [event for event in events if event.session == self._session], cut
 
     def read(self, reader: Reader, active: ActiveNotes) -> Past:
         roots = reader.roots(self._session, active.upto)
         if self._changes != (changes := len(active.retracted.changes)):
             self._steps, self._backlog, self._changes = {}, None, changes
-        if len(self._pieces) > len(roots) + _SUMMARIES_KEPT:
-            self._pieces = {one.position: self._pieces[one.position] for one in roots if one.position in self._pieces}
+        self._roots = {root.position: piece for root, piece in zip(roots, self._load(reader, roots), strict=True)}
         pieces = [*self._inherited(reader, active), *self._standing(reader, active, roots)]
         keys = [(piece.ref, 0 if piece.summary else active.revised) for piece in pieces]
         done, digest = self._merged
@@ -113,22 +127,23 @@ class PastReader:
             last = piece
         self._backlog, settled = backlog, backlog or Past(digest, [])
         newest = [last] if last else []
+        self._release(last.first - 1 if last else active.upto)
         return Past(joined([settled.digest, *(one.digest for one in newest)]), [*pieces, *settled.pieces, *newest])
 
     def estimate_bytes(self) -> int:
         """Within a factor of about two."""
-        pieces = [*self._pieces.values(), *(self._backlog.pieces if self._backlog else ())]
+        pieces = [*(self._roots | dict(self._pieces)).values(), *(self._backlog.pieces if self._backlog else ())]
         digests = [self._merged[1], *(piece.digest for piece in pieces)]
         entries = sum(len(digest.passages) + len(digest.deeds) + len(digest.commands) for digest in digests)
-        return 600 * entries + 8000 * len(self._steps) + sum(3 * len(one.message_json) for one in self._events.values())
+        chars = sum(len(event.message_json) for event in (*self._held, *self._requests.values()))
+        return 600 * entries + 8000 * len(self._steps) + 3 * chars
 
     def events_at(self, reader: Reader, active: ActiveNotes, positions: Sequence[int]) -> dict[int, Event]:
         """By position, as they stand after any edit."""
-        if len(self._events) > _EVENTS_KEPT:
-            self._events = {}
-        missing = [position for position in dict.fromkeys(positions) if position not in self._events]
-        self._events |= {event.position: event for event in reader.records(EVENTS, missing, self._session)}
-        return {event.position: event for event in active.keep(self._events[position] for position in positions)}
+        found = {at: self._requests.get(at) for at in positions}
+        for event in reader.records(EVENTS, [at for at, known in found.items() if known is None], self._session):
+            found[event.position] = self._requests[event.position] = event
+        return {event.position: event for event in active.keep(filter(None, found.values()))}
 
     def earlier_answer(self, reader: Reader, active: ActiveNotes, repeat: Pair) -> Pair | None:
         """The latest real answer to a read that the host has since answered with "unchanged"."""
@@ -162,7 +177,7 @@ class PastReader:
     def steps_before(self, reader: Reader, active: ActiveNotes, cut: int, most: int) -> Iterator[Step]:
         """Newest first, for at most about `most` events."""
         for page in itertools.islice(self._pages(reader, active, cut), 1 + most // _PAGE):
-            yield from reversed(list(read_steps(page)))
+            yield from reversed(list(read_steps(page, known=dict(self._steps))))
 
     def _pages(self, reader: Reader, active: ActiveNotes, upto: int) -> Iterator[list[Event]]:
         """The events that stand, the newest page first."""
@@ -178,6 +193,7 @@ class PastReader:
     def untrimmed(self, reader: Reader, active: ActiveNotes) -> Digest:
         """The rules, files and commands of every chunk. Its size grows with the session."""
         roots, digest = reader.roots(self._session, active.upto), Digest()
+        self._roots = {}  # pieces are changed here, so none may be kept
         chunks = self._standing(reader, active, roots, finest=True)
         for piece in itertools.chain(
             self._inherited(reader, active, finest=True), chunks, self._ranges(reader, active, roots)
@@ -204,11 +220,11 @@ class PastReader:
         return itertools.chain.from_iterable(map(under, reversed(list(pieces))))
 
     def _load(self, reader: Reader, listings: Sequence[Listing]) -> list[Piece]:
-        missing = [listing.position for listing in listings if listing.position not in self._pieces]
-        for summary in reader.records(SUMMARIES, missing, self._session):
-            bounds = summary.first_event, summary.last_event, summary.start_micros, summary.end_micros
-            self._pieces[summary.position] = Piece(summary.tier, *bounds, digest_in(summary), summary)
-        return [self._pieces[listing.position] for listing in listings]
+        found = {at: self._roots.get(at) or self._pieces.get(at) for at in (one.position for one in listings)}
+        for one in reader.records(SUMMARIES, [at for at, piece in found.items() if piece is None], self._session):
+            bounds = one.first_event, one.last_event, one.start_micros, one.end_micros
+            found[one.position] = self._pieces[one.position] = Piece(one.tier, *bounds, digest_in(one), one)
+        return [piece for piece in found.values() if piece]
 
     def _standing(
         self, reader: Reader, active: ActiveNotes, listings: Sequence[Listing], finest: bool = False
@@ -238,7 +254,22 @@ class PastReader:
     ) -> Iterator[Piece]:
         reader, (session, upto) = reader.inheriting(None), of or (self._session, active.upto)
         after = max([after, *(root.last_event for root in roots)])
-        events = active.keep(reader.scan(session, after, upto))
-        for run, _ in split(events, reader.seams(session, after, upto), self._zone):
-            self._steps = {key: step for key, step in self._steps.items() if step.group.first >= run[0].position}
+        events = reader.scan(session, after, upto) if of else self._own_events(reader, after, upto)
+        for run, _ in split(active.keep(events), reader.seams(session, after, upto), self._zone):
+            first = min(run[0].position, self._cut or run[0].position)
+            self._steps = {key: step for key, step in self._steps.items() if step.group.first >= first}
             yield Piece.of_events(run, self.steps(run))
+
+    def _own_events(self, reader: Reader, after: int, upto: int) -> Iterator[Event]:
+        if held := [event for event in self._held if after < event.position <= upto]:
+            if after < self._held_after:
+                yield from reader.scan(self._session, after, self._held_after)
+            yield from held
+            after = held[-1].position
+        if after < upto:
+            yield from reader.scan(self._session, after, upto)
+
+    def _release(self, upto: int) -> None:
+        """Let go of what no later reading needs."""
+        del self._held[: bisect.bisect_right(self._held, upto, key=_position_of)]
+        self._held_after, self._cut = max(self._held_after, upto), 0

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from memstore.background import collector_paused
 from memstore.context.active_notes import ActiveNotes
 from memstore.context.block import Block
 from memstore.context.cut import cache_has_expired, call_for_fold
@@ -59,6 +60,7 @@ class _Start(NamedTuple):
     made_from: list[Any]
     system: SystemPart
     pins: tuple[str, ...]
+    covered: tuple[Cover, ...]
     memory_tokens: int
     text: str  # of the system part and the memory
     digest: str
@@ -191,9 +193,9 @@ class Renderer:
 
     def fold(self, reader: Reader, view: View, request: CallersParts, free: int = 0) -> Head:
         maker = FoldMaker(self.settings, self._group, view.past)
-        return maker.fold(
-            reader, self.active, self.head, self._recent, self._events, request, self._is_cold(request), free
-        )
+        is_cold = self._is_cold(request)
+        with collector_paused:
+            return maker.fold(reader, self.active, self.head, self._recent, self._events, request, is_cold, free)
 
     def render_unrecorded(self, reader: Reader, view: View, request: CallersParts, free: int = 0) -> Rendered:
         """Fold without recording it. The renderer is of no further use."""
@@ -302,6 +304,7 @@ class Renderer:
             made_from=[own.tools, system, items, request.adds_logged, copied(request.newest_mark), *basis],
             system=part,
             pins=tuple(pin.ref for pin in active.pins.values()),
+            covered=tuple(Cover(*cover) for cover in head.covers),
             memory_tokens=sum(self._start_count(text) + MESSAGE_FRAMING for text in head.memory),
             text="\n\n".join(filter(None, [part.text, *head.memory])),
             digest=digest_of_start(own, part, head),
@@ -368,7 +371,7 @@ class Renderer:
             shown=tuple([f"e{position}" for position in sorted(present - extracted)]),
             extracted=tuple([f"e{position}" for position in sorted(extracted)]),
             superseded=tuple([one.ref for one in self._tail.instructions if one.position not in accounted]),
-            covered=tuple([Cover(*cover) for cover in head.covers]),
+            covered=start.covered,
             history=head.notebook.history,
             recalled=tuple([ref for block in recalled for ref in block.recalled]),
             recalled_tokens=recalled_tokens,

@@ -59,7 +59,7 @@ class View:
         self.row: SessionRow | None = None
         self.is_named = True  # else it may hold several people's conversations, and gets nothing of its own but events
         self.position = 0  # all that the session's contexts draw on has committed up to here
-        self._end = END
+        self._end, self._last_note = END, END
         self.generation = -1
         self.lock = threading.RLock()
         self.is_held = False
@@ -93,7 +93,7 @@ class View:
 
         Raises `InvalidInput` if the caller named a wrong group. The reader may be a writer that has not written yet.
         """
-        self.row, generation = reader.session(self.session), reader.generation()
+        self.row, generation, watermark, self._last_note = reader.reach(self.session, self.named_group)
         self.group = self.row.group_name if self.row else self.named_group
         if self.named_group not in (None, self.group):
             group_of(reader, self.session, self.named_group)  # raises
@@ -104,7 +104,7 @@ class View:
             self._start_afresh()
             if self._cache:
                 self._cache.note_generation(generation)
-        self.position = min(self._end, reader.watermark(self.session, self.group))
+        self.position = min(self._end, watermark)
         return reader if forked_at is None else reader.inheriting(self.session)
 
     def is_void(self, reader: Reader) -> bool:
@@ -127,6 +127,8 @@ class View:
         """The pins, notes and retractions that stand."""
         scopes = scopes_of(self.session, self.group)
         active = self.part((ActiveNotes, confined), lambda: ActiveNotes(scopes, confined, self.is_named))
+        if active.upto >= self._last_note:
+            active.upto = self.position
         return active if active.upto == self.position else active.advance(reader, self.position)
 
     @property
@@ -147,7 +149,10 @@ class View:
             self._latest, self._latest_after, self._latest_upto = [], after, after
         found = self._latest[bisect.bisect_right(self._latest, after, key=position_of) :]
         if (wanted := limit - len(found)) > 0 and self._latest_upto < self.last_event:
-            new = reader.events(self.session, self._latest_upto, self.position, wanted)
+            if self._latest:
+                new = reader.events_following(self._latest[-1], self.session, self.position, wanted)
+            else:
+                new = reader.events(self.session, self._latest_upto, self.position, wanted)
             found += new
             self._latest += new
             self._latest_upto = new[-1].position if len(new) == wanted else self.position

@@ -1,9 +1,11 @@
 """What a process keeps between contexts, counted in work and not in time."""
 
+import gc
 import itertools
 
 import pytest
 
+from memstore import BudgetTooSmall
 from memstore.context import view
 from memstore.context.assemble import _Build
 from memstore.context.renderer import Renderer
@@ -166,3 +168,25 @@ def test_a_name_that_was_read_before_it_became_a_fork_inherits(store, session):
     session.log(user("Inherited."))
     store.session("later").context(1000)
     assert "Inherited." in session.fork("later").context(1000).text
+
+
+def test_a_fold_does_not_read_again_the_events_that_it_has_met(session, monkeypatch):
+    scanned, folds, scan = [], set(), Reader.scan
+    monkeypatch.setattr(Reader, "scan", lambda *given: (scanned.append(one) or one for one in scan(*given)))
+    for number in range(30):
+        session.log_many(work(1, number))
+        folds.add(checked_context(session, 900).receipt.fold)
+    assert len(folds) > 3 and not scanned
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_a_fold_leaves_the_garbage_collector_as_it_was(session, was_on):
+    session.log_many(work(30))
+    try:
+        (gc.enable if was_on else gc.disable)()
+        assert session.context(900).receipt.fold and gc.isenabled() == was_on
+        with pytest.raises(BudgetTooSmall):
+            session.context(20)
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()

@@ -19,6 +19,7 @@ from memstore.storage.cluster.connections import Statements
 from memstore.storage.cluster.postgres import PostgresDatabase
 from memstore.storage.layout import Layout
 from memstore.storage.log import Log
+from memstore.storage.queries.sessions import Reach
 from memstore.storage.reader import Reader
 from memstore.storage.rows import Row, event_checksum
 from memstore.storage.segments import Segment, Segments
@@ -48,6 +49,11 @@ class UnorderedReader(Reader):
 
     def watermark(self, session: str, group: str | None) -> int:
         return int(self._value(_WATERMARK, session, group))
+
+    def reach(self, session: str, group: str | None) -> Reach:
+        row, generation, _, _ = super().reach(session, group)
+        watermark = self.watermark(session, row.group_name if row else group)
+        return Reach(row, generation, watermark, watermark)  # notes too commit out of order
 
     def version(self) -> object:
         return self.last_position(), self.sum_of_heads()

@@ -53,6 +53,11 @@ class EventReads(RecordReads):
                 break
         return found
 
+    def events_following(self, event: Event, session: str, upto: int, limit: int) -> list[Event]:
+        """As `events`. Nothing older need be looked at if the session's next event by number is hot."""
+        hot = self._hot_events(session, event.position, upto, "asc", limit)
+        return hot if hot and hot[0].number == event.number + 1 else self.events(session, event.position, upto, limit)
+
     def last_events(self, session: str, after: int, upto: int, limit: int) -> list[Event]:
         """The last `limit` events in a range of positions, in log order."""
         found: list[Event] = []

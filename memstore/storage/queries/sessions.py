@@ -48,6 +48,21 @@ class Stretch(NamedTuple):
     upto: int
 
 
+class Reach(NamedTuple):
+    """How far a snapshot has come, for one session."""
+
+    row: SessionRow | None
+    generation: int
+    watermark: int
+    last_note: int  # no note that applies to the session lies beyond this
+
+
+_COLUMNS = ", ".join(SessionRow._fields)
+_REACH = f"""select {_COLUMNS}, f.value, (select value from counters c where c.name = 'position'),
+    (select coalesce(max(position), 0) from notes)
+    from (select value from counters where name = 'forgets') f left join sessions on name = ?"""
+
+
 class SessionReads(Reads):
     _followed: str | None = None
     _ancestors: list[Stretch] | None = None
@@ -106,6 +121,11 @@ class SessionReads(Reads):
     def session(self, name: str) -> SessionRow | None:
         return next(iter(self._sessions("name = ?", name)), None)
 
+    def reach(self, session: str, group: str | None) -> Reach:
+        """In one statement, since every context begins with it. `group` is that of a session that has no row yet."""
+        ((*row, generation, watermark, last_note),) = self._rows(_REACH, session)
+        return Reach(None if row[0] is None else SessionRow._make(row), generation, watermark, last_note)
+
     def sessions(self, group: str | None = None) -> list[SessionRow]:
         return self._sessions("true") if group is None else self._sessions("group_name = ?", group)
 
@@ -135,7 +155,7 @@ class SessionReads(Reads):
         return self._sessions("parent is not null")
 
     def _sessions(self, where: str, *parameters: object, order: str = "name") -> list[SessionRow]:
-        query = f"select {', '.join(SessionRow._fields)} from sessions where {where} order by {order}"
+        query = f"select {_COLUMNS} from sessions where {where} order by {order}"
         return [SessionRow(*row) for row in self._rows(query, *parameters)]
 
     def last_event(self) -> int:
