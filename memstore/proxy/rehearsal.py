@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from memstore.context.cut import MOST_REPEATS
+from memstore.context.fold import MOST_REPEATS
 from memstore.model.answers import is_memory_answer
 from memstore.model.messages import Call, Json, parse
 from memstore.model.retractions import Retractions

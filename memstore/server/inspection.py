@@ -6,13 +6,12 @@ from datetime import datetime
 from typing import Literal
 
 from memstore.context import served
-from memstore.context.audit import Audit, audit_of
+from memstore.context.audit import Audit, audit_of, callers_list, in_format, replay_served
 from memstore.context.formats.joining import with_preamble
 from memstore.context.head import Head
 from memstore.context.recall.for_query import context_for_query
 from memstore.context.receipt import Context
 from memstore.context.renderer import Rendered
-from memstore.context.replaying import callers_list, in_format, replay_served
 from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings
 from memstore.errors import InvalidInput, NotFound

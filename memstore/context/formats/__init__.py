@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from memstore.context.formats import anthropic, openai, responses, text
+from memstore.context.formats import anthropic, openai, responses
 from memstore.context.formats.turn import Piece, Turn
 from memstore.model.dialect import ShapedDialect, own_form
 from memstore.model.messages import ANTHROPIC, OPENAI, RESPONSES, SHAPED, Json
@@ -31,6 +31,6 @@ FORMATTERS = {
     OPENAI: Formatter(openai.pieces, openai.join),
     RESPONSES: Formatter(responses.pieces, responses.join),
     ANTHROPIC: Formatter(anthropic.pieces, anthropic.join),
-    TEXT: Formatter(text.pieces, text.join),
+    TEXT: Formatter(openai.text_pieces, openai.join_as_text),
     **{name: _of_shape(name, dialect) for name, dialect in SHAPED.items()},
 }

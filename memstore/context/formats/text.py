@@ -9,7 +9,7 @@ from memstore.model.messages import Json
 from memstore.model.text import one_line, quoted
 
 
-def pieces(turn: Turn) -> list[Piece]:
+def text_pieces(turn: Turn) -> list[Piece]:
     """Chat messages with no attachment and no reasoning."""
     written = []
     for position, message in turn.messages:
@@ -23,7 +23,8 @@ def pieces(turn: Turn) -> list[Piece]:
     return written
 
 
-def join(pieces: Sequence[Piece], turn: Turn) -> list[Json]:
+def join_as_text(pieces: Sequence[Piece], turn: Turn) -> list[Json]:
+    """With no roles to keep speakers apart, every logged text is quoted."""
     lines, results = [], {piece.message.get("tool_call_id"): piece for piece in pieces}
     for position, message, _ in pieces:
         if (role := message["role"]) == "tool":
