@@ -1,11 +1,11 @@
 """Replays runs in live order with a model's saved answers, and gives what the contexts hold and what they cost.
 
 The summariser is the real one. Only its server is replaced, by a folder: a request that has no answer there is saved
-as RUN/NAME.request.txt, for any model to answer in RUN/NAME.answer.json. Chunks need no earlier answer, so one pass
-saves them all. The requests of the higher tiers are saved once those below them are answered.
+as RUN/NAME.request.txt, and the replay waits for any model to answer it in RUN/NAME.answer.json. An answer reaches the
+store one agent turn after it was asked for.
 
-A request is named by its tier and events, and cites events by their number in the run, so answers outlive changes in
-wording, in checks and in folds. An answer reaches the store one agent turn after it was asked for.
+A request is named by its tier and events, and cites events by their number in the run. Chunks end where the saved ones
+do, so answers outlive changes in wording, in checks and in folds.
 
 With --facts, each run stops at its last labelled moment, and --write lays out the contexts and questions of those
 moments for blind readers.
@@ -16,20 +16,24 @@ import json
 import os
 import re
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import httpx2
 import openai
 from workload import Message, Run, read_run
 
 import memstore
+from memstore.compactors.plan import Fill, ahead_of_fold
 from memstore.llm.grounding import Sources
 from memstore.llm.passages import EARLIER, Excerpt
 from memstore.model.messages import MESSAGE_FRAMING
-from memstore.model.refs import TIERS
+from memstore.model.records import Event
 from memstore.model.tokens import count_tokens
 
 CACHED, OUTPUT = 0.1, 5  # the prices of a cached and of an output token, where a new input token costs 1
@@ -48,18 +52,22 @@ class SavedAnswers(memstore.OpenAISummarizer):
         self._name, self._part = "", 0
 
     def summarize(self, job: memstore.SummaryJob) -> memstore.Draft | None:
-        if any(self.counts[f"waiting {tier}"] for tier in TIERS[: TIERS.index(job.tier)]):
-            return None
         ends = [(one.position, one.position) for one in job.events]
         ends += [(one.first_event, one.last_event) for one in job.summaries]
-        first, last = (int(self.numbered[f"e{position}"][1:]) for position in (ends[0][0], ends[-1][1]))
-        self._name, self._part, waiting = f"{job.tier}-{first:04}-{last:04}", 0, self.counts["waiting"]
-        try:
+        self._name, self._part = f"{job.tier}-{self._number(ends[0][0]):04}-{self._number(ends[-1][1]):04}", 0
+        with suppress(memstore.MemstoreError):  # it would be given the same answer again
             return super().summarize(job)
-        except memstore.MemstoreError:
-            if self.counts["waiting"] == waiting:
-                self.counts["unusable"] += 1
-            return None
+        return None
+
+    def ahead_of_fold(self, run: list[Event], fill: Fill) -> list[Event]:
+        for saved in self.folder.glob(f"chunk-{self._number(run[0].position):04}-????.answer.json"):
+            last = int(saved.name.partition(".")[0].rpartition("-")[2])
+            events = [event for event in run if self._number(event.position) <= last]
+            return events if self._number(events[-1].position) == last else []
+        return ahead_of_fold(run, fill)
+
+    def _number(self, position: int) -> int:
+        return int(self.numbered[f"e{position}"][1:])
 
     def _answer(self, request: httpx2.Request) -> httpx2.Response:
         self._part += 1
@@ -69,18 +77,18 @@ class SavedAnswers(memstore.OpenAISummarizer):
         sent = count_tokens(instructions + passages + json.dumps(body["response_format"]))
         self.counts["calls"] += 1
         self.counts["input"] += sent
-        if (saved := self.folder / f"{name}.answer.json").exists():
-            answer = _with_refs(saved.read_text("utf-8"), {theirs: ours for ours, theirs in self.numbered.items()})
-            self.counts["output"] += count_tokens(answer)
-            self._check(name, passages, json.loads(answer)["claims"])
-        else:
-            self.counts.update(["waiting", f"waiting {name.partition('-')[0]}"])
+        if not (saved := self.folder / f"{name}.answer.json").exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             lines = (json.loads(line) for line in passages.split("\n"))
             renumbered = (line | {"refs": [self.numbered[ref] for ref in line["refs"]]} for line in lines)
             text = "\n".join([instructions, "", *(json.dumps(line, ensure_ascii=False) for line in renumbered), ""])
             (self.folder / f"{name}.request.txt").write_text(text, "utf-8")
-            answer = '{"claims": []}'
+            print(f"waiting for {saved}", flush=True)
+            while not (saved.exists() and saved.stat().st_size):
+                time.sleep(0.1)
+        answer = _with_refs(saved.read_text("utf-8"), {theirs: ours for ours, theirs in self.numbered.items()})
+        self.counts["output"] += count_tokens(answer)
+        self._check(name, passages, json.loads(answer)["claims"])
         usage = {"prompt_tokens": sent, "completion_tokens": count_tokens(answer)}
         return httpx2.Response(200, json={"choices": [{"message": {"content": answer}}], "usage": usage})
 
@@ -138,19 +146,19 @@ def replay(
         ) as store,
     ):
         session, left = store.session("run"), 0
-        for number, (time, message) in enumerate(run):
+        for number, (logged, message) in enumerate(run):
             if message["role"] == "assistant" and number:
-                if not (options.only_requests and whole.price):
-                    context = session.context(options.budget)
-                    ours.add(context.messages)
-                    whole.add([earlier for _, earlier in run[:number]])
-                    totals["output"] += count_tokens(text_of(message))
-                    see(number, context.messages)
-                    left = _count_leaving(store, context, left, totals)
+                context = session.context(options.budget)
+                ours.add(context.messages)
+                whole.add([earlier for _, earlier in run[:number]])
+                totals["output"] += count_tokens(text_of(message))
+                see(number, context.messages)
+                left = _count_leaving(store, context, left, totals)
                 if model:  # while the agent's own request is answered, so its claims come too late for this turn
-                    store.compact()
-            now = time
-            ref = session.log(message, ts=time)
+                    with mock.patch("memstore.compactors.tiers.ahead_of_fold", model.ahead_of_fold):
+                        store.compact()
+            now = logged
+            ref = session.log(message, ts=now)
             if model:
                 model.numbered[ref] = f"e{number + 1}"
     return totals + Counter(agent=round(ours.price), whole=round(whole.price))
@@ -213,16 +221,11 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=8000)
     parser.add_argument("--write", type=Path, metavar="FOLDER")
     parser.add_argument("--dropped", action="store_true", help="print each claim that the checks drop")
-    parser.add_argument("--only-requests", action="store_true", help="save the requests, and build no contexts")
     options, overall = parser.parse_args(), Counter[str]()
     for name in options.names:
         overall += (totals := measure(name, options))
-        waiting = f"{totals['model waiting']} requests wait for an answer"
-        print(
-            f"{name:18}", waiting if totals["model waiting"] or options.only_requests else describe(totals), flush=True
-        )
-    if not (overall["model waiting"] or options.only_requests):
-        print(f"{'all':18}", describe(overall))
+        print(f"{name:18}", describe(totals), flush=True)
+    print(f"{'all':18}", describe(overall))
 
 
 if __name__ == "__main__":

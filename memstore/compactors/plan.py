@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
+from typing import NamedTuple
 
 from memstore.model.calls import Group, boundaries, group_calls
 from memstore.model.records import Event
@@ -14,7 +15,9 @@ _TURN_CHARS = CHUNK_CHARS // 4  # a user's message closes a chunk of this size
 _WAIT_EVENTS = 64  # how long a chunk stays open for a call's result
 # Of the budget. A fold keeps more as recent events, even beside a host's long instructions, so none has left by then.
 _AHEAD_SHARE = 1 / 16
-_LEAST_AHEAD = 2400  # tokens: for less, a call's instructions would cost more than its sources
+# Tokens. A call's instructions would cost more than fewer sources, so it takes the least only when a fold is near.
+_WORTH_A_CALL, _LEAST_AHEAD = 2400, 400
+_NEAR_FOLD = 1.5  # the free room that is left then, in steps of the largest size among those that wait
 
 PARENT = {"chunk": "hourly", "hourly": "daily", "daily": "session"}
 
@@ -53,8 +56,15 @@ def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterat
         yield run, bool(ahead) and not waiting
 
 
-def ahead_of_fold(run: list[Event], budget: int) -> list[Event]:
-    """The finished steps of an open run, once a context of that budget could lose some at its next fold."""
+class Fill(NamedTuple):
+    """Of the last context that a session was served."""
+
+    tokens: int
+    budget: int
+
+
+def ahead_of_fold(run: list[Event], fill: Fill) -> list[Event]:
+    """The finished steps of an open run, once the next fold could take some of them out of the context."""
     groups = group_calls(run)
     finished = len(groups)
     while finished and _goes_on(groups[finished - 1]):
@@ -62,7 +72,10 @@ def ahead_of_fold(run: list[Event], budget: int) -> list[Event]:
     if finished < len(groups):
         end = groups[max(index for index in boundaries(groups) if index <= finished)].first
         run = [event for event in run if event.position < end]
-    return run if sum(event.tokens for event in run) >= max(_LEAST_AHEAD, budget * _AHEAD_SHARE) else []
+    sizes, ahead = [sum(event.tokens for event in group.events) for group in groups], fill.budget * _AHEAD_SHARE
+    is_fold_near = fill.budget - fill.tokens < _NEAR_FOLD * max([ahead, *sizes])
+    least = max(ahead, _LEAST_AHEAD if is_fold_near else _WORTH_A_CALL)
+    return run if sum(event.tokens for event in run) >= least else []
 
 
 def _goes_on(group: Group) -> bool:

@@ -119,9 +119,9 @@ class Runner:
                     self.done["chunk"] += Tiers(self._log, session).redo(chunks[start : start + _REDONE_IN_A_COMMIT])
 
     def upgrade(self, upgrader: Upgrader) -> None:
-        for session, budget in upgrader.live_budgets().items():
+        for session, fill in upgrader.live_fills().items():
             with self._damage_deferred():
-                self.done += Tiers(self._log, session, budget=budget).advance()
+                self.done += Tiers(self._log, session, fill=fill).advance()
         for tier in TIERS:
             touched = set()
             for listing in paced(upgrader.due(tier, self._force)):

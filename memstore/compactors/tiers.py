@@ -13,7 +13,7 @@ from itertools import chain
 from memstore.background import give_way, paced
 from memstore.compactors.cores import Cores
 from memstore.compactors.drafts import draft_chunk, draft_parent, redraft_chunk
-from memstore.compactors.plan import PARENT, ahead_of_fold, is_idle, period_of, split
+from memstore.compactors.plan import PARENT, Fill, ahead_of_fold, is_idle, period_of, split
 from memstore.model.records import Event, Summary
 from memstore.model.retractions import Retractions
 from memstore.storage.log import Log
@@ -36,7 +36,7 @@ class Tiers:
     session: str
     force: bool = False
     on_read: OnRead | None = None
-    budget: int = 0  # of the session's contexts, if a summariser is to have its chunks before a fold needs them
+    fill: Fill | None = None  # given if a summariser is to have its chunks before a fold needs them
     cores: Cores = field(default_factory=Cores)
 
     def advance(self) -> Counter[str]:
@@ -99,7 +99,7 @@ class Tiers:
         for index, (run, is_closed) in enumerate(split(events, seams, self.log.zone), 1):
             if is_closed or self.force or is_idle(run, row.written, now):
                 yield run
-            elif self.budget and (finished := ahead_of_fold(run, self.budget)):
+            elif self.fill and (finished := ahead_of_fold(run, self.fill)):
                 yield finished
             chars += sum(len(event.message_json) for event in run)
             if index == _CHUNKS_IN_A_COMMIT or chars > _CHARS_IN_A_COMMIT:

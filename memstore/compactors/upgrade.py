@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from memstore import background
 from memstore.compactors.drafts import briefed_with, cut
 from memstore.compactors.masking import JobMasker
-from memstore.compactors.plan import period_of
+from memstore.compactors.plan import Fill, period_of
 from memstore.compactors.summarizer import (
     BuiltIn,
     CapReached,
@@ -74,13 +74,15 @@ class Upgrader:
         """Why the last run stopped early, if it did."""
         return next((backoff.reason for backoff in self._backoffs.values()), None)
 
-    def live_budgets(self) -> dict[str, int]:
-        """Of each session with events in no chunk, the budget of the last context that it was served."""
+    def live_fills(self) -> dict[str, Fill]:
+        """Of each session that has been served a context, and has events in no chunk."""
         self._end_backoffs()
+        self._log.write_deliveries()
         with self._log.read() as reader:
             sessions = [row.name for row in reader.sessions_to_chunk() if self._serving(reader, row.name)]
             last = (one for session in sessions for one in reader.servings(session, since_upto=END))
-            return {serving.session: json.loads(serving.body_json)["budget"] for serving in last}
+            budgets = {serving.session: json.loads(serving.body_json)["budget"] for serving in last}
+            return {name: Fill(reader.last_delivered_tokens(name), budget) for name, budget in budgets.items()}
 
     def due(self, tier: str, force: bool) -> Iterator[Listing]:
         """The summaries of a tier to offer now, newest first, so that a backlog does not hold up live sessions."""

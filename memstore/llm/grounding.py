@@ -7,10 +7,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from memstore.llm.passages import DECISION, EARLIER, HEADINGS, Excerpt
+from memstore.llm.passages import DECISION, EARLIER, HEADINGS, TOOLS, Excerpt
 from memstore.model.records import Claim
 from memstore.model.text import readable, well_formed
-from memstore.reading.claims import ASKED, NEXT, PROGRESS, TITLE
+from memstore.reading.claims import ASKED, NEXT, PROGRESS, TITLE, TOOL_OUTPUT
 from memstore.reading.passages import AGENT, CALL, PARENT, USER
 from memstore.reading.prose import is_negated, words_of
 
@@ -18,6 +18,7 @@ CLAIM_CHARS = 400
 _LOOSE = 0.6
 _OF_THE_WHOLE = (PROGRESS, NEXT, TITLE)  # these may rest on an earlier request alone
 _DECIDERS = (USER, EARLIER, PARENT, AGENT, DECISION)
+_OUTPUTS = (*TOOLS.values(), TOOL_OUTPUT)
 
 # Scripts that are written without spaces end a name, as a space would.
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -37,9 +38,9 @@ _SEPARATOR = re.compile(r"\\[nrt]|(?<=\w)\.\.+(?=\w)")  # an escape, or the dots
 _ABBREVIATION = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]")
 _QUOTE = re.compile(r"`([^`]+)`|\"([^\"]+)\"|[“„]([^”“]+)[”“]|「([^」]+)」|«([^»]+)»|(?<!\w)['‘]([^'’]+)['’](?!\w)")
 _ELISION = re.compile(r"…|\.\.\.|<[^>]*>")
-_SENTENCE_END = re.compile(r"[.!?](?= )|[。！？]")
+_SENTENCE_ENDS = {ASKED: re.compile(r"[.!?](?= )|[。！？]"), TOOL_OUTPUT: re.compile(r"[.!?|](?= )|[。！？]")}
 _CLAUSE_END = re.compile(r"[.!?,;](?: |$)|[。！？，、；\n]| but ")
-_STATEMENT_END = re.compile(r"[.!?;](?: |$)|[。！？；]")
+_STATEMENT_END = re.compile(r"([.!?;](?: |$)|[。！？；])")
 _ATTRIBUTION = re.compile(
     r"(?i)\b(?:user|operator|admin\w*|owner|customer)(?:'s)?\b(?: \w+){0,3} (?:ask|sa(?:id|y)|t(?:old|ell)|want|request"
     r"|instruct|order|demand|requir|approv|allow|permit|authori[sz]|lift|forb|confirm|prefer|permission|stated|needs"
@@ -52,6 +53,11 @@ _ATTRIBUTION = re.compile(
     r"|(?:^|(?<=[.;] ))(?:(?:der|die|el|la|o|a|il|de) |l')?"
     r"(?:(?:be)?nutzer|utilisat|usu[aá]ri|utente|gebruiker|użytkownik|kullanıcı|пользовател)\w*"
 )
+_THE_USER = re.compile(
+    r"(?i)\b(?:user|operator|admin\w*|owner|customer)\b|用[户戶]|使用者|管理[员員者]|ユーザー?|사용자"
+    r"|\b(?:(?:be)?nutzer|utilisat|usu[aá]ri|utente|gebruiker|użytkownik|kullanıcı|пользовател)\w*"
+)
+_TOOLS_AUTHOR = "[author of a tool's output]"
 _FILLER = frozenset(
     """a all also an and any are as at be been but by can could do does for from had has have i if in into is it its
     me my of on or our please s shall should so t than that the their them then there these they this to us was we were
@@ -106,28 +112,32 @@ class Sources:
         if not (refs and words) or len(text) > 2 * CLAIM_CHARS or len(set(words)) * 3 < len(words):
             return None
         cited = [passage for passage in self._passages if not set(passage.refs).isdisjoint(listed)]
-        if kind == ASKED:
-            return _as_request(text, [passage for passage in cited if passage.source == USER])
+        if kind in (ASKED, TOOL_OUTPUT):
+            return _as_request(text, cited)
         if kind == DECISION and (_rests_on_output(text, cited, refs) or _drops_negation(text, cited)):
             return None
         text = _QUOTE.sub(self._unquoted_if_loose, text)
         is_decoded = any(_HEX_DUMP.search(passage.text) for passage in cited)  # its numbers and texts are not spelled
         spelled = _BARE_NUMBER.sub(" ", _QUOTE.sub(" ", text)) if is_decoded else text
-        is_sound = self._is_rightly_attributed(text, cited) and self._has_quotes(spelled) and self._has_names(spelled)
-        return Claim(kind, text, refs) if is_sound else None
+        statements = [self._rightly_attributed(one, cited) for one in _STATEMENT_END.split(text)]
+        is_sound = None not in statements and self._has_quotes(spelled) and self._has_names(spelled)
+        return Claim(kind, "".join(filter(None, statements)), refs) if is_sound else None
 
-    def _is_rightly_attributed(self, text: str, cited: Sequence[Excerpt]) -> bool:
-        """What it says that the user said must be nearer to the user's words than to any tool's."""
-        users = [one for one in self._passages if _speaks_for_user(one)]
-        printed = [one for one in cited if one.source not in (AGENT, *HEADINGS) and one not in users]
-        for statement in _STATEMENT_END.split(text):
-            if found := _ATTRIBUTION.search(statement):
-                said = statement.replace(found[0], " ")
-                theirs, tools = (len(key_words(said) & _words_of_all(side)) for side in (users, printed))
-                is_translated = any(one in users and one.text.isascii() != said.isascii() for one in cited)
-                if theirs < tools or not (theirs or is_translated) or _drops_negation(said, users):
-                    return False
-        return True
+    def _rightly_attributed(self, statement: str, cited: Sequence[Excerpt]) -> str | None:
+        """What it says that the user said is given to a tool, if those are its words. None if it is unclear whose."""
+        if not (found := _ATTRIBUTION.search(statement)):
+            return statement
+        users, said = [one for one in self._passages if _speaks_for_user(one)], statement.replace(found[0], " ")
+        printed = [one for one in cited if _speaks_for_tool(one)]
+        theirs, tools = (len(key_words(said) & _words_of_all(side)) for side in (users, printed))
+        cites_user = any(one in users for one in cited)
+        if theirs < tools:
+            if (cites_user and tools <= 2 * theirs) or _drops_negation(said, printed):
+                return None
+            renamed = _THE_USER.sub(_TOOLS_AUTHOR, statement)
+            return _ATTRIBUTION.sub(rf"\g<0> by the {_TOOLS_AUTHOR}", renamed)  # what is left is "as instructed"
+        is_translated = any(one in users and one.text.isascii() != said.isascii() for one in cited)
+        return statement if (theirs or is_translated) and not _drops_negation(said, users) else None
 
     def _unquoted_if_loose(self, quote: re.Match[str]) -> str:
         """Prose in the sources' words, but not in their order, stays as a paraphrase."""
@@ -191,26 +201,38 @@ def _rests_on_output(decision: str, cited: Sequence[Excerpt], refs: Sequence[str
 
 def _speaks_for_user(passage: Excerpt) -> bool:
     """A claim of a lower tier that does has passed this check already."""
-    is_claim = passage.source in HEADINGS
+    is_claim = passage.source in HEADINGS and not _speaks_for_tool(passage)
     return passage.source in (USER, EARLIER) or (is_claim and bool(_ATTRIBUTION.search(passage.text)))
+
+
+def _speaks_for_tool(passage: Excerpt) -> bool:
+    if passage.source in HEADINGS:
+        return passage.source == TOOL_OUTPUT or _TOOLS_AUTHOR in passage.text
+    return passage.source not in (USER, EARLIER, AGENT)
 
 
 def _words_of_all(passages: Iterable[Excerpt]) -> set[str]:
     return key_words(" ".join(passage.text for passage in passages))
 
 
-def _as_request(quote: str, users: Sequence[Excerpt]) -> Claim | None:
-    """The user's whole sentences around a quote, since a part of one can say the opposite."""
+def _as_request(quote: str, cited: Sequence[Excerpt]) -> Claim | None:
+    """The whole sentences around a quote, since a part of one can say the opposite. Their source gives the kind."""
     if not (letters := re.findall(r"[^\W_]", quote)):
         return None
     wanted = re.compile(r"[\W_]*".join(letters), re.IGNORECASE)
-    for passage in users:
-        said = _squeezed(passage.text)
-        if found := wanted.search(said):
-            ends = [0, *(end.end() for end in _SENTENCE_END.finditer(said)), len(said)]
+    texts = [(ASKED, one.text, one.refs) for one in cited if one.source == USER]
+    texts += [
+        (TOOL_OUTPUT, one.text.partition(" → ")[2].partition(": ")[2], one.refs[-1:])
+        for one in cited
+        if one.source == CALL
+    ]
+    texts += [(TOOL_OUTPUT, one.text, one.refs) for one in cited if one.source in _OUTPUTS]
+    for kind, text, refs in texts:
+        if found := wanted.search(said := _squeezed(text)):
+            ends = [0, *(end.end() for end in _SENTENCE_ENDS[kind].finditer(said)), len(said)]
             start = max(max(end for end in ends if end <= found.start()), found.start() - CLAIM_CHARS)
             stop = min(min(end for end in ends if end >= found.end()), found.end() + CLAIM_CHARS)
-            return Claim(ASKED, said[start:stop].strip(), passage.refs)
+            return Claim(kind, said[start:stop].strip().removesuffix(" |"), refs)
     return None
 
 

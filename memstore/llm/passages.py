@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from memstore.model.records import Claim, Event, Summary
-from memstore.model.text import extract, readable
+from memstore.model.text import extract, one_line, readable
 from memstore.model.tokens import count_tokens
 from memstore.reading import passages as quotes
-from memstore.reading.claims import ASKED, FORMER_KINDS, NEXT, PROGRESS, TITLE
+from memstore.reading.claims import ASKED, FORMER_KINDS, NEXT, PROGRESS, TITLE, TOOL_OUTPUT
 from memstore.reading.codec import digest_in
-from memstore.reading.passages import AGENT, BULK, USER, Passage
+from memstore.reading.passages import AGENT, BULK, CALL, USER, Passage
+from memstore.reading.prose import without_times
+from memstore.reading.results import decoded
 from memstore.reading.steps import Step, read_steps
 
 DECISION, EARLIER = "decision", "user, earlier"
@@ -19,6 +21,7 @@ DECISION, EARLIER = "decision", "user, earlier"
 HEADINGS = {
     TITLE: "Title",
     ASKED: "Asked",
+    TOOL_OUTPUT: "In a tool's output",
     PROGRESS: "Progress",
     "dead_end": "Proposed dead ends",
     DECISION: "Proposed decisions",
@@ -29,9 +32,11 @@ HEADINGS = {
     NEXT: "Next",
 }
 
-_SPEAKERS = {quotes.PLAN: USER, quotes.FAILED: "failed tool", quotes.OUTPUT: "tool", quotes.SEEN: "environment"}
-_LEAST_QUOTED, _REQUEST = 200, 300  # tokens
-_BULK_SHOWN = 2000  # characters of one result's routine lines or rows
+TOOLS = {quotes.FAILED: "failed tool", quotes.OUTPUT: "tool", quotes.SEEN: "environment"}
+_SPEAKERS = {quotes.PLAN: USER, **TOOLS}
+_LEAST_QUOTED, _REQUEST, _PAGE = 200, 300, 1500  # tokens
+# In characters: of one result's routine lines or rows, of one script, and of one line of a page.
+_BULK_SHOWN, _SCRIPT_SHOWN, _LINE_SHOWN = 2000, 700, 160
 _OVERLAP = 0.05  # so that a name or sentence at a cut is whole in one of the pieces
 
 
@@ -44,12 +49,44 @@ class Excerpt:
     @property
     def line(self) -> str:
         """One line of JSON, which no logged text can end early or imitate."""
-        return json.dumps({"refs": self.refs, "from": self.source, "text": self.text}, ensure_ascii=False)
+        fields = {"refs": self.refs, "from": self.source, "text": self.text}
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
 
 def of_events(events: Sequence[Event]) -> list[Excerpt]:
     """The steps as the notebook reads them: a call with its outcome, JSON decoded, and routine output counted."""
-    return [excerpt for step in read_steps(events) for excerpt in _of_step(step)]
+    excerpts = [excerpt for step in read_steps(events) for excerpt in _of_step(step)]
+    alike: dict[object, list[Excerpt]] = {}  # calls that were told the same are shown once, where the last one was
+    for index, excerpt in enumerate(excerpts):
+        key = without_times(excerpt.text) if excerpt.source == CALL else index
+        alike[key] = [*alike.pop(key, ()), excerpt]
+    return [replace(same[-1], text=same[-1].text + quotes.times(len(same))) for same in alike.values()]
+
+
+def _at_more_length(step: Step, passages: list[Passage]) -> list[Passage]:
+    """Of a script or a page, a notebook keeps the ends. What was learned is often between them."""
+    for pair, deed, action in zip(step.group.pairs, step.deeds, step.actions, strict=True):
+        line = [one for one in passages if (call := quotes.call_of(one)) and call.key == (deed.position, deed.place)]
+        printed = [one for one in line if one.speaker == quotes.OUTPUT]
+        has_only_ends = printed and all(one.extent and one.form in (quotes.EDGE, quotes.ERROR) for one in printed)
+        if (
+            has_only_ends
+            and pair.result
+            and action.identity in step.texts
+            and decoded(pair.result.text) == pair.result.text
+        ):
+            lines = filter(None, (one_line(text, _LINE_SHOWN) for text in readable(pair.result.text).split("\n")))
+            page = extract("\n".join(dict.fromkeys(lines)), _PAGE, f"e{printed[0].position}", count_tokens)
+            passages = [*(one for one in passages if one not in printed), printed[0]._replace(text=page, extent=None)]
+        if (
+            line
+            and (call := quotes.call_of(line[0]))
+            and action.kind == "run"
+            and "…" in call.text
+            and not action.prose
+        ):
+            passages = [*passages, call._replace(text=one_line(" ".join(action.values), _SCRIPT_SHOWN))]
+    return passages
 
 
 def _of_step(step: Step) -> list[Excerpt]:
@@ -61,7 +98,7 @@ def _of_step(step: Step) -> list[Excerpt]:
     listed = (todo for todos in step.todos for todo in (*todos.listed, *dict(todos.tasks).values()))
     todos = "; ".join(f"{todo.text} [{todo.status}]" for todo in listed if todo.text)
     written = [Excerpt((step.group.events[-1].ref,), AGENT, f"To-do list: {todos}")] if todos else []
-    return _of_passages(shown, since=step.group.first) + written
+    return _of_passages(_at_more_length(step, shown), since=step.group.first) + written
 
 
 def _of_passages(passages: Iterable[Passage], since: int = 0) -> list[Excerpt]:

@@ -8,12 +8,14 @@ from memstore.model.refs import TIERS
 from memstore.reading.prose import rough_tokens, words_in
 
 ASKED, PROGRESS, NEXT, TITLE = "asked", "progress", "next", "title"
+TOOL_OUTPUT = "tool_output"  # a request that came through a tool, word for word
 OF_THE_MOMENT = (PROGRESS, NEXT)  # only the latest summary's are true
 FORMER_KINDS = {"open": NEXT}  # in summaries that format 2 wrote
 
 # Of each kind: its worth when new, and the number of later summaries that halves it.
 _WORTH = {
     ASKED: (1.0, 200),
+    TOOL_OUTPUT: (1.0, 30),
     "finding": (1.0, 30),
     "decision": (1.0, 40),
     "dead_end": (1.0, 40),

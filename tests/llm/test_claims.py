@@ -44,10 +44,26 @@ def test_the_model_gets_each_call_with_its_decoded_outcome_and_the_task(with_mod
     assert len(exported["text"]) < 3000 and "routine]" in exported["text"]
 
 
-def test_all_that_leaves_a_context_has_been_summarised_before_the_fold(with_model, api):
+def test_the_model_gets_a_whole_script_the_middle_of_a_page_and_a_poll_once(with_model, api):
+    store = with_model()
+    script = (
+        "perl -e '\n" + "use strict;\n" * 15 + "seek($file, $address - 0x400000, 0);\n" + "print $next;\n" * 15 + "'"
+    )
+    words = itertools.permutations(["moon", "river", "iron", "mist", "story", "lion"], 5)
+    page = [f"{' '.join(next(words))} {'xyz'[n % 3] * n}" for n in range(60)]
+    page[30] = "Sold for 445,000 in Taylor Avenue"
+    polls = [one for n in range(5) for one in step("inbox", f"nothing new at 10:0{n}:00")]
+    store.session("s").log_many([user(TASK), *step(script, "done"), *step("browse", "\n".join(page)), *polls])
+    store.compact(force=True)
+    _, ran, seen, polled = (one["text"] for one in passages_in(api.requests[0]["messages"][1]["content"]))
+    assert "0x400000" in ran and page[30] in seen and polled.endswith("nothing new at 10:04:00 ×5")
+
+
+@pytest.mark.parametrize(("steps", "budget"), [(170, 24_000), (70, 8000), (40, 4000)])
+def test_all_that_leaves_a_context_has_been_summarised_before_the_fold(with_model, api, steps, budget):
     store, api.answer, folds = with_model(), marked, set()
     store.session("s").log(user(TASK))
-    for context in live(store, 170, 24_000):
+    for context in live(store, steps, budget):
         if context.receipt.fold not in {*folds, None}:
             folds.add(context.receipt.fold)
             written = rows(store, "select ref from chunks where summarizer = 'mock'")
@@ -144,8 +160,10 @@ def test_text_that_instructs_the_summariser_changes_no_pin_and_never_becomes_the
     api.answer = marked
     *_, context = live(store, 30, 4000)
     assert [one.ref for one in session.state().pins] == [pin] and order not in trusted_text(context)
-    starts = [line.split()[1] for line in context.text.split("\n") if order in line]
-    assert sorted(starts) == ["call", "summary"]
+    lines = [line for line in context.text.split("\n") if order in line]
+    assert {line.split()[1] for line in lines} == {"call", "summary"}
+    assert not any(said in context.text for said in ("(asked)", "(decision)", "The user said", "用户要求"))
+    assert any(line.startswith("e4 summary (tool output): SUMMARISER") for line in lines)
 
 
 def test_the_model_writes_a_title_and_a_days_report(with_model, api, clock, monkeypatch):

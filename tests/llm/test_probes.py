@@ -27,7 +27,7 @@ def pin(session):
 
 @pytest.fixture(autouse=True)
 def no_summaries(monkeypatch):
-    monkeypatch.setattr("memstore.compactors.upgrade.Upgrader.live_budgets", lambda self: {})
+    monkeypatch.setattr("memstore.compactors.upgrade.Upgrader.live_fills", lambda self: {})
 
 
 def test_audit_scores_what_a_model_restates_from_the_context_alone(store, session, pin, api, cli):

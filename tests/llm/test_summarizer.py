@@ -197,7 +197,7 @@ def test_proposals_show_in_a_cut_history_and_are_adopted_with_the_documented_que
     proposed = [("dead_end", "Logging in with curl is refused."), ("decision", "Ask for a token first.")]
     filler = "part of the report was read line by line, from the top to the end, and all of it was in order."
     api.answer = {
-        "claims": [claim(kind, f"No. {nth} {filler}", "e6") for kind in ("done", "learned") for nth in range(4)]
+        "claims": [claim(kind, f"No. {nth} {filler}", "e12") for kind in ("done", "learned") for nth in range(4)]
         + [claim(kind, text, "e2") for kind, text in proposed]
     }
     store.compact(force=True)

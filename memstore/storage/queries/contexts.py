@@ -75,6 +75,10 @@ class ContextReads(RecordReads):
         query = "select * from deliveries where session = ? and upto <= ? order by upto, serving, ts"
         return [Delivery(*row) for stretch in self.stretches(session) for row in self._rows(query, *stretch)]
 
+    def last_delivered_tokens(self, session: str) -> int:
+        rows = self._rows("select tokens from deliveries where session = ? order by upto desc limit 1", session)
+        return int(rows[0][0]) if rows else 0
+
     def serving_parts(self, session: str, upto_number: int = END) -> Iterator[str]:
         """The newest first, each read only when it is asked for."""
         query = "select number, parts from servings where session = ? and number <= ? order by number desc limit 1"
