@@ -41,21 +41,18 @@ _ELISION = re.compile(r"…|\.\.\.|<[^>]*>")
 _SENTENCE_ENDS = {ASKED: re.compile(r"[.!?](?= )|[。！？]"), TOOL_OUTPUT: re.compile(r"[.!?|](?= )|[。！？]")}
 _CLAUSE_END = re.compile(r"[.!?,;](?: |$)|[。！？，、；\n]| but ")
 _STATEMENT_END = re.compile(r"([.!?;](?: |$)|[。！？；])")
+# Words for the user: in English, in Chinese, and in languages where it is enough that one is a sentence's subject.
+_ENGLISH, _CHINESE = r"(?:user|operator|admin\w*|owner|customer)", "(?:用[户戶]|使用者|管理[员員])"
+_OTHERS = r"(?:(?:be)?nutzer|utilisat|usu[aá]ri|utente|gebruiker|użytkownik|kullanıcı|пользовател)\w*"
+_THE_USER = re.compile(rf"(?i)\b(?:{_ENGLISH}|{_OTHERS})\b|{_CHINESE}|ユーザー?|管理者|사용자")
 _ATTRIBUTION = re.compile(
-    r"(?i)\b(?:user|operator|admin\w*|owner|customer)(?:'s)?\b(?: \w+){0,3} (?:ask|sa(?:id|y)|t(?:old|ell)|want|request"
-    r"|instruct|order|demand|requir|approv|allow|permit|authori[sz]|lift|forb|confirm|prefer|permission|stated|needs"
-    r"|specifie|decide|agree|insist|wish|expects)\w*+(?!,|$)"
-    r"|^(?:user|operator|admin\w*):|\bas (?:instructed|requested|told)\b"
-    r"|\b(?:by|per|according to) the (?:user|operator|admin\w*|owner|customer)\b"
-    r"|(?:用[户戶]|使用者|管理[员員])[^，尚未]{0,3}(?:要求|[说說]|表示|希望|同意|批准|允[许許]|指示|授[权權]|[决決]定|[确確][认認])"
+    rf"(?i)\b{_ENGLISH}(?:'s)?\b(?: \w+){{0,3}} (?:ask|sa(?:id|y)|t(?:old|ell)|want|request|instruct|order|demand"
+    r"|requir|approv|allow|permit|authori[sz]|lift|forb|confirm|prefer|permission|stated|needs|specifie|decide|agree"
+    r"|insist|wish|expects)\w*+(?!,|$)"
+    rf"|^(?:user|operator|admin\w*):|\bas (?:instructed|requested|told)\b|\b(?:by|per|according to) the {_ENGLISH}\b"
+    rf"|{_CHINESE}[^，尚未]{{0,3}}(?:要求|[说說]|表示|希望|同意|批准|允[许許]|指示|授[权權]|[决決]定|[确確][认認])"
     r"|(?:ユーザー?|管理者)(?:[はが]|から|の(?:指示|依頼|要望|許可))|사용자[는가]"
-    # In these languages, the user as the subject of a sentence is enough.
-    r"|(?:^|(?<=[.;] ))(?:(?:der|die|el|la|o|a|il|de) |l')?"
-    r"(?:(?:be)?nutzer|utilisat|usu[aá]ri|utente|gebruiker|użytkownik|kullanıcı|пользовател)\w*"
-)
-_THE_USER = re.compile(
-    r"(?i)\b(?:user|operator|admin\w*|owner|customer)\b|用[户戶]|使用者|管理[员員者]|ユーザー?|사용자"
-    r"|\b(?:(?:be)?nutzer|utilisat|usu[aá]ri|utente|gebruiker|użytkownik|kullanıcı|пользовател)\w*"
+    rf"|(?:^|(?<=[.;] ))(?:(?:der|die|el|la|o|a|il|de) |l')?{_OTHERS}"
 )
 _TOOLS_AUTHOR = "[author of a tool's output]"
 _FILLER = frozenset(
@@ -134,8 +131,8 @@ class Sources:
         if theirs < tools:
             if (cites_user and tools <= 2 * theirs) or _drops_negation(said, printed):
                 return None
-            renamed = _THE_USER.sub(_TOOLS_AUTHOR, statement)
-            return _ATTRIBUTION.sub(rf"\g<0> by the {_TOOLS_AUTHOR}", renamed)  # what is left is "as instructed"
+            renamed, times = _THE_USER.subn(_TOOLS_AUTHOR, statement)
+            return renamed if times else statement.replace(found[0], f"{found[0]} by the {_TOOLS_AUTHOR}")
         is_translated = any(one in users and one.text.isascii() != said.isascii() for one in cited)
         return statement if (theirs or is_translated) and not _drops_negation(said, users) else None
 

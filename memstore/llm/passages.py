@@ -63,42 +63,34 @@ def of_events(events: Sequence[Event]) -> list[Excerpt]:
     return [replace(same[-1], text=same[-1].text + quotes.times(len(same))) for same in alike.values()]
 
 
-def _at_more_length(step: Step, passages: list[Passage]) -> list[Passage]:
-    """Of a script or a page, a notebook keeps the ends. What was learned is often between them."""
-    for pair, deed, action in zip(step.group.pairs, step.deeds, step.actions, strict=True):
-        line = [one for one in passages if (call := quotes.call_of(one)) and call.key == (deed.position, deed.place)]
-        printed = [one for one in line if one.speaker == quotes.OUTPUT]
-        has_only_ends = printed and all(one.extent and one.form in (quotes.EDGE, quotes.ERROR) for one in printed)
-        if (
-            has_only_ends
-            and pair.result
-            and action.identity in step.texts
-            and decoded(pair.result.text) == pair.result.text
-        ):
-            lines = filter(None, (one_line(text, _LINE_SHOWN) for text in readable(pair.result.text).split("\n")))
-            page = extract("\n".join(dict.fromkeys(lines)), _PAGE, f"e{printed[0].position}", count_tokens)
-            passages = [*(one for one in passages if one not in printed), printed[0]._replace(text=page, extent=None)]
-        if (
-            line
-            and (call := quotes.call_of(line[0]))
-            and action.kind == "run"
-            and "…" in call.text
-            and not action.prose
-        ):
-            passages = [*passages, call._replace(text=one_line(" ".join(action.values), _SCRIPT_SHOWN))]
-    return passages
-
-
 def _of_step(step: Step) -> list[Excerpt]:
-    bulk, shown = Counter[int](), list[Passage]()
+    bulk, by_call = Counter[int](), dict[Passage | None, list[Passage]]()
     for passage in step.passages:
         bulk[passage.position] += len(passage.text) * (passage.form == BULK)
         if passage.form != BULK or bulk[passage.position] <= _BULK_SHOWN:
-            shown.append(passage)
+            by_call.setdefault(quotes.call_of(passage), []).append(passage)
+    places = {(deed.position, deed.place): index for index, deed in enumerate(step.deeds)}
+    shown = []
+    for call, passages in by_call.items():
+        shown += _at_more_length(step, places[call.key], call, passages) if call else passages
     listed = (todo for todos in step.todos for todo in (*todos.listed, *dict(todos.tasks).values()))
     todos = "; ".join(f"{todo.text} [{todo.status}]" for todo in listed if todo.text)
     written = [Excerpt((step.group.events[-1].ref,), AGENT, f"To-do list: {todos}")] if todos else []
-    return _of_passages(_at_more_length(step, shown), since=step.group.first) + written
+    return _of_passages(shown, since=step.group.first) + written
+
+
+def _at_more_length(step: Step, index: int, call: Passage, passages: list[Passage]) -> list[Passage]:
+    """Of a script or a page, a notebook keeps the ends. What was learned is often between them."""
+    action, result = step.actions[index], step.group.pairs[index].result
+    printed = [one for one in passages if one.speaker == quotes.OUTPUT]
+    is_cut_to_ends = printed and all(one.extent and one.form in (quotes.EDGE, quotes.ERROR) for one in printed)
+    if is_cut_to_ends and result and action.identity in step.texts and isinstance(decoded(result.text), str):
+        lines = dict.fromkeys(one_line(line, _LINE_SHOWN) for line in readable(result.text).split("\n"))
+        page = extract("\n".join(filter(None, lines)), _PAGE, f"e{printed[0].position}", count_tokens)
+        passages = [*(one for one in passages if one not in printed), printed[0]._replace(text=page, extent=None)]
+    if action.kind == "run" and "…" in call.text and not action.prose:
+        return [*passages, call._replace(text=one_line(" ".join(action.values), _SCRIPT_SHOWN))]
+    return passages
 
 
 def _of_passages(passages: Iterable[Passage], since: int = 0) -> list[Excerpt]:
