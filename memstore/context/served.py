@@ -7,7 +7,6 @@ else. A delivery waits for the next write, so that it costs no commit.
 """
 
 import bisect
-import hashlib
 import json
 import re
 import zlib
@@ -15,14 +14,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from memstore.context.block import Block
-from memstore.context.formats.joining import parts_of
 from memstore.context.head import Head
+from memstore.context.prefix import digest, hashed
 from memstore.context.receipt import Context, lacks_some
 from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings
 from memstore.context.system import SystemPart
 from memstore.model.cache_marks import without_marks
-from memstore.model.messages import ANTHROPIC, Json
+from memstore.model.messages import Json
 from memstore.model.records import Event, Serving
 from memstore.model.retractions import Retractions
 from memstore.storage.queries.contexts import Delivery
@@ -88,7 +87,7 @@ class Prefix:
 def digest_of_start(request: CallersParts, start: SystemPart, head: Head) -> str:
     early = [*start.messages, *(item for position, item in start.later if position <= head.cut)]
     parts = [digest(item) for item in (*request.tools, {"content": start.system}, *early)]
-    return _hashed(json.dumps([parts, head.cut]), *head.memory)
+    return hashed(json.dumps([parts, head.cut]), *head.memory)
 
 
 def prefix_of(start_digest: str, start: SystemPart, head: Head, changes: Iterable[Mark], blocks: list[Block]) -> Prefix:
@@ -99,7 +98,7 @@ def prefix_of(start_digest: str, start: SystemPart, head: Head, changes: Iterabl
         if block.note:
             marks.append((block.position, f"n{block.note} {block.is_cut}"))
         if block.recalled:
-            marks.append((block.position, f"evidence {_hashed(block.text)}"))
+            marks.append((block.position, f"evidence {hashed(block.text)}"))
     if first_cut := next((block for block in blocks if block.is_cut), None):
         marks.append((first_cut.position, f"cut to {head.caps.message} {head.caps.user} {head.caps.group}"))
     is_plain = not (start.has_pins or head.memory or head.cut or start.cut)
@@ -122,18 +121,6 @@ def changes_in(head: Head, standing: Sequence[Event], last: int, retracted: Retr
             position, number = event.position, event.number
     if last > number:
         yield position, "gap"
-
-
-def digest(item: Json) -> str:
-    """The same wherever cache marks stand, and for a string as for its one text block."""
-    bare = without_marks(item)
-    if "content" in bare:
-        bare["content"] = parts_of(content, ANTHROPIC) if isinstance(content := bare["content"], str | list) else []
-    return _hashed(json.dumps(bare, sort_keys=True))
-
-
-def _hashed(*texts: str) -> str:
-    return hashlib.blake2b("\0".join(texts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 @dataclass(frozen=True)

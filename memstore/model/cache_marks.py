@@ -23,3 +23,8 @@ def without_marks(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {key: without_marks(item) if key == "content" else item for key, item in value.items() if key != MARK}
+
+
+def without_own_mark(part: Json) -> Json:
+    """The same object if it has none. Those within its content stay."""
+    return {key: value for key, value in part.items() if key != MARK} if MARK in part else part

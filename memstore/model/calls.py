@@ -107,7 +107,7 @@ def _link(group: Group, needs: Iterable[str], opened: dict[str, Group], is_after
 
 def boundaries(groups: list[Group]) -> list[int]:
     """The indexes of the groups before which a cut parts no call from its result, and no linked groups."""
-    found, reach = [], 0
+    found, reach = [], groups[0].first - 1 if groups else 0
     for index, group in enumerate(groups):
         if reach < group.first:
             found.append(index)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Set
 from typing import Any
 
 from memstore.model.attachments import LOW_DETAIL_IMAGE_TOKENS, file_tokens, image_tokens
+from memstore.model.cache_marks import MARK, without_own_mark
 from memstore.model.parsed import (
     ANTHROPIC,
     COMPACTION,
@@ -36,7 +37,7 @@ MEDIA_BLOCKS = {
     **dict.fromkeys(("image", "document"), frozenset({ANTHROPIC})),
     "input_audio": frozenset({OPENAI, RESPONSES}),
 }
-_MEDIA_FIELDS = {*MEDIA_BLOCKS, "type", "source", "detail", "file_data", "file_id", "file_url", "data", "cache_control"}
+_MEDIA_FIELDS = {*MEDIA_BLOCKS, "type", "source", "detail", "file_data", "file_id", "file_url", "data", MARK}
 # These only keep a block from the other providers. One that is on no list goes to whichever the rest of it suits.
 ANTHROPIC_BLOCKS = (
     *("_tool_use", "_tool_result", "tool_reference", "search_result", "container_upload", "browser_state"),
@@ -125,9 +126,9 @@ class Content:
             self.valid_for = _NONE
             self._add_untyped(block)
             return block
-        if "cache_control" in block or (kind in _TEXT_BLOCKS and not block.keys().isdisjoint(_SDK_FIELDS)):
-            dropped = ("cache_control", *(_SDK_FIELDS if kind in _TEXT_BLOCKS else ()))
-            block = {key: value for key, value in block.items() if key not in dropped}
+        block = without_own_mark(block)
+        if kind in _TEXT_BLOCKS and not block.keys().isdisjoint(_SDK_FIELDS):
+            block = {key: value for key, value in block.items() if key not in _SDK_FIELDS}
         if kind == "tool_result" and not self._nested:
             self.valid_for &= {ANTHROPIC}
             self._unread.add(block, ("type", "tool_use_id", "content", "is_error", "status"))

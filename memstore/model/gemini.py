@@ -12,8 +12,9 @@ from typing import Any
 from memstore.model.attachments import file_tokens, image_tokens
 from memstore.model.content import Unread
 from memstore.model.dialect import OPENING, ShapedDialect, as_object, own_form, result_text, with_media_note
-from memstore.model.parsed import GEMINI, Call, Json, Media, Parsed, Result, as_text
+from memstore.model.parsed import Call, Json, Media, Parsed, Result, as_text
 
+GEMINI = "gemini"
 CALL, RESPONSE, SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"
 ATTACHMENTS = ("inlineData", "fileData")
 
@@ -170,7 +171,9 @@ def _result(part: Json, answer: Json, unread: Unread) -> Result:
     unread.add(answer, ("id", "name", "response", "parts"))
     valid_for = frozenset({GEMINI} if name and isinstance(response, dict) else ())
     is_error = True if key == "error" and output else None
-    return Result(as_text(answer.get("id") or name), as_text(output), is_error, tuple(media), part, valid_for, name)
+    call_id = as_text(answer.get("id") or name)
+    other_ids = () if name in ("", call_id) else (name,)  # a call with no id goes by its name, but clients make one up
+    return Result(call_id, as_text(output), is_error, tuple(media), part, valid_for, other_ids)
 
 
 def _media(part: Json) -> Media:

@@ -6,13 +6,13 @@ of a shape that no provider takes is read as far as it can be, and is rebuilt fo
 
 from typing import Any
 
+from memstore.model.cache_marks import without_own_mark
 from memstore.model.content import Content, Unread, read_result
 from memstore.model.dialect import AnthropicDialect, Dialect, ResponsesDialect, ShapedDialect, TextDialect
-from memstore.model.gemini import GeminiDialect
+from memstore.model.gemini import GEMINI, GeminiDialect
 from memstore.model.items import is_reference, parse_item
 from memstore.model.parsed import (
     ANTHROPIC,
-    GEMINI,
     MESSAGE_FRAMING,
     OPENAI,
     RESPONSES,
@@ -183,8 +183,8 @@ def _as_sent(message: Json) -> Json:
         return message
     if "stop_reason" in message or (message.get("type") == "message" and "usage" in message):
         return {"role": message["role"], "content": message.get("content")}  # a whole response of Anthropic's
-    dropped = ("cache_control", "created_by", "parsed", *(() if message.get("tool_calls") != [] else ["tool_calls"]))
-    return {key: value for key, value in message.items() if key not in dropped}
+    dropped = ("created_by", "parsed", *(() if message.get("tool_calls") != [] else ["tool_calls"]))
+    return {key: value for key, value in without_own_mark(message).items() if key not in dropped}
 
 
 def _content_of(message: Json) -> Any:

@@ -9,7 +9,7 @@ from memstore.model.tokens import Tokenizer
 
 Json = dict[str, Any]
 
-OPENAI, RESPONSES, ANTHROPIC, GEMINI = "openai", "responses", "anthropic", "gemini"
+OPENAI, RESPONSES, ANTHROPIC = "openai", "responses", "anthropic"
 EVERY_PROVIDER = frozenset({OPENAI, RESPONSES, ANTHROPIC})  # that takes a role and a content
 
 MESSAGE_FRAMING = 4
@@ -46,12 +46,11 @@ class Result:
     media: tuple[Media, ...] = field(default=(), repr=False)
     original: Json | None = field(default=None, repr=False)
     valid_for: frozenset[str] = field(default=frozenset(), repr=False)
-    tool: str = field(default="", repr=False)  # Gemini's name it, and answer a call that has no id by that
+    other_ids: tuple[str, ...] = field(default=(), repr=False)  # that its call may have, in a format that needs none
 
     @property
     def call_ids(self) -> tuple[str, ...]:
-        """Those that its call may have. Clients make up an id for Gemini's call that has none."""
-        return (self.id,) if self.tool in ("", self.id) else (self.id, self.tool)
+        return self.id, *self.other_ids
 
     @property
     def is_running(self) -> bool:
@@ -69,7 +68,7 @@ class Parsed:
     results: tuple[Result, ...] = ()
     media: tuple[Media, ...] = ()
     name: str | None = None
-    reasoning: tuple[Json, ...] = ()  # Anthropic thinking blocks, Gemini's thoughts, or one Responses reasoning item
+    reasoning: tuple[Json, ...] = ()  # the blocks, parts or item that hold it, in the provider's own form
     unread: str = ""  # all else that is sent and that a model may read, such as reasoning and unknown fields
     hidden_tokens: int = 0  # an estimate for signatures and encrypted content
     original: Json | None = None  # as it can be sent again

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Container
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from memstore.context.formats.turn import data_message
+from memstore.context.prefix import bindings_of, with_bound_thinking
 from memstore.errors import InvalidInput, missing_extra
-from memstore.model.cache_marks import without_marks
-from memstore.model.content import THINKING_BLOCKS
 from memstore.model.dialect import OPENING
 from memstore.model.messages import ANTHROPIC, Json, parse
 from memstore.model.streams import AnthropicCollector, Collector
@@ -46,7 +42,7 @@ class _Messages(Conversation):
             options["betas"] = [*dict.fromkeys([*(options.get("betas") or ()), _BETA])]
         if items[0]["role"] != "user" and not parse(items[0]).is_compaction:
             items = [data_message(OPENING), *items]
-        messages = with_valid_thinking(options, items, window.bindings)
+        messages = with_bound_thinking(options, items, window.bindings)
         return partial(self._client.beta.messages.create, messages=messages, **options)
 
     def _collector(self) -> Collector:
@@ -56,7 +52,7 @@ class _Messages(Conversation):
         if (blocks := items_of(body.get("content"))) is None:
             return None
         output = [{"role": "assistant", "content": blocks}] if blocks else []
-        bound = bindings_of(request, request["messages"], blocks)
+        bound = bindings_of(request, blocks)
         meta = {BINDINGS: bound} if bound else {}
         tried = [index for index, block in enumerate(blocks) if block["type"] == "compaction"]
         if done := [index for index in tried if blocks[index].get("content")]:
@@ -106,61 +102,3 @@ def converse(
         raise InvalidInput(f"the client must be an anthropic.Anthropic or an AsyncAnthropic, not {client!r:.40}")
     kind = AnthropicConversation if isinstance(client, Anthropic) else AsyncAnthropicConversation
     return kind(services, target, client, threshold, budget)
-
-
-def bindings_of(options: Json, sent: list[Json], reply: list[Json]) -> list[str]:
-    """Those of the thinking among a reply's blocks."""
-    prefix = _Prefix(options)
-    for message in sent:
-        for block in _blocks(message):
-            prefix.add(message["role"], block)
-    return [binding for block in reply if (binding := prefix.add("assistant", block))]
-
-
-def with_valid_thinking(options: Json, messages: list[Json], bindings: Container[str]) -> list[Json]:
-    prefix, valid = _Prefix(options), []
-    for message in messages:
-        blocks = _blocks(message)
-        kept = [block for block in blocks if not (binding := prefix.add(message["role"], block)) or binding in bindings]
-        if kept:
-            valid.append(message if len(kept) == len(blocks) else message | {"content": kept})
-    return valid
-
-
-class _Prefix:
-    """Claude refuses a thinking block unless the system prompt, the tools and the messages before it are unchanged.
-
-    A binding is a hash of a block together with all of that. A block is sent again only where it has the same binding.
-    """
-
-    def __init__(self, options: Json) -> None:
-        given = [[_unmarked(part) for part in options.get(name) or ()] for name in ("tools", "system")]
-        self._start = hashlib.blake2b(_encoded(given), digest_size=8)
-        self._running = self._start.copy()
-
-    def add(self, role: str, block: Json) -> str | None:
-        """Move past a block, and return its binding if it is thinking."""
-        if block.get("type") in THINKING_BLOCKS:
-            binding = self._running.copy()
-            binding.update(_encoded(block.get("signature") or block.get("data")))
-            return binding.hexdigest()
-        if block.get("type") == "compaction" and block.get("content"):
-            self._running = self._start.copy()  # the API ignores all that is before it
-        elif block.get("type") != "text" or block.get("text", "").strip():  # an empty text is never sent back
-            self._running.update(_encoded([role, _unmarked(block)]))
-        return None
-
-
-def _blocks(message: Json) -> list[Json]:
-    content = message["content"]
-    return content if isinstance(content, list) else [{"type": "text", "text": content}]
-
-
-def _unmarked(part: object) -> object:
-    if not isinstance(part, dict):
-        return part
-    return {key: value for key, value in without_marks(part).items() if value is not None}
-
-
-def _encoded(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True, default=str).encode()

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from memstore.context.recent import Recent
 from memstore.context.request import ContextRequest
 from memstore.context.view import View
 from memstore.errors import InvalidInput, Unavailable
@@ -227,8 +226,7 @@ class Conversation(ABC):
 
     def _fold(self, writer: Writer, window: Window, base: Base, method: str, tokens_before: int) -> None:
         if writer.generation() == window.generation:  # or else it may hold what was just forgotten
-            after = replace(window, base=base, events=[], earlier_instructions=window.instructions)
-            after = replace(after, recent=Recent(self._settings, window.recent.caps))  # its open calls are others
+            after = window.after(base)
             budget = self._settings.budget if method == FALLBACK else self._threshold or 0
             body = self._services.recorder.masked(base.to_json(), is_json=True)
             sizes = (budget, tokens_before, self._tokens(after, after.items()))

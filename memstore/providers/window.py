@@ -3,17 +3,18 @@
 import functools
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from memstore.context.block import Block
 from memstore.context.formats.turn import data_message
 from memstore.context.layout import copied
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import render_notes
-from memstore.context.recent import Recent
+from memstore.context.recent import Recent, Tail
 from memstore.context.settings import Caps, Settings
 from memstore.context.system import describe_pins, read_standing, standing_after
 from memstore.context.view import View
-from memstore.model.calls import Group, group_calls
+from memstore.model.calls import group_calls
 from memstore.model.dialect import own_form
 from memstore.model.messages import Json, parse
 from memstore.model.records import Event, Note, portable_json
@@ -70,6 +71,7 @@ class _Since:
 
     def __init__(self, reader: Reader, view: View, settings: Settings, base: Base, fold: int | None) -> None:
         self.base, self.fold, self.upto, self.recent = base, fold, base.upto, Recent(settings, _UNCUT)
+        self.tail = _tail_after(base, self.recent)
         self.events: list[Event] = []
         self.bindings: set[str] = set()
         self.seen_upto = self._chars = 0
@@ -90,6 +92,7 @@ class _Since:
                 self.bindings.update((event.meta or {}).get(BINDINGS, ()))
                 if event.position not in self.base.own:
                     self.events.append(event)
+                    self.tail.extend([event])
                     self._chars += len(event.text)
                     before += len(event.text) if event.position < newest else 0
         return before <= most_chars
@@ -112,7 +115,8 @@ class Window:
     notes: list[Note]
     earlier_instructions: list[Event]  # those of the base
     bindings: set[str]
-    recent: Recent
+    blocks: list[Block]  # of the calls that the base leaves open, and of the events
+    later_notes: list[Block]  # of the notes that follow the base
 
     @staticmethod
     def read(
@@ -145,7 +149,8 @@ class Window:
             notes=list(active.notes.values()),
             earlier_instructions=since.instructions,
             bindings=set(since.bindings),
-            recent=since.recent,
+            blocks=since.tail.blocks(END, may_cut=True) or [],
+            later_notes=[since.recent.note(note) for note in active.notes.values() if note.position > base.upto],
         )
 
     @property
@@ -162,25 +167,25 @@ class Window:
 
     @property
     def awaits_results(self) -> bool:
-        last = [group for group in self._groups() if group.events[0].role != "system"][-1:]
+        groups = group_calls([*self.base.open_calls, *self.events])
+        last = [group for group in groups if group.events[0].role != "system"][-1:]
         return any(pair.answer is None for group in last for pair in group.pairs)
 
     def items(self, with_notes: bool = True) -> list[Json]:
-        groups, recent = self._groups(), self.recent
-        blocks = []
-        for group, block in zip(reversed(groups), recent.blocks(groups), strict=True):
-            first, messages = group.events[0], copied(block.messages)
+        events, blocks = {event.position: event for event in (*self.base.open_calls, *self.events)}, []
+        for block in self.blocks:
+            first, messages = events[block.position], copied(block.messages)
             if first.position < 0:  # the calls are in the base already
                 messages = [message for message in messages if parse(message).results]
             elif first.parsed.stays_in_place:
                 messages = [*filter(None, [own_form(first.parsed, self.settings.format)])]
             elif first.role == "observation" and endpoint_of(first) == self.endpoint:
                 messages = [json.loads(portable_json(first.message_json))]  # a kind of item that only the API knows
-            elif any(map(self.is_foreign, group.events)):
+            elif any(self.is_foreign(events[position]) for position in (*block.shown, *block.extracted)):
                 messages = without_opaque(messages)
             blocks.append((first.position, messages))
         if with_notes:
-            blocks += self._notes(recent)
+            blocks += self._notes()
         return self.base.items + [item for _, items in sorted(blocks, key=lambda block: block[0]) for item in items]
 
     def is_foreign(self, event: Event) -> bool:
@@ -190,18 +195,26 @@ class Window:
     def rebased(self, items: list[Json], own: list[int]) -> Base:
         return Base(items, self.position, own, retractions=self.retractions)
 
-    def _groups(self) -> list[Group]:
-        return group_calls([*self.base.open_calls, *self.events])
+    def after(self, base: Base) -> "Window":
+        """What it becomes once a fold has recorded that base."""
+        blocks = _tail_after(base, Recent(self.settings, _UNCUT)).blocks(END, may_cut=True) or []
+        notes = [block for block in self.later_notes if block.position > base.upto]
+        return replace(
+            self, base=base, events=[], earlier_instructions=self.instructions, blocks=blocks, later_notes=notes
+        )
 
-    def _notes(self, recent: Recent) -> Iterator[tuple[int, list[Json]]]:
+    def _notes(self) -> Iterator[tuple[int, list[Json]]]:
         """Notes from before the compaction follow it in one message. Later ones stay where they were logged."""
-        notes = self.notes
-        earlier = [note for note in notes if note.position <= self.base.upto and not self.base.has_notes]
+        earlier = [note for note in self.notes if note.position <= self.base.upto and not self.base.has_notes]
         if lines := render_notes(earlier, Allowance(self.settings.budget // 2, self.settings.count))[0]:
             yield 0, [data_message("\n".join([_NOTES_HEADER, *lines]))]
-        for note in notes:
-            if note.position > self.base.upto:
-                yield note.position, copied(recent.note(note).messages)
+        yield from ((block.position, copied(block.messages)) for block in self.later_notes)
+
+
+def _tail_after(base: Base, recent: Recent) -> Tail:
+    tail = Tail(recent)
+    tail.extend(base.open_calls)
+    return tail
 
 
 def _since_last_fold(reader: Reader, view: View, settings: Settings, endpoint: str) -> _Since:

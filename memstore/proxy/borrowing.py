@@ -137,8 +137,8 @@ def _lender_of(turn: Turn, url: httpx2.URL, headers: Mapping[str, str]) -> _Lend
     own = {name: headers[name] for name in wanted if not _NOT_BORROWED.search(name)}
     upstream = url.netloc.decode() + url.path.removesuffix(turn.wire.path)
     account = _hashed(upstream, turn.credentials.digest.hex(), *_keys_in(url, own))  # that digest is salted
-    if turn.wire.format == GEMINI:
-        url = url.copy_with(path=f"{url.path.rpartition(':')[0]}:generateContent").copy_remove_param("alt")
+    if (path := turn.wire.path_unstreamed(url.path)) != url.path:
+        url = url.copy_with(path=path).copy_remove_param("alt")
     return _Lender(url, own, turn.model, turn.wire.format, account)
 
 

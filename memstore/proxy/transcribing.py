@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from cachetools import FIFOCache
+
 from memstore.errors import InvalidInput
 from memstore.model.messages import Json
 from memstore.model.text import describe_error, one_line
@@ -41,11 +43,24 @@ class Answered:
     awaited_at: int | None = None  # the session's last event, when the host was given a reply that is not yet logged
 
 
+class _Awaited(FIFOCache[str, Answered]):
+    """By session, the replies that a host will send back in its own form. One that waits no longer is `put_off`."""
+
+    def __init__(self, put_off: Callable[[Answered], None]) -> None:
+        super().__init__(_MOST_AWAITED)
+        self._put_off = put_off
+
+    def popitem(self) -> tuple[str, Answered]:
+        session, answered = super().popitem()
+        self._put_off(answered)
+        return session, answered
+
+
 class Transcriber:
     def __init__(self, services: Services, sessions: Sessions, warn: Callable[[str], None]) -> None:
         self._services, self._sessions, self._warn = services, sessions, warn
-        self._waiting, self._lost = deque[Answered](), 0
-        self._awaited: dict[str, Answered] = {}  # by session, replies that the host will send back in its own form
+        self._waiting, self._lost = deque[Answered](maxlen=_MOST_WAITING), 0
+        self._awaited = _Awaited(self._put_off)
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._retries: threading.Thread | None = None
 
@@ -70,13 +85,16 @@ class Transcriber:
                     self._write_late(answered)
 
     def came_back(self, session: str) -> None:
-        self._awaited.pop(session, None)
+        if session in self._awaited:  # seldom, and the lock may be with a write that waits for the store
+            with self._lock:
+                self._awaited.pop(session, None)
 
     def close(self) -> None:
         """Write all that can be written, and say what could not."""
         self._closed.set()
-        while self._awaited:
-            self._stop_awaiting()
+        with self._lock:
+            while self._awaited:
+                self._awaited.popitem()
         if (error := self._retry()) or self._lost:
             count, cause = len(self._waiting) + self._lost, f": {describe_error(error)}" if error else ""
             names = sorted({one.place.target.name if one.place else one.turn.session or "" for one in self._waiting})
@@ -84,11 +102,9 @@ class Transcriber:
             self._warn(f"{count:,} relayed turn{'s' * (count > 1)} could not be logged{where}{cause}")
 
     def _put_off(self, answered: Answered) -> None:
-        self._waiting.append(answered)
         with self._lock:
-            if len(self._waiting) > _MOST_WAITING:
-                self._waiting.popleft()
-                self._lost += 1
+            self._lost += len(self._waiting) == _MOST_WAITING
+            self._waiting.append(answered)
             if self._retries is None:
                 self._retries = threading.Thread(target=self._keep_retrying, name="proxy-retries", daemon=True)
                 self._retries.start()
@@ -130,7 +146,8 @@ class Transcriber:
                     self._sessions.release(place)
         except InvalidInput as error:
             self._warn(f"a turn could not be logged: {error}")
-        self._waiting.remove(answered)
+        with contextlib.suppress(ValueError):  # a reply that it put off has pushed it out
+            self._waiting.remove(answered)
 
     def _write(self, answered: Answered, place: Place) -> None:
         turn, response, name, log = place.turn, answered.response, place.target.name, self._services.log
@@ -141,9 +158,8 @@ class Transcriber:
         may_await = answered.awaited_at is None and not (answered.has_reply or self._closed.is_set())
         if may_await and comes_back_changed(turn, reply):
             awaited = Answered(answered.turn, response | {"usage": None}, place, awaited_at=self._last_event(place))
-            self._awaited[name], shown = awaited, []
-            if len(self._awaited) > _MOST_AWAITED:
-                self._stop_awaiting()
+            with self._lock:
+                self._awaited[name], shown = awaited, []
         elif turn.kind == TURN and not answered.has_reply:
             detour = describe_detour(answered.turn, shown, answered.detour, response) if has_detour else None
             self._log_reply(place, [*reply, *answered.results], detour)
@@ -165,10 +181,6 @@ class Transcriber:
     def _last_event(self, place: Place) -> int:
         with self._services.log.read() as reader:
             return row.last_event if (row := reader.session(place.target.name)) else 0
-
-    def _stop_awaiting(self) -> None:
-        if answered := self._awaited.pop(next(iter(self._awaited), ""), None):
-            self._put_off(answered)
 
     def _log_reply(self, place: Place, reply: list[Json], last_meta: Json | None) -> None:
         turn = place.turn

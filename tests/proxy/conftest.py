@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import httpx2
 import pytest
 
-from memstore.context.served import digest
+from memstore.context.prefix import digest
 from memstore.model.times import system_clock
 from memstore.proxy.borrowing import BorrowedModels
 from memstore.proxy.keeper import Keeper, Options

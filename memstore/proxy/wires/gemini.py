@@ -69,6 +69,9 @@ class GeminiWire(Wire):
     def streams(self, body: Json) -> bool:
         return self.path.endswith(_STREAMED)
 
+    def path_unstreamed(self, path: str) -> str:
+        return f"{path.rpartition(':')[0]}:generateContent"
+
     def system_of(self, body: Json) -> str | list[Json] | None:
         given = body.get("systemInstruction")
         parts = given.get("parts") if isinstance(given, dict) else given

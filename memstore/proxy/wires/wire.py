@@ -101,6 +101,10 @@ class Wire:
     def streams(self, body: Json) -> bool:
         return bool(body.get("stream"))
 
+    def path_unstreamed(self, path: str) -> str:
+        """For an API that streams by its path."""
+        return path
+
     def system_of(self, body: Json) -> str | list[Json] | None:
         return body.get(self.system_field) if self.system_field else None
 
