@@ -229,8 +229,8 @@ class _Build:
         renderer.advance(reader, view, active)
         return renderer
 
-    def _key(self, folds: bool = True) -> tuple[str, bool]:
-        return self._settings.key, folds
+    def _key(self, folds: bool = True) -> tuple[str, bool, bool]:
+        return self._settings.key, folds, self._view.is_named
 
     def _render(self) -> tuple[Rendered, Served | None]:
         """The context, and the last row of what was served."""

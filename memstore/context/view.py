@@ -99,7 +99,7 @@ class View:
             group_of(reader, self.session, self.named_group)  # raises
         forked_at = self.row.forked_at if self.row else None
         self.is_named = not (self.row and self.row.is_unnamed)
-        if self._basis != (basis := (generation, self.group, forked_at, self.is_named)):
+        if self._basis != (basis := (generation, self.group, forked_at)):
             self._basis, self.generation = basis, generation
             self._start_afresh()
             if self._cache:
@@ -126,7 +126,7 @@ class View:
     def notes(self, reader: Reader, confined: bool = False) -> ActiveNotes:
         """The pins, notes and retractions that stand."""
         scopes = scopes_of(self.session, self.group)
-        active = self.part((ActiveNotes, confined), lambda: ActiveNotes(scopes, confined, self.is_named))
+        active = self.part((ActiveNotes, confined, self.is_named), lambda: ActiveNotes(scopes, confined, self.is_named))
         if active.upto >= self._last_note:
             active.upto = self.position
         return active if active.upto == self.position else active.advance(reader, self.position)

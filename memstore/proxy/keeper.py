@@ -102,7 +102,7 @@ class Keeper:
                 sent = exchange.fitted
                 self._shape(exchange)
                 if sent and (made := exchange.fitted) and _is_same(made, sent):
-                    sent = sent._replace(delivery=made.delivery, tokens=made.tokens)
+                    sent = made if made.messages == sent.messages else sent._replace(delivery=made.delivery)
                 exchange.fitted, exchange.is_ahead = sent, False
 
     def content(self, exchange: Exchange) -> bytes | None:

@@ -92,7 +92,8 @@ class Rehearsals:
         if not (fitted and is_plain) or fitted.messages[-len(fillers) :] != fillers or _repeats(calls, fitted.messages):
             return
         is_whole = fitted.messages == listed and (fitted.system or None) == (asked.system or None)
-        fitted = fitted._replace(messages=[] if is_whole else fitted.messages[: -len(fillers)])
+        start = last.messages if fitted.messages[: len(last.messages)] == last.messages else []  # so it is held once
+        fitted = fitted._replace(messages=[] if is_whole else start + fitted.messages[len(start) : -len(fillers)])
         foreseen = Foreseen(place, fitted, budget, exchange.side and exchange.side._replace(is_recorded=True))
         key = _key(asked, len(asked.messages) + len(reply) + len(fillers), calls[-1].id)
         with self._lock:

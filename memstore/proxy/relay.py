@@ -35,6 +35,7 @@ _CONNECT_SECONDS = 30  # nothing else is timed: the client decides how long to w
 _HEAD_START_SECONDS = 0.02  # for a request to go out, before its logging competes for the interpreter
 _PASSING, _MOST_WAITS = (408, 429, 500, 502, 503, 504, 529), 2
 _THREADS = 3  # more would only take the interpreter from the one that holds the store's lock
+_LARGE_BYTES, _UPLOAD_SECONDS = 256 * 1024, 1  # of a body that waits in line, and the longest that it holds it up
 _PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
 
 
@@ -61,6 +62,7 @@ class Relay:
         self._keeper, self._confined, self.warn, self.on_answered = keeper, confined, warn, on_answered
         self._upstreams = {name: httpx2.URL(url) for name, url in upstreams.items()}
         self.threads, self._route = ThreadPoolExecutor(_THREADS, "proxy"), functools.lru_cache(self._find_route)
+        self._jobs, self._line = 0, asyncio.Lock()
         timeout, limits = httpx2.Timeout(None, connect=_CONNECT_SECONDS), httpx2.Limits(max_connections=None)
         try:
             self.client = httpx2.AsyncClient(timeout=timeout, limits=limits)
@@ -76,9 +78,24 @@ class Relay:
 
     async def on_a_thread(self, work: Callable[..., T], *arguments: object) -> T:
         """It is done, and waited for, even if the client has hung up."""
+        self._jobs += 1
+        job = asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
         with anyio.CancelScope(shield=True):
-            return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
-        raise AssertionError("unreachable")
+            try:
+                await job
+            finally:
+                self._jobs -= 1
+        return job.result()
+
+    async def read_body(self, receive: Receive, headers: Mapping[str, str]) -> bytes | None:
+        """While no thread is free, large bodies wait in their sockets, and not in memory."""
+        if self._jobs < _THREADS or int(headers.get("content-length", 0)) < _LARGE_BYTES:
+            return await read_body(receive, headers)
+        async with self._line:
+            await self.on_a_thread(lambda: None)
+            reading = asyncio.create_task(read_body(receive, headers))
+            await asyncio.wait([reading], timeout=_UPLOAD_SECONDS)
+        return await reading
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send, caller: Caller) -> None:
         if not (route := self._route(scope["method"], caller.path, scope["query_string"])):
@@ -124,7 +141,7 @@ class _Call:
         self._catching_up: asyncio.TimerHandle | None = None
 
     async def read(self, receive: Receive) -> bool:
-        content = await read_body(receive, self.headers)
+        content = await self._relay.read_body(receive, self.headers)
         self._content = content or b""
         return content is not None
 

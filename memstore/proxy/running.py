@@ -25,7 +25,7 @@ from memstore.services import Services
 
 _GRACE_SECONDS = 10
 _SUMMARY_SECONDS = 10  # at the end, for a summary under way
-_PAST_BYTES = 24 * 2**20  # a fold that reads its summaries again takes far less than the model call after it
+_PAST_BYTES = 12 * 2**20  # a fold that reads its summaries again takes far less than the model call after it
 _QUIET_SECONDS = 60  # before a warning is repeated
 
 

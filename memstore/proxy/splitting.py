@@ -14,7 +14,7 @@ from memstore.fitting.listing import Frozen
 from memstore.model.messages import Json, is_instruction, is_message, parse
 from memstore.model.tokens import count_again
 
-_MESSAGE_BYTES, _START_BYTES, _MOST_STARTS = 128 * 2**20, 16 * 2**20, 256
+_MESSAGE_BYTES, _START_BYTES, _MOST_STARTS = 128 * 2**20, 8 * 2**20, 256
 _UNSETTLED = 3  # messages at the end of a list, from which the next request may move a cache mark
 
 _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

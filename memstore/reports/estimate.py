@@ -95,7 +95,7 @@ class PartReader:
     def parts(self, messages: Sequence[Json]) -> list[Part]:
         last = self._last
         self._last = [
-            last[at] if at < len(last) and last[at][0] == message else (message, _parts_of(message))
+            (message, last[at][1] if at < len(last) and last[at][0] == message else _parts_of(message))
             for at, message in enumerate(messages)
         ]
         return [part for _, parts in self._last for part in parts]
