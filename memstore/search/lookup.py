@@ -1,6 +1,7 @@
 """Asking the indexes, on disk and in memory, as if they were one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from memstore.storage.tables import EVENTS, NOTES, SUMMARIES
 from memstore.visibility import Visibility, streams_of
 
 Term = tuple[str, str]  # a field and a value
+Place = tuple[int, int]  # an event's stream and number
 Scores = dict[IndexEntry, float]
 
 _PASSWORD_TERMS = WORDS.analyze(spaced(PASSWORD_WORDS, singles=False))
@@ -99,13 +101,16 @@ class Lookup:
         earlier = self._all(_between("micros", -END, micros - 1), limit, "micros")
         return earlier + self._all(_between("micros", micros, END), limit, "micros", Order.Asc)
 
-    def events(self, numbers: Mapping[int, Collection[int]]) -> list[IndexEntry]:
-        """The events with these numbers in each stream."""
+    def events(self, places: Iterable[Place]) -> dict[Place, IndexEntry]:
+        numbers = defaultdict[int, set[int]](set)
+        for stream, number in places:
+            numbers[stream].add(number)
         clauses = [
             (Occur.Should, _any_of("stream", [stream]).and_must_match(_any_of("number", wanted)))
             for stream, wanted in numbers.items()
         ]
-        return self._all(Query.boolean_query(clauses), sum(map(len, numbers.values()))) if clauses else []
+        found = self._all(Query.boolean_query(clauses), sum(map(len, numbers.values()))) if clauses else []
+        return {(entry.stream, entry.number): entry for entry in found}
 
     def is_speaker(self, word: str) -> bool:
         speaker = speaker_id(word)

@@ -58,7 +58,9 @@ def rank_turns(search: Search, text: str, visible: Visibility, period: Period | 
     lookup, query = search.lookup(visible, _KINDS), Query.parse(period.topic if period and period.topic else text)
     names = set(filter(lookup.is_speaker, query.words[:_DEPTH]))
     # People seldom say their own names, so a name counts for its speaker more than as a word.
-    weights = {term: weight / (2 if term[1] in names else 1) for term, weight in weigh(lookup, query).items()}
+    asked = {term: weight / (2 if term[1] in names else 1) for term, weight in weigh(lookup, query).items()}
+    others = {("words", word): share for word, share in query.other_forms().items()}
+    weights = {term: weight * others[term] for term, weight in lookup.rarity(others).items()} | asked
     matches = _best_first(_fuse(lookup.best(weights, _DEPTH), search.nearest(text, lookup, _DEPTH)))
     scores = _in_setting(lookup, {entry: score**_SHARPNESS for entry, score in matches.items()})
     if period:
@@ -71,12 +73,12 @@ def rank_turns(search: Search, text: str, visible: Visibility, period: Period | 
 
     with search.log.read() as reader:
         matching = Matches(lookup, reader, query, for_agent=True)
-        exact = matching.exact(weights, _MOST_EXACT)
+        exact = matching.exact(asked, _MOST_EXACT)
         nearest = _nearest_turn(lookup, matching, period) if period else None
     timely = [entry for entry in matches if period and period.since <= entry.micros < period.until]
     timely.sort(key=lambda entry: -scores.get(entry, 0))
     # A long output that has all of the rarest words can score below a short turn with one of them.
-    rarest = sorted(weights, key=lambda term: -weights[term])[:_RAREST]
+    rarest = sorted(asked, key=lambda term: -weights[term])[:_RAREST]
     complete = lookup.best(weights, 1, rarest) if len(rarest) > 1 else {}
     last_mentions = _last_mentions(lookup, weights)
     leaders = dict.fromkeys([*timely[:1], *exact, *list(matches)[:1], *complete, *last_mentions], 1.0)
@@ -107,10 +109,7 @@ def _in_setting(lookup: Lookup, matches: Scores) -> Scores:
         for entry in list(matches)[:_WITH_NEIGHBOURS]
         if entry.number and (entry.kind != Kind.TOOL or matches[entry] >= _LEAST_TOOL)
     ]
-    numbers = defaultdict[int, set[int]](set)
-    for entry in strong:
-        numbers[entry.stream].update(entry.number + step for step in (0, *_NEIGHBOUR_SHARES))
-    turns = {(entry.stream, entry.number): entry for entry in lookup.events(numbers)}
+    turns = lookup.events((one.stream, one.number + step) for one in strong for step in (0, *_NEIGHBOUR_SHARES))
 
     scores = defaultdict(float, matches)
     for entry in strong:

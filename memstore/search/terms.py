@@ -36,6 +36,11 @@ _CAMEL_REST = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-
 _NAME_CHARS = string.ascii_letters + string.digits
 _CAMEL_PART = re.compile(r"[A-Z]?[a-z]{2,}[0-9]*|[A-Z]{2,}(?![a-z]{2})[0-9]*")
 
+_LONG_WORD, _MOST_VARIED = re.compile(r"\b[a-z]{5,30}\b"), 40
+_LEAST_ABBREVIATION, _ABBREVIATION_WEIGHT = 3, 0.5
+_BRITISH = re.compile(r"(?<=...)(?:our|[iy]s(?=e|ing|ation))|(?<=[tb])re(?=s?$)")
+_AMERICAN = {"our": "or", "is": "iz", "ys": "yz", "re": "er"}
+
 # Thai, kana, Han and Hangul, which do not put spaces between words or before particles.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]+")
 _COMMON = frozenset(
@@ -61,6 +66,16 @@ class Query:
         telling = tuple(word for word in words if word not in _COMMON) or tuple(words)
         parts = (part for part in WORDS.analyze(camel_parts(text)) if part not in words and part not in _COMMON)
         return Query(text, telling, tuple(dict.fromkeys(NAMES.analyze(text))), tuple(dict.fromkeys(parts)))
+
+    def other_forms(self) -> dict[str, float]:
+        """Stems that a program may use for its words, with their weights: color for colour, and addr for address."""
+        forms = dict[str, float]()
+        for word in _LONG_WORD.findall(self.text.lower())[:_MOST_VARIED]:
+            if (stem := WORDS.analyze(word)[0]) in self.words:
+                starts = (stem[:size] for size in range(_LEAST_ABBREVIATION, len(stem) - 1))
+                forms |= dict.fromkeys((start for start in starts if start not in _COMMON), _ABBREVIATION_WEIGHT)
+                forms[WORDS.analyze(_BRITISH.sub(lambda part: _AMERICAN[part[0]], word))[0]] = 1
+        return forms
 
 
 def is_vague(text: str) -> bool:

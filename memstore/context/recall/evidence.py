@@ -1,6 +1,8 @@
 """Choosing the turns that a ranking calls for, as many as fit."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeGuard
 
@@ -23,7 +25,10 @@ from memstore.visibility import HiddenRecords, outdated_notes
 _LOT = 32
 _MISSES = 12  # turns in a row that do not fit, after which the room counts as full
 _LEAST_EXTRACT, _MOST_EXTRACT = 60, 400
-_LEAST_EXCERPT, _MOST_EXCERPT = 60, 260  # tokens of a call or an output, from the worst match to the best
+_LEAST_EXCERPT, _MOST_EXCERPT = 100, 260  # tokens of a call or an output, from the worst match to the best
+_PARTNER = 0.7  # the share of a match's score that sizes the excerpt of its call or result
+_MOST_RESULTS = 3  # that a call brings
+_POLLS = 3  # answers to one call that is made again and again, after which only later ones add anything
 
 
 class Item(NamedTuple):
@@ -50,7 +55,9 @@ class Evidence:
     account: str = ""  # from the tiers. It comes first.
 
     def __post_init__(self) -> None:
-        self._items: dict[IndexEntry, Item | None] = {}
+        self._items: dict[IndexEntry, Item] = {}
+        self._records: dict[IndexEntry, Event | Note] = {}
+        self._partners: dict[IndexEntry, list[IndexEntry]] = {}
         self._excerpts: dict[int, tuple[int, ...]] = {}  # by checksum, so that a repeated output reads the same
         self._excerpted = set[str]()  # their lines
         lookup = self.ranking.lookup
@@ -113,40 +120,59 @@ class Evidence:
         )
 
     def candidates(self, least: float = 0) -> Iterator[Item]:
+        """The best first. A call and its result come together, since neither says much alone."""
+        given, answers = set[IndexEntry](), defaultdict[int, list[int]](list)  # the latter by their call's checksum
+        for entry, score in self._ranked(least):
+            partners = self._partners[entry]
+            if partners and entry not in given:
+                same = answers[min(entry, *partners).checksum]
+                if len(same) >= _POLLS and entry.position < max(same):
+                    continue
+                same.append(entry.position)
+            for part in (one for one in (entry, *partners) if one not in given):
+                given.add(part)
+                if part not in self._items:
+                    quote = self._quote(part, max(score * _PARTNER, self._scores.get(part, 0)))
+                    self._items[part] = Item(quote, score, part in self._updates, part in self._later)
+                yield self._items[part]
+
+    def _ranked(self, least: float) -> Iterator[tuple[IndexEntry, float]]:
         entries = [entry for entry, score in self._scores.items() if score >= least]
         for start in range(0, len(entries), _LOT):
             lot = entries[start : start + _LOT]
-            if unread := [entry for entry in lot if entry not in self._items]:
-                self._items |= dict.fromkeys(unread) | self._read(unread)
-            yield from filter(None, map(self._items.get, lot))
+            if unread := [entry for entry in lot if entry not in self._partners]:
+                self._read_with_partners(unread)
+            yield from ((one, self._scores[one]) for one in lot if one in self._records)
 
-    def _read(self, entries: list[IndexEntry]) -> dict[IndexEntry, Item | None]:
-        visible = self.ranking.lookup.visible
+    def _read_with_partners(self, entries: list[IndexEntry]) -> None:
+        self._read(entries)
+        places = {one: [(one.stream, at) for at in _numbers_beside(self._records.get(one))] for one in entries}
+        beside = self.ranking.lookup.events(itertools.chain(*places.values()))
+        self._read(beside.values())
+        for entry in entries:
+            near = [beside[place] for place in places[entry] if beside.get(place) in self._records]
+            is_partner = _is_call if _is_result(self._records.get(entry)) else _is_result
+            self._partners[entry] = [one for one in near if is_partner(self._records[one])]
+
+    def _read(self, entries: Iterable[IndexEntry]) -> None:
+        lookup = self.ranking.lookup
         with self.log.read() as reader:
-            hidden, records = HiddenRecords(reader, visible), self.ranking.lookup.fetch(reader, entries)
-            outdated = outdated_notes(reader, records.values(), visible)
-            return {
-                entry: self._item(entry, record)
-                for entry, record in records.items()
-                if record not in hidden and record.position not in outdated
-            }
+            records = lookup.fetch(reader, [entry for entry in entries if entry.chars and entry not in self._records])
+            hidden = HiddenRecords(reader, lookup.visible)
+            outdated = outdated_notes(reader, records.values(), lookup.visible)
+            for entry, record in records.items():
+                if isinstance(record, Event | Note) and record not in hidden and record.position not in outdated:
+                    self._records[entry] = record
 
-    def _item(self, entry: IndexEntry, record: Record) -> Item | None:
-        assert isinstance(record, Event | Note)
-        if isinstance(record, Event) and not entry.chars:
-            return None
+    def _quote(self, entry: IndexEntry, score: float) -> Quote:
+        record = self._records[entry]
         # One long turn must not crowd out all the rest.
         quote, most = Quote(record), max(_LEAST_EXTRACT, self.most // (4 if entry.kind == Kind.TOOL else 2))
         if is_step(record) and entry.chars <= LARGEST:
-            tokens = min(most, int(_LEAST_EXCERPT + (_MOST_EXCERPT - _LEAST_EXCERPT) * self._scores[entry] ** 2))
-            quote = (
-                quote
-                if fits(quote.line, min(most, tokens * 3 // 2), self.count)
-                else self._excerpt(entry, record, tokens)
-            )
-        if not fits(quote.line, most, self.count):
-            quote = self._extract(record, min(_MOST_EXTRACT, most))
-        return Item(quote, self._scores[entry], entry in self._updates, entry in self._later)
+            tokens = int(_LEAST_EXCERPT + (_MOST_EXCERPT - _LEAST_EXCERPT) * score**2)
+            if not fits(quote.line, min(most, tokens * 3 // 2), self.count):
+                quote = self._excerpt(entry, record, min(tokens, most * 2 // 3))  # lines are only roughly counted
+        return quote if fits(quote.line, most, self.count) else self._extract(record, min(_MOST_EXTRACT, most))
 
     def _excerpt(self, entry: IndexEntry, step: Event, tokens: int) -> Quote:
         if entry.checksum not in self._excerpts:
@@ -164,6 +190,29 @@ class Evidence:
             chars = min(chars - 10, chars * tokens // used)
 
 
+def in_view_of(context: Context | None) -> Callable[[Item], bool]:
+    """A test of whether the context quotes an item's words, as its notebook may."""
+    text = " ".join(context.text.split()) if context else ""
+    return lambda item: " ".join(item.quote.words.split()) in text
+
+
 def is_step(record: Record) -> TypeGuard[Event]:
     """Whether it is a call or an output, and no turn of the conversation."""
     return isinstance(record, Event) and (record.role in ("tool", "observation") or bool(record.calls))
+
+
+def _is_call(record: Record | None) -> bool:
+    return isinstance(record, Event) and bool(record.calls)
+
+
+def _is_result(record: Record | None) -> bool:
+    return isinstance(record, Event) and bool(record.results)
+
+
+def _numbers_beside(record: Record | None) -> range:
+    """Those of the events that would hold its results, or its call."""
+    if not isinstance(record, Event):
+        return range(0)
+    if record.results:
+        return range(record.number - 1, record.number)
+    return range(record.number + 1, record.number + 1 + min(_MOST_RESULTS, len(record.calls)))

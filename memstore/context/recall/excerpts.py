@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,9 +19,11 @@ from memstore.search.lookup import Term
 from memstore.search.matches import places_of
 
 LARGEST = 2_000_000  # characters of an event that is taken apart
-_LINE, _DEPTH, _PLACES_A_TERM = 240, 8, 5000
+_LINE, _SHORT_LINE, _DEPTH, _PLACES_A_TERM = 240, 80, 8, 5000
+_LABELLED_JSON = re.compile(r'([^{]{0,40})(\{".*)')
 _BESIDE = {1: 0.5, 2: 0.25, 3: 0.12, -1: 0.3, -2: 0.1}  # the share of a line's score for the line so many after it
 _TELLING = 0.15  # of the best score, for a line that the notebook would keep
+_OPENING_LINES, _OPENING = 4, 0.3  # the same for the start of an output, which says what the rest is
 _SEEN = 0.15  # the share that a line keeps if a better excerpt has it
 _LEAST = 0.08  # of the best score
 
@@ -37,7 +40,7 @@ def _lines(value: Any, path: str, depth: int) -> Iterator[str]:
     value = decoded(value) if isinstance(value, str) and depth < _DEPTH else value
     label = f"{path}: " if path else ""
     if isinstance(value, str):
-        for number, line in enumerate(_text_lines(value)):
+        for number, line in enumerate(_text_lines(value, depth)):
             yield line if number else label + line
     elif (len(shown := inline(value, _LINE)) < _LINE and "…" not in shown) or depth >= _DEPTH:
         yield label + shown
@@ -48,16 +51,18 @@ def _lines(value: Any, path: str, depth: int) -> Iterator[str]:
         for number, line in enumerate(_packed(fields)):
             yield f"{owner if number else path}: {line}".removeprefix(": ")
         for key in (key for key in value if key not in short):
-            yield from _lines(value[key], f"{owner}.{inline(key, 60)}".strip("."), depth + 1)
+            yield from _lines(value[key], f"{owner}.{key and inline(key, 60)}".strip("."), depth + 1)
     elif isinstance(value, list):
         for number, item in enumerate(value):
             yield from _lines(item, f"{path}[{number}]", depth + 1)
 
 
-def _text_lines(text: str) -> Iterator[str]:
+def _text_lines(text: str, depth: int) -> Iterator[str]:
     for line in filter(None, (" ".join(line.split()) for line in readable(well_formed(text)).splitlines())):
         if len(line) <= _LINE:
             yield line
+        elif depth < _DEPTH and (data := _LABELLED_JSON.match(line)) and decoded(data[2]) != data[2]:
+            yield from _lines(decoded(data[2]), data[1].strip(), depth + 1)
         else:
             yield from _packed([part for one in sentences_in(line) for part in textwrap.wrap(one, _LINE)], " ")
 
@@ -81,6 +86,8 @@ def best_lines(
     for at, score in list(scores.items()):
         for step, share in _BESIDE.items():
             scores[at + step] += score * share
+    for at in range(_OPENING_LINES if event.results else 1):
+        scores[at] += best * _OPENING
     for at in _telling(event, lines):
         scores[at] += best * _TELLING
     values = {at: scores[at] * (_SEEN if lines[at] in seen else 1) for at in scores if 0 <= at < len(lines)}
@@ -97,19 +104,19 @@ def best_lines(
 
 
 def _matching(lines: Sequence[str], weights: Mapping[Term, float]) -> dict[int, float]:
-    """A term that most lines have, such as a column's name, says little about which of them is meant."""
+    """A term that most lines have, such as a column's name, says little, and a long line has more by chance."""
     lowered = [folded(line) for line in lines]
     ends = list(itertools.accumulate(len(line) + 1 for line in lowered))
     places = places_of("\n".join(lines), "\n".join(lowered), weights, _PLACES_A_TERM)
     found = {(bisect.bisect(ends, at), term) for at, term in places}
     counts, scores = Counter(term for _, term in found), defaultdict[int, float](float)
     for at, term in sorted(found):
-        scores[at] += weights[term] / math.sqrt(1 + math.log(counts[term]))
+        scores[at] += weights[term] / math.sqrt((1 + math.log(counts[term])) * max(1, len(lines[at]) / _SHORT_LINE))
     return scores
 
 
 def _telling(event: Event, lines: Sequence[str]) -> list[int]:
-    """The first line, and those that the notebook's reading picks out: short fields, odd lines and errors."""
+    """Those that the notebook's reading picks out: short fields, odd lines and errors."""
     pieces = (piece for result in event.results for piece in read_result(result.text, bool(result.is_error)).pieces)
     kept = "\n".join(piece.text for piece in pieces if piece.form not in (BULK, EDGE))[:4000]
-    return [at for at, line in enumerate(lines) if not at or (kept and line[-40:].rstrip("}") in kept)]
+    return [at for at, line in enumerate(lines) if kept and line[-40:].rstrip("}") in kept]

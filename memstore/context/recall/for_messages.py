@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from memstore.context.recall.evidence import Evidence, Item, is_step
+from memstore.context.recall.evidence import Evidence, Item, in_view_of, is_step
 from memstore.context.recall.quotes import FOR_MESSAGE, Quote
 from memstore.context.recall.recorded import row_of
 from memstore.context.receipt import Context, lacks_some, present_in
@@ -133,10 +133,7 @@ class RecallForNewMessages:
         return self.evidence.tokens(wanted)
 
     def _choose(self, room: int, context: Context | None, is_spare: bool = False) -> list[Item]:
-        in_view = " ".join(context.text.split()) if context else ""
-
-        def is_in_view(item: Item) -> bool:
-            return " ".join(item.quote.words.split()) in in_view
+        is_in_view = in_view_of(context)
 
         def is_needless(item: Item) -> bool:
             return (is_in_view(item) and not item.is_update) or (

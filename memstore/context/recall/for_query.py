@@ -1,12 +1,13 @@
 """A session's context with evidence for a query at its end."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 
 from memstore.context.assemble import Assembler
 from memstore.context.recall.accounts import account_of, more_of
-from memstore.context.recall.evidence import Evidence
+from memstore.context.recall.evidence import Evidence, Item, in_view_of
 from memstore.context.receipt import Context, lacks_some, present_in
 from memstore.context.request import ContextRequest
 from memstore.context.settings import LEAST_ROOM
@@ -23,6 +24,7 @@ from memstore.visibility import Visibility
 _SLACK = 50  # what a fold keeps back for the system message's framing and its least extract
 _STRONG = 0.15  # of the best score
 _LATIN_BYTES = 1.3  # for each character of such text, in UTF-8
+_LONG = 300  # characters
 _AMPLE = 4000  # tokens of evidence
 
 
@@ -59,7 +61,8 @@ def _with_evidence(
     spare = receipt.budget - usual.tokens
     most = min(max(spare, receipt.budget - kept), most_evidence(receipt.budget - receipt.system_tokens))
     is_foreign = _is_in_other_script(query, usual)
-    if is_foreign and not period and len(ranking.weights) * 2 < len(ranking.query.words):
+    found = {word for _, word in ranking.weights}.intersection(ranking.query.words)
+    if is_foreign and not period and len(found) * 2 < len(ranking.query.words):
         # Most of its words are nowhere, so the notebook is as likely to have the answer as the few matches are.
         most = min(most, max(spare, receipt.budget // 3))
 
@@ -67,21 +70,27 @@ def _with_evidence(
     if not (period or ranking.scores) and lacks_some(receipt) and is_foreign:
         account = more_of(log, session, visible, usual, min(spare, most), assembler.count)
     evidence = Evidence(ranking, log, assembler.count, most, visible.is_across, account=account)
-    beside = evidence.choose(min(spare, most), present_in(usual.receipt))
+    beside = _choose_beside(usual, evidence, min(spare, most), present_in(receipt))
     # The usual start is in the provider's cache, so it stays unless good evidence would be lost.
     least = _STRONG if spare >= min(receipt.budget // 2, _AMPLE) else 0
-    wanted = [item for item in evidence.choose(most, present_in(usual.receipt)) if item.score >= least]
+    wanted = [item for item in _choose_beside(usual, evidence, most, present_in(receipt)) if item.score >= least]
     if all(item in beside for item in wanted) and not (account and evidence.tokens([]) > spare):
         return evidence.append_to(usual, beside, request.format)
-    reserved = evidence.tokens(evidence.choose(most, receipt.pins))
+    reserved = evidence.tokens(_choose_beside(usual, evidence, most, receipt.pins))
     try:
         shrunk = assembler.preview(replace(request, as_of=usual.position, reserved=reserved), view)
     except BudgetTooSmall:
         shrunk = usual
-    items = evidence.choose(receipt.budget - shrunk.tokens, present_in(shrunk.receipt))
+    items = _choose_beside(shrunk, evidence, receipt.budget - shrunk.tokens, present_in(shrunk.receipt))
     return evidence.append_to(
         replace(shrunk, receipt=replace(shrunk.receipt, budget=receipt.budget)), items, request.format
     )
+
+
+def _choose_beside(context: Context, evidence: Evidence, room: int, present: Collection[str]) -> list[Item]:
+    """A long turn that the notebook quotes whole, such as the task, is not repeated. Short ones cost little."""
+    is_in_view = in_view_of(context)
+    return evidence.choose(room, present, skip=lambda item: len(item.quote.words) > _LONG and is_in_view(item))
 
 
 def _is_in_other_script(query: str, usual: Context) -> bool:

@@ -236,3 +236,42 @@ def test_one_word_of_a_question_in_another_script_does_not_push_the_notebook_out
         )
     by_chance = checked_context(session, 4000, query="Which kind of group led to the XYZ formula?").receipt
     assert 0 < by_chance.recalled_tokens < 2000 < checked_context(session, 4000, query="XYZ").receipt.recalled_tokens
+
+
+def evidence_in(session, query, budget=2500):
+    return checked_context(session, budget, query=query).text.partition("Recalled for the query")[2]
+
+
+def test_a_call_brings_the_start_of_a_result_that_has_none_of_its_words(session):
+    output = json.dumps({"code": 0, "output": "Total: 220\n" + "".join(f"{n},{n} => {900 - n}\n" for n in range(600))})
+    session.log_many([user("Go."), *step("histogram --of heron.png", output), *work(80)])
+    assert "Total: 220\n0,0 => 900\n" in evidence_in(session, "the heron histogram")
+
+
+def test_a_poll_does_not_crowd_out_the_rest_and_its_last_answer_stays(session):
+    polls = [one for n in range(40) for one in step("roster", f"Heron works the ibis shift; {n} hours so far")]
+    session.log_many([user("Go."), *step("swap", "Egret joins the ibis shift"), *polls, *work(200)])
+    evidence = evidence_in(session, "Who works the ibis shift with Heron?")
+    assert "Egret" in evidence and "39 hours" in evidence and evidence.count("hours so far") < 6
+
+
+@pytest.mark.parametrize(
+    ("query", "line"), [("Which colour?", "color = teal"), ("The centre?", "center 4"), ("The address?", "addr = 0x40")]
+)
+def test_a_word_finds_its_abbreviation_and_its_american_spelling(session, query, line):
+    session.log_many([user("Go."), *step("cat a", line), *work(80)])
+    assert line in evidence_in(session, query)
+
+
+def test_a_task_that_the_notebook_quotes_whole_is_not_recalled_too(session):
+    task = " ".join(f"Rule {n}: the heron needs {n} fish." for n in range(14))
+    session.log_many([user(task), *step("cat a", "The heron is fed."), *work(200)])
+    text = checked_context(session, 4000, query="What does the heron need?").text
+    assert text.count(task) == 1 and "The heron is fed." in text
+
+
+def test_json_after_a_label_is_read_by_its_fields(session):
+    log = "".join(f"pass {n} of the sorter\n" for n in range(300))
+    output = f"Done.\n[details] {json.dumps({'log': log + 'heron count: 41'})}"
+    session.log_many([user("Go."), *step("sort", output), *work(80)])
+    assert "\nheron count: 41" in evidence_in(session, "heron count")
