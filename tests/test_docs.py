@@ -46,6 +46,12 @@ def test_the_sql_page_has_the_views_real_columns(store):
             assert store.sql(f"from {view}").column_names == columns.split(", ")
 
 
+def test_the_pages_console_names_the_documented_views():
+    first_cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "sql.md").read_text("utf-8"), re.MULTILINE)
+    [named] = re.findall(r"const VIEWS = `(.*?)`", (ROOT / "memstore/server/static/sql.js").read_text("utf-8"), re.S)
+    assert re.findall(r"\w+", named) == re.findall(r"\w+", " ".join(first_cells))
+
+
 def test_the_command_line_page_is_the_real_help():
     assert_matches(ROOT / "docs" / "cli.md", command_line_page())
 

@@ -20,7 +20,7 @@ from memstore.cli.options import (
     known_session,
     open_to_write,
 )
-from memstore.cli.output import progress_bar, say, say_json, say_ref, warn
+from memstore.cli.output import progress_bar, say, say_either, say_json, say_ref, warn
 from memstore.errors import InvalidInput, NotFound
 from memstore.integrations.hooks.project import hide_from_git, project_root
 from memstore.model.checks import check_choice, check_path
@@ -88,14 +88,17 @@ def _import_from_hosts(
     from memstore.integrations.setup.transcripts import transcripts_of
 
     if not (paths := transcripts_of(root)):
-        say_json([]) if as_json else say(f"Neither Claude Code nor Codex has a session of {root}")
+        say_either([], f"Neither Claude Code nor Codex has a session of {root}", as_json)
         return []
     if store is None:
         hide_from_git(root / DEFAULT_STORE)
     redact = any(options.redact for options in installed_options(root))
     with open_to_write(store or str(root / DEFAULT_STORE), timezone=timezone, redact=redact) as opened:
         reports, failures = import_each(opened, paths, None, group, compact)
-    say_json([report for _, report in reports]) if as_json else say_totals(reports)
+    if as_json:
+        say_json([report for _, report in reports])
+    else:
+        say_totals(reports)
     return failures
 
 
@@ -192,9 +195,8 @@ def fork(
     with open_to_write(store, create=False) as opened:
         child = known_session(opened, session).fork(name, at)
         info = next(info for info in opened.sessions() if info.name == child.name)
-    if as_json:
-        return say_json(info)
-    say(f"Forked {session} as {child.name}, at {at or f'position {info.forked_at}'}")
+    point = at or f"position {info.forked_at}"
+    say_either(info, f"Forked {session} as {child.name}, at {point}", as_json)
 
 
 @commands.command()

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, open_parts, open_to_read, open_to_write
-from memstore.cli.output import say, say_json, warn
+from memstore.cli.output import say, say_either, say_json, warn
 from memstore.errors import Corrupt, InvalidInput, missing_extra
 from memstore.model.checks import is_url
 from memstore.model.public_fields import plain
@@ -88,13 +88,14 @@ def status(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
     if as_json:
         return say_json(fields)
     for name, value in fields.items():
-        if isinstance(value, dict):
-            value = ", ".join(f"{key.replace('_', ' ')} {_shown(item)}" for key, item in value.items())
-        for line in (value or ["none"]) if isinstance(value, list) else [value]:
+        lines = value if isinstance(value, list) else [value]
+        for line in lines or ["none"]:
             say(f"{name.replace('_', ' '):<19}{_shown(line)}")
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key.replace('_', ' ')} {_shown(item)}" for key, item in value.items())
     return f"{value:,}" if type(value) is int else str(value)
 
 
@@ -103,10 +104,7 @@ def verify(as_json: AsJson = False, store: StorePath = DEFAULT_STORE) -> None:
     """Check every file and link in the store, and name what is damaged."""
     with open_to_read(store) as opened:
         problems = opened.verify()
-    if as_json:
-        say_json(problems)
-    else:
-        say("\n".join(problems) or "The store is sound.")
+    say_either(problems, "\n".join(problems) or "The store is sound.", as_json)
     if problems:
         raise Corrupt(f"problems found: {len(problems):,}; see `memstore repair --help`")
 

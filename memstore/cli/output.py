@@ -62,6 +62,13 @@ def say_json(value: object) -> None:
     print(json.dumps(plain(value), indent=2))
 
 
+def say_either(value: object, text: object, as_json: bool) -> None:
+    if as_json:
+        say_json(value)
+    else:
+        say(text)
+
+
 def say_ref(ref: str, as_json: bool) -> None:
     say(json.dumps({"ref": ref}) if as_json else ref)
 

@@ -19,7 +19,7 @@ from memstore.cli.options import (
     open_to_read,
     session_names,
 )
-from memstore.cli.output import local_time, progress_bar, say, say_csv, say_json, say_table, warn
+from memstore.cli.output import local_time, progress_bar, say, say_csv, say_either, say_json, say_table, warn
 from memstore.errors import InvalidInput, NotFound
 from memstore.model.public_fields import rows_of
 
@@ -75,7 +75,7 @@ def recall(
     with open_to_read(store) as opened:
         _check_group(opened, group)
         found = opened.context(budget, query, group, since, until, all_groups=all_groups)
-    say_json(found) if as_json else say(found.text)
+    say_either(found, found.text, as_json)
 
 
 @commands.command()
@@ -93,7 +93,7 @@ def report(
     with open_parts(store, read_only=True) as services:
         _check_group(memstore.Store(services), group)
         found = build_report(services, since, until, group)
-    say_json(found) if as_json else say(render_report(found))
+    say_either(found, render_report(found), as_json)
 
 
 @commands.command()
@@ -117,7 +117,7 @@ def replay(
 
     with open_parts(store, read_only=True) as services, progress_bar("Replaying") as update_bar:
         found = replay_session(services, session, budget, model, progress)
-    say_json(found) if as_json else say(render_replay(found))
+    say_either(found, render_replay(found), as_json)
 
 
 def _check_group(store: memstore.Store, group: str | None) -> None:

@@ -21,7 +21,7 @@ from memstore.cli.options import (
     open_parts,
     open_to_read,
 )
-from memstore.cli.output import console, inert, local_time, say, say_json, say_table
+from memstore.cli.output import console, inert, local_time, say, say_either, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable
 from memstore.model.choices import Format, Recall
 from memstore.model.public_fields import plain
@@ -75,11 +75,8 @@ def context(
                 budget, query, kind, moment, max_message_tokens, recall=reach
             )
     if explain:
-        (say_json if as_json else say)(found.receipt)
-    elif as_json or format != "text":
-        say_json(found)
-    else:
-        say(found.text)
+        return say_either(found.receipt, found.receipt, as_json)
+    say_either(found, found.text, as_json or format != "text")
 
 
 @commands.command()

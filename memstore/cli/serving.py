@@ -10,7 +10,7 @@ import typer
 
 import memstore
 from memstore.cli.options import DEFAULT_STORE, AsJson, StorePath, Timezone, open_parts
-from memstore.cli.output import local_time, say, say_json, say_table
+from memstore.cli.output import local_time, say, say_either, say_json, say_table
 from memstore.errors import InvalidInput, Unavailable, missing_extra
 from memstore.model.checks import check_name
 from memstore.model.text import one_line
@@ -136,7 +136,7 @@ def create(
     """Make a token and print it. Only its hash is stored."""
     with open_parts(store) as services:
         secret = tokens.create(services.log, name, role, group)
-    return say_json({"token": secret}) if as_json else say(secret)
+    say_either({"token": secret}, secret, as_json)
 
 
 @token_commands.command("list")

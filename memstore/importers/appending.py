@@ -146,8 +146,10 @@ def append_afterwords(recorder: Recorder, targets: Mapping[Run, Target], items: 
             continue
         session, meta = targets[run].name, Json()
         with recorder.log.write(session) as writer:
+            if writer.session(session) is None:
+                continue
             since = proxied_until(writer, session)
-            for item in group if writer.session(session) else ():
+            for item in group:
                 if isinstance(item, Described):
                     meta |= item.meta
                 elif isinstance(item, Rewound):

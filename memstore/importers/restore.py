@@ -108,7 +108,7 @@ class ExportFile:
         if not isinstance(fields, dict):
             raise InvalidInput(f"expected an object, not {fields!r:.40}")
         if _HEADER in fields:
-            if fields[_HEADER] != 1:
+            if check_count(fields[_HEADER], "the export's version") > 1:
                 raise Incompatible(f"{self.source.path} was exported by a newer memstore; upgrade")
             self.digest_keys = _digest_keys(fields.get("digest_keys", []))
             return None
@@ -289,19 +289,19 @@ class _Restorer:
             content = _content(record)
             keys = (fingerprint("export", *content), *keys)
             keyed = filter(None, map(writer.key_position, keys))
-            position = known = record.position if content in originals else next(keyed, None)
-            if known is None:
+            position = record.position if content in originals else next(keyed, None)
+            if is_new := position is None:
                 if name := unopened.pop(record.session or "", None):
                     self.open(writer, name)
-                position = self._append(writer, record)
+                if position := self._append(writer, record):
+                    for key in keys:
+                        writer.register_key(key, position)
             if position:
                 self._moved[record.position] = position
                 self._placed[record.session].append(record.position)
-                for key in keys if known is None else ():
-                    writer.register_key(key, position)
             if isinstance(record, Event):
-                self.added += known is None
-                self.known += known is not None
+                self.added += is_new
+                self.known += not is_new
 
     def _append(self, writer: Writer, record: Event | Note | Measure) -> int | None:
         if isinstance(record, Event):

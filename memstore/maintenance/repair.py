@@ -74,7 +74,8 @@ def reset(recorder: Recorder, everything: bool, discard_lost: bool, purge: Purge
         with log.write() as writer:
             sessions = sorted({row.name for row in writer.sessions()} if everything else affected)
             for rescue in lost:
-                _release_keys(writer, rescue)
+                if rescue.segment.table is EVENTS:
+                    _release_keys(writer, rescue)
             for segment in damaged:
                 writer.retire_segment(segment, log.now())
             for rank, (copy, spans) in copies:
@@ -129,7 +130,7 @@ def _delete(log: Log, names: list[str]) -> None:
 def _release_keys(writer: Writer, rescue: _Rescue) -> None:
     """Let an import bring lost events back. The chunks tell them from forgotten ones, whose keys must stay."""
     lost = set[int]()
-    for span in writer.spans(rescue.segment) if rescue.segment.table is EVENTS else ():
+    for span in writer.spans(rescue.segment):
         for listing in writer.current(span.session, "chunk"):
             if listing.first_event <= span.last and listing.last_event >= span.first:
                 with suppress(Corrupt):

@@ -54,7 +54,11 @@ class Selector:
 
     @property
     def kind(self) -> str:
-        return "refs" if self.refs else "before" if self.before is not None else "group" if self.group else "session"
+        if self.refs:
+            return "refs"
+        if self.before is not None:
+            return "before"
+        return "group" if self.group else "session"
 
 
 @dataclass
@@ -146,7 +150,8 @@ class Selection:
         touched = {*self.events, *(note.session for note in self.notes.values())}
         touched |= {row.name for row in rows if row and row.parent and row.written < before}
         # Nothing is sealed between two calls, since the caller holds the lease.
-        for measure in reader.hot_records(MEASURES) if self._read else reader.measures():
+        measures = reader.hot_records(MEASURES) if self._read else reader.measures()
+        for measure in measures:
             if measure.micros < before and (is_everyone or measure.session in names):
                 self.measures.add(measure.position)
                 touched.add(measure.session)
@@ -197,7 +202,9 @@ def _copies(reader: Reader, note: Note) -> list[Note]:
 def sessions_in(reader: Reader, scope: str) -> list[str]:
     """The sessions whose contexts show the notes of a scope."""
     kind, name = Scope(scope).kind, Scope(scope).name
-    return [name] if kind == "session" else [row.name for row in reader.sessions(None if kind == "store" else name)]
+    if kind == "session":
+        return [name]
+    return [row.name for row in reader.sessions(None if kind == "store" else name)]
 
 
 def spared(reader: Reader, selected: Collection[str], before: int) -> dict[str, int]:

@@ -9,26 +9,17 @@ from memstore.recording.recorder import Recorder, Target
 from memstore.storage.writer import fingerprint
 
 
-def log_usage(
-    recorder: Recorder,
-    target: Target,
-    model: str,
-    usage: object,
-    key: str | None,
-    purpose: str = "agent",
-    ts: int | None = None,
-) -> int:
+def log_usage(recorder: Recorder, target: Target, model: str, usage: object, key: str | None) -> int:
     """Return the input that was billed."""
     billed = read_usage(usage)
-    data = {"model": check_name(model, "the model"), "purpose": purpose, **billed}
+    data = {"model": check_name(model, "the model"), "purpose": "agent", **billed}
     hashed = None if key is None else fingerprint(target.name, "usage", check_text(key, "the key", MAX_KEY))
-    ts = recorder.log.now() if ts is None else ts
     if hashed:
         with recorder.log.read() as reader:
             if reader.key_position(hashed) and not reader.session(target.name):
                 return 0  # a late retry must not bring back a forgotten name
     with recorder.write(target) as (writer, _):
-        writer.append_measure(target.name, ts, "usage", data, hashed)
+        writer.append_measure(target.name, recorder.log.now(), "usage", data, hashed)
     return billed["input_tokens"]
 
 

@@ -177,9 +177,11 @@ def replay_session(
 
 def _calls_in(reader: Reader, row: SessionRow, reply_ends: Collection[int]) -> Iterator[_ModelCall]:
     """One for each of the model's replies. Those that were retracted since were paid for too."""
-    call, asked_at, spoke_at, last_end = None, row.start_ts if row.parent else None, 0, max(reply_ends, default=0)
+    call, spoke_at, last_end = None, 0, max(reply_ends, default=0)
+    asked_at = row.start_ts if row.parent else None  # a fork may open with the reply to what it inherits
     for event in reader.scan(row.name):
-        if call and event.role == "tool" and spoke_at < last_end and spoke_at not in reply_ends:
+        is_mid_reply = spoke_at < last_end and spoke_at not in reply_ends
+        if call and event.role == "tool" and is_mid_reply:
             continue
         spoke_at = event.micros
         if event.role != "assistant":
@@ -246,14 +248,15 @@ def _cost_row(one: Replayed, whole: Replayed) -> tuple[str, ...]:
     return _name(one), *counts, dollars(one.cost), change
 
 
+def _events_in(kept: Kept) -> str:
+    return f"{kept.whole_events:,}" + (f" and {kept.cut_events:,} in part" if kept.cut_events else "")
+
+
 def _kept(fitted: Sequence[Replayed], whole: Replayed) -> Iterator[str]:
     kept = [one.kept for one in [*fitted, whole] if one.kept]
     rows = [
         ("Tokens", *(f"{one.tokens:,}" for one in kept)),
-        (
-            "Events",
-            *(f"{one.whole_events:,}" + (f" and {one.cut_events:,} in part" * (one.cut_events > 0)) for one in kept),
-        ),
+        ("Events", *map(_events_in, kept)),
     ]
     for kind in kept[-1].verbatim:
         name = _KINDS.get(kind, f"{kind.replace('_', ' ').capitalize()}s")

@@ -14,6 +14,7 @@ from memstore.context.active_notes import ActiveNotes
 from memstore.context.memory.work import standing_failures
 from memstore.context.past import PastReader
 from memstore.model.records import Event
+from memstore.model.refs import event_positions
 from memstore.model.scopes import scopes_of
 from memstore.model.secrets import Secrets
 from memstore.model.text import one_line, readable, well_formed
@@ -77,15 +78,12 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
     digest = PastReader(name, zone).read(reader, then).digest
     requests = _in_period(digest, opening.position)
     shown = requests if len(requests) <= _LATEST_REQUESTS + 2 else [requests[0], *requests[-_LATEST_REQUESTS:]]
-    noted_upto = (reader.first_later_than(name, scopes, end - 1) or active.upto + 1) - 1 if goes_on else active.upto
-    noted = ActiveNotes(scopes).advance(reader, noted_upto) if goes_on else active
+    noted = active
+    if goes_on and (later := reader.first_later_than(name, scopes, end - 1)):
+        noted = ActiveNotes(scopes).advance(reader, later - 1)
     left = [*_left_open(digest, latest[-_LAST_STEPS:][0].position), *_noted_open(noted, reader, name)]
 
-    cited = {turn.position for request in shown for turn in (request.asked, request.reply) if turn}
-    cited |= {int(one.ref[1:]) for one in left if one.ref[0] == "e"}
-    events = {event.position: event for event in active.keep(reader.records(EVENTS, sorted(cited), name))}
-    for reply in (request.reply.position for request in shown if request.reply and request.reply.position in events):
-        events[reply] = _in_words(events[reply], [*active.keep(reader.last_events(name, 0, reply - 1, 1))])
+    events = _cited_events(reader, active, name, shown, left)
     asked_at = shown[-1].asked.position if shown else 0
     last = _last_words([one for one in active.keep(latest) if one.position > asked_at and one.role == "assistant"])
     ends = {then.upto, *(request.reply.position for request in shown[:1] if request.reply)}
@@ -93,7 +91,8 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
     secrets = secrets_among([*(one.text for one in (near | events).values()), *(one.text for one in left)])
 
     def described(request: Request) -> Asked:
-        asked, reply = events[request.asked.position], events.get(request.reply.position) if request.reply else None
+        asked = events[request.asked.position]
+        reply = events.get(request.reply.position) if request.reply else None
         said = last if reply is None and request is shown[-1] else reply
         outcome = (_start_of(said, secrets), said.ref) if said else (None, None)
         text = secrets.hide_in_quotes(with_its_heading(request.asked.text, asked.parsed.own_words))
@@ -110,6 +109,18 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
         len(requests) - len(shown),
         tuple(replace(one, text=one_line(secrets.hide_in_quotes(one.text), _LINE)) for one in left),
     )
+
+
+def _cited_events(
+    reader: Reader, active: ActiveNotes, session: str, requests: list[Request], left: list[Open]
+) -> dict[int, Event]:
+    """Those of the requests, their replies and the open items that still stand, by position."""
+    replies = [request.reply.position for request in requests if request.reply]
+    cited = {*(request.asked.position for request in requests), *replies, *event_positions(one.ref for one in left)}
+    events = {event.position: event for event in active.keep(reader.records(EVENTS, sorted(cited), session))}
+    for reply in filter(events.__contains__, replies):
+        events[reply] = _in_words(events[reply], [*active.keep(reader.last_events(session, 0, reply - 1, 1))])
+    return events
 
 
 def _in_period(digest: Digest, first: int) -> list[Request]:
@@ -157,9 +168,12 @@ def _paragraphs(reply: str) -> Iterator[str]:
         if token.type in ("paragraph_open", "heading_open"):
             text = "".join(" " if "break" in part.type else part.content for part in inline.children or ()).strip()
             is_closed = text.endswith(tuple(".:!?…。：！？")) or inline is tokens[-2]
-            yield (text := text if is_closed else text + (":" if token.type == "heading_open" else "."))
+            if not is_closed:
+                text += ":" if token.type == "heading_open" else "."
+            yield text
         elif token.type in _LEFT_OUT and text.endswith((":", "：")):  # or the next words would seem to be announced
-            yield (text := "…")
+            text = "…"
+            yield text
 
 
 def _left_open(digest: Digest, last_steps: int) -> Iterator[Open]:

@@ -94,13 +94,8 @@ class Inspector:
             position = self._position(reader, body.as_of)
         here = [one for one in self.recorded if one.delivery.upto == position]
         here = without_looks([one for one in here if body.serving in (None, one.delivery.serving)])
-        nearest = [*self._agents[:1], *(one for one in self._agents if one.delivery.upto <= position)][-1:]
-        usual = here[-1] if here and body.serving else nearest[0] if nearest else None
-        name, row = (usual.delivery.session, usual.served) if usual else self._last_serving(position)
-        choice = Choice.of(row) if row else Choice()
-        if body.budget is not None:
-            choice = Choice(self._assembler.settings_for(self._request(Choice(body.budget))).budget, choice.format)
-        choice = replace(choice, **body.model_dump(include=set(vars(choice)) - {"budget"}, exclude_none=True))
+        name, row = self._usual_serving(position, here[-1] if here and body.serving else None)
+        choice = self._chosen(body, Choice.of(row) if row else Choice())
         if body.query is None and (same := [one for one in here if one.choice == choice]):
             return self.again(same[-1])
         is_time = isinstance(body.as_of, str) and not _REF.fullmatch(body.as_of) and body.as_of != "now"
@@ -169,8 +164,18 @@ class Inspector:
         fields = vars(choice) | (vars(parts) if parts else {})
         return ContextRequest(session=self._session, group=self._group, as_of=as_of, **fields)
 
-    def _last_serving(self, position: int) -> tuple[str, served.Served | None]:
-        """With the session that has it. An older format kept the agent's settings, but no record of each context."""
+    def _chosen(self, body: InspectRequest, usual: Choice) -> Choice:
+        """With a budget of the caller's own, the agent's other settings do not apply, but for its format."""
+        if body.budget is not None:
+            usual = Choice(self._assembler.settings_for(self._request(Choice(body.budget))).budget, usual.format)
+        return replace(usual, **body.model_dump(include=set(vars(usual)) - {"budget"}, exclude_none=True))
+
+    def _usual_serving(self, position: int, named: Recorded | None) -> tuple[str, served.Served | None]:
+        """The agent's settings at a position, with the session that has them."""
+        earlier = [one for one in self._agents if one.delivery.upto <= position]
+        if nearest := named or next(iter(earlier[-1:] or self._agents), None):
+            return nearest.delivery.session, nearest.served
+        # An older format kept the settings, but no record of each context.
         with self._caller.log.read(self._session) as reader:
             for name, upto in reversed(reader.stretches(self._session, 0, position)):
                 if rows := reader.servings(name, since_upto=upto, upto=upto):

@@ -155,3 +155,13 @@ def test_a_bad_field_is_named_and_nothing_is_imported(full, open_store, cli, tmp
             with pytest.raises(memstore.InvalidInput, match=f"line {number + 1}:"):
                 copy.import_file(path)
     assert copy.sessions() == []
+
+
+@pytest.mark.parametrize(
+    ("version", "error", "cause"),
+    [("2", memstore.Incompatible, "a newer memstore"), ("null", memstore.InvalidInput, "line 1: the export's version")],
+)
+def test_an_export_of_another_version_is_refused_with_the_cause(store, tmp_path, version, error, cause):
+    (path := tmp_path / "export.jsonl").write_text(f'{{"memstore_export": {version}}}\n')
+    with pytest.raises(error, match=cause):
+        store.import_file(path)

@@ -3,8 +3,6 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from memstore.recording.measures import log_usage
-from memstore.recording.recorder import Target
 from memstore.reports.markdown import escaped
 from tests.support.messages import assistant, exchange, rows, step, user, work
 
@@ -105,7 +103,9 @@ def test_a_sub_agent_stands_under_its_session_which_bears_its_cost(store, cli):
 
 def test_memstores_own_calls_are_listed_apart(store, session, cli):
     session.log_usage("gpt-4o", MILLION)
-    log_usage(store._services.recorder, Target("work"), "gpt-4o", {"input_tokens": 400_000}, None, "summary")
+    with store._log.write("work") as writer:
+        usage = {"model": "gpt-4o", "purpose": "summary", "input_tokens": 400_000}
+        writer.append_measure("work", store._log.now(), "usage", usage)
     found = report(cli)
     assert [(one["purpose"], one["cost"]) for one in found["models"]] == [("agent", 2.5), ("summary", 1)]
     assert found["cost"] == found["sessions"][0]["cost"] == 3.5

@@ -34,9 +34,10 @@ def text_block(text: str) -> Json:
 
 def media_block(media_type: str, data: str) -> Json:
     """An image or a PDF, from base64. No provider but its own takes any other kind, so that is only named."""
-    kind = "image" if media_type.startswith("image/") else "document" if media_type == "application/pdf" else None
-    if kind is None:
-        return {"type": "text", "text": f"{_NOT_IMPORTED}{media_type}]"}
+    is_image = media_type.startswith("image/")
+    if not (is_image or media_type == "application/pdf"):
+        return text_block(f"{_NOT_IMPORTED}{media_type}]")
+    kind = "image" if is_image else "document"
     return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 

@@ -211,7 +211,8 @@ class CodexReader(HostReader):
             yield from self._keyed(said._replace(message=parts[0], origin=MACHINE))
             said, text = said._replace(message=parts[1]), words
         was_typed = role == "user" and (typed is not None or not self.state.get("records_typing"))
-        origin = MACHINE if not was_typed or is_machine_text(text) else AGENT if self.state["is_subagent"] else None
+        sender = AGENT if self.state["is_subagent"] else None
+        origin = sender if was_typed and not is_machine_text(text) else MACHINE
         is_prompt = typed is not None or origin != MACHINE
         yield from self._keyed(said._replace(origin=origin, text_hash=text_hash), is_prompt)
 

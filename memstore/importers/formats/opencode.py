@@ -44,7 +44,9 @@ def _part(run: Run, message: Json, part: Json) -> Items:
     if kind in ("text", "subtask"):
         text = part["prompt" if kind == "subtask" else "text"]
         is_summary = message.get("summary") is True  # a compaction's
-        origin = MACHINE if is_summary or part.get("synthetic") or part.get("ignored") else AGENT if run.root else None
+        is_hosts = is_summary or part.get("synthetic") or part.get("ignored")
+        sender = AGENT if run.root else None
+        origin = MACHINE if is_hosts else sender
         role = "user" if is_summary else role
         if text.strip():
             yield Said(run, building.says(role, text), ts, part["id"], origin if role == "user" else None)

@@ -54,10 +54,11 @@ def examine(project: Path, hosts: Iterable[Installer], expected: Installation, w
             yield NO_MCP
     for store in sorted(stores):
         yield from _examine_store(store, project, with_import)
-    for worktree in worktrees(project) if is_installed else ():
-        if Layout(worktree / STORE).database.exists() and project / STORE in stores:
-            mend = f"memstore export its store, import that here, and delete {worktree / STORE}"
-            yield Finding(f"the worktree {worktree} has a store of its own", mend)
+    if project / STORE in stores:
+        for worktree in worktrees(project):
+            if Layout(worktree / STORE).database.exists():
+                mend = f"memstore export its store, import that here, and delete {worktree / STORE}"
+                yield Finding(f"the worktree {worktree} has a store of its own", mend)
 
 
 def interpreter_problems() -> Iterator[Finding]:
@@ -107,10 +108,8 @@ def _examine_store(path: Path, project: Path, with_import: bool) -> Iterator[Fin
             if not pins_fit(describe_pins(pins), path):
                 yield Finding("the pins are longer than a host takes", "shorten or unpin some; see memstore pins")
             for name in files_out_of_step(pins, project):
-                yield Finding(
-                    f"the pins differ from {name}",
-                    f"review it, then memstore pin --file {shlex.quote(str(project / name))}",
-                )
+                mend = f"review it, then memstore pin --file {shlex.quote(str(project / name))}"
+                yield Finding(f"the pins differ from {name}", mend)
     except MemstoreError as error:
         yield Finding(f"the store {path} does not open: {error}", "memstore verify")
     else:

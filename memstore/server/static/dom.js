@@ -73,8 +73,11 @@ async function fetchTitles() {
   }
 }
 
+/** A scope's kind and its name. */
+export const splitScope = (scope) => scope.split(/:(.*)/s, 2);
+
 export function scopeName(scope) {
-  const [kind, name] = scope.split(/:(.*)/s);
+  const [kind, name] = splitScope(scope);
   return scope === "store" ? "for every session" : [`for the ${kind} `, kind === "session" ? named(name) : name];
 }
 
@@ -130,6 +133,10 @@ export function form(view, fixed, ...children) {
     go(url(view, { ...fixed, ...Object.fromEntries(new FormData(event.target)) }));
   };
   return h("form.controls", { onsubmit, autocomplete: "off" }, children);
+}
+
+export function submitOnCtrlEnter(event) {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
 }
 
 const loading = new Set();

@@ -3,7 +3,7 @@
 import { call, get, me, post, signInId, watching } from "./api.js";
 import { ask, changing } from "./changes.js";
 import { badge, card, dotted, empty, field, fill, go, h, named, paged, refLink, refLinks } from "./dom.js";
-import { scopeName, select, sessionLinks, url } from "./dom.js";
+import { scopeName, select, sessionLinks, splitScope, submitOnCtrlEnter, url } from "./dom.js";
 import { revealed } from "./text.js";
 import { count, labelOf, stamp } from "./words.js";
 
@@ -42,9 +42,6 @@ export async function pins({ session, group }) {
   ];
   return { title: "Pins and notes", content, live };
 }
-
-/** A scope's kind and its name. */
-const splitScope = (scope) => scope.split(/:(.*)/s, 2);
 
 /** The options of a menu: those in `first`, then each group and each session. `chosen` is always among them. */
 function scopeOptions(sessions, chosen, first) {
@@ -206,9 +203,6 @@ function pinForm(sessions, shown) {
     go();
   });
   const oninput = () => Object.assign(draft, typed());
-  const onkeydown = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
-  };
   const scopes = scopeOptions(sessions, draft.scope, { "": "Choose…", store: "Every session" });
   const form = h(
     "form.controls.flush",
@@ -217,7 +211,7 @@ function pinForm(sessions, shown) {
       "New pin",
       h(
         "textarea",
-        { name: "text", rows: 2, required: true, placeholder: "Ctrl+Enter pins it.", onkeydown },
+        { name: "text", rows: 2, required: true, placeholder: "Ctrl+Enter pins it.", onkeydown: submitOnCtrlEnter },
         draft.text,
       ),
     ),

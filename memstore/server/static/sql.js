@@ -1,7 +1,7 @@
 // The SQL console.
 
 import { me, post } from "./api.js";
-import { empty, field, fill, h, later, table, url } from "./dom.js";
+import { empty, field, fill, h, later, submitOnCtrlEnter, table, url } from "./dom.js";
 import { place } from "./place.js";
 import { linked, readable } from "./text.js";
 import { count } from "./words.js";
@@ -25,8 +25,9 @@ from folds group by all order by folds desc`,
 from model_calls group by all`,
   "Columns of a view": "describe events",
 };
-const VIEWS = `events, tool_calls, chunks, hourly, daily, session_summaries, lineage, pins, proposals, notes, decisions,
-artifacts, seams, sessions, folds, model_calls, scores, compactions`;
+const VIEWS = `events, tool_calls, chunks, hourly, daily, session_summaries, group_summaries, lineage, pins, proposals,
+notes, decisions, artifacts, seams, forgettings, sessions, folds, model_calls, scores, control_sides, overflows,
+compactions`;
 
 let running;
 addEventListener("hashchange", () => running?.abort());
@@ -48,12 +49,9 @@ export async function sql({ session, query }) {
     place(); // marks the new entry as this user's
     run(editor.value);
   };
-  const onkeydown = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
-  };
   const editor = h(
     "textarea",
-    { name: "query", rows: 6, spellcheck: "false", required: true, onkeydown, "data-focus": true },
+    { name: "query", rows: 6, spellcheck: "false", required: true, onkeydown: submitOnCtrlEnter, "data-focus": true },
     query ?? EXAMPLES.Days,
   );
   const examples = Object.entries(EXAMPLES).map(([name, query]) =>

@@ -36,10 +36,10 @@ class ContextReads(RecordReads):
         found = (self._value(query, name, settings, last) for name, last in reversed(self.stretches(session, 0, upto)))
         return next(filter(None, found), None)
 
-    def fold_positions(self, session: str, settings: str, upto: int, after: int = 0) -> list[int]:
-        query = "select position from fold_index where session = ? and settings = ? and position > ? and position <= ?"
-        stretches = self.stretches(session, after, upto)
-        return sorted(at for name, last in stretches for at in self._column(query, name, settings, after, last))
+    def fold_positions(self, session: str, settings: str, upto: int) -> list[int]:
+        query = "select position from fold_index where session = ? and settings = ? and position <= ?"
+        stretches = self.stretches(session, 0, upto)
+        return sorted(at for name, last in stretches for at in self._column(query, name, settings, last))
 
     def folds_after(self, session: str, after: int = 0) -> list[int]:
         """The positions of the session's folds under any settings."""
