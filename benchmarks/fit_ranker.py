@@ -25,14 +25,13 @@ from memstore.reading import ranker
 from memstore.reading.digest import digest_of
 from memstore.reading.passages import BULK, Passage
 from memstore.reading.prose import sentences_in, words_in
-from memstore.reading.ranker import FEATURES, Setting, cues_in, features_of
-from memstore.reading.standing import STANDING
+from memstore.reading.ranker import AGE_FEATURES, FEATURES, POOL_FEATURES, Setting, cues_in, features_of
 from memstore.reading.steps import read_steps
 
 Array = numpy.typing.NDArray[numpy.float32]
 
 VOICES = sorted(set(ranker.VOICES.values()))
-NAMES = [*FEATURES, *STANDING]
+NAMES = [*FEATURES, *AGE_FEATURES, *POOL_FEATURES]
 # How strongly each kind of weight is pulled toward zero.
 SHARED_PENALTY, VOICE_PENALTY, WORD_PENALTY, RULE_PENALTY = 1.0, 4.0, 12.0, 1.0
 RUNS_WITH_A_WORD = 9  # a rarer word would only identify its run
@@ -105,16 +104,12 @@ def fit_passages(examples: list[Example]) -> dict[str, Any]:
     penalties = [SHARED_PENALTY] * size + [VOICE_PENALTY] * (start - size) + [WORD_PENALTY] * len(words)
     penalties[:start:size] = [0.05] * (1 + len(VOICES))  # the constants
     fitted = regress(rows, [example.need for example in examples], penalties)
-
-    def by_voice(names: Sequence[str]) -> dict[str, dict[str, float]]:
-        places = {name: NAMES.index(name) for name in names}
-        return {
-            voice: {name: round(fitted[at] + fitted[size * number + at], 2) for name, at in places.items()}
-            for number, voice in enumerate(VOICES, 1)
-        }
-
+    voices = {
+        voice: {name: round(fitted[at] + fitted[size * number + at], 2) for at, name in enumerate(NAMES)}
+        for number, voice in enumerate(VOICES, 1)
+    }
     known = {word: fitted[column] for word, column in columns.items() if abs(fitted[column]) >= 0.05}
-    return {"features": by_voice(FEATURES), "standing": by_voice(STANDING), "words": known}
+    return {"voices": voices, "words": known}
 
 
 def fit_rules(chats: list[Path]) -> dict[str, float]:

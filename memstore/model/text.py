@@ -9,6 +9,7 @@ CHARS_PER_TOKEN_AT_MOST = 16
 _TERSE = 80  # tokens: a shorter extract has no room to say which lines it lacks
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_BROKEN_LINE = re.compile(r".*\n|.*?(?:[.!?] |[。！？])")  # the rest of a line, or else of a sentence
 _BROKEN_WORD = re.compile(r"\A\S{0,30}\s+(?=\S)")
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,500}(?:\x07|\x1b\\))?")
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{200,}={0,2}")
@@ -120,8 +121,8 @@ def _cut(text: str, chars: int, errors: list[str], ref: str, is_terse: bool) -> 
             kept.append(line)
             room -= len(line)
     tail = text[len(text) - room :]
-    line_start = tail.find("\n") + 1
-    tail = tail[line_start:] if 0 < line_start < len(tail) // 4 else _BROKEN_WORD.sub("", tail, 1)
+    broken = _BROKEN_LINE.match(tail, 0, len(tail) // 3) or _BROKEN_WORD.match(tail)
+    tail = tail[broken.end() :] if broken else tail
     missing = "cut" if is_terse else f"memstore cut {_missing(text, len(head), len(text) - len(tail))}"
     marker = f"[… {missing}; the whole is {ref}]"
     return "\n".join(filter(None, [head, marker, *kept, "[…]" if kept else "", tail]))

@@ -10,8 +10,22 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from memstore.reading.ledger import ACTS, LOOKS, RUNS, Deed
-from memstore.reading.passages import BULK, DOCUMENT, EDGE, ENTRY, FAILED, IDS, LINE, ODD, PRINTED, WHOLE, Key, Passage
+from memstore.reading.ledger import ACTS, EDITS, LOOKS, READS, RUNS, Deed
+from memstore.reading.passages import (
+    BULK,
+    DOCUMENT,
+    EDGE,
+    ENTRY,
+    FAILED,
+    IDS,
+    LINE,
+    ODD,
+    PRINTED,
+    USER,
+    WHOLE,
+    Key,
+    Passage,
+)
 from memstore.reading.prose import kind_of, values_in, without_labels, wording_of, words_of
 
 _FORMS = frozenset({WHOLE, LINE, ODD, IDS, DOCUMENT})
@@ -25,6 +39,7 @@ _FEW_VALUES, _MOST_PAGES = 4, 12
 _TOO_SOON, _MAY_BE_USED = 3, 0.02  # with so few steps after a list, its use cannot be told yet
 _ITEM_END = re.compile(r" \| |; ")
 _LONGEST_ITEM = 90  # characters
+_NEVER = 0, 0
 _PROCESS_ID = re.compile(r"\bID:? (\w+)")
 
 
@@ -39,10 +54,10 @@ class Usual(dict[str, int]):
         """From the passages of one step."""
         results, parts = set[tuple[int, str]](), list[tuple[str, str]]()
         for passage in passages:
-            if passage.form in _FORMS and passage.lead:
-                tool, kind, text = _keys(passage.lead.name, passage.lead.text, passage.text, passage.form == ODD)
-                results |= {(passage.lead.place, key) for key in (tool, kind, text)}
-                parts.append((tool, kind))
+            if keys := _keys_of(passage):
+                place = passage.lead.place if passage.lead else 0
+                results.update((place, key) for key in keys)
+                parts.append(keys[:2])
         for tool, kind in parts:
             self[f"{tool} had"] = self.get(f"{tool} had", 0) + self.get(kind, 0)
             self[f"{tool} could"] = self.get(f"{tool} could", 0) + self.get(tool, 0)
@@ -55,9 +70,9 @@ class Usual(dict[str, int]):
 
     def news(self, piece: Passage) -> float | None:
         """From `_RARE` down toward 0. None if the tool has no habits to judge it by."""
-        if piece.lead is None or piece.form not in _FORMS:
+        if not (keys := _keys_of(piece)):
             return None
-        tool, kind, text = _keys(piece.lead.name, piece.lead.text, piece.text, piece.form == ODD)
+        tool, kind, text = keys
         results = self.get(tool, 0)
         if results < _ENOUGH or self.get(f"{tool} had", 0) <= self.get(f"{tool} could", 0) * _HABITUAL:
             return None
@@ -98,13 +113,21 @@ class Habits:
     @cached_property
     def passed_over(self) -> set[Key]:
         """The lookups whose target no action has had since, of the kinds where most have."""
-        acted = _last_typed(deed for deed in self._deeds if deed.effect == ACTS)
+        acted = _typed_in(deed for deed in self._deeds if deed.effect == ACTS)
         lookups = [deed for deed in self._deeds if deed.effect != ACTS and deed.target and acted]
         idle = [
-            deed for deed in lookups if all(acted.get(value, 0) < deed.position for value in values_in(deed.target))
+            deed
+            for deed in lookups
+            if all(acted.get(value, _NEVER)[1] < deed.position for value in values_in(deed.target))
         ]
         counts, idle_counts = Counter(deed.kind for deed in lookups), Counter(deed.kind for deed in idle)
         return {deed[:2] for deed in idle if idle_counts[deed.kind] * 2 <= counts[deed.kind]}
+
+    @cached_property
+    def outdated(self) -> set[Key]:
+        """The reads of files that have been changed since."""
+        edited = {deed.target: deed.position for deed in self._deeds if deed.effect == EDITS and not deed.failed}
+        return {deed[:2] for deed in self._deeds if deed.effect == READS and edited.get(deed.target, 0) > deed.position}
 
     @cached_property
     def lists(self) -> dict[int, float]:
@@ -172,11 +195,11 @@ class Habits:
 
     def is_asked_after(self, started: Passage) -> bool:
         """Whether a later step has the last word of a process."""
-        return any(self._typed.get(value, 0) > started.position for value in _PROCESS_ID.findall(started.text))
+        return any(self._typed.get(value, _NEVER)[1] > started.position for value in _PROCESS_ID.findall(started.text))
 
     @cached_property
-    def _typed(self) -> dict[str, int]:
-        return _last_typed(self._deeds)
+    def _typed(self) -> dict[str, tuple[int, int]]:
+        return _typed_in(self._deeds)
 
     @cached_property
     def _typed_phrases(self) -> dict[tuple[str, ...], int]:
@@ -194,9 +217,12 @@ class Habits:
         return {(call.name, wording_of(call.text)): call.position for call in calls}
 
     def _typed_from(self, piece: Passage) -> set[int]:
-        """The steps, by position, in which the agent last typed each of a result's values."""
-        typed, own = self._typed, values_in(piece.lead.text) if piece.lead else ()
-        steps = {typed[value] for value in typed.keys() & values_in(piece.text) if value not in own}
+        """The steps, by position, in which the agent last typed each of the values that it got from a result."""
+        own, steps = values_in(piece.lead.text) if piece.lead else (), set[int]()
+        for value in self._typed.keys() & values_in(piece.text):
+            first, last = self._typed[value]
+            if first > piece.position and value not in own:
+                steps.add(last)
         if piece.form == BULK and (phrases := self._typed_phrases):
             steps.update(phrases[item] for item in phrases.keys() & _items_in(piece.text))
         return {step for step in steps if step > piece.position}
@@ -217,13 +243,26 @@ def first_kind(piece: Passage) -> bytes:
     return kind_of(piece.text.partition(" | ")[0])
 
 
-def _last_typed(deeds: Iterable[Deed]) -> dict[str, int]:
-    """Where each value was last a step's only argument, or an id among its few."""
-    typed: dict[str, int] = {}
+def _typed_in(deeds: Iterable[Deed]) -> dict[str, tuple[int, int]]:
+    """Where each value was first and last a step's only argument, or an id among its few."""
+    typed: dict[str, tuple[int, int]] = {}
     for deed in deeds:
-        if len(values := values_in(deed.target)) <= _FEW_VALUES:
-            typed |= {value: deed.position for value in values if len(values) == 1 or not value.isalpha()}
+        for value in _arguments_in(deed.target):
+            typed[value] = typed[value][0] if value in typed else deed.position, deed.position
     return typed
+
+
+@functools.lru_cache(maxsize=2048)
+def _arguments_in(target: str) -> tuple[str, ...]:
+    values = values_in(target)
+    return tuple(value for value in values if len(values) == 1 or not value.isalpha()) * (len(values) <= _FEW_VALUES)
+
+
+def _keys_of(passage: Passage) -> tuple[str, str, str] | None:
+    """Messages of one template count as one tool's results, since a program may be writing them."""
+    if passage.form in _FORMS and passage.lead:
+        return _keys(passage.lead.name, passage.lead.text, passage.text, passage.form == ODD)
+    return _keys(passage.form, "", passage.text, False) if passage.speaker == USER and passage.form else None
 
 
 @functools.lru_cache(maxsize=8192)

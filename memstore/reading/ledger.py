@@ -14,6 +14,7 @@ from memstore.reading.prose import without_times, wording_of
 ACTS, EDITS, READS, RUNS, LOOKS = "acts", "edits", "reads", "runs", "looks"
 NO_TARGET = "()"  # of a call with no arguments
 _KINDS_KEPT = 40
+_LONG_CELL = 24  # characters
 _ALL, _FEW_STEPS = "all ", 3
 
 
@@ -159,6 +160,14 @@ def shared_outcome(run: Sequence[Deed]) -> bool:
     return all((deed.fields, deed.outcome) == (run[0].fields, run[0].outcome) for deed in run)
 
 
+def target_after(neighbour: Deed | None, deed: Deed) -> str:
+    """Its target, without a long first argument that is also the neighbour's."""
+    first, _, rest = deed.target.partition(", ")
+    is_plain = len(first) >= _LONG_CELL and first[0] not in '"[{' and ", " in deed.names
+    is_shared = neighbour is not None and rest and is_plain and neighbour.target.startswith(f"{first}, ")
+    return f"[the same], {rest}" if is_shared else deed.target
+
+
 def _span(deeds: Sequence[Deed]) -> str:
     first, last = min(deed.position for deed in deeds), max(deed.end for deed in deeds)
     return f"e{first}-e{last}" if last > first else f"e{first}"
@@ -169,8 +178,8 @@ def _run_line(run: list[Deed], listed: list[Deed], outcomes: Set[Key]) -> str:
     told = [] if is_shared else [deed for deed in listed if deed.key in outcomes]
     fields = Counter(deed.fields for deed in told).most_common(1)[0][0] if told else ""
     rows = []
-    for deed in listed:
-        row = deed.target
+    for before, deed in zip([None, *listed], listed, strict=False):
+        row = target_after(before, deed)
         if told and deed.key in outcomes:
             outcome = _outcome(deed, deed.fields != fields)
             row += f" → {_quoted(outcome) if '; ' in outcome else outcome}"  # or its end would read as another step
@@ -198,12 +207,11 @@ def _outcome(deed: Deed, with_names: bool) -> str:
     return ", ".join([*map("=".join, zip(names, values, strict=False)), *same])
 
 
-def count_line(deeds: Iterable[Deed], kinds: int) -> str:
+def count_line(deeds: Collection[Deed], kinds: int) -> str:
     """How often each of the commonest `kinds` of step was taken. Empty if there is none."""
-    counts, failures = Counter[str](), 0
-    for deed in deeds:
-        counts[deed.kind] += deed.times
-        failures += deed.times * deed.failed
+    counts, failures = Counter(deed.kind for deed in deeds), sum(deed.times for deed in deeds if deed.failed)
+    for deed in (deed for deed in deeds if deed.times > 1):
+        counts[deed.kind] += deed.times - 1
     named = counts.most_common(kinds)
     others = counts.total() - sum(count for _, count in named)
     parts = [f"{kind}{times(count)}" for kind, count in named] + [f"[+{others} others]"] * bool(others)

@@ -28,13 +28,15 @@ _MOST_OFFERED = 8000  # of one form, from one result
 _LIST_SPACES = 3  # lines with fewer are the entries of a list
 _FEW_LINES, _MOST_COMPARED = 40, 3000
 MANY = 5  # lines or rows of one kind
-ROWS, _ERRORS, _ODD_KINDS = 400, 3, 8
+ROWS, _ERRORS, _ODD_KINDS, _PIECES_OF_FIGURES = 400, 3, 8, 4
 # What hosts put around an output.
 _FRAME = re.compile(
     r"(?:Command|Chunk ID|Wall time|Original token count|Total output lines|Process Group PGID): |Output:$"
     r"|Process exited with|\[(?:stdout|stderr)\]|\[error\] tool reported failure$|</?\w+>$"
     r"|<returncode>\d+</returncode>$|[-=`*_~ ]+$"
 )
+_MARKUP = r'\n{}\[\]=_\\;"<>'
+_FIGURES = re.compile(rf"^[^{_MARKUP}\d]*+\d[^{_MARKUP}]*+$", re.MULTILINE)
 _TAGGED = re.compile(r"<(\w+)>([^<]*)</\1>")
 _SEPARATE_WORDS = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 
@@ -119,7 +121,7 @@ def _read_new(lines: list[str], are_new: list[bool]) -> Reading:
 
 
 def _read_edges(lines: list[str], errors: list[str], failed: bool) -> Reading:
-    """The start, the errors and the end of a text in which no two lines are alike."""
+    """The start, the errors, the first figures and the end of a text in which no two lines are alike."""
     text, total = "\n".join(lines), len(lines)
     if total == 1:
         return Reading([Piece(one_line(text, _SHORT), EDGE, 1)], 1)
@@ -132,9 +134,17 @@ def _read_edges(lines: list[str], errors: list[str], failed: bool) -> Reading:
         end = list(joined(lines[max(total - 24, total // 2) :], EDGE))[-4:]
         edges = "\n".join(piece.text for piece in (*start, *end))
         between = [Piece(line, ERROR, 1, False) for line in errors if line[:60] not in edges]
+        if not failed:
+            between += _figures(lines[sum(piece.items for piece in start) : total - sum(piece.items for piece in end)])
         pieces = [*start, *between, end[0]._replace(follows=False), *end[1:]]
     marked = (one._replace(form=ERROR) if any(line[:60] in one.text for line in errors) else one for one in pieces)
     return Reading(list(marked), total)
+
+
+def _figures(lines: list[str]) -> list[Piece]:
+    """The first lines that have numbers and no markup. What a page lists stands between its menus."""
+    found = (match[0] for match in _FIGURES.finditer("\n".join(lines[-_MOST_COMPARED:])))
+    return [piece._replace(follows=False) for piece in itertools.islice(joined(found, EDGE), _PIECES_OF_FIGURES)]
 
 
 def _read_parts(lines: list[str]) -> Reading:

@@ -114,12 +114,20 @@ def _labelled(parts: list[Passage]) -> str:
 
 def quote(parts: list[Passage]) -> str:
     """Passages of one event and speaker as one text, which marks what is left out."""
+    if len(parts) > 1 and _is_cut_start(parts[0], parts[1]):
+        parts = parts[1:]
     words = [parts[0].text]
     for before, passage in itertools.pairwise(parts):
         is_next = passage.place == before.place + 1
         is_new_line = passage.speaker in PRINTED and before.text and not before.form == passage.form == DOCUMENT
         words += ["…" if not is_next else "|" if is_new_line else "", _after(before, passage)]
     return " ".join(filter(None, [*words, _left_out(parts)]))
+
+
+def _is_cut_start(call: Passage, written: Passage) -> bool:
+    """Whether all that a call's arguments show is the start of what was written through it."""
+    start = call.text.partition("=")[2].removesuffix("…")
+    return call.speaker == CALL and call.text.endswith("…") and bool(start) and written.text.startswith(start)
 
 
 def _after(before: Passage, passage: Passage) -> str:

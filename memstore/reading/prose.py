@@ -16,13 +16,15 @@ _SYMBOLS = b"{}()[]<>=_/\\|;$&\t"
 _MARKER = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _HEADING = re.compile(r"#{1,6} .{1,100}|\*\*[^*]{1,80}\*\*:?|</?\w+>")
 _SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<!^\d\.)(?<!^\d\d\.)(?<!\.\.\.) |(?<=[。！？])(?![」”）]) ?"
+    r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<!^\d\.)(?<!^\d\d\.)(?<!\.\.\.) "
+    r"|(?<=[。！？])(?![」”）]|\*\*(?!\w)) ?|(?<=[。！？]\*\*) "
 )
 # Such a sentence makes sense only after the one before it.
 _LEANING = re.compile(r"(?:This|That|These|Those|It|They|So|But|Instead|Otherwise|However|Then)\b(?!'s why)")
 
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"\d+\.\d+|[^\W{_UNSPACED}]+(?:'[a-z]+)?")
+_JOINER = re.compile(r"[.'](?:(?<=\d\.)\d|(?<=\w')[a-z])")  # inside one of those words
 _PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
 _NEGATIONS = frozenset(
     "no not never none nothing cannot without nicht kein keine pas não nunca non niet nie не нет değil không".split()
@@ -34,6 +36,7 @@ _TIME = re.compile(r"\d(?:\d{3}-\d\d-\d\d[T ]\d[\d:.]+|\d?:\d\d:[\d.]+|(?<!\w1)(
 _LABEL = re.compile(r"\[[^][\s,\d]{0,12}\d[^][\s,]{0,24}\]|uid=\d\S*")
 _PUNCTUATED = re.compile(rb"[.,;!?](?:\s|$)")
 _VALUE = re.compile(r"\w[\w.@-]+\w")
+_BETWEEN_WORDS = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(256))
 
 
 class Thought(NamedTuple):
@@ -81,10 +84,10 @@ def reads_as_prose(text: str) -> bool:
     size, lines = len(sample), 1 + sample.count(b"\n") - sample.count(b"\n\n")
     if size < _SHORTEST_PROSE or size < lines * _PROSE_LINE or (sample.isascii() and sample.count(b" ") * 12 < size):
         return False
-    symbols, digits = (size - len(sample.translate(None, marks)) for marks in (_SYMBOLS, b"0123456789"))
-    is_unpunctuated = sample.isascii() and not _PUNCTUATED.search(sample)
-    is_table = is_unpunctuated or sample.count(b"   ") * 16 > size
-    return symbols * 30 < size and digits * 8 < size and not is_table
+    symbols, digits = size - len(sample.translate(None, _SYMBOLS)), size - len(sample.translate(None, b"0123456789"))
+    if symbols * 30 >= size or digits * 8 >= size or sample.count(b"   ") * 16 > size:
+        return False
+    return not sample.isascii() or _PUNCTUATED.search(sample) is not None
 
 
 def reads_as_code(text: str) -> bool:
@@ -141,9 +144,11 @@ def _is_fragment(sentence: str) -> bool:
 def words_of(text: str) -> list[str]:
     """Lower-case words and numbers. A script without spaces gives each pair of neighbouring characters."""
     lowered = text.lower()
-    if lowered.isascii():
+    if not lowered.isascii():
+        return _WORD.findall(lowered.replace("’", "'")) + _PAIR.findall(lowered)
+    if _JOINER.search(lowered):
         return _WORD.findall(lowered)
-    return _WORD.findall(lowered.replace("’", "'")) + _PAIR.findall(lowered)
+    return lowered.encode().translate(_BETWEEN_WORDS).decode().split()  # the same, in a third of the time
 
 
 @functools.lru_cache(maxsize=4096)
@@ -154,13 +159,13 @@ def wording_of(text: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def words_in(text: str) -> frozenset[str]:
-    return frozenset(words_of(text))
+    return frozenset(wording_of(text))
 
 
 @functools.lru_cache(maxsize=4096)
 def phrases_in(text: str) -> frozenset[object]:
     """Each pair of neighbouring words, or the only word."""
-    words = words_of(text)
+    words = wording_of(text)
     return frozenset(itertools.pairwise(words) if len(words) > 1 else words or [text])
 
 
@@ -174,10 +179,11 @@ def is_negated(text: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def denied_in(text: str) -> tuple[tuple[str, ...], ...]:
     """The few words after each "not"."""
-    words = words_of(text)
-    return tuple(tuple(words[at + 1 : at + 5]) for at, word in enumerate(words) if word in _NEGATIONS or "n't" in word)
+    words = wording_of(text)
+    return tuple(words[at + 1 : at + 5] for at, word in enumerate(words) if word in _NEGATIONS or "n't" in word)
 
 
+@functools.lru_cache(maxsize=4096)
 def rough_tokens(text: str) -> int:
     """Near enough to rank by, at a twentieth of the cost of counting. Ids and numbers take more than words do."""
     encoded = text.encode(errors="replace")

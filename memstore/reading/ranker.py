@@ -10,7 +10,7 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,12 +42,17 @@ VOICES = {USER: USER, PLAN: USER, PARENT: USER, AGENT: AGENT, CALL: CALL}
 VOICES |= dict.fromkeys((OUTPUT, FAILED, SEEN, HOST), OUTPUT)
 
 COMMENT = "comment"  # a form, beside those of prose and results
-FEATURES = """
-    constant length first second last from_start from_end alone item row code heading error comment announces asks
-    negated bold quotes_code decimals digits letters ends_turn follows_user failed commits output_size test run look
-    change whole odd document acts
+TEXT_FEATURES = "length announces asks negated bold quotes_code decimals digits letters".split()
+PLACE_FEATURES = "first second last from_start from_end alone".split()
+SETTING_FEATURES = """
+    constant item row code heading error comment whole odd document
+    ends_turn follows_user failed commits acts output_size test run look change
     """.split()
-_DECIMAL = re.compile(r"\d\.\d")
+FEATURES = [*TEXT_FEATURES, *PLACE_FEATURES, *SETTING_FEATURES]
+# These change as the work goes on, so `standing` gives their values.
+AGE_FEATURES = ["age", "requests_since", "in_last_request", "in_first_request"]
+POOL_FEATURES = ["rare_words", "users_words", "repeats"]
+_DECIMAL = re.compile(r"\.(?<=\d\.)\d")
 
 RULE = 0.5  # from this chance up, it does
 _LEAST = 0.02  # any sentence may, in words that the examples lack
@@ -55,9 +60,18 @@ _RULES_IN_A_MESSAGE = 6
 _START = 12  # words
 
 
+class Voice:
+    """The weights for one kind of speaker. Places and settings recur, so what each adds is worked out once."""
+
+    def __init__(self, named: Mapping[str, float]) -> None:
+        parts = TEXT_FEATURES, PLACE_FEATURES, SETTING_FEATURES, AGE_FEATURES, POOL_FEATURES
+        self.text, place, setting, self.age, self.pool = ([named[name] for name in part] for part in parts)
+        self.for_place = functools.lru_cache(1024)(lambda *where: weighed(place, _place_features(*where)))
+        self.for_setting = functools.lru_cache(256)(lambda *how: weighed(setting, _setting_features(*how)))
+
+
 class Weights(NamedTuple):
-    features: dict[str, list[float]]  # by voice, in the order of `FEATURES`
-    standing: dict[str, list[float]]  # by voice, in the order of `standing.STANDING`
+    voices: dict[str, Voice]  # by speaker
     words: dict[str, float]  # for the words that most runs use
     rule_words: dict[str, float]
 
@@ -65,10 +79,13 @@ class Weights(NamedTuple):
 @functools.cache
 def weights() -> Weights:
     stored = json.loads(WEIGHTS.read_text(encoding="utf-8"))
-    features, standing = (
-        {voice: list(named.values()) for voice, named in stored[part].items()} for part in ("features", "standing")
-    )
-    return Weights(features, standing, stored["words"], stored["rule_words"])
+    voices = {voice: Voice(named) for voice, named in stored["voices"].items()}
+    return Weights({speaker: voices[voice] for speaker, voice in VOICES.items()}, stored["words"], stored["rule_words"])
+
+
+def weighed(weights: Iterable[float], values: Iterable[float]) -> float:
+    total: float = sum(map(operator.mul, weights, values))
+    return total
 
 
 def chance(log_odds: float) -> float:
@@ -91,36 +108,46 @@ Scorer = Callable[[str, str, str, int, int, Setting], float]
 
 
 def features_of(text: str, form: str, from_start: int, from_end: int, setting: Setting) -> tuple[float, ...]:
-    size, kind, encoded = len(text) + 1, setting.kind, text.encode(errors="replace")
+    """In the order of `FEATURES`."""
+    return *_text_features(text), *_place_features(from_start, from_end), *_setting_features(form, setting)
+
+
+def _text_features(text: str) -> tuple[float, ...]:
+    size, encoded, last = len(text) + 1, text.encode(errors="replace"), text[-1:]
     return (
-        1,
         math.log(size / 80),
-        *(from_start == 0, from_start == 1, from_end == 0),
-        *(math.log1p(from_start), math.log1p(from_end), from_start == from_end == 0),
-        *(
-            form == ITEM,
-            form == ROW,
-            form in (CODE, EDGE, WHOLE, ODD, IDS, LINE),
-            form == HEADING,
-            form == ERROR,
-            form == COMMENT,
-        ),
-        *(text.endswith((":", "：")), text.endswith(("?", "？")), is_negated(text), "**" in text, "`" in text),
+        last in (":", "："),
+        last in ("?", "？"),
+        is_negated(text),
+        "**" in text,
+        "`" in text,
         _DECIMAL.search(text) is not None,
         4 * (1 + len(encoded) - len(encoded.translate(None, b"0123456789"))) / size,
         5 * text.count(" ") / size,
-        *(setting.ends_turn, setting.follows_user, setting.failed, setting.commits),
+    )
+
+
+def _place_features(from_start: int, from_end: int) -> tuple[float, ...]:
+    is_alone = from_start == from_end == 0
+    return from_start == 0, from_start == 1, from_end == 0, math.log1p(from_start), math.log1p(from_end), is_alone
+
+
+def _setting_features(form: str, setting: Setting) -> tuple[float, ...]:
+    return (
+        *(1, form == ITEM, form == ROW, form in (CODE, EDGE, WHOLE, ODD, IDS, LINE), form == HEADING),
+        *(form == ERROR, form == COMMENT, form == WHOLE, form == ODD, form in (DOCUMENT, ENTRY)),
+        *(setting.ends_turn, setting.follows_user, setting.failed, setting.commits, setting.acts),
         math.log1p(setting.items / 5),
-        *(kind == "test", kind == "run", kind == "look", kind == "change"),
-        *(form == WHOLE, form == ODD, form in (DOCUMENT, ENTRY), setting.acts),
+        *(setting.kind == kind for kind in ("test", "run", "look", "change")),
     )
 
 
 def score(speaker: str, text: str, form: str, from_start: int, from_end: int, setting: Setting) -> float:
-    fitted = weights()
-    values = features_of(text, form, from_start, from_end, setting)
-    total: float = sum(map(operator.mul, fitted.features[VOICES[speaker]], values))
-    return round(total + sum(filter(None, map(fitted.words.get, words_in(text)))), 2)
+    voices, words, _ = weights()
+    voice = voices[speaker]
+    total = voice.for_place(from_start, from_end) + voice.for_setting(form, setting)
+    total += weighed(voice.text, _text_features(text)) + sum(filter(None, map(words.get, words_in(text))))
+    return math.floor(total * 100 + 0.5) / 100
 
 
 def cues_in(sentence: str) -> set[str]:

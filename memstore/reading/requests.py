@@ -1,5 +1,6 @@
 """What was asked and what is left: the open requests, what a bare "yes" answers, and the agent's own to-do list."""
 
+import functools
 import json
 import re
 import zlib
@@ -60,6 +61,11 @@ def template_of(message: str) -> str:
 
 def progress_of(turns: Sequence[Turn]) -> Progress:
     """A reply answers all that is open. But if it follows an interruption at once, it answers only that."""
+    return _progress_of(tuple(turns))
+
+
+@functools.lru_cache(maxsize=16)  # a fold asks several times
+def _progress_of(turns: tuple[Turn, ...]) -> Progress:
     counts = Counter(turn.template for turn in turns if turn.template)
     templates = frozenset(template for template, count in counts.items() if count >= _TEMPLATED)
     requests, since = list[Request](), list[Turn]()

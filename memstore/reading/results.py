@@ -31,7 +31,7 @@ from memstore.reading.passages import BULK, EDGE, ENTRY, IDS, ODD, WHOLE
 from memstore.reading.prose import reads_as_prose
 
 _DEPTH = 8
-_WIDE_COLUMN = 60
+_WIDE_COLUMN, _LINKS = 60, 3
 _HEADER = re.compile(r"(?:(?:Command|Chunk ID|Wall time|Process exited|Original token count)\b.*\n){1,5}Output:\n")
 _OPAQUE = re.compile(r"[\da-f-]{24,}|\d{4}-\d\d-\d\dT[\d:]{8}[\d.:+Z-]*|\d{10}\.\d+")
 _OPENS_JSON = re.compile(r'\{\s*["}]|\[\s*[]{["]|\[[-\d., ]+\]$')
@@ -157,8 +157,13 @@ class _FieldReader:
                 self.read(item, prefix + inline(key, 60), depth + 1)
 
     def _add_field(self, name: str, value: Any) -> None:
-        says_nothing = value is None or (isinstance(value, str) and (not value or value in self._arguments))
+        says_nothing = value is None or (isinstance(value, str) and (not value or self._is_echo(value)))
         (self._implied if says_nothing else self._fields).append((name, inline(value, CHEAP)))
+
+    def _is_echo(self, value: str) -> bool:
+        """Whether it is an argument, or an id that stands in one."""
+        is_id = bool(_OPAQUE.fullmatch(value))
+        return value in self._arguments or (is_id and any(value in argument for argument in self._arguments))
 
     def reading(self) -> Reading:
         fields = list(dict.fromkeys(self._fields)) or ([] if self._parts else self._implied[:1])
@@ -166,7 +171,8 @@ class _FieldReader:
         links = {field for field in fields if field[1].startswith(_LINK)}
         dull = {field for field in fields if _OPAQUE.fullmatch(field[1]) or (field in links and len(links) > 2)}
         plain = [field for field in fields if field not in dull] or fields
-        opaque = [_field(*field) for field in fields if field in dull and plain is not fields]
+        unlisted = set(sorted(links, key=lambda link: (link[0].count("."), fields.index(link)))[_LINKS:])
+        opaque = [_field(*field) for field in fields if field in dull and field not in unlisted and plain is not fields]
         pieces = list[Piece]()
         for path, fellows in itertools.groupby(plain, lambda field: field[0].rpartition(".")[0]):
             texts = [_field(name.rpartition(".")[2], value) for name, value in fellows]

@@ -5,7 +5,7 @@ import heapq
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from memstore.model.times import HOUR
 from memstore.reading.ledger import READS
@@ -39,7 +39,7 @@ from memstore.reading.prose import (
 from memstore.reading.ranker import RULE
 from memstore.reading.standing import Judge
 
-_LABEL, _HEADING = 6, 12  # tokens for a line's ref and speaker, and for an hour's date
+_LABEL, _HEADING, _LEFT_OUT = 6, 12, 4  # tokens for a line's ref and speaker, an hour's date, and a count of the rest
 _SMALLEST = 12  # tokens: a shorter passage is no better for being shorter
 _SAID_AGAIN = 0.4
 _SHORT_ANSWER = 80  # characters: a longer one that comes again is the same thing found again
@@ -47,6 +47,8 @@ _PIECES_OF_A_RETRY = 6
 _RETRIES = 3  # a call that is made more often is a poll
 _OWN_LINE = 0.004  # what a step's own line adds to its place among like steps: its order
 _LEAST_VALUE = 1e-9
+_OF_ONE_EVENT = 400  # tokens: with so many chosen, more of the same event is worth half
+_NEEDED_WHOLE = 0.008  # unless it is worth this for each token, as instructions and a list of work are
 _AGENTS_LINE = re.compile(r"e[\de-]+ (?:agent|calls?|failed calls)\b")
 _CLAIMANTS = frozenset({AGENT, USER})
 _ALWAYS_NEWS = frozenset({WHOLE, LINE, IDS, ODD, RUNNING, BULK})  # the same words answer another call
@@ -93,7 +95,7 @@ class Selection:
         self,
         pool: Collection[Passage],
         standing: Judge,
-        known: Iterable[str] = (),
+        known: Sequence[str] = (),
         count: Callable[[str], int] = rough_tokens,
     ) -> None:
         self.chosen: list[Passage] = []
@@ -103,7 +105,8 @@ class Selection:
         self.refunds, self.credits = Counter[Key](), defaultdict[Key, float](float)
         self._count, self._common = count, standing.common
         self._hours, self._events = set[int](), set[int]()
-        self._phrases, self._kinds, self._texts = set[object](), dict[bytes, int](), Counter[str]()
+        self._kinds, self._texts = dict[bytes, int](), dict[str, int]()
+        self._taken: dict[int, int] = {}  # the tokens chosen of each event
         self._denials: dict[str, list[Passage]] = {}  # by each of their rare words
         self._outcomes: dict[Key, tuple[float, Passage]] = {}  # the best piece of each call's result
         self._repeats: dict[tuple[str, str], list[Key]] = {}  # of each call
@@ -114,14 +117,12 @@ class Selection:
         for passage in pool:
             self._offer(passage, standing.worth(passage))
         heapq.heapify(self._queue)
-        self._owed: list[Passage] = []
-        self._asked_phrases = set[object]()  # the agent's repeating them does not stand for the user's words
-        for line in known:
-            self._phrases |= phrases_in(line)
-            if self._asked and not _AGENTS_LINE.match(line):
-                self._asked_phrases |= phrases_in(line)
-            claims = _claims_in(line) if self._denials else ()
-            self._owed += filter(None, (self._correction(claim, 0) for claim in claims))
+        # The agent's repeating the user's phrases does not stand for the user's words.
+        asked = [line for line in known if not _AGENTS_LINE.match(line)] if self._asked else []
+        self._asked_phrases = set[object]().union(*map(phrases_in, asked))
+        self._phrases = set[object]().union(*map(phrases_in, known))
+        claims = itertools.chain.from_iterable(map(_claims_in, known)) if self._denials else ()
+        self._owed = [correction for claim in claims if (correction := self._correction(claim, 0))]
 
     def _offer(self, passage: Passage, worth: float) -> None:
         first_guess = worth / max(_SMALLEST, rough_tokens(passage.text) + 1)
@@ -169,6 +170,8 @@ class Selection:
     def _value(self, passage: Passage, worth: float) -> tuple[float, list[Passage]]:
         """For each token, and what is taken for it. A request that was answered comes with the answer."""
         offer, worth = [passage], worth * self._freshness(passage)
+        if passage.speaker != USER and worth < _NEEDED_WHOLE * rough_tokens(passage.text):
+            worth /= 1 + (self._taken.get(passage.position, 0) / _OF_ONE_EVENT) ** 2
         if passage.form == WHOLE and passage.lead:
             worth = max(min(worth, _OWN_LINE), worth - self.credits.get(passage.lead[:2], 0))
         reply = self._replies.get(passage.position) if passage.speaker == USER and passage.rule < RULE / 2 else None
@@ -179,7 +182,7 @@ class Selection:
     def _freshness(self, passage: Passage) -> float:
         """From 1 down to 0, as the reader has more of its phrases, or more lines that differ only in numbers."""
         if passage.form in _ALWAYS_NEWS:
-            return 1 / (1 + self._texts[passage.text]) ** 2 if len(passage.text) > _SHORT_ANSWER else 1
+            return 1 / (1 + self._texts.get(passage.text, 0)) ** 2 if len(passage.text) > _SHORT_ANSWER else 1
         alike = 1 + self._kinds.get(kind_of(passage.text), 0)
         if (passage.speaker == CALL and not passage.lead) or not passage.text:
             return float(alike**-0.5)
@@ -200,9 +203,10 @@ class Selection:
         for passage in passages:
             if passage[:2] not in self.keys:
                 self.chosen.append(passage)
+                self._taken[passage.position] = self._taken.get(passage.position, 0) + rough_tokens(passage.text)
                 kind = kind_of(passage.text)
                 self._kinds[kind] = self._kinds.get(kind, 0) + 1
-                self._texts[passage.text] += 1
+                self._texts[passage.text] = self._texts.get(passage.text, 0) + 1
             for part in passage.with_leads():
                 self.keys.add(part[:2])
                 self._events.add(part.position)
@@ -228,21 +232,28 @@ class Selection:
         return any(not phrases_in(part.text) <= self._phrases for one in passages for part in one.with_leads())
 
     def cost(self, passages: Iterable[Passage]) -> int:
-        new = {part[:2]: part for passage in passages for part in passage.with_leads() if part[:2] not in self.keys}
-        events = {position for position, _ in new} - self._events
-        tokens = _LABEL * len(events)
-        for key, part in new.items():
-            tokens += self._count(part.text) + 1 + len(part.name) // 4 - self.refunds.get(key, 0)
-            tokens += 4 * (part.extent is not None and part.position in events)
-        return tokens
+        """Of them and their leads, but for those that are in already."""
+        tokens, new, events = 0, set[Key](), set[int]()
+        for passage in passages:
+            part: Passage | None = passage
+            while part:
+                if (key := part[:2]) not in self.keys and key not in new:
+                    new.add(key)
+                    tokens += self._count(part.text) + 1 + len(part.name) // 4 - self.refunds.get(key, 0)
+                    if part.position not in self._events:
+                        events.add(part.position)
+                        tokens += _LEFT_OUT * (part.extent is not None)
+                part = part.lead
+        return tokens + _LABEL * len(events)
 
     def _correction(self, claim: str, position: int) -> Passage | None:
         """The later passage that denies the claim's own words, or most of what it is about."""
-        if not self._denials or is_negated(claim):
+        contested = self._denials.keys() & words_in(claim)
+        if len(contested) < 2 or is_negated(claim):
             return None
         about = words_in(claim) - self._common
         shared: dict[Key, tuple[int, Passage]] = {}
-        for denial in itertools.chain.from_iterable(self._denials.get(word, ()) for word in about):
+        for denial in itertools.chain.from_iterable(self._denials[word] for word in contested):
             if denial.position > position:
                 shared[denial[:2]] = shared.get(denial[:2], (0, denial))[0] + 1, denial
         for count, denial in sorted(shared.values(), key=lambda found: (-found[0], -found[1].position, found[1].place)):

@@ -7,10 +7,9 @@ work sets a floor under it: what was asked, what was changed, and what is new in
 import bisect
 import itertools
 import math
-import operator
 from collections import Counter
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 from memstore.reading.habits import Habits, Usual, first_kind, may_list
@@ -35,15 +34,14 @@ from memstore.reading.passages import (
     Passage,
     call_of,
 )
-from memstore.reading.prose import phrases_in, rough_tokens, words_in
-from memstore.reading.ranker import VOICES, chance, weights
+from memstore.reading.prose import phrases_in, reads_as_prose, rough_tokens, words_in
+from memstore.reading.ranker import chance, weighed, weights
 from memstore.reading.requests import Turn, progress_of
 
-STANDING = ("age", "requests_since", "in_last_request", "in_first_request", "rare_words", "users_words", "repeats")
 _RULE_WORTH = 0.6  # of a sentence that is surely a rule, however old
 _RULE_POWER = 0.4  # rules are phrased in many ways, so even a small chance counts
 _BRIEF_POWER = 4.0
-_LEAST_POOL = 200  # in fewer passages, every word would look common
+_COMMON_IN, _LEAST_POOL = 40, 200  # in fewer passages, every word would look common
 
 # The floors, within the current task. They were set by reading contexts, and not fitted.
 _ADDED, _ADDED_KEPT = 1.0, 8  # the task's answer, and what the user has added to it lately in short messages
@@ -72,7 +70,10 @@ _SINGLED, _FEW_PARTS = (WHOLE, ODD, IDS), 2  # many of these in one result do no
 _FILLER, _FILLER_WORDS, _RARE_SHARE = 0.03, 5, 0.15
 _SENTENCE_WORDS = 40
 _RARE_PARTS = 5  # a result with more is simply long
+_BULK_AROUND_ODD = 40  # lines: among so many more, one more odd line stands out
+_OUTDATED = 0.25  # what was read of a file that has been changed since
 _STATUS_MESSAGE = 0.1  # a program's, against the same words from a person
+_STATUS_NEWS, _ORDER_REPEATS = 0.12, 3
 
 
 class Judge(Protocol):
@@ -95,29 +96,33 @@ class Standing:
         usual: Usual | None = None,
         narration: float = 0,
         is_brief: bool = False,
-        known: Collection[str] = (),
+        known: str = "",
     ) -> None:
-        """If `is_brief`, there is room only for likely rules. `known` lines help to tell which words are common.
+        """If `is_brief`, there is room only for likely rules. A `known` text helps to tell which words are common.
 
         `narration` is the tokens that the agent says for each call. The more it says, the less its results add.
         """
         self._silence = max(_LEAST_SILENCE, 1 / (1 + (narration / _TALKATIVE) ** 2))
         self._pool, self._now, self._known = pool, now, known
         self._habits, self._usual = Habits(deeds, pool, expects_more=not is_brief), usual or Usual()
-        self._actions = sorted(deed.number for deed in deeds if deed.effect == ACTS)
+        # A call that is made again and again, such as a wait, is one action.
+        self._actions = sorted(
+            {(deed.kind, deed.target): deed.number for deed in deeds if deed.effect == ACTS}.values()
+        )
         self._power = _BRIEF_POWER if is_brief else _RULE_POWER
         self.progress = progress = progress_of(turns)
         self._requests = [request.asked.number for request in progress.requests]
         self._task = progress.task.asked.number if progress.task else 0
         self._added = {turn.position for turn in progress.since[-_ADDED_KEPT:]}
         self._answer = progress.task.reply.position if progress.task and progress.task.reply else 0
+        self._voices, self._aged, self._worths = weights().voices, dict[tuple[int, str], float](), dict[Key, float]()
 
     @cached_property
     def common(self) -> frozenset[str]:
-        texts = [*self._known, *(passage.text for passage in self._pool if passage.form != BULK)]
-        uses = Counter(itertools.chain.from_iterable(map(words_in, texts)))
-        most = max(len(texts), _LEAST_POOL) // 40
-        return frozenset([word for word, count in uses.items() if count > most])
+        texts = [passage.text for passage in self._pool if passage.form != BULK]
+        uses, (known, frequent) = _uses_in(texts), _uses_in_lines(self._known)
+        most = max(len(texts) + self._known.count("\n"), _LEAST_POOL) // _COMMON_IN
+        return frozenset([word for word in (*uses, *frequent) if uses.get(word, 0) + known.get(word, 0) > most])
 
     @cached_property
     def _said(self) -> list[str]:
@@ -133,22 +138,24 @@ class Standing:
         return frozenset().union(*map(phrases_in, self._said))
 
     def features(self, passage: Passage) -> tuple[float, ...]:
-        since = len(self._requests) - bisect.bisect_right(self._requests, passage.number)
-        rare = words_in(passage.text) - self.common
-        return (
-            math.log1p(max(0, self._now - passage.number) / 20),
-            math.log1p(since),
-            passage.number >= self._task,
-            passage.number <= 3,
-            math.log1p(len(rare)),
-            len(rare & self._users) / (len(rare) + 2),
-            math.log(passage.times),
-        )
+        """The values of the ranker's `AGE_FEATURES` and `POOL_FEATURES`."""
+        return *self._age_features(passage.number), *self._pool_features(passage)
+
+    def _age_features(self, number: int) -> tuple[float, ...]:
+        since = len(self._requests) - bisect.bisect_right(self._requests, number)
+        return math.log1p(max(0, self._now - number) / 20), math.log1p(since), number >= self._task, number <= 3
+
+    def _pool_features(self, passage: Passage) -> tuple[float, ...]:
+        words = words_in(passage.text)
+        rare = len(words) - len(words & self.common)
+        return math.log1p(rare), len(words & self._users) / (rare + 2), math.log(passage.times)
 
     def worth(self, passage: Passage) -> float:
         if passage.speaker in PRINTED:
-            return self._result_worth(passage)
-        fitted = chance(passage.score + self._moved(passage))
+            if (worth := self._worths.get(key := passage[:2])) is None:
+                worth = self._worths[key] = self._result_worth(passage)
+            return worth
+        fitted = self._fitted(passage)
         if passage.form == CONCLUSION:
             floor = _ADDED if passage.position == self._answer else _CONCLUSION * self._currency(passage.number)
             return max(fitted, floor)
@@ -156,7 +163,7 @@ class Standing:
             return max(fitted, self._writing_floor(passage))
         fitted = max(fitted, _RULE_WORTH * passage.rule**self._power)
         if passage.form in self.progress.templates and passage.number != self._task:
-            return fitted * _STATUS_MESSAGE
+            return self._status_worth(passage, fitted)
         is_added = passage.position in self._added and passage.place < _ADDED_KEPT
         return max(fitted, _ADDED) if is_added else fitted
 
@@ -178,12 +185,14 @@ class Standing:
 
     def is_routine(self, passage: Passage) -> bool:
         """Whether it is bulk that the agent has made no use of."""
-        return passage.form == BULK and self._result_worth(passage) <= 4 * _UNUSED_BULK * rough_tokens(passage.text)
+        return passage.form == BULK and self.worth(passage) <= 4 * _UNUSED_BULK * rough_tokens(passage.text)
 
-    def _moved(self, passage: Passage) -> float:
-        """What its age and its neighbours add to its log-odds."""
-        moved: float = sum(map(operator.mul, weights().standing[VOICES[passage.speaker]], self.features(passage)))
-        return moved
+    def _fitted(self, passage: Passage) -> float:
+        """Its score as a chance, with what its age and its neighbours add."""
+        voice, said = self._voices[passage.speaker], (passage.number, passage.speaker)
+        if (aged := self._aged.get(said)) is None:
+            aged = self._aged[said] = weighed(voice.age, self._age_features(passage.number))
+        return chance(passage.score + aged + weighed(voice.pool, self._pool_features(passage)))
 
     def _currency(self, number: int, ages: bool = True) -> float:
         age = max(0, self._now - number)
@@ -207,13 +216,22 @@ class Standing:
             floor = max(floor, _LETTER * rough_tokens(passage.text))
         return floor * self._step_currency(passage.number, call.form) / (1 + max(0, passage.place - call.place - 2) / 3)
 
+    def _status_worth(self, line: Passage, fitted: float) -> float:
+        """Of a program's messages, only what it seldom says is news, and what it says again and again is an order."""
+        news = self._usual.news(line) or 0
+        is_order = line.times > _ORDER_REPEATS and reads_as_prose(line.text)
+        floor = _STATUS_NEWS * news * self._currency(line.number) if news > 1 else 0
+        return max(floor, fitted if is_order else fitted * _STATUS_MESSAGE)
+
     def _result_worth(self, piece: Passage) -> float:
         if piece.speaker == FAILED and piece.lead and self._habits.is_mended(piece.lead) and piece.lead.form != RUNS:
             return 0  # a retry that worked takes its place
         news, lasting = self._usual.news(piece), self._lasting_floor(piece)
         is_prose = piece.form in (DOCUMENT, ENTRY)
         floor = self._prose_floor(piece, news) if is_prose else self._data_floor(piece, news)
-        floor /= max(1, self._parts[piece.position, piece.form] / _FEW_PARTS) if piece.form in _SINGLED else 1
+        if piece.form in _SINGLED:
+            few = max(_FEW_PARTS, piece.extent.bulk / _BULK_AROUND_ODD if piece.extent and piece.form == ODD else 0)
+            floor /= max(1, self._parts[piece.position, piece.form] / few)
         if news is not None and news > 1:
             floor /= max(1, self._rare_parts[piece.position] / _RARE_PARTS)
         floor *= 1 if piece.form == RUNNING else self._silence
@@ -222,11 +240,12 @@ class Standing:
         is_from_file = piece.lead is not None and piece.lead.form in (READS, RUNS)
         lasting *= self._silence if is_from_file else 1
         floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
+        truth = _OUTDATED if is_from_file and piece.lead and piece.lead[:2] in self._habits.outdated else 1
         if piece.form in (BULK, RUNNING):
-            return floor
+            return floor * truth
         # The ranker cannot see that it is one of many.
         share = news if news is not None else 2 * self._novelty.get(_document_key(piece), 1) if is_prose else 1
-        return max(floor, chance(piece.score + self._moved(piece)) * min(1, share)) * self._substance(piece)
+        return max(floor, self._fitted(piece) * min(1, share)) * self._substance(piece) * truth
 
     def _substance(self, piece: Passage) -> float:
         """From 1 down toward 0 for filler, whose words nearly all stand in many other passages."""
@@ -316,6 +335,17 @@ class Standing:
                 as_first = 1 / (1 + earlier**2) / listed
                 novelty[key] = max(as_first, 1 / math.sqrt(len(keys) * (len(keys) - earlier) * listed))
         return novelty
+
+
+def _uses_in(texts: Iterable[str]) -> Counter[str]:
+    return Counter(itertools.chain.from_iterable(map(words_in, texts)))
+
+
+@lru_cache(maxsize=16)
+def _uses_in_lines(text: str) -> tuple[Counter[str], list[str]]:
+    """The lines that have each word, and the words that may be common. Fold after fold asks for the same text."""
+    uses = _uses_in(text.split("\n"))
+    return uses, [word for word, count in uses.items() if count > _LEAST_POOL // _COMMON_IN]
 
 
 def _document_key(piece: Passage) -> Key:

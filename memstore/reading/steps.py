@@ -93,7 +93,8 @@ def read_steps(
     alone: list[Step] = []  # as each reads without the results around it
 
     def read(at: int, frames: Mapping[str, frozenset[str]]) -> Step:
-        group, before = groups[at], alone[at - 1] if at else None
+        group = groups[at]
+        before = alone[at - 1] if at and not groups[at - 1].pairs else None  # calls leave nothing to answer
         ends_turn = not group.pairs and all(one.events[0].role in ("user", "system") for one in groups[at + 1 : at + 2])
         key = group.first, group.last, len(group.orphans), ends_turn, before and before.group.last, *frames.items()
         if key not in known:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from memstore.model.times import MINUTE, hour_start, stamp
 from memstore.model.tokens import Tokenizer
-from memstore.reading.ledger import NO_TARGET, Deed, Tally, shared_outcome
+from memstore.reading.ledger import NO_TARGET, Deed, Tally, shared_outcome, target_after
 from memstore.reading.passages import AGENT, BULK, USER, Key, Line, Passage, lines_of
 from memstore.reading.prose import rough_tokens, without_times
 from memstore.reading.selection import Selection, saying
@@ -79,16 +79,18 @@ class Story:
     def _offered_rows(self, standing: Standing) -> Iterator[_Row]:
         for number, run in enumerate(self._tally.runs.values()):
             is_shared, label, later = len(run) > 2 and shared_outcome(run), _RUN_LABEL // len(run), 0
-            for deed in (deed for deed in reversed(run) if deed.target):
+            named = [deed for deed in reversed(run) if deed.target]
+            for neighbour, deed in zip([None, *named], named, strict=False):
+                target = target_after(neighbour, deed)
                 # No one run may take all the room, however long it goes on.
-                share, tokens = (1 + later / _RUN_TOKENS) ** -1.5, rough_tokens(deed.target) + 1
+                share, tokens = (1 + later / _RUN_TOKENS) ** -1.5, rough_tokens(target) + 1
                 later += tokens
                 value = share * standing.target_worth(deed) / max(_SMALLEST_ROW, tokens + label)
                 told = share * standing.outcome_worth(deed) / max(_SMALLEST_ROW, rough_tokens(deed.outcome) + 2)
                 told = min(value, told * (math.sqrt(len(run)) if is_shared else 1))
                 if deed.target == NO_TARGET:  # only its outcome says more than a count does
                     value = told if deed.outcome else 0
-                yield _Row(value, deed, number, deed.target, False)
+                yield _Row(value, deed, number, target, False)
                 if deed.outcome:
                     yield _Row(0.99 * told, deed, number, deed.outcome, True, is_shared)
 

@@ -124,3 +124,10 @@ def test_a_long_odd_line_shows_that_it_is_cut():
     odd = "The crate was sent by sea, as agreed. " * 52 + "They say the sum is 1234567890 euros."
     routine = [f"row {n} is in order" for n in range(60)]
     assert "The crate" in (text := pieces("\n".join([*routine, odd, *routine]), DOCUMENT)) and text.endswith("…")
+
+
+def test_an_id_from_the_command_and_all_but_a_records_first_links_are_left_out():
+    job = "3f0c9a52-77d1-4e0b-9a55-0c1de2b7a9f4"
+    record = {"id": job, "state": "queued"} | {f"{name}_url": f"https://ci.example/{name}" for name in NAMES}
+    text = " ".join(piece.text for piece in read_result(json.dumps(record), arguments=[f"ci start {job}"]).pieces)
+    assert "state=queued" in text and job not in text and text.count("https://") == 3

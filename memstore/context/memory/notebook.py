@@ -144,7 +144,7 @@ def extended(
     claims = not_yet_shown(choose_claims(digest, material.cut, most, allowance), since, known)
     pool = beside_claims(without_repeats(passage for step in steps for passage in step.passages), claims)
     later = [deed for deed in digest.deeds if deed.position > since]
-    standing = Standing(pool, digest.number, digest.turns, later, digest.usual, digest.narration, known=known)
+    standing = Standing(pool, digest.number, digest.turns, later, digest.usual, digest.narration, known=old.settled)
     story = Story(pool, standing, whole, known, material.count)
     story.account_for([deed for step in steps for deed in step.deeds], standing)
     story.choose(most, bar=old.bar or 0, used=material.tokens(old))
@@ -215,7 +215,8 @@ def _state(material: Material, is_roomy: bool, allowance: Allowance) -> tuple[li
     lines += progress_lines(digest, cut, allowance)
     lines += work.state_lines(digest, cut, allowance)
     with allowance.part(0.03, least=40) as part:
-        counts = (count_line((deed for deed in digest.deeds if deed.position <= cut), kinds) for kinds in (8, 2))
+        deeds = [deed for deed in digest.deeds if deed.position <= cut]
+        counts = (count_line(deeds, kinds) for kinds in (8, 2))
         lines += itertools.islice((line for line in counts if line and part.take(line)), 1)
     return [*lines, index] if history else lines, history
 

@@ -100,12 +100,8 @@ def _failure(command: Command, passed: list[Command]) -> str:
 
 def _file_lines(digest: Digest, allowance: Allowance) -> list[str]:
     """The changed files, the latest first. A long folder that most of them share is given once."""
-    changed = [path for path, use in digest.files.items() if use.changes]
-    whole = [path for path in changed if path.startswith("/")]
-    ends = "\0".join([*whole, ""])
-    changed = [path for path in changed if f"/{path.removeprefix('./')}\0" not in ends]
-    changed.sort(key=lambda path: -digest.files[path].position)
-    root = _shared_folder(tuple(whole))
+    paths, root = _distinct_paths(tuple(path for path, use in digest.files.items() if use.changes))
+    changed = sorted(paths, key=lambda path: -digest.files[path].position)
     heading = f"Files changed ({len(changed)}){f', with …/ for {root}' if root else ''}:"
     names = (f"…/{path.removeprefix(root)}" if root and path.startswith(root) else path for path in changed)
     listed = _listed(heading, names, allowance)[1:]
@@ -118,10 +114,13 @@ def shared_folder_in(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _shared_folder(paths: tuple[str, ...]) -> str:
-    folders = Counter(path[: end + 1] for path in paths for end, char in enumerate(path) if char == "/")
+def _distinct_paths(paths: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
+    """Without the relative ones that end an absolute one; and the long folder that most share, if there is one."""
+    splits = [(path, at + 1) for path in paths if path[:1] == "/" for at, char in enumerate(path) if char == "/"]
+    folders, ends = Counter(path[:at] for path, at in splits), {path[at:] for path, at in splits}
     folder = max(folders, key=lambda one: (folders[one] - 1) * len(one), default="")
-    return folder if len(folder) > _LONG_FOLDER and folders[folder] > 2 else ""
+    distinct = tuple(path for path in paths if path.removeprefix("./") not in ends)
+    return distinct, folder if len(folder) > _LONG_FOLDER and folders[folder] > 2 else ""
 
 
 def _listed(heading: str, lines: Iterable[str], allowance: Allowance) -> list[str]:
