@@ -8,7 +8,6 @@ import httpx2
 import pytest
 
 from memstore.prices import Prices
-from memstore.recording.measures import log_usage
 from memstore.recording.recorder import Target
 from tests.proxy.agents import Chat, Messages
 from tests.proxy.checks import PIN, rows
@@ -115,5 +114,7 @@ def test_summaries_are_shown_apart_and_count_against_memory(start, store):
     proxy = start(budget=90_000)
     Chat(proxy, "work").say("Hello")
     for name in ("work", "another proxy's"):
-        log_usage(proxy.services.recorder, Target(name), "m", {"input_tokens": 20_000}, None, "summary")
+        with proxy.services.recorder.write(Target(name)) as (writer, _):
+            usage = {"model": "m", "purpose": "summary", "input_tokens": 20_000}
+            writer.append_measure(name, proxy.services.log.now(), "usage", usage)
     assert re.search(r"and summaries at \$2\.00\. .*: a loss of \$2\.00", stopped(proxy))
