@@ -21,8 +21,7 @@ from memstore.model.text import describe_error
 from memstore.storage.log import UPKEEP
 
 if TYPE_CHECKING:
-    from memstore.compactors.idle import IdleCheck
-    from memstore.compactors.runner import Compaction, Runner
+    from memstore.compactors.runner import Compaction, IdleCheck, Runner
     from memstore.compactors.summarizer import Summarizer
     from memstore.compactors.upgrade import Upgrader
     from memstore.search.embedders import Embedder
@@ -134,7 +133,7 @@ class Upkeep:
 
     @cached_property
     def _idle(self) -> IdleCheck:
-        from memstore.compactors.idle import IdleCheck
+        from memstore.compactors.runner import IdleCheck
 
         return IdleCheck(self._log)
 

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 import memstore
 
@@ -58,16 +58,20 @@ class Cores:
                 process.kill()
 
     def _ask(self, job: Callable[[], R]) -> R | None:
-        """None if the helper cannot start, or has ended."""
-        with suppress(OSError, EOFError, RecursionError, pickle.PickleError):
-            if (process := self._processes.get(thread := threading.get_ident())) is None:
+        """None if the helper cannot start, has ended, or gives something other than an answer."""
+        process = self._processes.get(thread := threading.get_ident())
+        try:
+            if process is None:
                 command = [sys.executable, "-P", "-c", _PROGRAM, memstore.__version__, *map(str, sys.path)]
                 process = self._processes[thread] = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
-            assert process.stdin and process.stdout
-            process.stdin.write(pickle.dumps(job))
-            process.stdin.flush()
-            result: R | None = pickle.load(process.stdout)
-            return result
+            if process.stdin and process.stdout and process.poll() is None:
+                process.stdin.write(pickle.dumps(job))
+                process.stdin.flush()
+                return cast(R, pickle.load(process.stdout))
+        except Exception:
+            if process:  # its next answer might be taken for that of another job
+                process.kill()
+                process.wait()
         return None
 
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from memstore.background import paced
 from memstore.compactors.cores import Cores
 from memstore.compactors.group import advance_group, groups_due
-from memstore.compactors.plan import CHUNK_EVENTS
+from memstore.compactors.plan import CHUNK_EVENTS, IDLE
 from memstore.compactors.tiers import OnRead, Tiers, backlog_of
 from memstore.compactors.upgrade import Upgrader
 from memstore.errors import Corrupt
 from memstore.model.refs import GROUP_TIER, TIERS
+from memstore.model.times import HOUR, day_start
 from memstore.storage.log import Log
 from memstore.storage.reader import END
 from memstore.storage.seal import Batch, Encoded, Published, encode_segment, merge, put_segment, read_batch, seal
@@ -22,6 +23,9 @@ from memstore.storage.tables import Table
 
 _REDONE_IN_A_RUN, _REDONE_IN_A_COMMIT = 2000, 16
 _WORTH_HELPERS = 2000  # events; fewer are done in about the time that helpers take to start
+
+# What has no due time of its own, such as deleting replaced files, waits at most this long.
+_LONGEST_IDLE = IDLE
 
 
 @dataclass(frozen=True)
@@ -152,3 +156,24 @@ class Runner:
             yield
         except Corrupt as error:
             self.damage.append(error)
+
+
+class IdleCheck:
+    """Skips the scheduler's work while the log stands still and nothing falls due."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._version: object = None
+        self._times = range(0)
+
+    def unless_idle(self, compact: Callable[[], Compaction]) -> Compaction | None:
+        now = self._log.now()
+        with self._log.read() as reader:
+            version = reader.version(), reader.manifest_version()
+            if version == self._version and now in self._times:
+                return None
+            due = [reader.next_due(now), reader.next_idle(now, IDLE), reader.next_idle(now, HOUR)]
+        done = compact()
+        end = min(now + _LONGEST_IDLE, day_start(now, self._log.zone, days_later=1), *filter(None, due))
+        self._version, self._times = version, range(now, int(end))
+        return done

@@ -48,6 +48,14 @@ def test_the_caller_does_the_jobs_where_no_helper_can(cores, monkeypatch, owner,
     assert cores.submit(os.getpid)() == os.getpid()
 
 
+def test_a_helper_that_prints_as_it_starts_gives_no_answers(cores, monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('coverage is on', flush=True)\nprint('really', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    cores.start()
+    jobs = [cores.submit(pow, number, 2) for number in range(8)]
+    assert [job() for job in jobs] == [number**2 for number in range(8)]
+
+
 def test_a_program_that_embeds_python_is_not_started_again(cores, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/uwsgi")
     cores.start()

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from memstore import Draft
-from memstore.compactors.idle import IdleCheck
+from memstore.compactors.runner import IdleCheck
 from tests.support.messages import work
 from tests.support.promises import checked_context
 from tests.support.waiting import eventually
