@@ -1,5 +1,6 @@
 """Where chunks end and when summaries are due. Everything here is pure."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
@@ -17,7 +18,7 @@ _WAIT_EVENTS = 64  # how long a chunk stays open for a call's result
 _AHEAD_SHARE = 1 / 16
 # Tokens. A call's instructions would cost more than fewer sources, so it takes the least only when a fold is near.
 _WORTH_A_CALL, _LEAST_AHEAD = 2400, 400
-_NEAR_FOLD = 1.5  # the free room that is left then, in steps of the largest size among those that wait
+_NEAR_FOLD = 1.5  # the free room that is left then, in turns of the largest size among those that wait
 
 PARENT = {"chunk": "hourly", "hourly": "daily", "daily": "session"}
 
@@ -65,17 +66,26 @@ class Fill(NamedTuple):
 
 def ahead_of_fold(run: list[Event], fill: Fill) -> list[Event]:
     """The finished steps of an open run, once the next fold could take some of them out of the context."""
-    groups = group_calls(run)
+    groups, ahead = group_calls(run), fill.budget * _AHEAD_SHARE
+    is_fold_near = fill.budget - fill.tokens < _NEAR_FOLD * max(ahead, *_turn_sizes(run))
     finished = len(groups)
     while finished and _goes_on(groups[finished - 1]):
         finished -= 1
     if finished < len(groups):
         end = groups[max(index for index in boundaries(groups) if index <= finished)].first
         run = [event for event in run if event.position < end]
-    sizes, ahead = [sum(event.tokens for event in group.events) for group in groups], fill.budget * _AHEAD_SHARE
-    is_fold_near = fill.budget - fill.tokens < _NEAR_FOLD * max([ahead, *sizes])
     least = max(ahead, _LEAST_AHEAD if is_fold_near else _WORTH_A_CALL)
     return run if sum(event.tokens for event in run) >= least else []
+
+
+def _turn_sizes(run: Sequence[Event]) -> list[int]:
+    """The tokens of each reply with all that followed it, which is what one context adds to the last."""
+    sizes = [0]
+    for before, event in itertools.pairwise([run[0], *run]):
+        if event.role == "assistant" and before.role != "assistant":
+            sizes.append(0)
+        sizes[-1] += event.tokens
+    return sizes
 
 
 def _goes_on(group: Group) -> bool:

@@ -35,6 +35,8 @@ _SIZE = re.compile(r"\d+(?:x\d+)+")
 _HEX_DUMP = re.compile(r"(?:\b[\da-f]{8} ){4}|(?:\b[\da-f]{2} ){16}")
 _BARE_NUMBER = re.compile(r"\b(?:0x[\da-f]+|\d+(?:\.\d+)?)\b")
 _SEPARATOR = re.compile(r"\\[nrt]|(?<=\w)\.\.+(?=\w)")  # an escape, or the dots of a range
+_DIVISION = re.compile(r"(?<=[)\]])/")
+_VERSION = re.compile(r"\d+(?:\.\d+){2,}")
 _ABBREVIATION = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]")
 _QUOTE = re.compile(r"`([^`]+)`|\"([^\"]+)\"|[“„]([^”“]+)[”“]|「([^」]+)」|«([^»]+)»|(?<!\w)['‘]([^'’]+)['’](?!\w)")
 _ELISION = re.compile(r"…|\.\.\.|<[^>]*>")
@@ -149,13 +151,15 @@ class Sources:
         return all(_letters(part) in self._letters for part in parts)
 
     def _has_names(self, text: str) -> bool:
-        plain = _SEPARATOR.sub(" ", _plain(text))
+        plain = _DIVISION.sub(" ", _SEPARATOR.sub(" ", _plain(text)))
         spellings = (plain, _GROUPING.sub("", plain))  # 1.204 may be a fraction, or a thousand and more
         return any(all(self._knows(token.rstrip("./")) for token in _TOKEN.findall(one)) for one in spellings)
 
     def _knows(self, token: str) -> bool:
         if token in self._refs or _ABBREVIATION.fullmatch(token) or self._spells(token):
             return True
+        if _VERSION.fullmatch(token):  # it may be part of a program's name
+            return bool(re.search(rf"(?<![\d.]){re.escape(token)}(?!\d)", self._text))
         if amount := _AMOUNT.fullmatch(token.lstrip("~")):
             return self._has_number(amount[1])
         if _SIZE.fullmatch(token) and not token.startswith("0x"):
@@ -173,8 +177,10 @@ class Sources:
         return bool(re.search(rf"{start}{spelling}{end}(?!{_LETTER})", self._text))
 
     def _knows_alternatives(self, parts: Sequence[str]) -> bool:
-        """It may be a path, or a list such as read/write. Either way its words must be known."""
-        return all(self._knows(part) and (not part.isalpha() or key_words(part) <= self._words) for part in parts)
+        """A path's words must all be known. Of a pair such as read/write, which has no known folder, one is enough."""
+        is_pair = len(parts) == 2 and all(map(str.isalpha, parts)) and f"{parts[0].casefold()}/" not in self._text
+        known = (self._knows(part) and (not part.isalpha() or key_words(part) <= self._words) for part in parts)
+        return any(known) if is_pair else all(known)
 
     def _has_number(self, number: str) -> bool:
         """A small one may be a count, and a round one an estimate. Any other must be next to one in the sources."""

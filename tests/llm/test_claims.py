@@ -72,6 +72,19 @@ def test_all_that_leaves_a_context_has_been_summarised_before_the_fold(with_mode
     assert len(folds) > 1
 
 
+def test_a_large_result_is_summarised_before_the_next_one_pushes_it_out(with_model, api):
+    store, api.answer = with_model(), marked
+    session = store.session("s")
+    session.log(user(TASK))
+    for turn in range(16):
+        session.log_many(step(f"cat part_{turn}", "\n".join(f"row {turn}.{n} is in order" for n in range(200))))
+        cut = max((cover.last for cover in session.context(8000).receipt.covered), default=0)
+        written = rows(store, "select ref from chunks where summarizer = 'mock'")
+        assert max((store.get(ref).last_event for (ref,) in written), default=0) >= cut
+        store.compact()
+    assert cut
+
+
 def test_late_claims_wait_for_a_fold_and_leave_the_earlier_entries_as_they_are(with_model, api):
     store, api.answer = with_model(), marked
     store.session("s").log(user(TASK))
