@@ -88,8 +88,11 @@ def _at_more_length(step: Step, index: int, call: Passage, passages: list[Passag
         lines = dict.fromkeys(one_line(line, _LINE_SHOWN) for line in readable(result.text).split("\n"))
         page = extract("\n".join(filter(None, lines)), _PAGE, f"e{printed[0].position}", count_tokens)
         passages = [*(one for one in passages if one not in printed), printed[0]._replace(text=page, extent=None)]
-    if action.kind == "run" and "…" in call.text and not action.prose:
-        return [*passages, call._replace(text=one_line(" ".join(action.values), _SCRIPT_SHOWN))]
+    is_cut_script = action.program and ("…" in call.text or "<<" in call.text) and not action.prose
+    if is_cut_script:  # the commands that follow a here-document are at its end
+        script, half = " ".join(readable(" ".join(action.values)).split()), _SCRIPT_SHOWN // 2
+        shown = script if len(script) <= _SCRIPT_SHOWN else f"{script[:half]} … {script[-half:]}"
+        return [*passages, call._replace(text=shown)]
     return passages
 
 

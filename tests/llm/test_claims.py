@@ -59,6 +59,14 @@ def test_the_model_gets_a_whole_script_the_middle_of_a_page_and_a_poll_once(with
     assert "0x400000" in ran and page[30] in seen and polled.endswith("nothing new at 10:04:00 ×5")
 
 
+def test_the_model_gets_the_commands_after_a_here_document(with_model, api):
+    store, command = with_model(), "cat > a.c <<'EOF'\n" + "int x;\n" * 900 + "EOF\ndiff <(./a) <(./b)"
+    store.session("s").log_many([user(TASK), *step(command, "sh: Syntax error")])
+    store.compact(force=True)
+    _, ran = passages_in(api.requests[0]["messages"][1]["content"])
+    assert "cat > a.c" in ran["text"] and "diff <(./a)" in ran["text"] and len(ran["text"]) < 800
+
+
 @pytest.mark.parametrize(("steps", "budget"), [(170, 24_000), (70, 8000), (40, 4000)])
 def test_all_that_leaves_a_context_has_been_summarised_before_the_fold(with_model, api, steps, budget):
     store, api.answer, folds = with_model(), marked, set()
