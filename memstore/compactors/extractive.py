@@ -24,7 +24,7 @@ def summarize(digest: Digest, most: int) -> str:
     told = "\n".join(opening)
     pool = [passage for passage in digest.pool() if passage.speaker in PRINTED or passage.text not in told]
     standing = digest.standing(pool, is_brief=True)
-    story = Story(pool, standing, (), opening, count_again)
+    story = Story(pool, standing, (), [told], count_again)
     story.account_for(digest.deeds, standing)
     story.choose(room, bar=2 * FLOOR)  # it is not filled up with routine lines
     return "\n".join([*opening, *story.lines(room), *ending])

@@ -1,13 +1,12 @@
 """Choosing passages by their worth for each token, without near repeats and with their corrections."""
 
-import functools
 import heapq
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from memstore.model.times import HOUR
+from memstore.reading.known import Known
 from memstore.reading.ledger import READS
 from memstore.reading.passages import (
     AGENT,
@@ -32,7 +31,6 @@ from memstore.reading.prose import (
     kind_of,
     phrases_in,
     rough_tokens,
-    sentences_in,
     without_times,
     words_in,
 )
@@ -49,10 +47,8 @@ _OWN_LINE = 0.004  # what a step's own line adds to its place among like steps: 
 _LEAST_VALUE = 1e-9
 _OF_ONE_EVENT = 400  # tokens: with so many chosen, more of the same event is worth half
 _NEEDED_WHOLE = 0.008  # unless it is worth this for each token, as instructions and a list of work are
-_AGENTS_LINE = re.compile(r"e[\de-]+ (?:agent|calls?|failed calls)\b")
 _CLAIMANTS = frozenset({AGENT, USER})
 _ALWAYS_NEWS = frozenset({WHOLE, LINE, IDS, ODD, RUNNING, BULK})  # the same words answer another call
-_claims_in = functools.lru_cache(maxsize=4096)(sentences_in)  # each fold reads the notebook's lines again
 
 
 def without_repeats(passages: Iterable[Passage]) -> list[Passage]:
@@ -89,13 +85,13 @@ def saying(passage: Passage) -> object:
 
 
 class Selection:
-    """`known` holds the lines that the reader has already, which are not repeated but may be corrected."""
+    """What is `known` is not repeated, but may be corrected."""
 
     def __init__(
         self,
         pool: Collection[Passage],
         standing: Judge,
-        known: Sequence[str] = (),
+        known: Sequence[Known] = (),
         count: Callable[[str], int] = rough_tokens,
     ) -> None:
         self.chosen: list[Passage] = []
@@ -117,11 +113,10 @@ class Selection:
         for passage in pool:
             self._offer(passage, standing.worth(passage))
         heapq.heapify(self._queue)
-        # The agent's repeating the user's phrases does not stand for the user's words.
-        asked = [line for line in known if not _AGENTS_LINE.match(line)] if self._asked else []
-        self._asked_phrases = set[object]().union(*map(phrases_in, asked))
-        self._phrases = set[object]().union(*map(phrases_in, known))
-        claims = itertools.chain.from_iterable(map(_claims_in, known)) if self._denials else ()
+        self._phrases = set[object]().union(*(text.phrases for text in known))
+        self._asked_phrases = set[object]().union(*(text.asked_phrases for text in known if self._asked))
+        denied = frozenset(self._denials)
+        claims = (claim for text in known if denied for claim, words in text.claims.items() if len(words & denied) > 1)
         self._owed = [correction for claim in claims if (correction := self._correction(claim, 0))]
 
     def _offer(self, passage: Passage, worth: float) -> None:

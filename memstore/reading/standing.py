@@ -8,11 +8,12 @@ import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Protocol
 
 from memstore.reading.habits import Habits, Usual, first_kind, may_list
+from memstore.reading.known import known_in
 from memstore.reading.ledger import ACTS, EDITS, LOOKS, READS, RUNS, Deed
 from memstore.reading.passages import (
     BULK,
@@ -120,9 +121,10 @@ class Standing:
     @cached_property
     def common(self) -> frozenset[str]:
         texts = [passage.text for passage in self._pool if passage.form != BULK]
-        uses, (known, frequent) = _uses_in(texts), _uses_in_lines(self._known)
-        most = max(len(texts) + self._known.count("\n"), _LEAST_POOL) // _COMMON_IN
-        return frozenset([word for word in (*uses, *frequent) if uses.get(word, 0) + known.get(word, 0) > most])
+        uses, known = Counter(itertools.chain.from_iterable(map(words_in, texts))), known_in(self._known)
+        most = max(len(texts) + len(known.lines), _LEAST_POOL) // _COMMON_IN
+        own = [word for word, count in uses.items() if count + known.uses.get(word, 0) > most]
+        return frozenset([*own, *(word for word, count in known.uses.items() if count > most)])
 
     @cached_property
     def _said(self) -> list[str]:
@@ -335,17 +337,6 @@ class Standing:
                 as_first = 1 / (1 + earlier**2) / listed
                 novelty[key] = max(as_first, 1 / math.sqrt(len(keys) * (len(keys) - earlier) * listed))
         return novelty
-
-
-def _uses_in(texts: Iterable[str]) -> Counter[str]:
-    return Counter(itertools.chain.from_iterable(map(words_in, texts)))
-
-
-@lru_cache(maxsize=16)
-def _uses_in_lines(text: str) -> tuple[Counter[str], list[str]]:
-    """The lines that have each word, and the words that may be common. Fold after fold asks for the same text."""
-    uses = _uses_in(text.split("\n"))
-    return uses, [word for word, count in uses.items() if count > _LEAST_POOL // _COMMON_IN]
 
 
 def _document_key(piece: Passage) -> Key:

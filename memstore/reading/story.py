@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from memstore.model.times import MINUTE, hour_start, stamp
 from memstore.model.tokens import Tokenizer
+from memstore.reading.known import Known, known_in
 from memstore.reading.ledger import NO_TARGET, Deed, Tally, shared_outcome, target_after
 from memstore.reading.passages import AGENT, BULK, USER, Key, Line, Passage, lines_of
 from memstore.reading.prose import rough_tokens, without_times
@@ -39,7 +40,7 @@ class _Row(NamedTuple):
 
 
 class Story:
-    """`whole` holds the lines that are in it whatever their worth, and `known` the lines that the reader has."""
+    """`whole` holds the lines that are in it whatever their worth, and `known` the texts that the reader has."""
 
     def __init__(
         self,
@@ -53,14 +54,15 @@ class Story:
         self._leads = [
             one.lead for one in pool if one.position in quoted and one.lead and one.lead.position not in quoted
         ]
-        answers = _answers_in(known)
+        texts = [*map(known_in, filter(None, known))]
+        answers = {call: answer for text in texts for call, answer in text.answers.items()}
         unknown = (
             one for one in pool if not (one.lead and without_times(one.text) in answers.get(_call(one.lead), ()))
         )
         self._pool = {one[:2]: one for one in unknown if one.position not in quoted}
         self._whole, self._quoted, self._count = whole, quoted, count
-        lines = [*known, *(line.text for line in whole)]
-        self._selection = Selection(self._pool.values(), standing, lines, count)
+        texts += (Known(line.text) for line in whole)
+        self._selection = Selection(self._pool.values(), standing, texts, count)
         self._tally, self._offers, self._rows = Tally((), ()), list[_Row](), list[_Row]()
         self._listed_runs, self._told_runs, self._targets = set[int](), set[int](), set[Key]()
 
@@ -148,7 +150,7 @@ class Story:
         chosen, rows = self.chosen, list(self._rows)
         tokens += sum(self._count(line.text) + 1 for line in self._whole)
         while True:
-            ordered = sorted([*lines_of(chosen), *self._merged(chosen, rows), *self._whole], key=lambda line: line[0])
+            ordered = sorted([*self._whole, *lines_of(chosen), *self._merged(chosen, rows)], key=lambda line: line[0])
             lines = dated(ordered, zone, heading) if zone else [line.text for line in ordered]
             over = sum(self._count(line) + 1 for line in lines) - tokens
             if over <= 0 or not (chosen or rows):
@@ -164,12 +166,6 @@ class Story:
 
 def _call(call: Passage) -> str:
     return f"{call.name}: {call.text}".strip()
-
-
-def _answers_in(lines: Sequence[str]) -> dict[str, str]:
-    """What the lines say that each call returned."""
-    calls = (line.partition(" call ")[2].partition(" → ") for line in lines)
-    return {call: without_times(answer) for call, _, answer in calls if answer}
 
 
 def dated(lines: Iterable[Line], zone: tzinfo, heading: str = "") -> list[str]:

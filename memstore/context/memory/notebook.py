@@ -38,7 +38,7 @@ _CONTINUED, _STATE = "[memstore] Notebook, continued.", "[memstore] State of the
 
 _ROOMY = 400  # tokens: a smaller notebook is one message
 REWRITTEN_FULL = 0.83  # the rest is left for later folds to add to
-_TASK_SHARE = 0.36
+_TASK_SHARE = 0.4
 _HIGHEST_BAR = 0.003  # or later folds would add nothing at all, and so never lead to a rewriting
 _SHORT_TASK = 60  # tokens: such a task is repeated in the state
 _NAMED = 5  # summaries, or messages
@@ -145,7 +145,7 @@ def extended(
     pool = beside_claims(without_repeats(passage for step in steps for passage in step.passages), claims)
     later = [deed for deed in digest.deeds if deed.position > since]
     standing = Standing(pool, digest.number, digest.turns, later, digest.usual, digest.narration, known=old.settled)
-    story = Story(pool, standing, whole, known, material.count)
+    story = Story(pool, standing, whole, [old.settled, old.added], material.count)
     story.account_for([deed for step in steps for deed in step.deeds], standing)
     story.choose(most, bar=old.bar or 0, used=material.tokens(old))
     heading = next((line for line in reversed(known) if line.startswith("## ")), "")
