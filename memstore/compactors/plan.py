@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
-from memstore.model.calls import Group, boundaries, group_calls
+from memstore.model.calls import Group, OpenCalls, boundaries, group_calls
 from memstore.model.records import Event
 from memstore.model.times import HOUR, MINUTE, day_start, hour_start
 
@@ -26,7 +26,7 @@ PARENT = {"chunk": "hourly", "hourly": "daily", "daily": "session"}
 def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterator[tuple[list[Event], bool]]:
     """Cut a session's events into runs, and say of each whether it is closed. Only the last is not."""
     run: list[Event] = []
-    waiting: list[str] = []
+    waiting: OpenCalls[Event] = OpenCalls()
     chars = hour = overdue = 0
     ahead = sorted(seams, reverse=True)
     for event in events:
@@ -36,7 +36,7 @@ def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterat
         is_full = chars >= (_TURN_CHARS if event.role == "user" else CHUNK_CHARS) or len(run) >= CHUNK_EVENTS
         event_hour = hour_start(event.micros, zone)
         if run and (overdue or is_full or event_hour != hour):
-            answers = any(one in waiting for result in event.parsed.results for one in result.call_ids)
+            answers = any(map(waiting.awaits, event.parsed.results))
             joins_turn = (
                 event.role == "assistant" and (run[-1].calls or run[-1].parsed.only_reasons) and event_hour == hour
             )
@@ -44,17 +44,17 @@ def split(events: Iterable[Event], seams: Sequence[int], zone: tzinfo) -> Iterat
                 overdue += 1
             else:
                 yield run, True
-                run, waiting, chars, overdue = [], [], 0, 0
+                run, waiting, chars, overdue = [], OpenCalls(), 0, 0
         if not run:
             hour = event_hour
         run.append(event)
         chars += len(event.message_json)
-        waiting += [call.id for call in event.calls]
+        for call in event.calls:
+            waiting.open(call, event)
         for result in event.parsed.results:
-            if answered := [one for one in result.call_ids if one in waiting]:
-                waiting.remove(answered[0])
+            waiting.answer(result)
     if run:
-        yield run, bool(ahead) and not waiting
+        yield run, bool(ahead) and not any(waiting.values())
 
 
 class Fill(NamedTuple):

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from memstore.model.messages import Call, Result
 from memstore.model.records import Event
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -48,6 +51,21 @@ class Group:
         return self.events[0].parsed.only_reasons and bool(event.calls or has_id)
 
 
+class OpenCalls(dict[str, list[T]]):
+    """What is known of each call that has no result yet, by its id. An id stays once its calls are answered."""
+
+    def open(self, call: Call, known: T) -> None:
+        self.setdefault(call.id, []).append(known)
+
+    def awaits(self, result: Result) -> bool:
+        return any(map(self.get, result.call_ids))
+
+    def answer(self, result: Result) -> T | None:
+        """Close the latest open call with the result's id."""
+        calls = next(filter(None, map(self.get, result.call_ids)), None)
+        return calls.pop() if calls else None
+
+
 def group_calls(events: Iterable[Event]) -> list[Group]:
     """Group events in log order.
 
@@ -55,7 +73,7 @@ def group_calls(events: Iterable[Event]) -> list[Group]:
     before its call stays an orphan, and also answers that call unless another result does.
     """
     groups: list[Group] = []
-    waiting: dict[str, list[tuple[Group, Pair]]] = {}
+    waiting: OpenCalls[tuple[Group, Pair]] = OpenCalls()
     early: dict[str, tuple[Event, Result]] = {}
     opened: dict[str, Group] = {}
     turn: Group | None = None
@@ -70,14 +88,14 @@ def group_calls(events: Iterable[Event]) -> list[Group]:
             for call in event.calls:
                 pair = Pair(event, call, *early.pop(call.id, (None, None)))
                 turn.pairs.append(pair)
-                waiting.setdefault(call.id, []).append((turn, pair))
+                waiting.open(call, (turn, pair))
             _link(turn, event.parsed.needs, opened, is_after_gap)
             opened |= dict.fromkeys(event.parsed.opens, turn)
             continue
         turn, orphans = None, list[Result]()
         for result in reversed(event.results):
-            if calls := next(filter(None, map(waiting.get, result.call_ids)), None):
-                group, pair = calls.pop()
+            if answered := waiting.answer(result):
+                group, pair = answered
                 pair.answer, pair.result, group.last = event, result, event.position
                 group.is_late |= group is not groups[-1]
                 if result.is_running:
