@@ -6,6 +6,7 @@ Each step runs in a new process, so that its memory is its own and its caches ar
 import itertools
 import json
 import multiprocessing
+import os
 import random
 import re
 import resource
@@ -21,6 +22,7 @@ from typing import Any
 from workload import START, Message, load_messages, numbered, parser, print_table, seconds, text_of
 
 import memstore
+from memstore.compactors.cores import MOST_HELPERS
 
 _SMALL = 10_000
 _SESSION_EVENTS = 100
@@ -40,13 +42,14 @@ def write_files(folder: Path, messages: list[Message], events: int, per_session:
 
 
 def build(path: Path, files: list[Path]) -> float:
-    """Import and compact. Return the most memory used, in MB."""
+    """Import and compact. Return the most memory used, in MB, as if every helper had its peak at once."""
     with memstore.open(path, "UTC", schedule=False, sync=False) as store:
         for file in files:
             store.import_file(file)
             file.unlink()
         store.compact(force=True)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    own, helper = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return (own + helper * min(os.cpu_count() or 1, MOST_HELPERS)) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def first_context(path: Path, budget: int) -> float:

@@ -22,7 +22,7 @@ import memstore
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MOST_HELPERS = 4  # the process that reads, indexes and commits cannot keep more busy
+MOST_HELPERS = 3  # of about 200 MB each. The process that reads, indexes and commits keeps few more busy.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from memstore.compactors.cores import serve; serve(sys.argv[1])"
 
 
@@ -38,7 +38,7 @@ class Cores:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         # In a frozen or an embedding program, the executable is that program.
         if cores > 1 and Path(sys.executable or "").name.lower().startswith("python"):
-            self.helpers = min(cores, _MOST_HELPERS)
+            self.helpers = min(cores, MOST_HELPERS)
             self._threads = ThreadPoolExecutor(self.helpers, "memstore-helper")
 
     def submit(self, function: Callable[P, R], *arguments: P.args, **options: P.kwargs) -> Callable[[], R]:
