@@ -17,12 +17,11 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import ParamSpec, TypeVar, cast
 
-import memstore
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MOST_HELPERS = 3  # of about 200 MB each. The process that reads, indexes and commits keeps few more busy.
+_INSTALLED = str(Path(__file__).stat().st_mtime_ns)
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from memstore.compactors.cores import serve; serve(sys.argv[1])"
 
 
@@ -62,7 +61,7 @@ class Cores:
         process = self._processes.get(thread := threading.get_ident())
         try:
             if process is None:
-                command = [sys.executable, "-P", "-c", _PROGRAM, memstore.__version__, *map(str, sys.path)]
+                command = [sys.executable, "-P", "-c", _PROGRAM, _INSTALLED, *map(str, sys.path)]
                 process = self._processes[thread] = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
             if process.stdin and process.stdout and process.poll() is None:
                 process.stdin.write(pickle.dumps(job))
@@ -75,9 +74,9 @@ class Cores:
         return None
 
 
-def serve(version: str) -> None:
+def serve(installed: str) -> None:
     """A helper's whole life. An error ends it, and the caller then meets that error by doing the job itself."""
     gc.set_threshold(100_000)  # jobs make many objects and few cycles
-    while version == memstore.__version__:  # else the package was upgraded under the running program
+    while installed == _INSTALLED:  # else the package was upgraded under the running program
         sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer)()))
         sys.stdout.buffer.flush()

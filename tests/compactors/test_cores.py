@@ -39,11 +39,11 @@ def test_a_job_that_fails_raises_its_own_error_and_later_jobs_are_done(cores):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "value"),
-    [(sys, "executable", "/no/such/python"), (sys, "executable", None), (memstore, "__version__", "0.0.1")],
+    ("name", "value"),
+    [("sys.executable", "/no/such/python"), ("sys.executable", None), ("memstore.compactors.cores._INSTALLED", "0")],
 )
-def test_the_caller_does_the_jobs_where_no_helper_can(cores, monkeypatch, owner, name, value):
-    monkeypatch.setattr(owner, name, value)
+def test_the_caller_does_the_jobs_where_no_helper_can(cores, monkeypatch, name, value):
+    monkeypatch.setattr(name, value)
     cores.start()
     assert cores.submit(os.getpid)() == os.getpid()
 
