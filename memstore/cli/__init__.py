@@ -14,7 +14,7 @@ BRIEF_COMMANDS = {
     **dict.fromkeys(("search", "recall", "sql"), "querying"),
     **dict.fromkeys(("note", "decide", "resolve", "pin", "pins"), "notes"),
 }
-_M_ARENA_MAX = -8  # in malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # in malloc.h
 _BRIEF_ALLOCATIONS = 200_000  # between two collections of garbage
 
 
@@ -42,6 +42,8 @@ def _spare_memory() -> None:
     sys.meta_path.insert(0, _LeanArrow())
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):  # musl has none
         mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 2**19)  # else it grows, and large bodies leave holes in the heap
+        mallopt(_M_TRIM_THRESHOLD, 2**22)
 
 
 def _hook() -> int:

@@ -60,7 +60,6 @@ class _Start(NamedTuple):
     pins: tuple[str, ...]
     covered: tuple[Cover, ...]
     memory_tokens: int
-    text: str  # of the system part and the memory
     digest: str
     request_digests: Json
 
@@ -304,7 +303,6 @@ class Renderer:
             pins=tuple(pin.ref for pin in active.pins.values()),
             covered=tuple(Cover(*cover) for cover in head.covers),
             memory_tokens=sum(self._start_count(text) + MESSAGE_FRAMING for text in head.memory),
-            text="\n\n".join(filter(None, [part.text, *head.memory])),
             digest=digest_of_start(own, part, head),
             request_digests=digests_of(request),
         )
@@ -341,7 +339,7 @@ class Renderer:
     ) -> Rendered:
         if self.settings.format == ANTHROPIC and request.instructions is None:
             system = system or ""
-        text = "\n\n".join(filter(None, [start.text, *[block.text for block in blocks]]))
+        text = "\n\n".join(filter(None, [start.system.text, *self.head.memory, *[block.text for block in blocks]]))
         tokens = receipt.system_tokens + receipt.memory_tokens + receipt.recent_tokens + receipt.recalled_tokens
         context = Context(messages, None if self.settings.format == TEXT else system, text, tokens, self._upto, receipt)
         is_whole = messages is request.whole

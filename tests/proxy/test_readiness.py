@@ -138,9 +138,9 @@ def test_rehearsals_go_on_through_folds_and_polls(loop, store, rehearsed):
     for step in range(50):
         loop.step(output(step, 150))
     assert loop.step().fitted.is_folded and sum(rehearsed) > 30
-    for _ in range(40):
-        loop.step("running", arguments="{}")
-    assert loop.sent().count("running") < 30
+    for step in range(45):  # so that it is a result, and not its call, that makes one poll too many
+        loop.step("running" if step > 15 else output(step, 2), arguments="{}")
+    assert loop.sent().count("running") < 20
 
 
 def test_a_rehearsal_is_not_used_once_the_providers_cache_may_have_expired(store, rehearsed):
