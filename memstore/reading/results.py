@@ -34,6 +34,7 @@ _DEPTH = 8
 _WIDE_COLUMN, _LINKS = 60, 3
 _HEADER = re.compile(r"(?:(?:Command|Chunk ID|Wall time|Process exited|Original token count)\b.*\n){1,5}Output:\n")
 _OPAQUE = re.compile(r"[\da-f-]{24,}|\d{4}-\d\d-\d\dT[\d:]{8}[\d.:+Z-]*|\d{10}\.\d+")
+_ID = re.compile(r"(?=\D*\d)[\w:.-]{12,}")
 _OPENS_JSON = re.compile(r'\{\s*["}]|\[\s*[]{["]|\[[-\d., ]+\]$')
 _DECODER = json.JSONDecoder()
 # Fields of the envelopes that tools answer in. They say only whether the call worked.
@@ -162,7 +163,7 @@ class _FieldReader:
 
     def _is_echo(self, value: str) -> bool:
         """Whether it is an argument, or an id that stands in one."""
-        is_id = bool(_OPAQUE.fullmatch(value))
+        is_id = bool(_ID.fullmatch(value))
         return value in self._arguments or (is_id and any(value in argument for argument in self._arguments))
 
     def reading(self) -> Reading:
@@ -219,10 +220,16 @@ def _read_rows(name: str, items: list[Any]) -> Reading:
     pieces = [*joined((rows[at] for at in odd), ODD, "; ", heading)]
     pieces += joined((row for at, row in enumerate(rows) if at not in odd), BULK, "; ", heading)
     texts = [(key, at, cell) for at in range(len(records)) for key in wide if (cell := columns[key][at])]
+    owners = max((columns[key] for key in narrow), key=_naming_power, default=None)
     for key, at, cell in sorted(texts, key=lambda text: not reads_as_prose(text[2]))[:40]:
-        owner = one_line(columns[narrow[0]][at], 40) if narrow else at + 1
+        owner = one_line(owners[at], 40) if owners else at + 1
         pieces.append(Piece(f"{key} of {owner}: {cell}", ENTRY if reads_as_prose(cell) else EDGE, 1))
     return Reading(pieces, len(items) + len(texts), len(items) - len(odd), label)
+
+
+def _naming_power(cells: list[str]) -> tuple[int, int]:
+    """A row is best named by the shortest of the values that tell it from the others."""
+    return len(set(cells)), -sum(map(len, cells))
 
 
 def _links_to(value: str, others: Iterable[str]) -> bool:
@@ -235,11 +242,14 @@ def _cell(value: Any) -> str:
 
 
 def _odd_rows(columns: Sequence[list[str]], rows: int) -> list[int]:
-    """The few rows that have a rare value in a column of few values."""
-    odd = set[int]()
+    """The few rows that have a rare value in a column of few values, or else not the value that most have."""
+    odd, fewer = set[int](), set[int]()
     for cells in columns if rows >= MANY else ():
         counts = Counter(cells)
         rare = {cell for cell, count in counts.items() if count <= max(1, rows // 10)}
         if len(counts) - len(rare) <= min(3, rows // 5) and sum(counts[cell] for cell in rare) <= max(1, rows // 8):
             odd.update(at for at, cell in enumerate(cells) if cell in rare)
-    return sorted(odd) if len(odd) <= max(2, rows // 4) else []
+        usual = max(counts, key=counts.__getitem__)
+        if counts[usual] * 4 >= rows * 3 and rows >= 3 * MANY:
+            fewer.update(at for at, cell in enumerate(cells) if cell != usual)
+    return next((sorted(some) for some in (odd | fewer, odd) if len(some) <= max(2, rows // 4)), [])

@@ -114,6 +114,7 @@ class Standing:
         self.progress = progress = progress_of(turns)
         self._requests = [request.asked.number for request in progress.requests]
         self._task = progress.task.asked.number if progress.task else 0
+        self._is_later_task = self._task > min(self._requests, default=0)
         self._added = {turn.position for turn in progress.since[-_ADDED_KEPT:]}
         self._answer = progress.task.reply.position if progress.task and progress.task.reply else 0
         self._voices, self._aged, self._worths = weights().voices, dict[tuple[int, str], float](), dict[Key, float]()
@@ -136,8 +137,13 @@ class Standing:
         return frozenset().union(*map(words_in, self._said)) - self.common
 
     @cached_property
-    def _users_phrases(self) -> frozenset[object]:
-        return frozenset().union(*map(phrases_in, self._said))
+    def _asked_for(self) -> dict[int, set[int]]:
+        """By result, the places of the lines that have two of the user's words in a row."""
+        phrases, places = frozenset().union(*map(phrases_in, self._said)), dict[int, set[int]]()
+        for piece in self._pool:
+            if piece.form in (LINE, ODD) and not phrases.isdisjoint(phrases_in(piece.text)):
+                places.setdefault(piece.position, set()).add(piece.place)
+        return places
 
     def features(self, passage: Passage) -> tuple[float, ...]:
         """The values of the ranker's `AGE_FEATURES` and `POOL_FEATURES`."""
@@ -237,8 +243,8 @@ class Standing:
         if news is not None and news > 1:
             floor /= max(1, self._rare_parts[piece.position] / _RARE_PARTS)
         floor *= 1 if piece.form == RUNNING else self._silence
-        if piece.form in (LINE, ODD) and not self._users_phrases.isdisjoint(phrases_in(piece.text)):
-            lasting = max(lasting, floor * _ASKED_FOR)
+        if piece.form in (LINE, ODD) and piece.place in (asked := self._asked_for.get(piece.position, ())):
+            lasting = max(lasting, floor * _ASKED_FOR / max(1, len(asked) / _FEW_PARTS))
         is_from_file = piece.lead is not None and piece.lead.form in (READS, RUNS)
         lasting *= self._silence if is_from_file else 1
         floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
@@ -263,7 +269,7 @@ class Standing:
         if listed > tokens * _DOCUMENT / 10:  # and not merely a list that may yet be used
             listed *= 0 if habits.is_beside_a_list(piece) else _WORKED_THROUGH if habits.is_worked_through(piece) else 1
         # After the first request, a file that is read at once is more often what is to be changed.
-        is_subject = piece.lead is not None and piece.lead.form == READS and len(self._requests) > 1
+        is_subject = piece.lead is not None and piece.lead.form == READS and self._is_later_task
         if is_subject or not 0 <= piece.number - self._task <= _OPENING_EVENTS:
             return listed
         if piece.form in (DOCUMENT, LINE) and self._novelty.get((piece.position, 0)) == 1:

@@ -114,3 +114,11 @@ def test_a_message_sent_through_a_tool_is_not_begun_twice(session):
 def test_a_cut_text_resumes_at_the_start_of_a_sentence():
     shown = extract(" ".join(sentences(7, 200)), 300, "e1", count_tokens)
     assert shown.rpartition("]\n")[2].startswith("The ")
+
+
+def test_the_rules_that_were_read_from_a_file_outlast_an_amendment(session):
+    rules = sentences(3, 6)
+    messages = [user("Set the dials as RULES.md says."), *exchange("read_file", {"path": "RULES.md"}, " ".join(rules))]
+    messages += [*looking(60), user("Skip the dials of the north wall from now on."), *looking(60, 60)]
+    text = notebook(session, messages, 1200)
+    assert all(rule in text for rule in rules)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from memstore.reading.passages import BULK, DOCUMENT, IDS, ODD, WHOLE
+from memstore.reading.passages import BULK, DOCUMENT, EDGE, IDS, ODD, WHOLE
 from memstore.reading.results import read_result
 
 NAMES = "Ilse Jorg Kemal Luz Mirko Noor Otto Pilar Quim Runa Sven Tyra".split()
@@ -131,3 +131,18 @@ def test_an_id_from_the_command_and_all_but_a_records_first_links_are_left_out()
     record = {"id": job, "state": "queued"} | {f"{name}_url": f"https://ci.example/{name}" for name in NAMES}
     text = " ".join(piece.text for piece in read_result(json.dumps(record), arguments=[f"ci start {job}"]).pieces)
     assert "state=queued" in text and job not in text and text.count("https://") == 3
+
+
+def disks(count):
+    states = ["free" if n % 5 == 2 else "attached" for n in range(count)]
+    keys = [f"vault:{random.Random(n).getrandbits(256):x}" for n in range(count)]
+    return [{"zone": "ab"[n % 2], "disk": f"d-{n}", "state": states[n], "key": keys[n]} for n in range(count)]
+
+
+def test_the_rows_that_lack_the_usual_value_stand_apart():
+    odd = pieces(disks(40), ODD)
+    assert odd.count("free") == 8 and "attached" not in odd
+
+
+def test_a_wide_column_names_its_row_by_a_value_of_its_own():
+    assert "key of d-3: vault:" in pieces(disks(20), EDGE)
