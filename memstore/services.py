@@ -53,6 +53,10 @@ class Services:
     ) -> None:
         author, self._tokenizer = check_name(author, "the author"), tokenizer
         self.layout, self.log = open_log(path, segments, timezone, sync, read_only, clock)
+        if self.layout.overwritten.exists() and not self.layout.restored.exists():
+            from memstore.maintenance.verify import check_not_mixed
+
+            check_not_mixed(self.log, self.layout)
         # The variable reaches the CLI and the hooks too.
         self.recorder = Recorder(self.log, author, redact or os.environ.get("MEMSTORE_REDACT") == "1")
         self.upkeep = Upkeep(self.layout, self.log, summarizer, embedder, runner)

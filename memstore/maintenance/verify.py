@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from memstore.errors import Corrupt
 from memstore.model.records import Summary
 from memstore.model.refs import GROUP_TIER, TIER_LETTERS, TIERS, range_ref, tier_owner
+from memstore.storage.layout import Layout
 from memstore.storage.log import Log
 from memstore.storage.queries.summaries import listing_of
 from memstore.storage.reader import Reader, SessionRow
@@ -23,11 +25,29 @@ class Problem(NamedTuple):
     sessions: tuple[str, ...] = ()  # those that it affects
     segment: Segment | None = None  # set if this file is damaged
     row: tuple[Table, int] | None = None  # set if this row of the database is damaged
+    is_aside: bool = False  # it is only that a file was set aside
 
 
 def verify(log: Log) -> list[str]:
     """Every problem found, in words."""
     return [problem.text for problem in find_problems(log)]
+
+
+def check_not_mixed(log: Log, layout: Layout) -> None:
+    """After a copy over an open store, into which a checkpoint may have written pages of the old database.
+
+    Missing segments and the like are left to `repair`. The log is closed if it is refused.
+    """
+    try:
+        if any(not (problem.segment or problem.is_aside) for problem in find_problems(log)):
+            raise Corrupt(
+                f"a copy over {layout.root} mixed with the store that was open there; close it and copy again"
+            )
+    except BaseException:
+        log.database.close()
+        raise
+    with suppress(OSError):  # a reader may not be allowed to
+        layout.overwritten.unlink()
 
 
 def find_problems(log: Log) -> list[Problem]:
@@ -46,7 +66,8 @@ def find_problems(log: Log) -> list[Problem]:
         problems += map(Problem, _check_store(reader))
     aside = take_stock(log).aside
     return problems + [
-        Problem(f"the file {name} was set aside: it may hold records that the log lacks") for name in aside
+        Problem(f"the file {name} was set aside: it may hold records that the log lacks", is_aside=True)
+        for name in aside
     ]
 
 

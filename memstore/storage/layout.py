@@ -33,6 +33,11 @@ class Layout(NamedTuple):
         return self.root / "restored.sqlite"
 
     @property
+    def overwritten(self) -> Path:
+        """Left when a database was copied over an open one, until the result has been found sound."""
+        return self.root / ".overwritten"
+
+    @property
     def settings(self) -> Path:
         return self.root / "settings.toml"
 

@@ -345,6 +345,31 @@ def test_a_backup_that_is_copied_in_the_middle_of_a_checkpoint_stays_whole(tmp_p
     assert_is_the_backup(tmp_path, added=1)
 
 
+@pytest.mark.parametrize("is_first_page_ours", [False, True])
+@pytest.mark.parametrize("writes_again", [False, True])
+def test_a_plain_folder_that_a_checkpoint_mixes_with_takes_no_write_until_it_is_copied_again(
+    tmp_path, is_first_page_ours, writes_again
+):
+    with store_with_a_backup(tmp_path, "closed folder") as store:
+        database, first = store.path / "log.sqlite", 0 if is_first_page_ours else 4096
+        pages = database.read_bytes()
+        copy_in_place(tmp_path / "backup", store.path)
+        with database.open("r+b") as file:
+            for at in range(first, len(pages), 2 * 4096):  # without the first, SQLite's own check finds no fault
+                os.pwrite(file.fileno(), pages[at : at + 4096], at)
+        if writes_again:
+            with pytest.raises(memstore.Unavailable, match="open it again"):
+                store.session("work").log("late")
+    for read_only in (True, False):
+        with pytest.raises(memstore.Corrupt, match="copy again"):
+            memstore.open(tmp_path / "store", schedule=False, read_only=read_only)
+    copy_in_place(tmp_path / "backup", tmp_path / "store")
+    with memstore.open(tmp_path / "store", schedule=False) as store:
+        store.session("work").log("new")
+    assert_is_the_backup(tmp_path, added=1)
+    assert not (tmp_path / "store" / ".overwritten").exists()
+
+
 def test_a_store_does_not_open_on_half_a_restore(tmp_path):
     store_with_a_backup(tmp_path, "backup").close()
     (tmp_path / "store" / "restored.sqlite").write_bytes((tmp_path / "backup" / "log.sqlite").read_bytes()[:9000])

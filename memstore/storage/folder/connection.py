@@ -8,7 +8,7 @@ from contextlib import suppress
 from memstore.errors import Unavailable
 from memstore.storage import disk
 from memstore.storage.folder.locks import Anchor, ReadLock, WriteLock
-from memstore.storage.folder.stamp import is_wal_orphaned
+from memstore.storage.folder.stamp import is_wal_orphaned, mark_overwritten
 from memstore.storage.layout import Layout
 
 APPLICATION_ID = 0x6D656D73  # "mems"
@@ -43,7 +43,7 @@ class Connection:
             self._connect_as_able(sync, busy_seconds, to_write)
             self.is_makeshift = anchor.has_no_index
             if not self.is_makeshift:
-                anchor.hold_index(self._layout.wal_index)
+                anchor.hold_index(self._layout)
             if anchor.stamp and anchor.stamp.is_unlisted and self.write_lock.take():
                 with suppress(OSError):  # a full disk must not stop reading
                     anchor.stamp.list_stamps(self.sql)  # a reader too, since it leaves the log behind
@@ -62,6 +62,7 @@ class Connection:
                 if is_wal_orphaned(self._layout):  # without the lock, the files may be from different moments
                     import shutil  # it would slow every hook
 
+                    mark_overwritten(self._layout)
                     shutil.rmtree(self._layout.search, ignore_errors=True)  # it indexes what was overwritten
                     self._layout.wal.unlink()
                     disk.sync_folder(self._layout.root)

@@ -18,6 +18,7 @@ from typing import BinaryIO, ClassVar
 from memstore.background import on_fork
 from memstore.storage import disk
 from memstore.storage.folder.stamp import Stamp
+from memstore.storage.layout import Layout
 
 if sys.platform == "win32":
     import msvcrt
@@ -140,13 +141,13 @@ class Anchor:
         self._database = self._database or database.open("rb", buffering=0)
         _lock_bytes(self._database, _WAIT, _request(_SHARED, *_DATABASE_IN_USE))
 
-    def hold_index(self, index: Path) -> None:
+    def hold_index(self, layout: Layout) -> None:
         """After the first read, since the first process to come must find the index unused, and build it again."""
         with suppress(OSError):  # one that cannot write to the index has not built it
-            self._index = self._index or index.open("r+b", buffering=0)
+            self._index = self._index or layout.wal_index.open("r+b", buffering=0)
             _lock_bytes(self._index, _WAIT, _request(_SHARED, *_INDEX_IN_USE))
             if self._database and _TRY:
-                self.stamp = self.stamp or Stamp(self._database.fileno(), self._index.fileno())
+                self.stamp = self.stamp or Stamp(self._database.fileno(), self._index.fileno(), layout)
 
     def lend_read_lock(self, index: Path) -> ReadLock:
         """Each connection has its own. Give it back, since its file must stay open."""
@@ -168,7 +169,7 @@ class Anchor:
         _lock_bytes(self._index, _TRY, _request(_FREE, *_INDEX_IN_USE))
 
     def close_files(self) -> None:
-        files = [self._database, self._index, *self._spare_indexes]
+        files: list[BinaryIO | Stamp | None] = [self._database, self._index, self.stamp, *self._spare_indexes]
         self.has_no_index, self.stamp = False, None
         self._database, self._index, self._spare_indexes = None, None, []
         for file in filter(None, files):

@@ -175,6 +175,7 @@ class Pool:
                 sql.execute("commit")
             if (stamp := self._anchor.stamp) and not loan.was_overtaken:
                 stamp.settle()
+                self._check_not_overwritten()  # by a copy that began during the commit
 
     def _take_turn(self, connection: Connection) -> bool:
         """False if another has the write lock."""

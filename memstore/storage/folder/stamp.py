@@ -5,19 +5,23 @@ for. So whoever begins a write-ahead log gives the database a random schema cook
 The log's index lists the stamps that the file may have: the old and the new one, and only the new once that is on disk.
 
 The list is in eight bytes that SQLite locks and never reads or writes: https://www.sqlite.org/walformat.html
+
+A checkpoint that is under way writes our stamp over the copy's, in a file that then has pages of both. So the write
+lock's file, which a copy of the folder replaces too, holds a random token for as long as the write-ahead log lives.
 """
 
 import os
 import sqlite3
 import struct
 from contextlib import suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from memstore.storage import disk
 from memstore.storage.layout import Layout
 
 _COOKIE_AT, _WAL_SALT_AT, _STAMPS_AT = 40, 16, 120
 _INDEX_HEADER = struct.Struct("=16xI12x8s56xI20xII")
+_TOKEN_BYTES = 8
 _DRIFT = 4096  # a vacuum, or a change of the schema, adds one to the cookie
 
 
@@ -42,11 +46,12 @@ def random_stamp() -> int:
 class Stamp:
     """Looks at the descriptors of a database and of its index, which must stay open for as long as it is used."""
 
-    def __init__(self, database: int, index: int) -> None:
-        self._database, self._index = database, index
+    def __init__(self, database: int, index: int, layout: Layout) -> None:
+        self._database, self._index, self._layout = database, index, layout
+        self._token: tuple[BinaryIO, bytes] | None = None  # from this process's first write on
         self._first_seen = _read_cookie(database)
         self._settled: bytes | None = None  # the cookie, once the index allows no other
-        self._is_broken = False
+        self._is_broken = self._is_marked = False
         self.is_applied = False
 
     def is_intact(self) -> bool:
@@ -58,7 +63,17 @@ class Stamp:
             elif not index.allows(cookie):  # a checkpoint may have come between the two reads
                 self._is_broken |= not index.allows(_read_cookie(self._database))
             self._settled = stored if index.old == index.new == cookie else None
+        if token := self._token:
+            self._is_broken |= os.pread(token[0].fileno(), _TOKEN_BYTES, 0) != token[1]
+        if self._is_broken and not self._is_marked:
+            self._is_marked = True
+            mark_overwritten(self._layout)
         return not self._is_broken
+
+    def close(self) -> None:
+        token, self._token = self._token, None
+        if token:
+            token[0].close()
 
     @property
     def is_unlisted(self) -> bool:
@@ -70,12 +85,17 @@ class Stamp:
         """A log that has begun keeps the stamp that it has. Call it with the write lock held."""
         if (index := _read_index(self._index)).new:
             return index
+        with suppress(OSError), self._layout.write_lock.open("r+b", buffering=0) as file:  # a full disk has no room
+            file.write(os.urandom(_TOKEN_BYTES))
         return self._list(_read_cookie(self._database), _committed_cookie(sql) if index.frames else random_stamp())
 
     def apply(self, sql: sqlite3.Connection) -> None:
         """Call it before each write until `is_applied`, with the write lock held."""
         with disk.disk_errors():
             index = self.list_stamps(sql)
+            if not self._token:
+                file = self._layout.write_lock.open("rb", buffering=0)
+                self._token = file, file.read(_TOKEN_BYTES)
         if index.is_new(_committed_cookie(sql)):
             self.is_applied = True
         else:
@@ -95,6 +115,11 @@ class Stamp:
     def _list(self, old: int, new: int) -> _Index:
         os.pwrite(self._index, struct.pack("=II", old, new), _STAMPS_AT)
         return _read_index(self._index)
+
+
+def mark_overwritten(layout: Layout) -> None:
+    with suppress(OSError):
+        layout.overwritten.touch(disk.OWNER_ONLY_FILE)
 
 
 def is_wal_orphaned(layout: Layout) -> bool:
