@@ -219,7 +219,9 @@ class HiddenRecords:
         if session not in self._retracted:
             self._retracted[session] = Retractions(self._reader.retractions(session, 0, self._visible.upto))
         retracted, briefing = self._retracted[session], briefing_of(record) if isinstance(record, Summary) else []
-        return retracted.touch(first, last) or any(retracted.touch(position, position) for position in briefing)
+        # A summary may quote an edit that was undone since, and so left nothing under it retracted.
+        was_edited = isinstance(record, Summary) and any(first <= slot <= last for slot in retracted.slots.values())
+        return was_edited or any(retracted.touch(*span) for span in [(first, last), *((at, at) for at in briefing)])
 
 
 def outdated_notes(reader: Reader, records: Iterable[Record], visible: Visibility) -> set[int]:

@@ -17,13 +17,13 @@ from memstore.context.served import COMPACTED, REWORKED
 from memstore.context.view import SessionMoved, View
 from memstore.errors import Unavailable
 from memstore.fitting import compacted
-from memstore.fitting.align import Alignment
+from memstore.fitting.align import Alignment, Stored
 from memstore.fitting.listing import Known, Listing
-from memstore.fitting.matching import Remembers, count_replies
+from memstore.fitting.matching import Remembers
 from memstore.fitting.timeline import IS_SUMMARY, LIST_START, Timeline, ranges_of, slot_of, starting_at
 from memstore.model.authorship import MACHINE
 from memstore.model.cache_marks import without_marks
-from memstore.model.identity import Identity, digest_of
+from memstore.model.identity import digest_of
 from memstore.model.messages import Json
 from memstore.model.records import Entry
 from memstore.model.refs import EventRange
@@ -34,11 +34,11 @@ from memstore.recording.forks import fork
 from memstore.recording.recorder import Recorder, Target
 from memstore.recording.retractions import append_change, retract_for_good
 from memstore.storage.reader import END, Reader
-from memstore.storage.writer import NewEvent, Writer
+from memstore.storage.writer import NewEvent, Writer, fingerprint
 
 _NEW_SLOT = "An earlier message was moved here."  # the event in whose slot that message is then read
+_OPENED = "opened a list"  # the key of a message that did, though no event was logged with that list
 _LEAST_READ = 500  # events
-_OPENERS = 16  # events, since logged instructions may come first
 _MOST_FORESEEN = 100  # new messages
 _TRIES = 20  # each time, another process has written to the session between the list's logging and its context
 
@@ -171,14 +171,13 @@ class _Follower:
             self._align(reader)
 
     def record(self, target: Target) -> None:
-        if self.plan.new or not self.plan.only_grows:
+        if self.plan.new or self.plan.opener or not self.plan.only_grows:
             with foreground, self._recorder.write(target) as (writer, _):
                 row = writer.session(target.name)
                 has_moved = (row and row.last_event > self.upto) or writer.retractions(target.name, self.upto)
                 if has_moved or self.view.is_void(writer):  # another process may have logged the same list meanwhile
                     self._align(self.view.refresh(writer))
-                logged = self._write(writer)
-            self.timeline.identities |= logged  # only now, since a failed write leaves its positions to other events
+                self._write(writer)
 
     def asking(self, request: ContextRequest) -> ContextRequest:
         """The request, with the parts that come from the list."""
@@ -207,10 +206,13 @@ class _Follower:
         plan, timeline, held = self.plan, self.timeline, [*self.plan.held.values()]
         lost = sorted((node for node in plan.retract if not node.identity.only_reasons), key=slot_of)
         drops_start = not held or sum(node.slot < held[0].slot for node in lost) > min(plan.held)
+        roles = (node.identity.role for node in lost if not held or node.slot > held[-1].slot)
         return Comparison(
             last=self._slot_before(plan.count_shared()),
             parts=bool(plan.retract or plan.restore or plan.moved),
-            replies_lost=count_replies(node.identity.role for node in lost if not held or node.slot > held[-1].slot),
+            replies_lost=sum(
+                role == "assistant" for role, _ in itertools.groupby(roles)
+            ),  # a reply may be several items
             drops_start=drops_start and len(self.listing.listed) <= len(timeline.branch),
             is_unrelated=not held and len(starting_at(timeline.branch, timeline.list_start)) > 2,
             is_whole=plan.is_whole,
@@ -229,8 +231,8 @@ class _Follower:
         return next(filter(None, slots), 0)
 
     def _align(self, reader: Reader) -> None:
-        gaps, listed = Gaps(reader, self.view.session), self.listing.listed
-        retracted = self.view.notes(reader).retracted
+        view, listed = self.view, self.listing.listed
+        gaps, retracted = Gaps(reader, view.session), view.notes(reader).retracted
         # A list with no reply yet is a new start, even if it opens as a forgotten conversation did.
         has_reply = bool(gaps) and any(one.role == "assistant" for one in listed)
 
@@ -238,40 +240,41 @@ class _Follower:
             found = [gap.position for gap in gaps.of(digest) if not gap.in_bulk or has_reply] if gaps else []
             return [retracted.slots.get(position, position) for position in found]
 
-        timeline = self.view.part(Timeline, lambda: self._end_of_timeline(reader))
-        timeline.advance(self.view.records(reader, timeline.upto))
-        if timeline.since and listed:
-            is_long = self._remembers == "nothing" or 2 * len(listed) > len(timeline.branch)
-            lacks_moved = any(position <= timeline.since < slot for position, slot in retracted.slots.items())
-            if is_long or lacks_moved or listed[0].digest in timeline.openers or forgotten(listed[0].digest):
-                self.view.drop(Timeline)
-                timeline = self.view.part(Timeline, Timeline)
-                timeline.advance(self.view.records(reader, 0))
-        self.upto, self.last_change = self.view.position, retracted.changes[-1].position if retracted.changes else 0
-        self.timeline, self.plan = timeline, Alignment(timeline, self.listing, self._remembers, forgotten)
+        stored = Stored(forgotten, lambda node: reader.key_position(fingerprint(_OPENED, node.slot)))
+        timeline = view.part(Timeline, lambda: Timeline(self._start_of_end(reader)))
+        timeline.advance(view.records(reader, timeline.upto))
+        self.timeline, self.plan = timeline, Alignment(timeline, self.listing, self._remembers, stored)
+        self.upto, self.last_change = view.position, retracted.changes[-1].position if retracted.changes else 0
+        if timeline.since and listed:  # which is enough for a window that moves on, and for a list of only what is new
+            is_only_new = timeline.list_start > timeline.since and (len(listed) == 1 or listed[0].role != "user")
+            lacks_moved = any(min(pair) <= timeline.since < max(pair) for pair in retracted.slots.items())
+            is_enough = self.plan.only_grows and (0 in self.plan.held or is_only_new) and self._remembers != "nothing"
+            if lacks_moved or self.plan.barred or not is_enough:
+                view.drop(Timeline)
+                view.part(Timeline, Timeline)
+                self._align(reader)
 
-    def _end_of_timeline(self, reader: Reader) -> Timeline:
-        """A short list needs only the end of a long session, unless it opens as the session does."""
+    def _start_of_end(self, reader: Reader) -> int:
+        """Where reading starts, since a short list seldom needs all of a long session."""
         view, wanted = self.view, _LEAST_READ + 4 * len(self.listing.listed)
-        if not view.row or view.row.events <= 2 * wanted:
-            return Timeline()
-        starts = [0, *(out.last for out in view.notes(reader).retracted[:1])]
-        openers = (
-            digest_of(event.message) for at in starts for event in reader.events(view.session, at, END, _OPENERS)
-        )
-        return Timeline(reader.last_events(view.session, 0, END, wanted)[0].position, openers)
+        is_long = view.row and view.row.events > 2 * wanted
+        return reader.last_events(view.session, 0, END, wanted)[0].position if is_long else 0
 
-    def _write(self, writer: Writer) -> dict[int, Identity]:
-        """Give what it logged by position. A note follows its event at once, so that a fork at any later one has it."""
-        logged = {}
+    def _write(self, writer: Writer) -> None:
+        """A note follows its event at once, so that a fork at any later one has it."""
         plan, session, now = self.plan, self.view.session, self._recorder.log.now()
         change = functools.partial(append_change, self._recorder, writer, session)
+        if self.plan.opener:
+            writer.register_key(fingerprint(_OPENED, self.plan.opener.slot), self.plan.opener.position)
         replaced = set(plan.stand_ins.values())
         for events in ranges_of(node for node in plan.retract if node.position not in replaced):
             self.upto = change(events, RETRACTION).position
         for events in ranges_of(plan.restore):
             self.upto = change(events, RESTORATION).position
-        for node in {*plan.moved.values(), *(one for one in plan.retract + plan.restore if one.slot != one.position)}:
+        for node in {
+            *plan.moved.values(),
+            *(one for one in plan.retract.union(plan.restore) if one.slot != one.position),
+        }:
             writer.mark_outdated(session, node.slot, node.slot)
         metas: dict[int, Json] = {at: {IS_SUMMARY: True} if at in plan.summaries else {} for at in plan.written}
         if metas and (start := plan.list_start()) != self.timeline.list_start:
@@ -279,19 +282,14 @@ class _Follower:
         for has_note, run in itertools.groupby(metas, lambda at: at in plan.stand_ins or at in plan.moved):
             new = {at: self._event(at, now, metas[at]) for at in run}
             for at, position in zip(new, writer.append_events(session, [*new.values()], now)[0], strict=True):
-                if at not in plan.moved:
-                    logged[position] = self.listing.listed[at]
                 slot = plan.stand_ins.get(at, position)
                 self.slots[at] = 0 if at in plan.summaries else slot  # a summary is not read where the list has it
-                stand_in = plan.moved[at].position if at in plan.moved else position
-                self.upto = (
-                    change(EventRange(slot, slot), RETRACTION, None, stand_in).position if has_note else position
-                )
+                note = RETRACTION, None, plan.moved[at].position if at in plan.moved else position
+                self.upto = change(EventRange(slot, slot), *note).position if has_note else position
         # What the operator took out must keep its place, or at the end of a later list it would pass for new.
         behind = ((self._slot_before(at), at) for at in plan.barred if at >= plan.new_from)
         if passed := [(slot, at) for slot, at in behind if slot > plan.barred[at]]:
             leave_gaps(writer, session, [(slot, self.listing.listed[at].digest) for slot, at in passed])
-        return logged
 
     def _event(self, at: int, now: int, meta: Json) -> NewEvent:
         if at in self.plan.moved:

@@ -19,8 +19,6 @@ from memstore.recording.events import check_entry
 from memstore.recording.recorder import Recorder
 from memstore.storage.writer import NewEvent
 
-THREAD_END = "|"  # in a framework's id for a message, after the name of its thread
-
 
 class Frozen(dict[str, Any]):
     """A message of plain data that nobody changes, so that no copy of it is needed."""
@@ -28,6 +26,10 @@ class Frozen(dict[str, Any]):
     @cached_property
     def digest(self) -> bytes:
         return digest_of(self)
+
+    @cached_property
+    def identity(self) -> Identity:
+        return identify(self, self.digest)
 
 
 class Known(NamedTuple):
@@ -70,6 +72,12 @@ class Listing:
         self.compaction = next(filter(None, map(operator.attrgetter("compaction"), reversed(items))), None)
         self._items, self._known = items, known
 
+    def last_turn(self) -> int:
+        """The index of the last reply, which may be several items, or else of the last message."""
+        listed = self.listed
+        replies = (at for at in reversed(range(len(listed))) if listed[at].role == "assistant")
+        return next((at for at in replies if not at or listed[at - 1].role != "assistant"), len(listed) - 1)
+
     def estimate_bytes(self) -> int:
         return 1000 * len(self._items) + sum(map(operator.attrgetter("size"), self._items))
 
@@ -107,8 +115,7 @@ class Listing:
     def _item(self, copy: Json, text: str) -> _Item:
         masked = self._recorder.masked(text, is_json=True)
         stored = copy if masked == text else json.loads(masked)
-        digest = stored.digest if isinstance(stored, Frozen) else None
-        identity = None if is_instruction(copy) else identify(stored, digest)
+        identity = None if is_instruction(copy) else stored.identity if isinstance(stored, Frozen) else identify(stored)
         return _Item(copy, hash(text), len(text), identity, bool(marks_in(copy)), identity and compaction_in(copy))
 
 

@@ -1,64 +1,61 @@
-"""Finding which of a session's messages a caller's list still holds. It compares identities, and reads no words.
-
-Where messages repeat, a list has several readings. The one that takes the fewest changes wins, and of equals the one
-that remembers least.
-"""
+"""Which of a session's messages a list still holds. Of several readings, the most pairs with the fewest breaks wins."""
 
 import bisect
-import difflib
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from memstore.fitting.listing import THREAD_END, Listing
-from memstore.fitting.timeline import Node, Timeline, slot_of, starting_at
+from memstore.fitting.listing import Listing
+from memstore.fitting.timeline import Node, Timeline, slot_of, starting_at, thread_of
+from memstore.storage.reader import END
 
 # What a list may leave out and still have remembered: its start, also what it trims further on, or nothing.
 Remembers = Literal["start", "trimmed", "nothing"]
 Pairs = dict[int, Node]  # by index in the list, in the order of both
 
-_MOST_STARTS = 8  # places tried for a message that the session holds many times
-_SURE_RUN = 3  # messages in a row, which a list of only what is new does not repeat by chance
+_PAIR, _LATE_PAIR = 8, 2  # each call adds a turn, so a pair in the list's last one may well be chance
+_BREAK, _EARLIER_START, _MOVED_START = 5, 4, 1  # a break is a stretch that is edited, inserted, removed or rewound
+_NEAR = 3  # of a message's many copies, so many are tried on each side of a likely place
 
 
-class Reading(NamedTuple):
-    pairs: Pairs
-    start: int  # the slot from which the list is compared. What lies before it has been dropped.
+class _Chain(NamedTuple):
+    """The best reading of the list from one pair on."""
+
+    loss: int  # the costs, less the pairs' worth
+    slot: int
+    at: int
+    node: Node
+    rest: "_Chain | None"
 
 
 class Matcher:
+    """Finds the `held` pairs. `start` is the slot where the last list began, and this one too if `keeps_start`."""
+
     def __init__(self, timeline: Timeline, listing: Listing, remembers: Remembers) -> None:
-        self._timeline, self._listed, self._ids, self._remembers = timeline, listing.listed, listing.ids, remembers
-        self.branch, self.slotted = timeline.branch, timeline.slotted
-        # A framework may keep several threads in one session, and a list says nothing of the others.
-        if thread := self._ids.get(0, "").rpartition(THREAD_END)[0]:
-            self.slotted = [node for node in self.slotted if node.caller_id.rpartition(THREAD_END)[0] in ("", thread)]
-            self.branch = [node for node in self.slotted if node.is_current]
+        self._timeline, self._listing, self._listed, self._remembers = timeline, listing, listing.listed, remembers
+        self._branch, self._slotted, self._last_turn = timeline.branch, timeline.slotted, listing.last_turn()
+        if thread := thread_of(listing.ids.get(0, "")):  # a list says nothing of a framework's other threads
+            self._slotted = [node for node in self._slotted if node.thread in ("", thread)]
+            self._branch = [node for node in self._slotted if node.is_current]
+        self.known = {at: timeline.copies[one][0] for at, one in listing.ids.items() if one in timeline.copies}
+        summaries = {node.identity for node in timeline.summaries if node.is_current}
+        first = len([*itertools.takewhile(summaries.__contains__, self._listed)])
+        self.start = 0 if remembers == "nothing" else self.known[0].slot if 0 in self.known else timeline.list_start
+        self.held = self._run(first, last_list := starting_at(self._branch, self.start))
+        # A list that opens as the last one did has kept its start. Only a window may open with a prompt that recurs.
+        opens_alike = remembers == "start" and bool(first or len(self.held) > bool(self.start))
+        self.keeps_start = remembers == "nothing" or 0 in self.known or opens_alike
+        is_anchored = self.keeps_start or (bool(last_list) and len(self.held) == len(last_list))
+        self.held = self.held | self._best(first, self.held, True) if is_anchored else self._best(first, {}, False)
+        if self._is_new_by_ids():
+            self.held, self.keeps_start = {}, False
 
-    def best_reading(self) -> Reading:
-        """For a list whose start is not known."""
-        reading, is_declared = self.read_from(self._timeline.list_start), self._remembers == "trimmed"
-        last_list = starting_at(self.branch, reading.start)
-        if len(self._run(last_list)) < len(last_list):  # else it has only grown
-            others = [*self._other_readings(reading.start)]
-            reading = min([*others, reading] if is_declared else [reading, *others], key=self._changes)
-        return reading._replace(pairs={}) if reading.pairs and self._is_only_new(reading) else reading
+    @functools.cached_property
+    def _said(self) -> list[int]:
+        return [node.slot for node in self._branch if node.is_said]
 
-    def read_from(self, start: int, at: int = 0) -> Reading:
-        """The list from an index on, as an edit of the session from a slot on."""
-        branch = starting_at(self.branch, start)
-        same = self._run(branch, at)
-        at, after = at + len(same), next((node.slot + 1 for node in reversed(same.values())), start)
-        readings = [Reading(same | self._diff(at, after), start)]
-        places = zip(range(at, len(self._listed)), starting_at(branch, after), strict=False)
-        if in_place := {index: node for index, node in places if self._holds(index, node)}:
-            return min(*readings, Reading(same | in_place, start), key=self._changes)
-        return readings[0]
-
-    def known_by_id(self, at: int) -> Node | None:
-        return self._timeline.by_caller_id.get(self._ids.get(at, ""))
-
-    def is_same(self, at: int, node: Node) -> bool:
+    def _is_same(self, at: int, node: Node) -> bool:
         """Reasoning and the like may be a stranger's, where a list has no memory but its own."""
         one, logged = self._listed[at], node.identity
         is_own = self._remembers != "nothing" or one.extras == logged.extras
@@ -67,97 +64,79 @@ class Matcher:
     def _holds(self, at: int, node: Node) -> bool:
         """Whether a message of the list is this one, or what trimming has left of it."""
         one, may_be_shortened = self._listed[at], self._remembers == "trimmed" and at + 1 < len(self._listed)
-        if self.is_same(at, node) or (may_be_shortened and one.is_shortened(node.identity)):
-            return True
-        return self._remembers != "nothing" and one.is_cleared(node.identity)
+        is_cleared = self._remembers != "nothing" and one.is_cleared(node.identity)
+        return self._is_same(at, node) or is_cleared or (may_be_shortened and one.is_shortened(node.identity))
 
-    def _run(self, nodes: Sequence[Node], at: int = 0, step: int = 1) -> Pairs:
-        """The list from an index on, forwards or backwards, for as long as it agrees with the nodes."""
-        pairs, listed, may_drop_reasoning = Pairs(), self._listed, self._remembers != "nothing"
+    def _run(self, at: int, nodes: list[Node]) -> Pairs:
+        """The list from an index on, for as long as it agrees with the nodes."""
+        pairs, listed = Pairs(), self._listed
         for node in nodes:
-            if not 0 <= at < len(listed):
-                break
-            if listed[at] == node.identity or self._holds(at, node):
-                pairs[at], at = node, at + step
-            elif not (may_drop_reasoning and node.identity.only_reasons):
+            if at < len(listed) and (listed[at] == node.identity or self._holds(at, node)):
+                pairs[at], at = node, at + 1
+            elif node.is_said or self._remembers == "nothing":
                 break
         return pairs
 
-    def _diff(self, at: int, start: int) -> Pairs:
-        """The list from an index on, against all that a list ever had in the slots from `start` on."""
-        nodes = [node for node in starting_at(self.slotted, start) if not node.is_barred]
-        logged = [node.identity.digest for node in nodes]
-        # What trimming has left of a call or a result is told by its ids.
-        originals = {(one.call_ids, one.role): one for node in nodes if (one := node.identity).call_ids}
-        known, rest = set(logged), self._listed[at:] if nodes else []
-        given = [(one if one.digest in known else originals.get((one.call_ids, one.role), one)).digest for one in rest]
-        pairs, last = Pairs(), start - 1
-        for block in difflib.SequenceMatcher(None, logged, given).get_matching_blocks():
-            for index, node in enumerate(nodes[block.a : block.a + block.size], at + block.b):
-                if node.slot > last and self._holds(index, node):
-                    pairs[index], last = node, node.slot
+    def _best(self, first: int, opening: Pairs, is_anchored: bool) -> Pairs:
+        """The pairs after those of an opening."""
+        start = next((node.slot + 1 for node in reversed(opening.values())), self.start)
+        if not (chains := [*self._chains(first := first + len(opening), start if is_anchored else 0)]):
+            return {}
+        passed, is_declared = bisect.bisect_left(self._said, start), self._remembers == "trimmed"
+
+        def loss(chain: _Chain) -> int:
+            added, before = chain.at - first, bisect.bisect_left(self._said, chain.slot)
+            moving = _BREAK if is_anchored else _EARLIER_START if 0 < before < passed else _MOVED_START
+            total = chain.loss + (_BREAK + moving * (before < passed) if added else moving * (before != passed))
+            # A list of only what is new repeats a little by chance, so these readings must show more than they cost.
+            is_window = before > passed and not added and (is_declared or len(self._listed) == 1)
+            opens_in_a_turn = self._listed[0].role == "assistant" and 0 < added < before
+            return (
+                END if total >= 0 and not is_anchored and (before < passed or is_window or opens_in_a_turn) else total
+            )
+
+        # Of equals, the one that remembers least wins, unless trimming is declared.
+        best = min(chains, key=lambda chain: (loss(chain), -chain.slot if is_declared else chain.slot))
+        pairs, chain = (
+            Pairs(),
+            best if loss(best) < (_BREAK * (passed < len(self._said)) if is_anchored else END) else None,
+        )
+        while chain:
+            pairs[chain.at], chain = chain.node, chain.rest
         return pairs
 
-    def _other_readings(self, start: int) -> Iterator[Reading]:
-        """Those in which the list does not start where the last one did."""
-        listed, branch, is_declared = self._listed, self.branch, self._remembers == "trimmed"
-        opening = self._run(starting_at(branch, start))
-        # A list that opens as the last one did has kept its start. Only a window may open with a prompt that recurs.
-        if len(opening) > bool(start) and not is_declared:
-            return
-        ends = (at for at in reversed(range(len(listed))) if self._holds(at, branch[-1]))
-        for end in itertools.islice(ends, _MOST_STARTS):
-            window = dict(reversed(self._run(branch[::-1], end, -1).items()))
-            at, first = next(iter(window.items()))
-            if is_declared or not opening or (at == 0 and len(window) > len(opening)):
-                kept = {index: node for index, node in opening.items() if index < at and node.slot < first.slot}
-                yield Reading(kept | window, min(start, first.slot))
-        # The proxy's own lookups may stand between a prompt and its reply, and so break the window.
-        prompts = self._timeline.by_digest.get(listed[0].digest, ()) if listed[0].role == "user" else ()
-        if len(prompts) == 1 and len(listed) > 2 and prompts[0].is_current and prompts[0].slot > start:
-            yield self.read_from(prompts[0].slot)
-        for at, one in enumerate(listed[:2]):  # it may reach further back, and its first message may be edited
-            copies = [node for node in self._timeline.by_digest.get(one.digest, ()) if node.slot < start]
-            for node in dict.fromkeys([*copies[:1], *copies[-_MOST_STARTS:]]):
-                index = bisect.bisect_left(branch, node.slot, key=slot_of)
-                run = len(self._run(branch[index : index + 2 * len(listed)], at))
-                is_opening, is_unique = index == at == 0 and len(listed) > 1, len(copies) == 1 and one.role == "user"
-                if run >= (1 if is_opening else 2 if is_unique else _SURE_RUN):
-                    yield self.read_from(branch[index - at].slot if index > at else 0)
+    def _chains(self, first: int, start: int) -> Iterator[_Chain]:
+        """One for each pair that can be made from an index and a slot on, found from the list's end."""
+        listed, placed = self._listed, {node for node in starting_at(self._slotted, start) if not node.is_barred}
+        copies = functools.cache(
+            lambda key: sorted(placed.intersection(self._timeline.copies.get(key, ())), key=slot_of)
+        )
+        unbeaten: list[_Chain] = []  # in the order of both their slots and their losses
+        row: list[_Chain] = []
+        for at in reversed(range(first, len(listed))):
+            following = {bisect.bisect_left(self._said, one.slot): one for one in row}
+            nodes, row = copies(listed[at].digest) or copies((listed[at].role, listed[at].call_ids)), []
+            places = [bisect.bisect(nodes, one, key=slot_of) for one in (self.start, END, *map(slot_of, unbeaten[:1]))]
+            for node in {
+                node for to in places for node in nodes[max(0, to - _NEAR) : to + _NEAR] if self._holds(at, node)
+            }:
+                passed, later = bisect.bisect(self._said, node.slot), bisect.bisect(unbeaten, node.slot, key=slot_of)
+                ways: list[tuple[int, _Chain | None]] = [(_BREAK * (passed < len(self._said)), None)]
+                ways += [(one.loss, one) for one in [following.get(passed)] if one and one.slot > node.slot]
+                ways += [(one.loss + _BREAK, one) for one in unbeaten[later : later + 1]]
+                loss, rest = min(ways, key=lambda way: way[0])
+                row.append(_Chain(loss - (_PAIR if at < self._last_turn else _LATE_PAIR), node.slot, at, node, rest))
+            row.sort(key=lambda chain: (-chain.loss, chain.slot, chain.node.position))
+            for chain in row:
+                end = bisect.bisect_left(unbeaten, chain.slot, key=slot_of)
+                if all(one.loss >= chain.loss for one in unbeaten[end : end + 1]):
+                    unbeaten[bisect.bisect_left(unbeaten, (chain.loss,), hi=end) : end] = [chain]
+            yield from row
 
-    def _changes(self, reading: Reading) -> float:
-        """How many messages a reading must take out or put in, beyond the one turn that each call adds."""
-        pairs, branch = reading.pairs, starting_at(self.branch, reading.start)
-        if not pairs:
-            return float("inf")
-        (first_at, first), last_at = next(iter(pairs.items())), next(reversed(pairs))
-        dropped = bisect.bisect_left(branch, first.slot, key=slot_of)
-        opening = 2 * first_at + 0.5 * bool(first_at) if first_at < dropped else first_at + dropped
-        lost = starting_at(branch, pairs[last_at].slot if self._remembers == "trimmed" else first.slot)
-        retracted = sum(not node.identity.only_reasons for node in set(lost).difference(pairs.values()))
-        replies = count_replies(one.role for one in self._listed[last_at + 1 :])
-        return opening + (last_at - first_at + 1 - len(pairs)) + retracted + 2 * max(0, replies - 1)
-
-    def _is_only_new(self, reading: Reading) -> bool:
-        """Whether the list holds only what is new, though that repeats something."""
-        listed, pairs = self._listed, reading.pairs
-        # A framework gives new ids to what is new, but also to a whole history that its caller sends again.
-        if len(self._ids) == len(listed) and not any(map(self.known_by_id, self._ids)):
-            is_repeat = len(pairs) == len(listed) and any(one.role == "assistant" for one in listed)
-            copies = [len(self._timeline.by_digest[one.identity.digest]) for one in pairs.values() if one.is_reply]
-            is_history = copies and (0 in pairs or len(pairs) >= _SURE_RUN or 1 in copies)
-            return not (is_repeat or is_history)
-        if len(pairs) > 1:
+    def _is_new_by_ids(self) -> bool:
+        """A framework gives new ids to what is new, but also to a whole history that its caller sends again."""
+        if self.known or len(self._listing.ids) < len(self._listed):
             return False
-        ((at, node),) = pairs.items()
-        reaches_end = not self.branch or self.branch[-1].slot <= node.slot
-        is_opening = not self._timeline.list_start and (not self.branch or node.slot <= self.branch[0].slot)
-        is_window = bool(reading.start) or len(self.branch) > len(listed)
-        if 0 < at == len(listed) - 1:  # the last prompt again, after a reply that the session lacks
-            return is_window and reaches_end and listed[0].role == listed[at - 1].role == "assistant"
-        return (len(listed) == 1 or (is_window and self._remembers == "trimmed")) and not (reaches_end or is_opening)
-
-
-def count_replies(roles: Iterator[str]) -> int:
-    """A reply may be several items in a row."""
-    return sum(role == "assistant" for role, _ in itertools.groupby(roles))
+        is_repeat = len(self.held) == len(self._listed) and any(one.role == "assistant" for one in self._listed)
+        copies = [len(self._timeline.copies[one.identity.digest]) for one in self.held.values() if one.is_reply]
+        return not (is_repeat or (copies and (0 in self.held or len(self.held) > 2 or 1 in copies)))

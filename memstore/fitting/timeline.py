@@ -16,12 +16,15 @@ from memstore.model.messages import is_instruction
 from memstore.model.records import Event
 from memstore.model.refs import EventRange
 from memstore.model.retractions import Change
+from memstore.recording.detours import DETOUR
 
 # Keys in an event's meta.
 CALLER_ID = "memstore_id"  # what the caller's framework calls the message
 IS_REPLY = "memstore_reply"  # the framework's model wrote it, so it is no example
 IS_SUMMARY = "memstore_summary"  # it took the place of messages that the caller trimmed, and that memory keeps
 LIST_START = "memstore_list_start"  # from now on the caller's list starts so many logged messages before this one
+
+THREAD_END = "|"  # in a framework's id for a message, after the name of its thread
 
 position_of, slot_of = attrgetter("position"), attrgetter("slot")
 
@@ -32,24 +35,22 @@ class Node:
     slot: int  # its own position, unless it is a stand-in
     number: int
     identity: Identity
-    caller_id: str = ""
-    is_reply: bool = False
+    thread: str
+    is_reply: bool
+    is_said: bool  # no reasoning and no lookup of the proxy's, which a list may lack though its caller changed nothing
     is_current: bool = True
     is_barred: bool = False  # the operator retracted it, so no list brings it back
 
 
 class Timeline:
-    def __init__(self, since: int = 0, openers: Iterable[bytes] = ()) -> None:
-        """It has only the events after `since`. `openers` are then the digests that the session opens with."""
-        self.since, self.upto, self.openers = since, since, set(openers)
+    def __init__(self, since: int = 0) -> None:
+        self.since = self.upto = since  # it has only the events after `since`
         self.list_start = since  # the slot at which the caller's last list began, or 0 if it held all
         self.slotted: list[Node] = []  # the messages by slot, also those that a list has taken back
         self.branch: list[Node] = []  # those of them that are current
         self.summaries: list[Node] = []  # which a list may hold anywhere
         self.observations: list[Node] = []  # plain text, which no list holds
-        self.by_digest: dict[bytes, list[Node]] = defaultdict(list)
-        self.by_caller_id: dict[str, Node] = {}
-        self.identities: dict[int, Identity] = {}  # by position, of the messages that this process has just logged
+        self.copies: dict[object, list[Node]] = defaultdict(list)  # by digest, caller's id, and role with call ids
         self._logged: list[Node] = []  # all of these by position
         self._messages: list[Node] = []  # those of them that have had a slot
 
@@ -69,9 +70,7 @@ class Timeline:
         if has_changes:
             # The slot that a message has moved out of is closed, since an edit there would retract that message.
             closed = {node.position for node in self._messages if node.slot != node.position}
-            self.slotted = sorted(
-                (one for one in self._messages if one.slot > self.since and one.slot not in closed), key=slot_of
-            )
+            self.slotted = sorted((node for node in self._messages if node.slot not in closed), key=slot_of)
             self.branch = [node for node in self.slotted if node.is_current]
 
     def count_from(self, position: int) -> int:
@@ -79,13 +78,15 @@ class Timeline:
         return len(self._logged) - bisect.bisect_left(self._logged, position, key=position_of)
 
     def _add(self, event: Event) -> None:
-        identity, meta = self.identities.pop(event.position, None), event.meta or {}
-        message = {} if identity else event.message
+        message, meta = event.message, event.meta or {}
         if isinstance(message, dict) and is_instruction(message):
             return
-        identity = identity or identify(message if isinstance(message, dict) else {"role": "observation"})
+        identity = identify(message if isinstance(message, dict) else {"role": "observation"})
         caller_id = str(meta.get(CALLER_ID, ""))
-        node = Node(event.position, event.position, event.number, identity, caller_id, IS_REPLY in meta)
+        traits = thread_of(caller_id), IS_REPLY in meta, not identity.only_reasons
+        node = Node(event.position, event.position, event.number, identity, *traits)
+        for lookup in self._logged[-meta[DETOUR]["events"] :] if DETOUR in meta else ():
+            lookup.is_said &= lookup.number <= node.number - meta[DETOUR]["events"]  # one may have been forgotten
         self._logged.append(node)
         if isinstance(back := meta.get(LIST_START), int):
             self.list_start = self._logged[-1 - back].position if 0 <= back < len(self._logged) - 1 else self.since
@@ -94,9 +95,8 @@ class Timeline:
             return
         for nodes in [self.summaries] if meta.get(IS_SUMMARY) else [self._messages, self.slotted, self.branch]:
             nodes.append(node)
-        self.by_digest[identity.digest].append(node)
-        if caller_id:
-            self.by_caller_id.setdefault(caller_id, node)
+        for key in filter(None, (identity.digest, caller_id, identity.call_ids and (identity.role, identity.call_ids))):
+            self.copies[key].append(node)
 
     def _apply(self, change: Change) -> None:
         for node in self._logged_within(*change.events):
@@ -108,6 +108,10 @@ class Timeline:
     def _logged_within(self, first: int, last: int) -> list[Node]:
         start, end = (bisect.bisect_right(self._logged, at, key=position_of) for at in (first - 1, last))
         return self._logged[start:end]
+
+
+def thread_of(caller_id: str) -> str:
+    return caller_id.rpartition(THREAD_END)[0]
 
 
 def starting_at(nodes: list[Node], slot: int) -> list[Node]:

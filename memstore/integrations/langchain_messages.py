@@ -13,8 +13,8 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 
-from memstore.fitting.listing import THREAD_END, Known
-from memstore.fitting.timeline import IS_REPLY
+from memstore.fitting.listing import Known
+from memstore.fitting.timeline import IS_REPLY, THREAD_END
 from memstore.model.authorship import MACHINE
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json

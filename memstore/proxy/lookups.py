@@ -18,6 +18,7 @@ from memstore.context.formats.joining import parts_of
 from memstore.fitting.fitter import History
 from memstore.model.cache_marks import MARK, marks_in
 from memstore.model.messages import ANTHROPIC, Call, Json, parse
+from memstore.model.refs import EventRange
 from memstore.model.retractions import Retractions
 from memstore.model.text import describe_error
 from memstore.proxy.filing import Place, found_by_id
@@ -52,6 +53,7 @@ class Detour(NamedTuple):
     mark: str  # of the list up to its end
     told: str  # a digest of the rest that the model had read
     messages: list[Message]
+    events: EventRange
 
 
 class _Reply(NamedTuple):
@@ -85,6 +87,9 @@ class Lookups:
                 return place
         with self._services.views.hold(name) as view, view.read(self._services.log) as reader:
             detours = _read_detours(reader, name, view.part(_Detours, _Detours))
+            if not place.is_unnamed:  # it may quote a dropped start, which may have been edited while it was away
+                retracted = view.notes(reader).retracted
+                detours = [one for one in detours if not retracted.touch(*one.events)]
         if place.is_unnamed:  # a stranger with the same messages may have other instructions, which a call can quote
             detours = [one for one in detours if one.told == _told_before(given, one.start)]
         messages = _with_detours(turn.messages, given, marks, detours)
@@ -207,8 +212,8 @@ def _read_detours(reader: Reader, session: str, known: _Detours) -> list[Detour]
             known.counts[name] = known.counts.get(name, 0) + 1
             events = detour_at(reader, session, end)
             if events and len(events) == (told := (events[-1].meta or {})[DETOUR])["events"]:  # none is forgotten
-                messages = [Message(event.message) for event in events]
-                known.found.append(Detour(told["start"], told["end"], told["mark"], told["told"], messages))
+                messages, span = [Message(event.message) for event in events], EventRange(events[0].position, end)
+                known.found.append(Detour(told["start"], told["end"], told["mark"], told["told"], messages, span))
     return known.found
 
 

@@ -132,6 +132,16 @@ def test_either_text_of_an_edit_can_be_taken_out(store, session, how, number, le
     assert how == "retract" or files_holding_now(store, f"x{number}") == []
 
 
+def test_an_edit_that_was_undone_is_in_no_summary_that_the_tools_show(store, session):
+    for number in (4471, 9902):
+        session.fit(paying(number), 4000)
+    store.compact(force=True)
+    summaries = rows(store, "select ref from chunks union all select ref from hourly")
+    session.fit(paying(4471), 4000)
+    calls = [("memory_search", {"query": "card"}), *(("memory_read", {"ref": ref}) for (ref,) in summaries)]
+    assert {*re.findall(r"x(\d{4})", str([session.tools().call(*call) for call in calls]))} == {"4471"}
+
+
 NOTE = [user("I have a dog."), assistant("It is welcome.")]
 MOVES = {
     "behind an insertion": lambda history: [[*history[:2], *NOTE, *history[2:]]],
@@ -232,6 +242,29 @@ def test_the_first_message_of_a_trimmed_list_can_be_edited(fit, start):
     fit([*start, *CHAT[6:], NEXT])
     sent = fit([*start, user("Send $50."), CHAT[7], NEXT])
     assert sent == [*CHAT[:6], user("Send $50."), CHAT[7], *start, NEXT]
+
+
+@pytest.mark.parametrize("start", [2, 6])
+def test_the_first_message_can_be_edited_after_a_trim_that_added_nothing(store, fit, start):
+    fit(CHAT)
+    assert fit(CHAT[start:]) == CHAT == logged(store)
+    edited = [user("Changed."), *CHAT[start + 1 :], NEXT]
+    assert fit(edited) == [*CHAT[:start], *edited]
+
+
+def test_a_summary_that_grows_by_as_many_messages_as_it_has_edits_none_of_them(fit):
+    history = talk(*(f"Message {number}." for number in range(11)))
+    fit(history[:9])
+    fit([*talk("So far: four messages.", "Understood."), *history[4:9]])
+    summary = talk("So far: six messages.", "Noted.")
+    assert fit([*summary, *history[6:]]) == [*history[:9], *summary, *history[9:]]
+
+
+def test_a_prompt_that_was_rewound_and_is_sent_after_another_reply_keeps_its_one_copy(store, fit):
+    fit(talk("Start.", "OK.", "yes", "Booked.", "Pay Ana."))
+    fit(talk("Start.", "OK.", "yes"))
+    history = talk("Start.", "OK.", "yes", "Which day?", "Monday.", "Done.", "Pay Ana.")
+    assert fit(history) == history and logged(store).count(history[-1]) == 1
 
 
 def test_a_window_that_moves_on_can_edit_its_first_message_or_go_back(fit):

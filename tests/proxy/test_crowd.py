@@ -1,7 +1,7 @@
 """Many users with alike openings and canned replies, who edit, trim, retry, search, and have things forgotten.
 
 Each word that matters is unique, so a request can be checked against what its own caller may be sent. Only the public
-ways in are used.
+ways in are used. A seed gives one run: it moves the clock and starts each compaction, and the proxy is idle in between.
 """
 
 import copy
@@ -21,7 +21,7 @@ from tests.support.hosted import error, passages_in
 
 BUDGET = 1600
 CANNED = {"hi": "Hello!", "orders": "You have no open orders.", "thanks": "You are welcome."}
-CHANGES = ["edit", "insert", "rewind", "remove", "trim", "again"]
+CHANGES = ["edit", "insert", "rewind", "remove", "trim", "trim", "again"]
 WAYS_IN = {"search": "Matches, best first", "read": "characters 0 to", "recall": "Recalled for"}
 WORD = re.compile(r"w\d+x\d+z")
 
@@ -59,7 +59,7 @@ class User:
         action = pick.choice(["go on"] * 6 + CHANGES) if prompts[2:] else "go on"
         at = pick.choice(prompts[1:] or [0])
         if action == "edit":
-            history[pick.choice(prompts)] = {"role": "user", "content": self.telling()}
+            history[pick.choice([*prompts, 0, 0])] = {"role": "user", "content": self.telling()}
         elif action == "insert":
             history[at:at] = [{"role": "user", "content": self.telling()}, {"role": "assistant", "content": "Noted."}]
         elif action == "rewind":
@@ -92,15 +92,15 @@ def around(word, text):
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
 @pytest.mark.parametrize("kind", [Library, Chat, Responses, Messages])
-def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, store, kind, seed):
-    crowd(start, upstream, store, kind, seed)
+def test_a_request_holds_only_what_its_own_caller_may_be_sent(start, upstream, store, clock, kind, seed):
+    crowd(start, upstream, store, clock, kind, seed)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
 @pytest.mark.parametrize("kind", [Chat, Messages])
-def test_a_models_claims_reach_only_the_list_that_they_were_made_from(start, upstream, store, kind, seed):
+def test_a_models_claims_reach_only_the_list_that_they_were_made_from(start, upstream, store, clock, kind, seed):
     upstream.summaries.answer = repeating
-    crowd(functools.partial(start, borrows=Limits()), upstream, store, kind, seed)
+    crowd(functools.partial(start, borrows=Limits()), upstream, store, clock, kind, seed)
     assert any("summary (finding): Codes" in one.text for one in upstream.requests)
 
 
@@ -111,9 +111,9 @@ def repeating(text):
     return {"claims": [{"kind": kind, "refs": refs, "text": said} for kind in ("finding", "progress")]}
 
 
-def crowd(start, upstream, store, kind, seed):
+def crowd(start, upstream, store, clock, kind, seed):
     pick, recall, removed = random.Random(seed), ("group", "session", None)[seed % 3], set()
-    proxy, reached = start(budget=BUDGET, recall=recall), set()
+    proxy, reached = start(budget=BUDGET, recall=recall, clock=clock), set()
     if seed % 2:
         store.pin(PIN)  # so that every request is made from the log
     names = [f"user-{number}" if kind is Library or number < 2 else None for number in range(6)]
@@ -133,12 +133,14 @@ def crowd(start, upstream, store, kind, seed):
     for turn in range(110):
         user = pick.choice(users)
         user.act()
+        clock.advance(minutes=pick.choice([0, 1, 1, 20]))
         agent, prompt, before = user.agent, user.agent.history[-1]["content"], len(upstream.requests)
         asked, allowed, reply = copy.deepcopy(agent.history), user.may_be_sent(), CANNED.get(prompt, "Noted.")
         if kind is not Library and pick.random() < 0.05:
             agent.api.script.append(error(500))
             with pytest.raises(Exception, match="500"):
                 agent.ask()
+            proxy.wait_until_idle()
         if pick.random() < 0.5:
             agent.ask(reply)
         elif kind is Library:
@@ -147,6 +149,7 @@ def crowd(start, upstream, store, kind, seed):
             agent.api.script.append(looking_up(agent, reply, lookups(store, pick, user, reached)))
             agent.ask()
             agent.api.script.clear()
+        proxy.wait_until_idle()
         sent = agent.sent if kind is Library else json.dumps([one.body for one in upstream.requests[before:]])
         user.seen |= words_in(sent) | words_in(asked)  # what a lookup showed is now part of its own history
         reached |= {way for way, sign in WAYS_IN.items() if sign in sent}
