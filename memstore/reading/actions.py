@@ -35,7 +35,12 @@ _PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ b/)(.{1,3
 _SETUP = re.compile(r"^(?:(?:cd|source|export) [^\n;&|]{1,200}(?:&&|;|\n)\s*+|#.*\n\s*+)++")
 _CD = re.compile(r"""(?:^|[;&\n])[ \t]*+cd +['"]?([^\n;&|'"]*[^\s;&|'"])""")
 _HEREDOC = re.compile(r"(<<-? ?['\"]?(\w++)[^\n]*+)(?:\n(.*?)(?:\n\2$|\Z))?", re.DOTALL | re.MULTILINE)
-_MESSAGE = re.compile(r"""\s(?:-a?m|--message|--body|--title)[ =](?:"((?:[^"\\]|\\.)*+)"|'([^']*+)')""", re.DOTALL)
+_MESSAGE = re.compile(
+    r"""(\s(?:-a?m|--message|--body|--title)[ =])"""
+    r"""(?:"\$\(cat <<-? ?['"]?(\w++)[^\n]*+\n(.*?)(?:\n[ \t]*+\2\s*+\)"|\Z)|"((?:[^"\\]|\\.)*+)"|'([^']*+)')""",
+    re.DOTALL,
+)
+_PUBLISHES = re.compile(r"\b(?:git|gh) ")
 _WORD = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|&&|\|\||[;|\n]|\d?>>?|[^\s;|>'"]+""", re.DOTALL)
 _PATH = re.compile(r"(?:[\w.@~-]*/)*(?:[\w@.-]*\.[A-Za-z]\w{0,9}|Makefile|Dockerfile)")
 _SCRIPT_WRITE = re.compile(r"""open\(\s*['"]([^'"\n]{1,200})['"]\s*,\s*['"][wa]""")
@@ -218,7 +223,8 @@ def _shell(command: str, workdir: str = "") -> Action:
     # The same command in another folder is another command: its passing mends no failure here.
     folder = posixpath.normpath(posixpath.join(workdir, *_CD.findall(setup[0] if setup else "")))
     command = _SETUP.sub("", command.strip()) or command
-    outline = _HEREDOC.sub(r"\1", command)
+    titled, prose = _apart_from_message(command)
+    outline = _HEREDOC.sub(r"\1", titled)
     read: list[str] = []
     changed: list[str] = _SCRIPT_WRITE.findall(command)
     commands, is_test = [], False
@@ -237,13 +243,7 @@ def _shell(command: str, workdir: str = "") -> Action:
     program = one_line(" ".join([first, *takewhile(_SUBCOMMAND.fullmatch, rest if doing else ())]), 40)
     read, changed = (list(dict.fromkeys(paths))[:20] for paths in (read, changed))
     label = one_line(outline if folder == "." or folder[0] in "/~" else f"cd {folder} && {outline}", _LABEL)
-    subject = command[: heredoc.end(1)] if (heredoc := _HEREDOC.search(command)) else command
-    prose = _message(command) if any(words[0] in ("git", "gh") for words in commands) else ""
-    if len(subject) <= _SUBJECT and prose.strip() in subject:
-        prose = ""
-    elif prose:
-        subject = subject.partition(prose[:30])[0]
-    elif heredoc and heredoc[3] and reads_as_prose(heredoc[3]):
+    if not prose and (heredoc := _HEREDOC.search(titled)) and heredoc[3] and reads_as_prose(heredoc[3]):
         prose = heredoc[3]
     outline = _PLUMBING.sub("", outline[:4000])
     target = ("" if doing else " ".join(map(_short, changed or read))) or outline.removeprefix(program).strip()
@@ -252,7 +252,7 @@ def _shell(command: str, workdir: str = "") -> Action:
         kind="run" if doing else "change" if changed else "look",
         label=label,
         identity=f"{folder} {command}",
-        subject=_gist(subject),
+        subject=_gist(_HEREDOC.sub(r"\1 …", titled).removesuffix(" …")),
         program=program,
         names=", ".join(name for name, _ in options),
         target=one_line(", ".join(value for _, value in options) or target, _TARGET + _VALUE * bool(doing)),
@@ -276,10 +276,20 @@ def _gist(command: str) -> str:
     return f"{one_line(lines[0], _VALUE)} … {one_line(lines[-1], _VALUE)}"
 
 
-def _message(command: str) -> str:
-    """The text of a commit, pull request or comment."""
-    given = [double or single for double, single in _MESSAGE.findall(command)]
-    return "\n\n".join(heredoc[3] or "" if (heredoc := _HEREDOC.search(text)) else text for text in given)
+def _apart_from_message(command: str) -> tuple[str, str]:
+    """The command with only the first line of a commit's, pull request's or comment's text, and the rest of that."""
+    rests: list[str] = []
+
+    def first_line(given: re.Match[str]) -> str:
+        text = (given[3] or given[4] or given[5] or "").strip()
+        line, _, rest = text.partition("\n")
+        if not rest and not given[2] and len(line) <= _LABEL:
+            return given[0]
+        rests.append(rest.strip() if len(line) <= _LABEL else text)
+        return given[1] + json.dumps(one_line(line, _LABEL), ensure_ascii=False)
+
+    titled = _MESSAGE.sub(first_line, command) if _PUBLISHES.search(command) else command
+    return titled, "\n\n".join(filter(None, rests))
 
 
 def _simple_commands(outline: str) -> Iterator[list[str]]:

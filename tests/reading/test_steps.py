@@ -103,3 +103,16 @@ def test_repeats_across_chunks_become_one_line(store, session):
 def test_a_call_with_only_numbers_is_quoted_with_them():
     first, second = action("read_log", page=7), action("read_log", page=8)
     assert first.subject == "page=7" and first.identity != second.identity
+
+
+@pytest.mark.parametrize("quoting", ["\"$(cat <<'EOF'\n{}\nEOF\n)\"", "'{}'"])
+def test_a_commit_stands_by_its_first_line_with_what_follows_it(quoting):
+    message = 'Round the totals once\n\nThe "gross" column was rounded twice.'
+    found = action(command=f"git commit -m {quoting.format(message)} && git push")
+    assert found.subject == 'git commit -m "Round the totals once" && git push'
+    assert found.prose == 'The "gross" column was rounded twice.'
+
+
+def test_the_commands_after_a_script_are_shown():
+    found = action(command="cat > a.c <<'EOF'\nint main() {}\nEOF\ncc a.c && ./a.out")
+    assert found.subject == "cat > a.c <<'EOF' … cc a.c && ./a.out" and found.changed == ("a.c",)
