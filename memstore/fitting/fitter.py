@@ -13,11 +13,11 @@ from memstore.context.formats import TEXT
 from memstore.context.formats.turn import without_thinking
 from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
-from memstore.context.served import COMPACTED, REWORKED
+from memstore.context.served import REWORKED
 from memstore.context.view import SessionMoved, View
 from memstore.errors import Unavailable
-from memstore.fitting import compacted
 from memstore.fitting.align import Alignment, Stored
+from memstore.fitting.compacted import compaction_in, with_compaction
 from memstore.fitting.listing import Known, Listing
 from memstore.fitting.matching import Remembers
 from memstore.fitting.timeline import IS_SUMMARY, LIST_START, Timeline, ranges_of, slot_of, starting_at
@@ -51,16 +51,19 @@ class History(NamedTuple):
     remembers: Remembers = "start"
 
 
-class Comparison(NamedTuple):
+class Comparison:
     """A list, against a session."""
 
-    last: int  # the position of the last event that both start with, or 0
-    parts: bool  # whether `fit` would retract something
-    replies_lost: int  # how many replies it would take off the session's end
-    drops_start: bool  # whether it is a window: no longer than the session, and without its start
-    is_unrelated: bool  # whether it shares nothing, where the last list held a history
-    is_whole: bool  # whether it holds all that the session would, once it was logged
-    sendable: list[Json]  # the list, without what the operator took out
+    def __init__(self, follower: "_Follower") -> None:
+        plan, timeline, held = follower.plan, follower.timeline, [*follower.plan.held.values()]
+        lost = sorted((node for node in plan.retract if not node.identity.only_reasons), key=slot_of)
+        self.last = follower.slot_before(plan.count_shared())  # the last event that both start with, or 0
+        self.parts = bool(plan.retract or plan.restore or plan.moved)  # whether `fit` would take something back
+        self.loses_reply = any(one.identity.role == "assistant" for one in lost if not held or one.slot > held[-1].slot)
+        lacks_start = not held or sum(node.slot < held[0].slot for node in lost) > min(plan.held)
+        self.is_window = lacks_start and len(follower.listing.listed) <= len(timeline.branch)
+        self.is_unrelated = not held and len(starting_at(timeline.branch, timeline.list_start)) > 2  # to a history
+        self.is_whole, self.sendable = plan.is_whole, follower.sendable()
 
 
 class Fitter:
@@ -81,7 +84,7 @@ class Fitter:
         """What `fit` will give, if the list only adds to the last context. Nothing is written."""
         with self._following(target, history, request.format) as follower, suppress(SessionMoved):
             plan, listing = follower.plan, follower.listing
-            if plan.only_grows and len(plan.new) <= _MOST_FORESEEN and not listing.compaction:
+            if plan.only_grows and len(plan.new) <= _MOST_FORESEEN and not listing.has_compaction:
                 follower.slots = {at: position for position, at in enumerate(plan.new, follower.upto + 1)}
                 pending = [listing.messages[listing.places[at]] for at in plan.new]
                 context = self._assembler.foresee(follower.asking(request), pending, follower.view)
@@ -91,10 +94,8 @@ class Fitter:
     def branch(self, target: Target, history: History, name: str) -> Target | None:
         """Fork the session where the list parts from it, if they start alike. What the operator took out stays out."""
         with self._following(target, history) as follower:
-            last, listed, barred = follower.compare().last, follower.listing.listed, follower.plan.barred
-            inherited = ranges_of(
-                node for node in follower.timeline.slotted if node.is_barred and node.position <= last
-            )
+            last, listed, barred = Comparison(follower).last, follower.listing.listed, follower.plan.barred
+            inherited = ranges_of(one for one in follower.timeline.slotted if one.is_barred and one.position <= last)
         with self._recorder.log.read() as reader:  # many forks of one opening would otherwise make a chain
             owner = next((one.session for one in reader.ancestors(target.name) if last <= one.upto), target.name)
         parent = target if history.remembers != "nothing" else Target(owner, target.group)
@@ -124,14 +125,14 @@ class Fitter:
     def compare(self, target: Target, history: History) -> Comparison:
         """Nothing is written."""
         with self._following(target, history) as follower:
-            return follower.compare()
+            return Comparison(follower)
 
     def preview(self, target: Target, history: History, request: ContextRequest) -> tuple[Context | None, list[Json]]:
         """The context for the start of the list, if the session holds one, and the rest. Nothing is written."""
         with self._following(target, history, request.format) as follower:
-            comparison, request = follower.compare(), follower.asking(request)
+            comparison, request = Comparison(follower), follower.asking(request)
             is_stale = comparison.parts and follower.last_change > comparison.last  # it has what was retracted since
-            if not comparison.last or follower.listing.compaction or is_stale:
+            if not comparison.last or follower.listing.has_compaction or is_stale:
                 return None, comparison.sendable
             count = sum(at <= follower.plan.count_shared() for at, _ in follower.listing.instructions)
             as_of = comparison.last if comparison.parts else None
@@ -139,18 +140,14 @@ class Fitter:
             return self._assembler.preview(request, follower.view), follower.sendable(follower.plan.count_shared())
 
     def _serve(self, follower: "_Follower", request: ContextRequest) -> Context:
-        view, messages = follower.view, follower.sendable() if follower.listing.compaction else []
-        if request.format == TEXT or not (compaction := compacted.last_in(messages)):
+        view, listing = follower.view, follower.listing
+        if request.format == TEXT or not (listing.has_compaction and any(map(compaction_in, follower.sendable()))):
             return follower.with_own_extras(self._assembler.serve(request, view))
         with view.read(self._assembler.log) as reader:
             active = view.notes(reader)
         under_other_pins = (at for at, node in follower.plan.held.items() if node.slot < active.restated)
-        stale = max((follower.listing.places[at] + 1 for at in under_other_pins), default=0)
-        settings = self._assembler.settings_for(self._assembler.scaled(request, view))
-        if context := compacted.as_it_stands(messages, stale, [*active.pins.values()], request, settings):
-            return context
-        request = replace(request, tools=[*request.tools, compaction], whole=None, flags=(COMPACTED,))
-        return compacted.after(compaction, self._assembler.serve(request, view))
+        stale = max((listing.places[at] + 1 for at in under_other_pins), default=0)
+        return with_compaction(self._assembler, view, request, follower.sendable(), stale, [*active.pins.values()])
 
     @contextmanager
     def _following(self, target: Target, history: History, format: str | None = None) -> Iterator["_Follower"]:
@@ -183,9 +180,9 @@ class _Follower:
         """The request, with the parts that come from the list."""
         return replace(
             request,
-            instructions=[(self._slot_before(at), item) for at, item in self.listing.instructions],
+            instructions=[(self.slot_before(at), item) for at, item in self.listing.instructions],
             whole=self.listing.messages if self.plan.is_whole and request.format != TEXT else None,
-            marked=[(self._slot_before(at + 1), message) for at, message in self.listing.marked],
+            marked=[(self.slot_before(at + 1), message) for at, message in self.listing.marked],
             unchanged_since=self.upto,
             flags=(REWORKED,) if self.plan.reworked else (),
         )
@@ -202,30 +199,13 @@ class _Follower:
                 messages[at] = without_marks(given if has_thinking else without_thinking(given))
         return replace(context, messages=messages)
 
-    def compare(self) -> Comparison:
-        plan, timeline, held = self.plan, self.timeline, [*self.plan.held.values()]
-        lost = sorted((node for node in plan.retract if not node.identity.only_reasons), key=slot_of)
-        drops_start = not held or sum(node.slot < held[0].slot for node in lost) > min(plan.held)
-        roles = (node.identity.role for node in lost if not held or node.slot > held[-1].slot)
-        return Comparison(
-            last=self._slot_before(plan.count_shared()),
-            parts=bool(plan.retract or plan.restore or plan.moved),
-            replies_lost=sum(
-                role == "assistant" for role, _ in itertools.groupby(roles)
-            ),  # a reply may be several items
-            drops_start=drops_start and len(self.listing.listed) <= len(timeline.branch),
-            is_unrelated=not held and len(starting_at(timeline.branch, timeline.list_start)) > 2,
-            is_whole=plan.is_whole,
-            sendable=self.sendable(),
-        )
-
     def sendable(self, after: int = 0) -> list[Json]:
         """The list after so many messages, without those that the operator took out."""
         places, messages = [*self.listing.places, len(self.listing.messages)], self.listing.messages
         barred = {places[at] for at in self.plan.barred}
         return [messages[at] for at in range(places[after] if after else 0, len(messages)) if at not in barred]
 
-    def _slot_before(self, at: int) -> int:
+    def slot_before(self, at: int) -> int:
         """That of the last event among the first `at` messages, or 0."""
         slots = (self.slots.get(one) or getattr(self.plan.held.get(one), "slot", 0) for one in reversed(range(at)))
         return next(filter(None, slots), 0)
@@ -271,10 +251,8 @@ class _Follower:
             self.upto = change(events, RETRACTION).position
         for events in ranges_of(plan.restore):
             self.upto = change(events, RESTORATION).position
-        for node in {
-            *plan.moved.values(),
-            *(one for one in plan.retract.union(plan.restore) if one.slot != one.position),
-        }:
+        stand_ins = (node for node in (*plan.retract, *plan.restore) if node.slot != node.position)
+        for node in (*plan.moved.values(), *stand_ins):
             writer.mark_outdated(session, node.slot, node.slot)
         metas: dict[int, Json] = {at: {IS_SUMMARY: True} if at in plan.summaries else {} for at in plan.written}
         if metas and (start := plan.list_start()) != self.timeline.list_start:
@@ -287,7 +265,7 @@ class _Follower:
                 note = RETRACTION, None, plan.moved[at].position if at in plan.moved else position
                 self.upto = change(EventRange(slot, slot), *note).position if has_note else position
         # What the operator took out must keep its place, or at the end of a later list it would pass for new.
-        behind = ((self._slot_before(at), at) for at in plan.barred if at >= plan.new_from)
+        behind = ((self.slot_before(at), at) for at in plan.barred if at >= plan.new_from)
         if passed := [(slot, at) for slot, at in behind if slot > plan.barred[at]]:
             leave_gaps(writer, session, [(slot, self.listing.listed[at].digest) for slot, at in passed])
 

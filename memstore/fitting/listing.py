@@ -47,7 +47,7 @@ class _Item(NamedTuple):
     size: int
     identity: Identity | None  # None for an instruction
     is_marked: bool  # for the provider's cache
-    compaction: Json | None
+    has_compaction: bool
 
 
 class Listing:
@@ -69,7 +69,7 @@ class Listing:
         self.marked = [(at, items[place].copy) for at, place in enumerate(self.places) if items[place].is_marked]
         others = [at for at, item in enumerate(items) if not item.identity]
         self.instructions = [(at - count, messages[at]) for count, at in enumerate(others)]  # after so many `listed`
-        self.compaction = next(filter(None, map(operator.attrgetter("compaction"), reversed(items))), None)
+        self.has_compaction = any(map(operator.attrgetter("has_compaction"), items))
         self._items, self._known = items, known
 
     def last_turn(self) -> int:
@@ -116,7 +116,7 @@ class Listing:
         masked = self._recorder.masked(text, is_json=True)
         stored = copy if masked == text else json.loads(masked)
         identity = None if is_instruction(copy) else stored.identity if isinstance(stored, Frozen) else identify(stored)
-        return _Item(copy, hash(text), len(text), identity, bool(marks_in(copy)), identity and compaction_in(copy))
+        return _Item(copy, hash(text), len(text), identity, bool(marks_in(copy)), bool(compaction_in(copy)))
 
 
 def _check_roles(messages: list[Json], format: str | None) -> None:

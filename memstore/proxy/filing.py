@@ -130,7 +130,7 @@ class Filing:
             except BaseException:
                 self.release(place)
                 raise
-            if (may_rewind and comparison.last) or not (comparison.replies_lost or comparison.drops_start):
+            if (may_rewind and comparison.last) or not (comparison.loses_reply or comparison.is_window):
                 return place
             self.release(place)
         name = self._new_name()

@@ -94,7 +94,7 @@ class Sessions:
             if reader.key_position(_aside_key(target.name, marks, after_last_reply(marks.said))):
                 return False
         comparison = self._services.fitter.compare(target, History(turn.messages))
-        return bool(comparison.replies_lost) or comparison.is_unrelated
+        return comparison.loses_reply or comparison.is_unrelated
 
     def _of_host(
         self, turn: Turn, host: HostTurn, marks: Marks, target: Target, row: SessionRow | None, is_in_loop: bool
