@@ -8,6 +8,7 @@ import pytest
 from memstore.integrations.hooks.briefing import brief
 from tests.support.groups import crowd_out
 from tests.support.messages import assistant, rows, step, user, work
+from tests.support.traces import files_holding_now
 
 _chance = random.Random(3)
 TOKEN = "npm_" + "".join(_chance.choices(string.ascii_letters + string.digits, k=36))
@@ -162,3 +163,56 @@ def test_masks_that_are_longer_than_their_secrets_cost_only_the_weakest_evidence
         store.session(f"door-{number}", group="shop").log(user(f"Door PIN is {1000 + number}. " * 5))
     context = store.context(800, "door")
     assert len(context.receipt.recalled) > 3 and context.tokens <= 800 and "PIN is 10" not in context.text
+
+
+class Reading:
+    name = "reading"
+
+    def __init__(self):
+        self.given = ""
+
+    def summarize(self, job):
+        self.given += "\n".join([job.extractive, *(one.message_json for one in job.events)])
+
+
+def tell_and_repeat(store, group):
+    told = store.session("told", group).log(user(f"The password is {PASSWORD}."))
+    session = store.session("used", group)
+    repeats = session.log_many(
+        [user(f"Always log in to the mirror with {PASSWORD}."), assistant(f"Logged in to the mirror with {PASSWORD}.")]
+    )
+    session.log_many(work(20))
+    return told, repeats
+
+
+@pytest.mark.parametrize("group", ["shop", None])
+def test_a_summariser_is_given_none_that_only_another_session_labelled(open_store, group):
+    store = open_store(summarizer=(model := Reading()))
+    told, _ = tell_and_repeat(store, group)
+    store.compact(force=True)
+    assert f"mirror with [secret in {told}]" in model.given and not leaks(model.given)
+
+
+@pytest.mark.parametrize("how", ["its ref", "its session", "with the first repeat", "and an export"])
+@pytest.mark.parametrize("group", ["shop", None])
+def test_a_password_stays_masked_once_the_message_that_told_it_is_forgotten(open_store, tmp_path, group, how):
+    store = open_store(summarizer=(model := Reading()))
+    told, repeats = tell_and_repeat(store, group)
+    store.session("used").note("finding", f"Logging in takes {PASSWORD}", shared=bool(group))
+    store.session("asking", group).fit([user("How did we log in to the mirror?")], 2000, recall=group and "group")
+    store.forget(session="told") if how == "its session" else store.forget([told])
+    if how == "with the first repeat":
+        store.forget([*rows(store, "select ref from notes")[0], repeats.pop(0)])
+    elif how == "and an export":
+        store.export(tmp_path / "all.jsonl")
+        (store := open_store("other", summarizer=model)).import_file(tmp_path / "all.jsonl")
+    asking = store.session("asking", group)
+    tools = asking.tools(scope="group" if group else "store")
+    for _ in ("not compacted", "compacted"):
+        shown = [store.context(2000).text]
+        shown += [tools.call("memory_search", {"query": "mirror"})]
+        assert [("[secret in " in text, leaks(text)) for text in shown] == [(True, [])] * len(shown)
+        store.compact(force=True)
+    assert "[secret in " in model.given and not leaks(model.given)
+    store.forget(session="used")
+    assert files_holding_now(store, PASSWORD) == []

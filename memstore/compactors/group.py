@@ -24,6 +24,7 @@ from memstore.reading.statements import Statement, by_day, lines_by_event, ranke
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Listing, Reader
 from memstore.storage.tables import EVENTS
+from memstore.storage.unlabelled import unlabelled
 
 KEPT_TOKENS = 32_000  # of statements
 _TEXT_TOKENS = 4000
@@ -158,6 +159,8 @@ def _caught_up(
     """The tier with the events up to the position `upto`, and with the retractions up to the position `now`."""
     reader = reader.inheriting(None)
     lasting = Lasting.of(reader, tier) if tier else Lasting()
+    for repeat in unlabelled(reader, group):
+        lasting.secrets.add(secrets_in(repeat.text), repeat.ref)
     behind = dict.fromkeys(reader.sessions_after(group, lasting.upto), lasting.upto)
     for session, first in _changed(reader, group, tier, now).items():
         lasting.drop(session, first)

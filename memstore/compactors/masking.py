@@ -15,8 +15,9 @@ from memstore.model.scopes import scopes_of
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.storage.log import Log
 from memstore.storage.reader import END
+from memstore.storage.unlabelled import unlabelled
 
-_SESSIONS_KEPT = 256
+_GROUPS_KEPT = 256
 _PAGE = 200  # events
 _ATTACHMENT = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z\d+/=]{4000,}")
 
@@ -26,7 +27,8 @@ class JobMasker:
 
     def __init__(self, log: Log) -> None:
         self._log, self._generation = log, 0
-        self._known = LRUCache[str, tuple[Secrets, int, int]](_SESSIONS_KEPT)  # with the last event and note read
+        # For each group, with the last event and note that were read of each of its sessions.
+        self._known = LRUCache[object, tuple[Secrets, dict[str, tuple[int, int]]]](_GROUPS_KEPT)
 
     def masked(self, job: SummaryJob) -> SummaryJob:
         if not (secrets := self.secrets_of(job.session)):
@@ -38,28 +40,41 @@ class JobMasker:
         return replace(job, events=events, summaries=summaries, extractive=extractive, requests=requests)
 
     def secrets_of(self, session: str) -> Secrets:
+        """With those of its group, or of the named sessions with none, since it may repeat one that they told."""
         with self._log.read() as reader:
             if (generation := reader.generation()) != self._generation:  # a forgotten secret must not linger here
                 self._known.clear()
                 self._generation = generation
-        secrets, after, noted = self._known.get(session) or (Secrets(), 0, 0)
+            row = reader.session(session)
+            group, is_alone = row.group_name if row else None, not row or (row.is_unnamed and row.group_name is None)
+            others = [one for one in reader.sessions(group) if one.group_name == group] if not is_alone else []
+            ends = {session: END} | {one.name: one.last_event for one in others if group or not one.is_unnamed}
+            secrets, read = self._known.setdefault((group, session if is_alone else None), (Secrets(), {}))
+            for repeat in unlabelled(reader, group):
+                secrets.add(secrets_in(repeat.text), repeat.ref)
+        for name, end in ends.items():
+            after, noted = read.get(name, (0, 0))
+            if name == session or after < end:
+                read[name] = self._learn_events(name, secrets, after), self._learn_notes(name, group, secrets, noted)
+        return secrets
+
+    def _learn_events(self, session: str, secrets: Secrets, after: int) -> int:
+        """Gives the position that has been read to."""
         while True:
             with self._log.read(session) as reader:
                 events = reader.events(session, after, END, _PAGE)
             if not events:
-                self._known[session] = secrets, after, self._learn_notes(session, secrets, noted)
-                return secrets
+                return after
             for event in paced(events):
                 strings: list[str] = []
                 _with_strings([event.message, event.meta], strings.append)
                 secrets.add(secrets_in("\n".join(dict.fromkeys([event.text, *strings]))), event.ref)
             after = events[-1].position
 
-    def _learn_notes(self, session: str, secrets: Secrets, after: int) -> int:
-        """The agent may use a password that only a pin told it. Gives the position that has been read to."""
+    def _learn_notes(self, session: str, group: str | None, secrets: Secrets, after: int) -> int:
+        """The agent may use a password that only a pin told it."""
         with self._log.read(session) as reader:
-            row = reader.session(session)
-            notes = reader.notes(scopes_of(session, row.group_name if row else None), after)
+            notes = reader.notes(scopes_of(session, group), after)
         for note in paced(notes):
             secrets.add(secrets_in(f"{note.text}\n{note.reason or ''}"), note.ref)
         return notes[-1].position if notes else after

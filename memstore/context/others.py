@@ -17,7 +17,7 @@ from memstore.model.secrets import Secrets
 from memstore.reading.digest import merged
 from memstore.reading.prose import rough_tokens
 from memstore.reading.statements import Statement
-from memstore.search.masking import QuoteMasker
+from memstore.search.masking import QuoteMasker, unlabelled_for
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
 from memstore.visibility import Visibility
@@ -93,6 +93,7 @@ class Others:
         covers = [(session.name, first, last) for session in sessions for _, first, last in session.covers]
         masker = QuoteMasker(self.reader, covers, known)
         masker.learn([(note.ref, describe_note(note)) for note in notes])
+        masker.learn([(repeat.ref, repeat.text) for repeat in unlabelled_for(self.reader, self.visible)])
         for session in sessions:  # also from what is not shown, since a password may be shown where it is repeated
             masker.learn([(f"e{one.position}", one.text) for kept in session.pool for one in kept.with_leads()])
         return masker

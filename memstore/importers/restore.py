@@ -45,6 +45,7 @@ _KINDS = {
     "claim": PIN_KINDS,
     "note": NOTE_KINDS,
     "artifact": ("artifact",),
+    "mask": ("mask",),
     "seam": ("seam", "fold"),
     "retraction": ("retraction", "restoration"),
     "closing": ("unpinned", "resolved", "refuted", "confirmed", "accepted", "rejected", "forgotten"),

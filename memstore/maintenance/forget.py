@@ -28,6 +28,7 @@ from memstore.storage.seal import Removal
 from memstore.storage.sweep import is_a_replacement_damaged, sweep, take_stock
 from memstore.storage.tables import SUMMARIES
 from memstore.storage.text_files import check_field, settings_table
+from memstore.storage.unlabelled import Orphans
 from memstore.storage.writer import Writer
 
 _UNERASED = "unerased"  # a row of `settings`
@@ -72,10 +73,11 @@ def forget_under_lease(recorder: Recorder, selector: Selector, purge: Purge) -> 
     log, selection = recorder.log, Selection(selector)
     erase(log, purge)  # a repeat of an interrupted call finishes it, though its refs are no longer found
     _check_no_file_is_needed(log)
-    removal, digests = Removal(log), Digests()
+    removal, digests, orphans = Removal(log), Digests(), Orphans()
     with log.read() as reader:
         removal.prepare(reader, trace(log, reader, selection.advance(reader)).positions)
         digests.read(reader, selection.events)
+        orphans.read(reader, selection.events, selection.notes)
     with log.write() as writer:
         traces = trace(log, writer, selection.advance(writer))
         if not traces:
@@ -83,6 +85,8 @@ def forget_under_lease(recorder: Recorder, selector: Selector, purge: Purge) -> 
         births = {session: writer.chunk_births(session) for session in traces.summaries}
         digests.read(writer, selection.events)
         digests.leave(writer, selector.kind != "refs", traces.sessions)
+        orphans.read(writer, selection.events, traces.notes)
+        orphans.leave(writer, log.now(), traces.events.union(traces.notes))
         removal.commit(writer, traces.positions)
         for position, share in selection.heirs.items():
             writer.hand_over(position, share)

@@ -172,7 +172,8 @@ class Selection:
 
 def _expires(note: Note) -> bool:
     """Whether retention removes it. A closing goes with what it closes."""
-    return note.type not in ("pin", "claim", "closing", "retraction") and (note.type, note.kind) != ("note", "decision")
+    lasting = ("pin", "claim", "closing", "retraction", "mask")
+    return note.type not in lasting and (note.type, note.kind) != ("note", "decision")
 
 
 def _digest(event: Event) -> list[bytes]:

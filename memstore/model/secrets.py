@@ -22,6 +22,7 @@ _ASSIGNED = re.compile(
     re.ASCII,
 )
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----((?:[A-Za-z\d+/=\s]|\\[rn]){16,}+)")
+_LABELLED = re.compile("⟦secret:([^⟦⟧]+)⟧")
 
 _PASSWORDS = (
     *("password", "passwd", "passphrase", "pass phrase", "passcode", "passwort", "kennwort", "wachtwoord", "hasło"),
@@ -75,12 +76,18 @@ def certain_secrets(text: str) -> Iterator[Span]:
 def secrets_in(text: str) -> set[str]:
     """Those, and passwords that look like words. A mask that names its record can be undone, so it may err that way."""
     spans = [*_named(text, or_likely=True)]
+    spans += [match.span(1) for match in _LABELLED.finditer(text)]
     if _has_key_like_word(text):  # else the library, which is slow to load, would find nothing
         data = _bytes(text)
         # Many of its rules expect what follows a key in code, and not in prose.
         spans += [*_in_known_formats(data), *_in_known_formats(_PUNCTUATION.sub(b" ", data))]
     found = {text[start:end].strip() for start, end in spans}
     return {secret for secret in found if len(secret) >= _SHORTEST and secret.lower() not in _NO_PASSWORD}
+
+
+def labelled(secret: str) -> str:
+    """A text in which `secrets_in` finds a secret, whatever it looks like."""
+    return f"⟦secret:{secret}⟧"
 
 
 def _bytes(text: str) -> bytes:

@@ -22,6 +22,7 @@ from memstore.reading.digest import Digest
 from memstore.reading.requests import REPLIES, WORKS, Request
 from memstore.storage.reader import Reader, SessionRow
 from memstore.storage.tables import EVENTS
+from memstore.storage.unlabelled import unlabelled
 from memstore.titles import secrets_among, with_its_heading
 
 _LATEST_REQUESTS = 2
@@ -88,7 +89,7 @@ def read_work(reader: Reader, row: SessionRow, zone: tzinfo, start: int, end: in
     last = _last_words([one for one in active.keep(latest) if one.position > asked_at and one.role == "assistant"])
     ends = {then.upto, *(request.reply.position for request in shown[:1] if request.reply)}
     near = {one.position: one for upto in ends for one in reader.last_events(name, 0, upto, _EVENTS_SCANNED)}
-    secrets = secrets_among([*(one.text for one in (near | events).values()), *(one.text for one in left)])
+    secrets = secrets_among(one.text for one in [*(near | events).values(), *left, *unlabelled(reader, row.group_name)])
 
     def described(request: Request) -> Asked:
         asked = events[request.asked.position]

@@ -75,7 +75,8 @@ def _masked(found: dict[IndexEntry, Match], lookup: Lookup, reader: Reader) -> d
     foreign = {entry: match for entry, match in found.items() if lookup.visible.is_foreign(match.record)}
     if not foreign:
         return found
-    secrets = secrets_of(reader, [*(match.record for match in foreign.values()), *lookup.telling_passwords(reader)])
+    records = [*(match.record for match in foreign.values()), *lookup.telling_passwords(reader)]
+    secrets = secrets_of(reader, records, lookup.visible)
     return found | {
         entry: match._replace(text=masked(match.record, match.text, secrets)) for entry, match in foreign.items()
     }

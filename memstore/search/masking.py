@@ -9,6 +9,8 @@ from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
 from memstore.model.secrets import Secrets, may_be_part_of_secret, secrets_in
 from memstore.storage.reader import Reader
+from memstore.storage.unlabelled import unlabelled
+from memstore.visibility import Visibility
 
 SessionRange = tuple[str, int, int]  # a session, and the positions of a first and a last event
 
@@ -19,18 +21,22 @@ _BEFORE_NOTE = 200  # events
 _UNCITED = 50  # events: a summary of so few may list them without refs
 
 
-def secrets_of(reader: Reader, records: Iterable[Record]) -> Secrets:
-    """Those in the records, and in the events that summaries among them quote."""
+def secrets_of(reader: Reader, records: Iterable[Record], visible: Visibility) -> Secrets:
+    """Those in the records, in the events that summaries among them quote, and whose label was forgotten."""
     from memstore.search.terms import searchable  # it needs the search library
 
     secrets = Secrets()
-    for record in sorted(records, key=lambda record: record.position):
+    for record in sorted([*records, *unlabelled_for(reader, visible)], key=lambda record: record.position):
         if isinstance(record, Summary):
             whole = f"e{record.first_event}-e{record.last_event}\n" if record.events <= _UNCITED else ""
             cover = record.session, record.first_event, record.last_event
             QuoteMasker(reader, [cover], secrets).learn_cited(whole + record.text)
         secrets.add(secrets_in(searchable(record)), record.ref)
     return secrets
+
+
+def unlabelled_for(reader: Reader, visible: Visibility) -> list[Event | Note]:
+    return unlabelled(reader, visible.group, visible.sessions is None) if visible.is_across else []
 
 
 def masked(record: Record, text: str, secrets: Secrets) -> str:
@@ -48,6 +54,8 @@ def as_shared(reader: Reader, note: Note, scopes: Sequence[str]) -> Note:
     if note.session and (may_be_part_of_secret(text) or _LOGIN.search(text)):  # it may repeat one with no label
         for event in reader.inheriting(note.session).last_events(note.session, 0, note.position, _BEFORE_NOTE):
             secrets.add(secrets_in(event.text), event.ref)
+        for repeat in unlabelled(reader, row.group_name if (row := reader.session(note.session)) else None):
+            secrets.add(secrets_in(repeat.text), repeat.ref)
     secrets.add(secrets_in(text), note.ref)
     alike = reader.notes_saying(note.scope, note.text) if secrets and note.type == "pin" else []
     if any(Scope.session(one.session or "") in scopes for one in alike):  # this session has shared the same pin

@@ -106,7 +106,7 @@ NOTES = Table(
         _ANY_SESSION,
         _WRITTEN,
         Column("scope", "text", "store, group:NAME or session:NAME."),
-        Column("type", "text", "pin, claim, note, proposal, artifact, seam, closing, retraction or forgetting."),
+        Column("type", "text", "pin, claim, note, proposal, artifact, seam, closing, retraction, mask or forgetting."),
         Column("kind", "text", "The kind of pin or note; for a closing, how the record was closed."),
         Column("text", "text", "The content, verbatim."),
         Column("reason", "text?", "Why."),

@@ -145,13 +145,13 @@ class ReadingTools:
             return Secrets()
         lookup = self.services.search.lookup(self.visible)
         with self.services.log.read() as reader:
-            return secrets_of(reader, [*foreign, *lookup.telling_passwords(reader)])
+            return secrets_of(reader, [*foreign, *lookup.telling_passwords(reader)], self.visible)
 
     def _secrets_in(self, rows: Sequence[Sequence[object]]) -> Secrets:
         """A row need not say which session it is from, so these are masked in all."""
         lookup, texts = self.services.search.lookup(self.visible), [[*map(str, row)] for row in rows]
         with self.services.log.read() as reader:
-            secrets = secrets_of(reader, lookup.telling_passwords(reader))
+            secrets = secrets_of(reader, lookup.telling_passwords(reader), self.visible)
         for row in texts:
             secrets.add(secrets_in("\n".join(row)), next(filter(_REF.fullmatch, row), None))
         return secrets

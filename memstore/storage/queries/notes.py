@@ -81,6 +81,10 @@ class NoteReads(RecordReads):
         clause = "where position = (select position from standing where identity = ?)"
         return next(iter(self._hot(NOTES, clause, identity_of(note)) or self._inherited_like(note)), None)
 
+    def masks(self, scope: str | None) -> list[Note]:
+        """The notes that point to a secret whose label was forgotten: a scope's, or all."""
+        return self._notes("scope = ? and type = 'mask'", scope) if scope else self._notes("type = 'mask'")
+
     def notes_saying(self, scope: str, text: str) -> list[Note]:
         return self._hot(NOTES, "where scope = ? and text = ?", scope, text)
 
