@@ -75,10 +75,10 @@ class Alignment(Matcher):
         @functools.cache
         def unclaimed(digest: bytes) -> list[int]:  # each place bars one message
             retracted = (node.slot for node in self._timeline.copies.get(digest, ()) if node.is_barred)
-            places = {*retracted, *self._stored.forgotten(digest)}
-            return sorted(places, key=lambda place: (place < self.start, abs(place - self.start)))
+            return sorted({*retracted, *self._stored.forgotten(digest)})
 
         rest, end = dict[int, None](), next((node.slot for node in reversed(self.held.values()) if node.is_current), 0)
+        first = next((node.slot for node in self.held.values()), END)
         for at in unmatched:
             # A prompt that has its reply was sent before, however repeated words have made the list look.
             is_prompt = self._listed[at].role == "user" and self._remembers == "start"
@@ -86,8 +86,8 @@ class Alignment(Matcher):
             if summary := next((node for node in self._lost_summaries if self._is_same(at, node)), None):
                 self._lost_summaries.remove(summary)
             elif places := [place for place in unclaimed(self._listed[at].digest) if is_old or place >= end]:
-                self.barred[at] = places[0]
-                unclaimed(self._listed[at].digest).remove(places[0])
+                self.barred[at] = places[0] if at else max(places, key=lambda place: (place <= first, place))
+                unclaimed(self._listed[at].digest).remove(self.barred[at])
             else:
                 rest[at] = None
         return rest
@@ -100,7 +100,7 @@ class Alignment(Matcher):
             added[bisect.bisect(indexes, at)].append(at)  # a stretch is known by how many pairs precede it
         start, first = self.start, next(iter(slots), END)
         if 0 in self.barred and self._remembers == "start":
-            start, self.keeps_start = self.barred[0] if self.barred[0] < first else start, True
+            start, self.keeps_start = self.barred[0] + 1 if self.barred[0] < first else start, True
         if first < start:  # it reaches further back, and its first messages may be edited
             start = min([first, *[slot for slot in reversed(self._said) if slot < first][: len(added[0])]])
         for node in [node for node in starting_at(self._branch, start) if node not in kept]:

@@ -47,6 +47,11 @@ class Matcher:
         opens_alike = remembers == "start" and bool(first or len(self.held) > bool(self.start))
         self.keeps_start = remembers == "nothing" or 0 in self.known or opens_alike
         is_anchored = self.keeps_start or (bool(last_list) and len(self.held) == len(last_list))
+        # A window that has only moved on needs no search, if its first message has one place.
+        places = timeline.copies.get(self._listed[0].digest, []) if self._listed and not is_anchored else []
+        rest = starting_at(self._branch, places[0].slot) if len(places) == 1 else []
+        if rest[1:] and len(window := self._run(0, rest)) == len(rest):
+            self.held, is_anchored = window, True
         self.held = self.held | self._best(first, self.held, True) if is_anchored else self._best(first, {}, False)
         if self._is_new_by_ids():
             self.held, self.keeps_start = {}, False

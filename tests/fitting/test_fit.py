@@ -267,6 +267,14 @@ def test_a_prompt_that_was_rewound_and_is_sent_after_another_reply_keeps_its_one
     assert fit(history) == history and logged(store).count(history[-1]) == 1
 
 
+@pytest.mark.parametrize("how", ["retract", "forget"])
+def test_a_trim_to_what_was_taken_out_keeps_all_that_an_insertion_moved_before_it(store, session, fit, how):
+    fit(CHAT)
+    store.forget(["e7"]) if how == "forget" else session.retract("e7")
+    fit(history := EDITS["insertion"])
+    assert fit(history[history.index(CHAT[6]) :]) == [one for one in history if one != CHAT[6]]
+
+
 def test_a_window_that_moves_on_can_edit_its_first_message_or_go_back(fit):
     chat = [(assistant if n % 2 else user)(f"Message {n}.") for n in range(13)]
     for end in range(1, 12, 2):
