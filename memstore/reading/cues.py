@@ -39,6 +39,11 @@ def plain(text: str) -> str:
     return folded(text).replace("’", "'")
 
 
+def asks_for_change(text: str) -> bool:
+    """The text must be `plain`."""
+    return _TO_CHANGE.are_in(text) and _ASKS.are_in(text)
+
+
 CHANGE = Cues("""
     moved, relocated, switched, switching, changed, replaced, swapped, renamed, rescheduled, postponed, cancelled,
     canceled, quit, stopped, gave up, no longer, anymore, any more, instead, from now on, nowadays, these days,
@@ -48,6 +53,15 @@ CHANGE = Cues("""
     ab sofort, jetzt, meine neue, mein neuer, trasferito, trasferita, cambiato, non più, adesso, verhuisd, veranderd,
     переехал, переехала, переехали, теперь, больше не, сменил, сменила, 搬家, 搬到, 换了, 换成, 改成, 改为, 不再, 现在,
     引っ越, 引越, 変更, 変わ, 変え, やめ, 今は, 이사, 바꿨, 바뀌, 이제""")
+# A question that has one of each asks for a change, and so tells of one.
+_ASKS = Cues("""
+    can you, could you, would you, will you, can we, could we, can i, could i, please, puede*, podría*, por favor,
+    pode*, pouvez, pourriez, peux, können, könnt*, kannst, bitte, puoi, può, potr*, kun je, kunt u, може*, можно,
+    пожалуйста, 能, 可以, 请, もらえ, いただけ, くれ, 주세요, 줄래, 주실""")
+_TO_CHANGE = Cues("""
+    change, update, switch, swap, instead, from now on, in future, going forward, cambi*, actualiz*, atualiz*, mudar,
+    alterar, changer, modifier, désormais, ändern, umstellen, ab sofort, künftig, aggiorn*, wijzig*, измен*, поменя*,
+    改, 换, 変更, 変え, 바꿔, 변경""")
 NEWS = Cues("""
     now, new, actually, update, updated, left, started, since, finally, recently,
     turns out, turned out, became, sold""")

@@ -28,6 +28,7 @@ _RARE = 4  # statements that have a word
 # Weights. That of anything that a person states is 1, or more.
 _NUMBERED, _PROMISED, _ASKED, _REMARKED = 2, 1.2, 0.3, 0.25
 _LASTING = 0.8
+_PERSONAL = 2  # a change or a wish of the user's own, which counts in full however long the message is
 _AMENDED = 0.75  # more, for a statement that the agent took as a change
 _DATA = re.compile(r"""\{["']\w+["']:|\w=\S+ \w+=""")  # as a program reports it
 _DIGITS = re.compile(r"\d+")
@@ -111,7 +112,8 @@ def _read(event: Event, speaker: str, text: str, least: float = 0) -> list[State
     # A long message is mostly a document, or an explanation.
     share = min(1, _FEW_PARTS / max(1, len(parts))) ** 0.5
     weights = [*map(_users_weight if speaker == USER else _agents_weight, parts)]
-    weights = [max(least, *weights)] if len(parts) == 1 else [round(weight * share, 3) for weight in weights]
+    shared = [weight if speaker == USER and weight >= _PERSONAL else round(weight * share, 3) for weight in weights]
+    weights = [max(least, *weights)] if len(parts) == 1 else shared
     first = 0 if parts == [" ".join(readable(text).split())] else 1
     read = [
         Statement(event.position, first + at, *where, part, _tokens(part), weights[at]) for at, part in enumerate(parts)
@@ -137,12 +139,12 @@ def _stated(text: str) -> str:
 
 
 def _users_weight(text: str) -> float:
-    stated = cues.plain(_stated(text))
-    if not stated:
+    is_request = cues.asks_for_change(cues.plain(text))
+    if not (stated := cues.plain(text if is_request else _stated(text))):
         return _ASKED * (1 + cues.SELF.are_in(cues.plain(text)) + 4 * bool(_REFERENCE.search(text)))
     if _DATA.search(text):
         return _ASKED
-    hints = cues.SELF.are_in(stated) + cues.CHANGE.are_in(stated) + cues.WISH.are_in(stated)
+    hints = cues.SELF.are_in(stated) + (is_request or cues.CHANGE.are_in(stated)) + cues.WISH.are_in(stated)
     return 1 + hints / 2 + any(map(str.isdigit, stated)) / 4
 
 

@@ -5,6 +5,7 @@ Commits are ordered only within a stream, so whoever follows keeps a cursor for 
 
 import functools
 import hashlib
+import re
 import threading
 from collections.abc import Iterator
 from enum import IntEnum
@@ -15,6 +16,7 @@ from tantivy import Document, Index, IndexWriter, Schema, SchemaBuilder
 from memstore.model.records import EXTRACTIVE, Event, Note, Record, Summary
 from memstore.model.scopes import Scope
 from memstore.model.times import SECOND
+from memstore.reading.cues import CHANGE, NEWS, asks_for_change, plain
 from memstore.search.terms import NAMES, WORDS, camel_parts, searchable, spaced
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
@@ -23,6 +25,8 @@ from memstore.storage.reader import Reader
 Cursors = dict[str, int]
 
 _PAGE = 64
+_LONGEST_STATEMENT = 1200  # characters
+_SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
 _FINDABLE_NOTES = ("pin", "note", "proposal", "artifact", "seam", "closing")
 
 
@@ -104,6 +108,14 @@ class Kind(IntEnum):
     SUMMARY = 5
 
 
+class Tells(IntEnum):
+    """What a short message from the user does. It is read once, when it is indexed."""
+
+    STATEMENT = 0
+    NEWS = 1
+    CHANGE = 2  # which is news too
+
+
 class IndexEntry(NamedTuple):
     """Enough about a record to rank it and to fetch it."""
 
@@ -132,6 +144,7 @@ def _schema() -> Schema:
     for name in IndexEntry._fields:
         builder.add_integer_field(name, indexed=name in _LOOKED_UP, fast=True)
     builder.add_integer_field("group", indexed=True)  # the hash of the name of its session's group
+    builder.add_integer_field("tells", indexed=True)
     builder.add_integer_field("slot", indexed=True)  # a document that a later one replaces
     builder.add_bytes_field("state", stored=True)
     return builder.build()
@@ -172,6 +185,22 @@ def entry_of(record: Record, text: str) -> IndexEntry:
     return IndexEntry(record.position, stream, number, int(kind), micros, speaker, len(text), checksum)
 
 
+def stated_in(record: Record) -> str:
+    """A short message's folded text, without the questions that only ask."""
+    if not isinstance(record, Event) or record.origin or len(text := record.parsed.own_words) > _LONGEST_STATEMENT:
+        return ""
+    sentences = _SENTENCE.findall(plain(text))
+    return " ".join(one for one in sentences if not one.endswith("?") or asks_for_change(one)).strip()
+
+
+def _tells(record: Record) -> list[Tells]:
+    if not (isinstance(record, Event) and record.role == "user" and (stated := stated_in(record))):
+        return []
+    if CHANGE.are_in(stated) or asks_for_change(stated):
+        return [*Tells]
+    return [Tells.STATEMENT, Tells.NEWS] if NEWS.are_in(stated) else [Tells.STATEMENT]
+
+
 def add(writer: IndexWriter, record: Record, group: str | None) -> None:
     document = Document()
     if group is not None:
@@ -188,6 +217,8 @@ def add(writer: IndexWriter, record: Record, group: str | None) -> None:
     text = searchable(record)
     for name, value in zip(IndexEntry._fields, entry_of(record, text), strict=True):
         document.add_integer(name, value)
+    for tells in _tells(record):
+        document.add_integer("tells", int(tells))
     document.add_text("words", spaced(text))
     document.add_text("words", camel_parts(text))
     document.add_text("names", text)

@@ -10,7 +10,7 @@ from tantivy import DocAddress, FieldType, Occur, Order, Query, Searcher
 
 from memstore.model.records import Record
 from memstore.model.secrets import PASSWORD_WORDS
-from memstore.search.documents import SCHEMA, IndexEntry, Kind, hashed, speaker_id
+from memstore.search.documents import SCHEMA, IndexEntry, Kind, Tells, hashed, speaker_id
 from memstore.search.terms import WORDS, spaced
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import EVENTS, NOTES, SUMMARIES
@@ -36,26 +36,36 @@ class Lookup:
         visible: Visibility,
         kinds: Collection[Kind],
         generation: int,
+        filters: Sequence[Query] = (),
     ) -> None:
         self._searchers, self._streams, self.visible, self.kinds = searchers, streams, visible, kinds
         self.generation = generation  # the log's, when the indexes were read
-        self._filters = []
+        self._filters = filters or self._filters_for(visible, kinds)
+
+    def _filters_for(self, visible: Visibility, kinds: Collection[Kind]) -> list[Query]:
+        filters = []
         if visible.group is not None and visible.all_but is not None:
-            self._filters.append(_in_group(visible.group, visible.all_but, visible))
+            filters.append(_in_group(visible.group, visible.all_but, visible))
         elif visible.streams is not None:
             # Each stream that is named costs time in every search.
             wanted = (one for one in visible.streams if one[0] != "s" or Kind.SUMMARY in kinds)
-            indexed = frozenset(one for one in wanted if hashed(one) in streams)
-            self._filters.append(_in_streams(indexed, visible.inherited_streams))
+            indexed = frozenset(one for one in wanted if hashed(one) in self._streams)
+            filters.append(_in_streams(indexed, visible.inherited_streams))
         if len(kinds) < len(Kind):
-            self._filters.append(_any_of("kind", map(int, kinds)))
+            filters.append(_any_of("kind", map(int, kinds)))
         if visible.is_timed:
-            self._filters.append(_between("micros", visible.since, visible.until - 1))
+            filters.append(_between("micros", visible.since, visible.until - 1))
         if visible.upto < END:
-            self._filters.append(_between("position", 0, visible.upto))
+            filters.append(_between("position", 0, visible.upto))
+        return filters
 
     def within(self, visible: Visibility, kinds: Collection[Kind] | None = None) -> "Lookup":
         return Lookup(self._searchers, self._streams, visible, kinds or self.kinds, self.generation)
+
+    def telling(self, tells: Tells, since: int) -> "Lookup":
+        """Those of the user's messages that do so, from a time on."""
+        filters = [*self._filters, _any_of("tells", [int(tells)]), _between("micros", since, END)]
+        return Lookup(self._searchers, self._streams, self.visible, self.kinds, self.generation, filters)
 
     def telling_passwords(self, reader: Reader) -> list[Record]:
         """Other sessions' messages and notes that may tell a password, which later ones repeat with no label."""

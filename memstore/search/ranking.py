@@ -1,7 +1,7 @@
 """Ranking records for a search, and turns as evidence for a question."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from memstore.model.times import HOUR
@@ -24,6 +24,7 @@ _MENTIONS = 3  # of each identifier
 _KINDS = (Kind.USER, Kind.ASSISTANT, Kind.TOOL, Kind.NOTE)
 _DEPTH = 300  # matches that are ranked
 _WITH_NEIGHBOURS = 100  # of those, the best that raise the turns around them
+_COPIES = 2  # of one text among them: what stands around small talk is chance
 _MOST_EXACT = _RAREST = 3
 _SHARPNESS = 1.5  # so that many weak matches together do not outweigh a strong one
 # The share of a match's score that goes to the turn this many places after it.
@@ -104,11 +105,11 @@ def _nearest_turn(lookup: Lookup, matching: Matches, period: Period) -> int | No
 
 
 def _in_setting(lookup: Lookup, matches: Scores) -> Scores:
-    strong = [
-        entry
-        for entry in list(matches)[:_WITH_NEIGHBOURS]
-        if entry.number and (entry.kind != Kind.TOOL or matches[entry] >= _LEAST_TOOL)
-    ]
+    strong, copies = list[IndexEntry](), Counter[int]()
+    for entry in list(matches)[:_WITH_NEIGHBOURS]:
+        copies[entry.checksum] += 1
+        is_strong = entry.kind != Kind.TOOL or matches[entry] >= _LEAST_TOOL
+        strong += [entry] if entry.number and is_strong and copies[entry.checksum] <= _COPIES else []
     turns = lookup.events((one.stream, one.number + step) for one in strong for step in (0, *_NEIGHBOUR_SHARES))
 
     scores = defaultdict(float, matches)

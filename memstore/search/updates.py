@@ -5,19 +5,17 @@ which change is about what, so it offers them all, the likeliest first, and thei
 """
 
 import itertools
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from memstore.model.records import Event
-from memstore.reading.cues import CHANGE, NEWS, PROMISE, SELF, plain
-from memstore.search.documents import IndexEntry, Kind
-from memstore.search.lookup import Lookup, Scores, Term
+from memstore.reading.cues import CHANGE, NEWS, PROMISE, SELF
+from memstore.search.documents import IndexEntry, Kind, Tells, stated_in
+from memstore.search.lookup import Lookup, Scores
 from memstore.search.ranking import Ranking
 from memstore.search.terms import Query
-from memstore.storage.reader import Reader
+from memstore.storage.reader import END, Reader
 from memstore.visibility import HiddenRecords
 
 _LOOKED_AT, _STATEMENTS = 12, 4  # of the best turns, how many are read, and how many of those are followed up
@@ -27,19 +25,14 @@ _SHARE, _BEYOND_SHARE = 0.1, 0.15  # of the room; and of the statement's score, 
 _LEAST_SHARE = 50  # tokens
 _QUOTE_FRAMING = 20  # tokens for a ref, a date and a session
 _HOPS = 3  # from Lisbon to Porto, and from there on
-_BY_WORDS, _BY_CUES, _NEWEST = 8, 150, 400  # turns that are read for each
+_BY_WORDS, _CHANGES, _NEWEST = 8, 150, 400  # turns that the index lists for each
 _MOST_LINKED = 2
 _STRONG = 0.5  # of the best score, for a statement about the user to bring all that they have stated since
 _POSSIBLE_SHARE = 0.5  # of the room, for that
 _PARTICULAR = 0.35  # about the share of a statement's words that no other has
-_ONE_FACT, _LONGEST_PROMISE, _LONGEST = 100, 280, 1200  # characters
+_ONE_FACT, _LONGEST_PROMISE = 100, 280  # characters
 _RARE = 3.0  # the inverse frequency of a word that is in one record of twenty
-_SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
-
-
-_CHANGE_WORDS, _NEWS_WORDS = (
-    {word for phrase in listed.phrases for word in Query.parse(phrase).words} for listed in (CHANGE, NEWS)
-)
+_CUE_WORDS = {word for phrase in (*CHANGE.phrases, *NEWS.phrases) for word in Query.parse(phrase).words}
 
 
 class Updates(NamedTuple):
@@ -67,45 +60,49 @@ def _fitting(entries: list[IndexEntry], tokens: float) -> list[IndexEntry]:
 
 
 def find_updates(reader: Reader, ranking: Ranking) -> Updates:
-    said = ranking.lookup.within(ranking.lookup.visible, [Kind.USER])
+    lookup = ranking.lookup
     best = [entry for entry in list(ranking.scores)[:_LOOKED_AT] if ranking.scores[entry] >= _LEAST_SCORE]
-    statements = dict(list(_statements(reader, said, best))[:_STATEMENTS])
-    outcomes, promised = _outcomes(reader, ranking, best)
-    if not statements:
-        return Updates(outcomes, [], promised)
-    linked = _linked(reader, said, statements)
-    later = _after(said, min(entry.micros for entry in statements))
-    is_personal = any(SELF.are_in(text) and ranking.scores[one] >= _STRONG for one, text in statements.items())
-    candidates = {
-        *later.best(_weights(later, _CHANGE_WORDS), _BY_CUES),
-        *(later.newest(_NEWEST) if is_personal else ()),
-    }
-    latest = {entry.checksum: entry for entry in sorted(candidates, key=_time)}  # of those that say the same
-    found = dict(_statements(reader, later, sorted(latest.values(), key=_time, reverse=True)))
-    likely = dict.fromkeys([*linked, *outcomes, *(entry for entry, text in found.items() if CHANGE.are_in(text))])
-    others = {entry: text for entry, text in found.items() if is_personal and entry not in likely}
+    turns = [entry for entry in best if entry.kind in (Kind.USER, Kind.ASSISTANT)]
+    texts = _statements(reader, lookup, turns, ranking.query.words)
+    statements = dict([(entry, text) for entry, text in texts.items() if entry.kind == Kind.USER][:_STATEMENTS])
+    promises = [entry for entry, text in texts.items() if _is_short_reply(entry) and PROMISE.are_in(text)]
+    outcomes = {entry: _outcomes(lookup, entry, texts[entry]) for entry in promises[:_STATEMENTS]}
+    likely = dict.fromkeys(itertools.chain(_linked(reader, lookup, statements), *outcomes.values()))
+    scores = [ranking.scores[entry] for entry in outcomes if outcomes[entry]]
     # A long message is about many things, so a change is less likely to be about the one that matched.
-    score = max(ranking.scores[entry] * min(1, _ONE_FACT / entry.chars) for entry in statements)
-    return Updates([*likely], _most_particular(others), max(score, promised, _LEAST_SCORE))
+    scores += [ranking.scores[entry] * min(1, _ONE_FACT / entry.chars) for entry in statements]
+    since, others = min((entry.micros for entry in statements), default=END), list[IndexEntry]()
+    if statements:
+        likely |= dict.fromkeys(_different(lookup.telling(Tells.CHANGE, since).newest(_CHANGES)))
+    if any(SELF.are_in(text) and ranking.scores[one] >= _STRONG for one, text in statements.items()):
+        others = [
+            one for one in _different(lookup.telling(Tells.STATEMENT, since).newest(_NEWEST)) if one not in likely
+        ]
+    return Updates([*likely], _most_particular(_statements(reader, lookup, others)), max([*scores, _LEAST_SCORE]))
 
 
-def _outcomes(reader: Reader, ranking: Ranking, best: list[IndexEntry]) -> tuple[list[IndexEntry], float]:
-    """The agent's later turns on what it promised, which may have been kept or withdrawn, and the promise's score."""
-    replies = ranking.lookup.within(ranking.lookup.visible, [Kind.ASSISTANT])
-    short = [entry for entry in best if entry.chars <= _LONGEST_PROMISE]
-    promises = [(entry, text) for entry, text in _statements(reader, replies, short) if PROMISE.are_in(text)]
-    outcomes, score = list[IndexEntry](), 0.0
-    for entry, text in promises[:_STATEMENTS]:
-        later = _after(replies, entry.micros)
-        matches = [one for one in later.best(_rare(later, text), _BY_WORDS) if _time(one) > _time(entry)]
-        if found := [one for one in matches if one.chars <= _LONGEST_PROMISE][:_MOST_LINKED]:
-            outcomes, score = [*outcomes, *found], max(score, ranking.scores[entry])
-    return [*dict.fromkeys(outcomes)], score
+def _different(entries: list[IndexEntry]) -> list[IndexEntry]:
+    """The latest first, without those that a later one repeats."""
+    latest = {entry.checksum: entry for entry in sorted(entries, key=_time)}
+    return sorted(latest.values(), key=_time, reverse=True)
 
 
-def _rare(lookup: Lookup, text: str) -> dict[Term, float]:
-    words = set(Query.parse(text).words) - _CHANGE_WORDS - _NEWS_WORDS
-    return {term: weight for term, weight in _weights(lookup, words).items() if weight >= _RARE}
+def _is_short_reply(entry: IndexEntry) -> bool:
+    return entry.kind == Kind.ASSISTANT and entry.chars <= _LONGEST_PROMISE
+
+
+def _outcomes(lookup: Lookup, promise: IndexEntry, text: str) -> list[IndexEntry]:
+    """The agent's later turns on what it promised, which may have been kept or withdrawn."""
+    replies = lookup.within(replace(lookup.visible, since=max(promise.micros, lookup.visible.since)), [Kind.ASSISTANT])
+    return [*filter(_is_short_reply, _sequels(replies, promise, text))][:_MOST_LINKED]
+
+
+def _sequels(among: Lookup, entry: IndexEntry, text: str) -> list[IndexEntry]:
+    """The later turns that best match its rare words."""
+    words = set(Query.parse(text).words) - _CUE_WORDS
+    weights = among.rarity(("words", word) for word in sorted(words))
+    rare = {term: weight for term, weight in weights.items() if weight >= _RARE}
+    return [one for one in among.best(rare, _BY_WORDS) if _time(one) > _time(entry)]
 
 
 def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
@@ -116,43 +113,30 @@ def _most_particular(texts: Mapping[IndexEntry, str]) -> list[IndexEntry]:
     return sorted((entry for entry in texts if novelty[entry] >= _PARTICULAR), key=lambda entry: -novelty[entry])
 
 
-def _linked(reader: Reader, said: Lookup, statements: Mapping[IndexEntry, str]) -> list[IndexEntry]:
+def _linked(reader: Reader, lookup: Lookup, statements: Mapping[IndexEntry, str]) -> list[IndexEntry]:
     """Later news that has a rare word of a statement, and then the same for that news."""
     linked: list[IndexEntry] = []
     for _ in range(_HOPS):
-        following: dict[IndexEntry, str] = {}
-        for entry, text in statements.items():
-            later = _after(said, entry.micros)
-            rare = _rare(later, text)
-            matches = (one for one in later.best(rare, _BY_WORDS) if _time(one) > _time(entry) and one not in linked)
-            news = (one for one in _statements(reader, later, matches) if _is_news(one[1]))
-            following |= itertools.islice(news, _MOST_LINKED)
-        linked += following
-        statements = dict(itertools.islice(following.items(), _STATEMENTS))
+        found = dict[IndexEntry, None]()
+        for entry, text in list(statements.items())[:_STATEMENTS]:
+            news = _sequels(lookup.telling(Tells.NEWS, entry.micros), entry, text)
+            found |= dict.fromkeys([one for one in news if one not in linked][:_MOST_LINKED])
+        statements = _statements(reader, lookup, [*found])
+        linked += statements
     return linked
 
 
-def _is_news(text: str) -> bool:
-    return CHANGE.are_in(text) or NEWS.are_in(text)
+def _statements(
+    reader: Reader, lookup: Lookup, entries: list[IndexEntry], asked: Collection[str] = ()
+) -> dict[IndexEntry, str]:
+    """What each states, if it still stands. Not one that has most of its `asked` words in a question."""
 
+    def matches(text: str) -> int:
+        return len(set(asked).intersection(Query.parse(text).words)) if asked else 0
 
-def _statements(reader: Reader, lookup: Lookup, entries: Iterable[IndexEntry]) -> Iterator[tuple[IndexEntry, str]]:
-    """The lookup's short messages among the entries, each as its folded text without the questions, if any is left."""
-    hidden = HiddenRecords(reader, lookup.visible)
-    short = [entry for entry in entries if entry.kind in lookup.kinds and entry.chars <= _LONGEST]
-    for entry, record in lookup.fetch(reader, short).items():
-        if isinstance(record, Event) and not record.origin and record not in hidden:
-            sentences = _SENTENCE.findall(plain(record.parsed.own_words))
-            if stated := " ".join(one for one in sentences if not one.endswith("?")).strip():
-                yield entry, stated
-
-
-def _after(lookup: Lookup, micros: int) -> Lookup:
-    return lookup.within(replace(lookup.visible, since=max(micros, lookup.visible.since)))
-
-
-def _weights(lookup: Lookup, words: Iterable[str]) -> dict[Term, float]:
-    return lookup.rarity(("words", word) for word in sorted(words))
+    hidden, records = HiddenRecords(reader, lookup.visible), lookup.fetch(reader, entries)
+    stated = {entry: text for entry, record in records.items() if (text := stated_in(record)) and record not in hidden}
+    return {entry: text for entry, text in stated.items() if 2 * matches(text) >= matches(records[entry].text)}
 
 
 def _time(entry: IndexEntry) -> tuple[int, int]:

@@ -59,6 +59,7 @@ class Evidence:
         self._records: dict[IndexEntry, Event | Note] = {}
         self._partners: dict[IndexEntry, list[IndexEntry]] = {}
         self._excerpts: dict[int, tuple[int, ...]] = {}  # by checksum, so that a repeated output reads the same
+        self._sizes: dict[tuple[str, ...], int] = {}
         self._excerpted = set[str]()  # their lines
         lookup = self.ranking.lookup
         with self.log.read() as reader:
@@ -102,7 +103,9 @@ class Evidence:
 
     def tokens(self, items: Sequence[Item]) -> int:
         has_text = items or self.account or self.ranking.nearest is not None
-        return self.count(self.text(items)) + MESSAGE_FRAMING if has_text else 0
+        if (refs := tuple(item.ref for item in items)) not in self._sizes:
+            self._sizes[refs] = self.count(self.text(items)) + MESSAGE_FRAMING if has_text else 0
+        return self._sizes[refs]
 
     def append_to(self, context: Context, items: Sequence[Item], format: str) -> Context:
         text, tokens, receipt = self.text(items), self.tokens(items), context.receipt

@@ -1,6 +1,7 @@
 """Finding evidence for the user's new messages, without being asked for any."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,9 +14,10 @@ from memstore.model.records import Event
 from memstore.model.tokens import Tokenizer
 from memstore.reading.authors import GO_ON
 from memstore.reading.requests import is_question
-from memstore.search.documents import Kind
+from memstore.search.documents import IndexEntry, Kind
 from memstore.search.engine import Search
 from memstore.search.envelopes import without_envelope
+from memstore.search.lookup import Scores
 from memstore.search.periods import find_period
 from memstore.search.ranking import rank_turns
 from memstore.search.terms import WORDS, Query, is_vague
@@ -25,9 +27,10 @@ from memstore.visibility import Visibility
 _LONGEST = 4000  # characters of a message that are searched for
 _WITH_ENVELOPE = 12_000  # and of those that are read to find them
 _COMPARED = 8  # earlier messages, which show what the envelope is
-_LEAST, _STRONG = 0.1, 0.5  # of the best score
+_LEAST, _FAIR, _STRONG = 0.1, 0.3, 0.5  # of the best score
 _LEAST_STEP = 0.35  # calls and their output are long, and full of chance matches
 _ALIKE = 0.6  # the share of their words that two turns have in common
+_OCCASIONS = 6  # on which the user said the very same
 _SMALL_NUMBER = 3  # digits. A longer one may name an order.
 _LEFT_TO_NOTEBOOK = 1200  # tokens
 _JUDGED = 8  # the best turns, of which one must be about the message
@@ -47,7 +50,8 @@ def evidence_for(
         return None
     period = find_period(text, now, search.log.zone)
     # A date in a message is seldom a question about that day, so an empty one is not remarked on.
-    ranking = replace(rank_turns(search, text, visible, period), nearest=None)
+    ranking = rank_turns(search, text, visible, period)
+    ranking = replace(ranking, scores=_without_copies(ranking.scores), nearest=None)
     evidence = Evidence(ranking, search.log, count, most, visible.is_across, FOR_MESSAGE)
     best = itertools.islice(evidence.candidates(), _JUDGED)
     return evidence if any(period or _is_about(item.quote, words, ranking.query.names) for item in best) else None
@@ -59,6 +63,17 @@ def _without_envelope(search: Search, text: str, visible: Visibility) -> str:
         earlier = said.fetch(reader, said.newest(_COMPARED)).values()
     texts = (one.parsed.own_words[:_WITH_ENVELOPE] for one in earlier if isinstance(one, Event))
     return without_envelope(text[:_WITH_ENVELOPE], texts)
+
+
+def _without_copies(scores: Scores) -> Scores:
+    """The index shows which turns have the very same words, so most small talk need not be read."""
+    copies, kept = Counter[int](), set[IndexEntry]()
+    for entry in sorted(scores, key=lambda entry: (entry.micros, entry.position), reverse=True):
+        copies[entry.checksum] += 1
+        is_occasion = entry.kind == Kind.USER and scores[entry] >= _STRONG and copies[entry.checksum] <= _OCCASIONS
+        if copies[entry.checksum] == 1 or is_occasion or entry.kind == Kind.TOOL:
+            kept.add(entry)
+    return {entry: score for entry, score in scores.items() if entry in kept}
 
 
 def _is_about(quote: Quote, words: set[str], names: Sequence[str]) -> bool:
@@ -77,7 +92,8 @@ def _without_routine(items: Sequence[Item]) -> list[Item]:
     later, routine = list[set[str]](), set[str]()
     for item in sorted(turns, key=lambda item: (item.quote.record.micros, item.quote.record.position), reverse=True):
         words = {word for word in item.quote.terms if not word.isdecimal() or len(word) > _SMALL_NUMBER}
-        alike = [other for other in later if len(words & other) >= max(1, len(words), len(other)) * _ALIKE]
+        least = max(1, len(words)) * _ALIKE
+        alike = [other for other in later if least <= len(words & other) >= len(other) * _ALIKE]
         if alike and not _is_vital(item, words.difference(*alike)):
             routine.add(item.ref)
         later.append(words)
@@ -95,6 +111,7 @@ class RecallForNewMessages:
     """What a session's newest messages call for."""
 
     evidence: Evidence | None
+    most_for_weak: int  # the room that a fold makes for weak matches, which know less than the notebook
 
     @staticmethod
     def find(
@@ -111,7 +128,8 @@ class RecallForNewMessages:
         most = opening if is_opening else min(room // 4, 2000 + room // 50)
         text = "\n".join(message.parsed.own_words for message in messages)
         visible = replace(visible, upto=messages[0].position - 1)
-        return RecallForNewMessages(evidence_for(search, text, messages[-1].micros, visible, settings.count, most))
+        evidence = evidence_for(search, text, messages[-1].micros, visible, settings.count, most)
+        return RecallForNewMessages(evidence, room - 2 * _LEFT_TO_NOTEBOOK)
 
     def row(self, context: Context, message: int) -> RecallRow:
         quotes = [item.quote for item in self._beside(context)]
@@ -130,7 +148,9 @@ class RecallForNewMessages:
             return 0
         if context and {i.ref for i in wanted if i.score >= _STRONG} <= {i.ref for i in self._beside(context)}:
             return 0
-        return self.evidence.tokens(wanted)
+        if (tokens := self.evidence.tokens(wanted)) <= self.most_for_weak:
+            return tokens
+        return max(self.most_for_weak, self.evidence.tokens([item for item in wanted if item.score >= _FAIR]))
 
     def _choose(self, room: int, context: Context | None, is_spare: bool = False) -> list[Item]:
         is_in_view = in_view_of(context)

@@ -1,11 +1,13 @@
 """Evidence brings what was said later, and an envelope recalls nothing."""
 
+import itertools
 import json
 
 import pytest
 
 from memstore.integrations.hooks.briefing import brief
 from memstore.search.envelopes import without_envelope
+from memstore.search.lookup import Lookup
 from tests.support.groups import crowd_out
 from tests.support.messages import assistant, user
 
@@ -25,6 +27,8 @@ CHANGED = {
     ),
     "in another language": ("Who is my dentist?", "My dentist is Dr Vale.", "Ahora me atiende la doctora Ruiz."),
     "with no spaces": ("我的快递地址是什么？", "我的快递地址是朝阳路5号。", "上周搬到南京路9号了。"),
+    "asked for": ("Post it to my address.", "My address is 3 Mill Lane.", "Can you change it to 9 Quay Side?"),
+    "asked for in German": ("Meine Adresse?", "Meine Adresse ist Am Bach 3.", "Könnt ihr ab sofort Kaiweg 9 nehmen?"),
     "with no sign": ("What is my surname?", "My surname is Hale.", "Got married, so it is Lindqvist."),
 }
 
@@ -162,3 +166,48 @@ def test_turns_on_one_subject_are_not_taken_for_routine(store, clock):
     crowd_out(store, "maya")
     text = store.session("today", group="maya").fit([user("List the gear.")], 4000, recall="group").text
     assert all(f"{ref} user:" in text for ref in refs[:4])
+
+
+def test_a_greeting_before_a_question_that_matches_brings_no_changes(store, clock):
+    _, moved = chats(store, clock, ["Me again. Can you gift wrap the bread bin?", "We have moved to 9 Quay Side."])
+    assert moved not in store.context(2000, "Me again. Do you gift wrap a bread bin?").receipt.recalled
+
+
+def test_small_talk_does_not_bring_every_chat_that_it_ended(store, clock):
+    for number in range(30):
+        subject = "".join(chr(ord("k") + int(digit)) for digit in str(1000 + 7 * number))
+        said = [user(f"{subject}?"), assistant(f"{subject}s."), user("Maybe after payday.")]
+        store.session(f"chat-{number}", group="maya").log_many(said)
+        clock.advance(days=1)
+    crowd_out(store, "maya")
+    context = store.session("today", group="maya").fit([user("Maybe after payday.")], 4000, recall="group")
+    assert 0 < len(context.receipt.recalled) <= 12
+
+
+def test_a_message_reads_no_questions_or_copies_in_search_of_an_update(store, clock, monkeypatch):
+    said = ["My surname is Hale.", *["I saw a rug."] * 100, *(f"Rug {n}?" for n in range(100))]
+    chats(store, clock, said)
+    fetch, read = Lookup.fetch, []
+    monkeypatch.setattr(Lookup, "fetch", lambda self, reader, some: read.extend(some) or fetch(self, reader, some))
+    assert "Hale" in store.session("today", group="maya").fit([user("My surname?")], 2000, recall="group").text
+    assert 0 < len(read) < 50
+
+
+def test_a_change_at_the_end_of_a_long_message_stands_with_what_it_overturns(store, clock):
+    question, old, new = CHANGED["announced"]
+    things, colours = "rug lamp vase stool mirror kettle towel shelf".split(), "red teal oak grey".split()
+    seen = [f"The {colour} {thing} looked lovely in the window." for thing in things for colour in colours]
+    chats(store, clock, [old, " ".join([*seen, new]), *(f"I like the {one[4:]}" for one in seen * 3)])
+    text = store.session("today", group="maya").fit([user(question)], 1200, recall="group").text
+    assert old in text and new in text
+
+
+def test_weak_matches_leave_a_small_budget_to_what_the_user_said(store, clock):
+    said = [f"I collect {word}s and {word[::-1]}s." for word in map("".join, itertools.permutations("bdfk"))]
+    chats(store, clock, said)
+    for number in range(60):
+        words = " ".join(f"{letter}{letter}{number}z" for letter in "mnpq")
+        store.session(f"stock-{number}", group="maya").log(assistant(f"Stock of {words}."))
+    store.session("best", group="maya").log(assistant("The teal kettle is in stock."))
+    text = store.session("today", group="maya").fit([user("Teal kettle in stock?")], 2000, recall="group").text
+    assert "The teal kettle" in text and all(one in text for one in said)
