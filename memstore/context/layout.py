@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import msgspec
 
-from memstore.context.block import Block
 from memstore.context.formats import TEXT, anthropic, responses
 from memstore.context.formats.joining import MessageList, parts_of
+from memstore.context.recent import Block
 from memstore.context.request import CallersParts
 from memstore.context.system import SystemPart
 from memstore.model.cache_marks import MARK, marks_in, without_marks

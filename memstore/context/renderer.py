@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memstore.background import collector_paused
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.block import Block
 from memstore.context.fold import FoldMaker, cache_has_expired, call_for_fold, offers_reading
 from memstore.context.formats import TEXT
 from memstore.context.group import GroupRecall
 from memstore.context.head import Head
 from memstore.context.layout import copied, lay_out
 from memstore.context.receipt import Context, Cover, Receipt
-from memstore.context.recent import Recent, Tail
+from memstore.context.recent import Block, Recent, Tail
 from memstore.context.request import CallersParts
 from memstore.context.served import Prefix, Served, ServedSince, changes_in, digest_of_start, digests_of, prefix_of
 from memstore.context.settings import FILLED_SHARE, Caps, Settings

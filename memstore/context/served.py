@@ -13,10 +13,10 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from memstore.context.block import Block
 from memstore.context.head import Head
 from memstore.context.prefix import digest, hashed
 from memstore.context.receipt import Context, lacks_some
+from memstore.context.recent import Block
 from memstore.context.request import CallersParts, ContextRequest
 from memstore.context.settings import Settings
 from memstore.context.system import SystemPart

@@ -5,12 +5,11 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from memstore.context.block import Block
 from memstore.context.formats.turn import data_message
 from memstore.context.layout import copied
 from memstore.context.memory.allowance import Allowance
 from memstore.context.memory.notes import render_notes
-from memstore.context.recent import Recent, Tail
+from memstore.context.recent import Block, Recent, Tail
 from memstore.context.settings import Caps, Settings
 from memstore.context.system import describe_pins, read_standing, standing_after
 from memstore.context.view import View

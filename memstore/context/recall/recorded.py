@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memstore.context.active_notes import ActiveNotes
-from memstore.context.block import Block, block_of
 from memstore.context.formats.turn import data_message
 from memstore.context.recall.quotes import FOR_MESSAGE, Quote, QuoteLayout
+from memstore.context.recent import Block, block_of
 from memstore.context.settings import Settings
 from memstore.model.records import Event, Note
 from memstore.model.refs import parse_ref
