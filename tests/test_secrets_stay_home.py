@@ -209,7 +209,8 @@ def test_a_password_stays_masked_once_the_message_that_told_it_is_forgotten(open
     asking = store.session("asking", group)
     tools = asking.tools(scope="group" if group else "store")
     for _ in ("not compacted", "compacted"):
-        shown = [store.context(2000).text]
+        shown = [store.context(2000).text, store.context(2000, "mirror").text]
+        shown += [asking.context(2000, query, recall="group").text for query in (None, "mirror") if group]
         shown += [tools.call("memory_search", {"query": "mirror"})]
         assert [("[secret in " in text, leaks(text)) for text in shown] == [(True, [])] * len(shown)
         store.compact(force=True)

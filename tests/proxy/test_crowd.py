@@ -168,7 +168,8 @@ def crowd(start, upstream, store, clock, kind, seed):
     assert reached >= {"search", "read"} and ("recall" in reached) == bool(recall)
     # A client that changes its list spoils Claude's thinking, and the proxy then asks again without it.
     assert [refusal for refusal in upstream.refusals if "thinking" not in refusal] == []
-    assert [warning for warning in proxy.warnings if "a prompt is too long" not in warning] == []
+    # The mock bills a request's JSON, keys and all, which is more than a model counts for many short messages.
+    assert [one for one in proxy.warnings if not re.search("a prompt is too long|the model counts more", one)] == []
     assert rows(store, "select count(*) > 3 from folds") == [(True,)]
 
 

@@ -15,6 +15,7 @@ from memstore.model.records import Event, Note, Record
 from memstore.model.text import fits
 from memstore.model.tokens import Tokenizer
 from memstore.search.documents import IndexEntry, Kind
+from memstore.search.masking import unlabelled_for
 from memstore.search.matches import best_span
 from memstore.search.ranking import Ranking
 from memstore.search.terms import searchable
@@ -64,6 +65,7 @@ class Evidence:
         lookup = self.ranking.lookup
         with self.log.read() as reader:
             telling = [Quote(one) for one in lookup.telling_passwords(reader) if isinstance(one, Event | Note)]
+            telling += map(Quote, unlabelled_for(reader, lookup.visible))
             updates = find_updates(reader, self.ranking)
         self._updates, self._scores = {*updates.likely}, updates.among(self.ranking.scores, self.most)
         self._later = {*updates.possible}

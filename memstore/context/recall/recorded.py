@@ -21,6 +21,7 @@ from memstore.reading.authors import is_request
 from memstore.storage.queries.contexts import RecallRow
 from memstore.storage.reader import Reader
 from memstore.storage.tables import EVENTS, NOTES
+from memstore.storage.unlabelled import unlabelled
 from memstore.visibility import HiddenRecords, Visibility, outdated_notes
 
 _LOOKED_BACK = 16  # events
@@ -95,6 +96,8 @@ class RecordedEvidence:
         if not records:
             return _Shown(None, [])
         telling = [Quote(record) for record in _read(reader, stored.get("secrets_in", ()))]
+        if any(map(visible.is_foreign, records)) and (own := reader.session(settings.session)):
+            telling += map(Quote, unlabelled(reader, own.group_name))  # a label may have been forgotten since
         layout = QuoteLayout(FOR_MESSAGE, settings.zone, stored["with_sessions"], visible.is_foreign, telling)
         text, refs = layout.text(Quote(one, *parts[one.ref]) for one in records), tuple(one.ref for one in records)
         block = block_of(row.upto, [data_message(text)], settings)._replace(data=text, recalled=refs)
