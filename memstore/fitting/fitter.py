@@ -222,7 +222,7 @@ class _Follower:
 
         stored = Stored(forgotten, lambda node: reader.key_position(fingerprint(_OPENED, node.slot)))
         timeline = view.part(Timeline, lambda: Timeline(self._start_of_end(reader)))
-        timeline.advance(view.records(reader, timeline.upto))
+        timeline.advance(view.records(reader, timeline.upto), listed)
         self.timeline, self.plan = timeline, Alignment(timeline, self.listing, self._remembers, stored)
         self.upto, self.last_change = view.position, retracted.changes[-1].position if retracted.changes else 0
         if timeline.since and listed:  # which is enough for a window that moves on, and for a list of only what is new

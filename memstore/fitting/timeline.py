@@ -7,7 +7,7 @@ keeps one copy. Its old slot cannot serve the inserted one, since its ref would 
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -57,15 +57,15 @@ class Timeline:
     def estimate_bytes(self) -> int:
         return 800 * len(self._logged)
 
-    def advance(self, records: Iterable[Event | Change]) -> None:
-        """Take the session's records after `upto`."""
-        has_changes = False
+    def advance(self, records: Iterable[Event | Change], listed: Sequence[Identity]) -> None:
+        """Take the session's records after `upto`. A first reading shares the identities of the caller's list."""
+        has_changes, shared = False, {} if self._logged else {one: one for one in listed}
         for record in records:
             if isinstance(record, Change):
                 self._apply(record)
                 has_changes = True
             else:
-                self._add(record)
+                self._add(record, shared)
             self.upto = record.position
         if has_changes:
             # The slot that a message has moved out of is closed, since an edit there would retract that message.
@@ -77,12 +77,12 @@ class Timeline:
         """How many messages were logged at or after a position."""
         return len(self._logged) - bisect.bisect_left(self._logged, position, key=position_of)
 
-    def _add(self, event: Event) -> None:
+    def _add(self, event: Event, shared: dict[Identity, Identity]) -> None:
         message, meta = event.message, event.meta or {}
         if isinstance(message, dict) and is_instruction(message):
             return
         identity = identify(message if isinstance(message, dict) else {"role": "observation"})
-        caller_id = str(meta.get(CALLER_ID, ""))
+        identity, caller_id = shared.get(identity, identity), str(meta.get(CALLER_ID, ""))
         traits = thread_of(caller_id), IS_REPLY in meta, not identity.only_reasons
         node = Node(event.position, event.position, event.number, identity, *traits)
         for lookup in self._logged[-meta[DETOUR]["events"] :] if DETOUR in meta else ():
