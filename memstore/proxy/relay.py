@@ -179,7 +179,8 @@ class _Call:
     def _begin(self, wire: Wire, kind: str) -> bytes | None:
         plain = decoded(self._content, self.headers.get("content-encoding", "identity").lower())
         self._exchange = self._keeper.begin(wire, kind, self.headers, plain, self._group) if plain else None
-        if content := self._exchange and self._keeper.content(self._exchange):
+        content = self._keeper.content(self._exchange) if self._exchange else None
+        if content:
             self._content = b""  # the caller's own will not be sent
         return content
 

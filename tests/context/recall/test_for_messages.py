@@ -16,7 +16,9 @@ QUESTION = "Which port does gateway 7 answer on?"
 @pytest.fixture
 def fact(session):
     # No two lines are alike, so the notebook cannot tell that one of them stands out.
-    lines = [" ".join(f"<{word}>" for word in words) for words in itertools.permutations("ink jug mop nut owl".split())]
+    shape = "{} {} hangs from {} {} over the {} by {}"
+    orders = enumerate(itertools.permutations("ink jug mop nut owl".split()))
+    lines = [shape.format(a, n, b, 48_200 + n, c, d.title()) for n, (a, b, c, d, _) in orders]
     session.log_many([user("Survey the network."), *work(20)])
     ref = session.log("\n".join([*lines, OUTPUT, *lines]))
     session.log_many([*work(200, 20), assistant("The survey is done.")])
