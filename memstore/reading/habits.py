@@ -130,6 +130,13 @@ class Habits:
         return {deed[:2] for deed in self._deeds if deed.effect == READS and edited.get(deed.target, 0) > deed.position}
 
     @cached_property
+    def slices(self) -> set[Key]:
+        """The reads of files that the agent goes through part by part."""
+        reads = [deed for deed in self._deeds if deed.effect == READS]
+        counts = Counter(deed.target for deed in reads)
+        return {deed[:2] for deed in reads if counts[deed.target] >= _ENOUGH}
+
+    @cached_property
     def lists(self) -> dict[int, float]:
         """From 0 to 1, by a result's position: how far the later steps have been working through what it lists.
 

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
 from typing import NamedTuple
@@ -15,11 +16,12 @@ ACTS, EDITS, READS, RUNS, LOOKS = "acts", "edits", "reads", "runs", "looks"
 NO_TARGET = "()"  # of a call with no arguments
 _KINDS_KEPT = 40
 _LONG_CELL = 24  # characters
+_IS_CUT = re.compile("…|<<")
 _ALL, _FEW_STEPS = "all ", 3
 
 
 class Deed(NamedTuple):
-    """One step, or `times` like steps that ended at `last`."""
+    """One step, or `times` like steps between `position` and `other_end`."""
 
     position: int  # of the call
     place: int
@@ -33,18 +35,25 @@ class Deed(NamedTuple):
     fields: str = ""  # the names of the values in `outcome`
     outcome: str = ""
     times: int = 1
-    last: int = 0
+    other_end: int = 0
 
     @property
     def key(self) -> Key:
         return self[:2]
 
     @property
+    def start(self) -> int:
+        return min(self.position, self.other_end or self.position)
+
+    @property
     def end(self) -> int:
-        return self.last or self.position
+        return max(self.position, self.other_end)
 
     def plus(self, later: "Deed") -> "Deed":
-        return self._replace(times=self.times + later.times, last=max(self.end, later.end), number=later.number)
+        return self._replace(times=self.times + later.times, other_end=max(self.end, later.end), number=later.number)
+
+    def after(self, earlier: "Deed") -> "Deed":
+        return self._replace(times=self.times + earlier.times, other_end=min(self.start, earlier.start))
 
 
 def as_row(cells: Collection[str]) -> str:
@@ -74,7 +83,7 @@ def without_repeats(deeds: Sequence[Deed]) -> list[Deed]:
     for deed in deeds:
         same = deed.kind, deed.failed, deed.names, deed.target, deed.fields, without_times(deed.outcome)
         if earlier := latest.pop(same, None):
-            deed = deed._replace(times=deed.times + earlier.times) if deed.target else earlier.plus(deed)
+            deed = deed.after(earlier) if deed.target else earlier.plus(deed)
         latest[same] = deed
     return list(latest.values())
 
@@ -89,9 +98,8 @@ def fewer_deeds(deeds: list[Deed], most: int) -> list[Deed]:
     older, counted = ordered[:-most], dict[object, Deed]()
     kinds = {kind for kind, _ in Counter(deed.kind for deed in older).most_common(_KINDS_KEPT)}
     for deed in sorted(older):
-        deed = Deed(
-            *deed[:4], deed.kind if deed.kind in kinds else "other", *deed[5:7], times=deed.times, last=deed.end
-        )
+        kind = deed.kind if deed.kind in kinds else "other"
+        deed = Deed(deed.start, *deed[1:4], kind, *deed[5:7], times=deed.times, other_end=deed.end)
         same = deed.kind, deed.failed
         counted[same] = counted[same].plus(deed) if same in counted else deed
     return sorted([*counted.values(), *ordered[-most:]])
@@ -113,6 +121,16 @@ class Tally:
                     continue  # a retry that worked takes its place
                 self.runs.setdefault((span, deed.kind, deed.failed, deed.names), []).append(deed)
         self.runs = {key: _slimmed(run) for key, run in self.runs.items()}
+
+    def polls(self) -> dict[Key, str]:
+        """By the last of each call that was made many times, what its own line says of the others."""
+        polls: dict[object, Deed] = {}
+        for deed in sorted(itertools.chain.from_iterable(self.runs.values())):
+            if deed.effect not in (EDITS, READS) and deed.target and not _IS_CUT.search(deed.target):
+                same = deed.kind, deed.names, deed.target
+                polls[same] = deed.after(polls[same]) if same in polls else deed
+        many = (deed for deed in polls.values() if deed.times > _FEW_STEPS)
+        return {deed.key: f" [called{times(deed.times)} since e{deed.start}]" for deed in many}
 
     def lines(self, shown: Set[Key], targets: Set[Key], outcomes: Set[Key]) -> list[Line]:
         """Of the runs that have chosen `targets`, without the steps that are `shown` elsewhere."""
@@ -169,7 +187,7 @@ def target_after(neighbour: Deed | None, deed: Deed) -> str:
 
 
 def _span(deeds: Sequence[Deed]) -> str:
-    first, last = min(deed.position for deed in deeds), max(deed.end for deed in deeds)
+    first, last = min(deed.start for deed in deeds), max(deed.end for deed in deeds)
     return f"e{first}-e{last}" if last > first else f"e{first}"
 
 

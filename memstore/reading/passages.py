@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 USER, PLAN, PARENT = "user", "approved plan", "parent agent"
@@ -73,11 +73,12 @@ def times(count: int) -> str:
     return f" ×{count}" if count > 1 else ""
 
 
-def lines_of(passages: Iterable[Passage]) -> list[Line]:
+def lines_of(passages: Iterable[Passage], polls: Mapping[Key, str] | None = None) -> list[Line]:
     """In log order. Every line starts with a ref and a speaker, so no quoted text can pose as another line."""
     lines = []
     for parts in parts_of_lines(passages):
         first, repeats = parts[0][0], times(min(passage.times for passage in parts[-1]))
+        repeats = polls.get(first.key, repeats) if polls and first.speaker == CALL else repeats
         lines.append(Line(first.position, first.micros, " → ".join(map(_labelled, parts)) + repeats))
     return lines
 

@@ -73,6 +73,7 @@ _SENTENCE_WORDS = 40
 _RARE_PARTS = 5  # a result with more is simply long
 _BULK_AROUND_ODD = 40  # lines: among so many more, one more odd line stands out
 _OUTDATED = 0.25  # what was read of a file that has been changed since
+_ODD_IN_A_SLICE = 0.3  # a line that stands out in one part of a file may be common in the rest
 _STATUS_MESSAGE = 0.1  # a program's, against the same words from a person
 _STATUS_NEWS, _ORDER_REPEATS = 0.12, 3
 
@@ -249,6 +250,7 @@ class Standing:
         lasting *= self._silence if is_from_file else 1
         floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
         truth = _OUTDATED if is_from_file and piece.lead and piece.lead[:2] in self._habits.outdated else 1
+        truth *= _ODD_IN_A_SLICE if piece.form == ODD and piece.lead and piece.lead[:2] in self._habits.slices else 1
         if piece.form in (BULK, RUNNING):
             return floor * truth
         # The ranker cannot see that it is one of many.

@@ -37,7 +37,7 @@ from memstore.reading.passages import (
     WHOLE,
     Passage,
 )
-from memstore.reading.prose import CODE, SENTENCE, Thought, thoughts_in
+from memstore.reading.prose import CODE, HEADING, SENTENCE, Thought, thoughts_in
 from memstore.reading.ranker import Scorer, Setting, mark_rules
 from memstore.reading.requests import (
     AGREES,
@@ -65,6 +65,7 @@ _MOST_NEAR = 32  # results on each side, since a step may have any number
 _COMMENTS, _THOUGHTS_OF_A_CALL = 3, 40
 _PLACES = 10_000  # for each call or result of an event that has several
 _COMMENT = re.compile(r'^\+?[ \t]*+(?:#|//+|""") ?([A-Za-z][^\n]{25,200})$', re.MULTILINE)
+_BOLD = re.compile(r"\*\*[^*]+(?:[.。!！]\*\*|\*\*$)")
 _NOT_SAID = ("[memstore", "[provider compaction]")
 
 
@@ -163,13 +164,16 @@ class _StepReader:
 
     def _read_reply(self, event: Event, text: str, setting: Setting) -> None:
         if isinstance(decoded(text), str):
-            said = self._prose(event, 0, AGENT, thoughts_in(readable(text)), None, setting)
+            thoughts = thoughts_in(readable(text))
         else:
-            fields = [Thought(piece.text, CODE, None) for piece in read_result(text).pieces]
-            said = self._prose(event, 0, AGENT, fields, None, setting)
+            thoughts = [Thought(piece.text, CODE, None) for piece in read_result(text).pieces]
+        said = self._prose(event, 0, AGENT, thoughts, None, setting)
         if setting.ends_turn and said:
             at = max(range(len(said)), key=lambda at: (_states(said[at]), said[at].score))
             said[at] = said[at]._replace(form=CONCLUSION)
+            if verdict := _verdict(thoughts):
+                said[verdict] = said[verdict]._replace(form=CONCLUSION, score=said[at].score + 1)
+                at = verdict
             self._step.turns.append(Turn(event.position, event.number, REPLIES, one_line(said[at].text, _TURN)))
         if name := name_of(event):
             said = [passage._replace(name=name) for passage in said]
@@ -269,6 +273,13 @@ def _said(text: str, whole: int = _WHOLE_MESSAGE) -> list[Thought]:
 def _states(passage: Passage) -> bool:
     """Whether it can stand for a reply: it neither asks, nor only leads in to something."""
     return not is_question(passage.text) and not passage.text.rstrip("*").endswith((":", "："))
+
+
+def _verdict(reply: list[Thought]) -> int:
+    """The place of a bold sentence that opens the last of several sections, and so sums them up. Else 0."""
+    headings = [at for at, thought in enumerate(reply[:-1]) if thought.form == HEADING and thought.text[0] == "#"]
+    opening = reply[headings[-1] + 1].text.removeprefix("> ") if len(headings) > 2 else ""
+    return headings[-1] + 1 if _BOLD.match(opening) and not is_question(opening) else 0
 
 
 def _opening(request: list[Passage]) -> str:

@@ -149,8 +149,10 @@ class Story:
         """
         chosen, rows = self.chosen, list(self._rows)
         tokens += sum(self._count(line.text) + 1 for line in self._whole)
+        polls = self._tally.polls()
         while True:
-            ordered = sorted([*self._whole, *lines_of(chosen), *self._merged(chosen, rows)], key=lambda line: line[0])
+            own = lines_of(chosen, polls)
+            ordered = sorted([*self._whole, *own, *self._merged(chosen, rows)], key=lambda line: line[0])
             lines = dated(ordered, zone, heading) if zone else [line.text for line in ordered]
             over = sum(self._count(line) + 1 for line in lines) - tokens
             if over <= 0 or not (chosen or rows):

@@ -12,9 +12,10 @@ from memstore.model.records import Event
 from memstore.model.text import extract
 from memstore.model.tokens import count_tokens
 from memstore.reading.digest import digest_of
+from memstore.reading.ledger import Tally
 from memstore.reading.passages import BULK
 from memstore.reading.steps import read_steps
-from tests.support.messages import exchange, user
+from tests.support.messages import assistant, exchange, user
 from tests.support.promises import checked_context
 
 WORDS = ["".join(letters) + "um" for letters in itertools.permutations("glorvinst", 3)]
@@ -122,3 +123,48 @@ def test_the_rules_that_were_read_from_a_file_outlast_an_amendment(session):
     messages += [*looking(60), user("Skip the dials of the north wall from now on."), *looking(60, 60)]
     text = notebook(session, messages, 1200)
     assert all(rule in text for rule in rules)
+
+
+def test_the_last_of_many_polls_says_since_when_they_were_made(store, session):
+    session.log(user("Wait for the reply."))
+    for _ in range(6):
+        session.log_many(exchange("warten", {"seconds": 60}, {"news": [], "now": 1728975738.5}) * 50)
+        store.compact(force=True)
+    (made,) = re.findall(r"(?:called|calls warten) ×(\d+)", text := notebook(session, [], 2000))
+    assert 290 <= int(made) < 300 and "since e2]" in text
+
+
+def test_a_line_of_repeats_spans_them_all():
+    digest, _ = standing_of([user("Wait."), *exchange("warten", {"seconds": 60}, {"news": []}) * 5])
+    last = {digest.deeds[-1].key}
+    assert Tally(digest.deeds, []).lines(set(), last, last)[0].text.startswith("e2-e10 calls warten ×5")
+
+
+def test_an_odd_line_counts_for_less_in_one_of_many_slices_of_a_file():
+    def worth_among(paths):
+        lines = [f"40{n:02}: add r{n % 8}, {n * 7}" for n in range(60)]
+        reads = [
+            exchange("bash", {"command": f"sed -n {n}00,{n}60p {path}"}, "\n".join([*lines, f"stop with {WORDS[n]}"]))
+            for n, path in enumerate(paths, 1)
+        ]
+        digest, standing = standing_of([user("Find it."), *looking(10), *itertools.chain.from_iterable(reads)])
+        return standing.worth([one for one in digest.passages if "stop with" in one.text][-1])
+
+    assert worth_among(["a.asm"] * 4) < worth_among(["a.asm", "b.asm", "c.asm", "d.asm"]) / 2
+
+
+def test_a_long_reply_is_summed_up_by_the_bold_sentence_that_opens_its_last_section():
+    verdict = "> **Nimm das blaue, und lass den Rest, wo er ist.**"
+    parts = [f"## {WORDS[n]}\n\n{' '.join(sentences(n, 3))}" for n in range(4)]
+    reply = "\n\n".join([*parts, "## Fazit", verdict, "Willst du mehr dazu wissen?"])
+    digest, _ = standing_of([user("Welches nehme ich?"), assistant(reply)])
+    assert digest.progress.task.reply.text == verdict
+    assert max(digest.passages[1:], key=lambda one: one.score).text == verdict
+
+
+def test_a_message_that_is_joined_to_the_notebook_stands_after_its_end(session):
+    session.log_many([user("Check the dials."), *looking(80)])
+    session.seam("checked", fold=True)
+    session.log(user("Now reset them."))
+    opening = checked_context(session, 2000).messages[0]["content"]
+    assert opening.endswith("[memstore] End of the notebook.\n\nNow reset them.")

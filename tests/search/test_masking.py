@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from memstore.search.masking import QuoteMasker, masked, secrets_of
+from memstore.visibility import Visibility
 from tests.support.messages import rows, user
 
 TOKEN = "npm_" + "Hk3Vd8Qa1Zr6Tm4Wc9" + "Ly2Pf7Ns5Bx0Ju8Ge3"  # made up
@@ -41,4 +42,5 @@ def test_a_summary_is_masked_where_it_cut_a_secret(store):
     ((ref,),) = rows(store, "select ref from chunks")
     summary = replace(store.get(ref), text=f"Publish with {TOKEN[:20]}…")
     with store._log.read() as reader:
-        assert masked(summary, summary.text, secrets_of(reader, [summary])) == "Publish with [secret in e1]…"
+        secrets = secrets_of(reader, [summary], Visibility())
+    assert masked(summary, summary.text, secrets) == "Publish with [secret in e1]…"

@@ -35,6 +35,7 @@ HEADER = (
 READING_HINT = " If you have memory_read, it opens any ref."
 _SHORT_HEADER = "[memstore] Notebook, quoted:"
 _CONTINUED, _STATE = "[memstore] Notebook, continued.", "[memstore] State of the work."
+_END = "[memstore] End of the notebook."  # or a message of the user's that is joined to it would read as data
 
 _ROOMY = 400  # tokens: a smaller notebook is one message
 REWRITTEN_FULL = 0.83  # the rest is left for later folds to add to
@@ -103,7 +104,9 @@ def written(material: Material, passages: Iterable[Passage], steps: Iterable[Ste
     allowance = Allowance(most, material.count)
     if not (material.cut or material.notes) or not allowance.take(header):
         return Notebook()
-    allowance.spend(min(allowance.left, MESSAGE_FRAMING + 2 + is_roomy * (MESSAGE_FRAMING + allowance.cost(_STATE))))
+    allowance.spend(
+        min(allowance.left, MESSAGE_FRAMING + 2 + is_roomy * (MESSAGE_FRAMING + allowance.cost(_joined([""]))))
+    )
     latest = [*_latest_message(material, allowance), *_pointed_to(material, allowance)]
     whole = _task_line(material, most, allowance)
     with allowance.part(0.5) as part:
@@ -165,7 +168,7 @@ def _is_in(told: list[str], passage: Passage) -> bool:
 
 
 def _joined(state: list[str]) -> str:
-    return "\n".join([_STATE, *state]) if state else ""
+    return "\n".join([_STATE, *state, _END]) if state else ""
 
 
 def _whole_line(event: Event, most: int, allowance: Allowance) -> list[Line]:
