@@ -8,7 +8,7 @@ import functools
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from operator import attrgetter
 
@@ -20,6 +20,8 @@ from memstore.model.retractions import Retractions
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.model.times import HOUR
 from memstore.model.tokens import count_tokens
+from memstore.model.wrapping import without_wrapping
+from memstore.reading.authors import is_from_user
 from memstore.reading.statements import Statement, by_day, lines_by_event, ranked, statements_in, within
 from memstore.storage.log import Log
 from memstore.storage.reader import END, Listing, Reader
@@ -76,7 +78,7 @@ class Lasting:
     def of(reader: Reader, summary: Summary) -> "Lasting":
         stored = _stored(reader.settings()["id"], summary.position, summary.digest_json)
         if stored.told is None:
-            stored.told = [(event.position, secrets_in(event.text)) for event in reader.records(EVENTS, stored.telling)]
+            stored.told = [(event.position, _secrets_of(event)) for event in reader.records(EVENTS, stored.telling)]
         lasting = Lasting([*stored.statements], [*summary.claims], [], stored.is_whole)
         lasting.events, lasting.last_event, lasting.upto = summary.events, summary.last_event, summary.last_event
         lasting.start, lasting.end = summary.start_micros, summary.end_micros
@@ -97,9 +99,10 @@ class Lasting:
             self.start, self.end = min(self.start, *times), max(self.end, *times)
             self.events += sum(event.position > self.upto for event in run)
             self.last_event = max(self.last_event, run[-1].position)
-            self._unranked += (new := list(statements_in(list(retracted.keep(run)))))
+            standing = [*map(_as_spoken, retracted.keep(run))]
+            self._unranked += (new := list(statements_in(standing)))
             for event in _may_tell_secrets(run, new):  # a password that was taken back may still be repeated
-                self.learn_secrets(event.position, secrets_in(event.text))
+                self.learn_secrets(event.position, _secrets_of(event))
             if len(self._unranked) > _RANKED_AT_ONCE:
                 self.settle()
 
@@ -130,6 +133,24 @@ class Lasting:
         """Take out what rests on a session's events from a position on. Any claim may, whatever it cites."""
         self.statements = [one for one in self.statements if one.session != session or one.position < first]
         self.claims = []
+
+
+def _as_spoken(event: Event) -> Event:
+    """A user's message without its envelope, which would outweigh the few words in it."""
+    if event.role != "user" or event.results:
+        return event
+    words, sender = without_wrapping(text := event.parsed.own_words.strip())
+    if words == text or not is_from_user(event):
+        return event
+    name = event.parsed.name or sender
+    return replace(
+        event, message_json=json.dumps({"role": "user", "content": words} | ({"name": name} if name else {}))
+    )
+
+
+def _secrets_of(event: Event) -> set[str]:
+    """An envelope's escapes may hide one."""
+    return set().union(*map(secrets_in, {event.text, _as_spoken(event).text}))
 
 
 def _may_tell_secrets(run: Sequence[Event], statements: Sequence[Statement]) -> list[Event]:

@@ -28,7 +28,6 @@ _PASSWORDS = (
     *("password", "passwd", "passphrase", "pass phrase", "passcode", "passwort", "kennwort", "wachtwoord", "hasło"),
     *("mot de passe", "contraseña", "senha", "пароль", "密码", "密碼", "パスワード", "비밀번호"),
 )
-PASSWORD_WORDS = " ".join(word for word in _PASSWORDS if " " not in word)
 # A sentence or a setting that gives one: "the password for staging is now …", "token: …".
 _TOLD = re.compile(
     rf"""(?ix) (?: (?P<password> {"|".join(map(re.escape, _PASSWORDS))} ) | (?P<pin> (?-i:\bPIN\b) (?:\ code)? )
@@ -83,6 +82,14 @@ def secrets_in(text: str) -> set[str]:
         spans += [*_in_known_formats(data), *_in_known_formats(_PUNCTUATION.sub(b" ", data))]
     found = {text[start:end].strip() for start, end in spans}
     return {secret for secret in found if len(secret) >= _SHORTEST and secret.lower() not in _NO_PASSWORD}
+
+
+def may_tell_password(text: str) -> bool:
+    """Whether it speaks of one and has a secret's label. It does not load the library, so indexing can ask."""
+    lowered = text.lower()
+    if not any(word in lowered for word in _PASSWORDS):
+        return False
+    return any(_named(text, or_likely=True)) or bool(_CREDENTIALS.search(text))
 
 
 def labelled(secret: str) -> str:

@@ -15,7 +15,9 @@ from tantivy import Document, Index, IndexWriter, Schema, SchemaBuilder
 
 from memstore.model.records import EXTRACTIVE, Event, Note, Record, Summary
 from memstore.model.scopes import Scope
+from memstore.model.secrets import may_tell_password
 from memstore.model.times import SECOND
+from memstore.model.wrapping import without_wrapping
 from memstore.reading.cues import CHANGE, NEWS, asks_for_change, plain
 from memstore.search.terms import NAMES, WORDS, camel_parts, searchable, spaced
 from memstore.storage.log import Log
@@ -78,7 +80,7 @@ class Heads:
 
 
 def behind(heads: Cursors, cursors: Cursors) -> list[str]:
-    return sorted(stream for stream, head in heads.items() - cursors.items() if head > cursors.get(stream, 0))
+    return sorted(stream for stream, head in heads.items() if head > cursors.get(stream, 0))
 
 
 def pages(log: Log, stream: str, after: int, head: int) -> Iterator[tuple[list[Record], int]]:
@@ -109,11 +111,12 @@ class Kind(IntEnum):
 
 
 class Tells(IntEnum):
-    """What a short message from the user does. It is read once, when it is indexed."""
+    """What a record does. It is read once, when it is indexed."""
 
-    STATEMENT = 0
+    STATEMENT = 0  # of a short message from the user
     NEWS = 1
     CHANGE = 2  # which is news too
+    PASSWORD = 3  # of a turn or a note
 
 
 class IndexEntry(NamedTuple):
@@ -187,7 +190,9 @@ def entry_of(record: Record, text: str) -> IndexEntry:
 
 def stated_in(record: Record) -> str:
     """A short message's folded text, without the questions that only ask."""
-    if not isinstance(record, Event) or record.origin or len(text := record.parsed.own_words) > _LONGEST_STATEMENT:
+    if not isinstance(record, Event) or record.origin:
+        return ""
+    if len(text := without_wrapping(record.parsed.own_words.strip()).words) > _LONGEST_STATEMENT:
         return ""
     sentences = _SENTENCE.findall(plain(text))
     return " ".join(one for one in sentences if not one.endswith("?") or asks_for_change(one)).strip()
@@ -197,7 +202,7 @@ def _tells(record: Record) -> list[Tells]:
     if not (isinstance(record, Event) and record.role == "user" and (stated := stated_in(record))):
         return []
     if CHANGE.are_in(stated) or asks_for_change(stated):
-        return [*Tells]
+        return [Tells.STATEMENT, Tells.NEWS, Tells.CHANGE]
     return [Tells.STATEMENT, Tells.NEWS] if NEWS.are_in(stated) else [Tells.STATEMENT]
 
 
@@ -215,10 +220,13 @@ def add(writer: IndexWriter, record: Record, group: str | None) -> None:
             return  # it repeats its source's text
         document.add_integer("slot", slot)
     text = searchable(record)
-    for name, value in zip(IndexEntry._fields, entry_of(record, text), strict=True):
+    entry = entry_of(record, text)
+    for name, value in zip(IndexEntry._fields, entry, strict=True):
         document.add_integer(name, value)
     for tells in _tells(record):
         document.add_integer("tells", int(tells))
+    if entry.kind in (Kind.USER, Kind.ASSISTANT, Kind.NOTE) and may_tell_password(text):
+        document.add_integer("tells", int(Tells.PASSWORD))
     document.add_text("words", spaced(text))
     document.add_text("words", camel_parts(text))
     document.add_text("names", text)

@@ -9,9 +9,7 @@ from typing import Any
 from tantivy import DocAddress, FieldType, Occur, Order, Query, Searcher
 
 from memstore.model.records import Record
-from memstore.model.secrets import PASSWORD_WORDS
 from memstore.search.documents import SCHEMA, IndexEntry, Kind, Tells, hashed, speaker_id
-from memstore.search.terms import WORDS, spaced
 from memstore.storage.reader import END, Reader
 from memstore.storage.tables import EVENTS, NOTES, SUMMARIES
 from memstore.visibility import Visibility, streams_of
@@ -20,8 +18,7 @@ Term = tuple[str, str]  # a field and a value
 Place = tuple[int, int]  # an event's stream and number
 Scores = dict[IndexEntry, float]
 
-_PASSWORD_TERMS = WORDS.analyze(spaced(PASSWORD_WORDS, singles=False))
-_MOST_TELLING = 20
+_TELLING_LISTED, _MOST_TELLING = 1000, 40
 _MOST_TERMS = 48
 _FEW = 32  # values. A query for a set lists every match first, while one for each value can skip ahead.
 
@@ -63,17 +60,18 @@ class Lookup:
         return Lookup(self._searchers, self._streams, visible, kinds or self.kinds, self.generation)
 
     def telling(self, tells: Tells, since: int) -> "Lookup":
-        """Those of the user's messages that do so, from a time on."""
+        """Those that do so, from a time on."""
         filters = [*self._filters, _any_of("tells", [int(tells)]), _between("micros", since, END)]
         return Lookup(self._searchers, self._streams, self.visible, self.kinds, self.generation, filters)
 
     def telling_passwords(self, reader: Reader) -> list[Record]:
         """Other sessions' messages and notes that may tell a password, which later ones repeat with no label."""
-        weights = self.rarity(("words", word) for word in _PASSWORD_TERMS) if self.visible.is_across else {}
-        if not weights:
+        if not self.visible.is_across:
             return []
-        anytime = self.within(replace(self.visible, since=-END, until=END), (Kind.USER, Kind.ASSISTANT, Kind.NOTE))
-        records = anytime.fetch(reader, [*anytime.best(weights, _MOST_TELLING)]).values()
+        anytime = self.within(replace(self.visible, since=-END, until=END), tuple(Kind))
+        telling = anytime.telling(Tells.PASSWORD, -END).newest(_TELLING_LISTED)
+        different = [*{(entry.checksum, entry.stream): entry for entry in telling}.values()]
+        records = anytime.fetch(reader, different[:_MOST_TELLING]).values()
         return [*filter(self.visible.is_foreign, records)]
 
     def rarity(self, terms: Iterable[Term]) -> dict[Term, float]:

@@ -1,5 +1,7 @@
 """The tier above a group's sessions."""
 
+import json
+
 import pytest
 
 import memstore
@@ -186,3 +188,10 @@ def test_a_password_that_was_taken_back_is_still_masked_where_it_is_repeated(sto
     if compacts:
         store.compact(force=True)
     assert "I tried [secret" in (text := known(store)) and "plum4tree" not in text
+
+
+def test_a_secret_that_an_envelope_escapes_is_masked(store, clock):
+    chat(store, clock, json.dumps({"id": 7, "text": "Mein Passwort ist\tplum4tree, das пароль: ripe7medlar"}))
+    store.compact(force=True)
+    assert "Mein Passwort" in summary(store).text
+    assert not any(secret in text for secret in ("plum4", "ripe7") for text in (summary(store).text, known(store)))

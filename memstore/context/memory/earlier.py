@@ -154,7 +154,8 @@ class _Said:
         taken = []
         for one in filter(is_wanted, self._waiting):
             day = one.micros // (24 * HOUR)
-            if not allowance.spend(allowance.count(one.text) + _LABEL + _DATE * (day not in self._days)):
+            label = _LABEL + (allowance.count(one.name) if one.name else 0) + _DATE * (day not in self._days)
+            if not allowance.spend(allowance.count(one.text) + label):
                 break
             taken.append(one)
             self._days.add(day)

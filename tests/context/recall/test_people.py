@@ -145,3 +145,19 @@ def test_a_statement_that_the_agent_took_as_a_change_outweighs_one_that_it_did_n
     statements = map(Statement._make, json.loads(store.get(row["ref"]).digest_json)["statements"])
     weights = {one.session: one.weight for one in statements if one.speaker == "user"}
     assert weights["amended"] > weights["plain"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda number, text: json.dumps({"id": f"m{70_000 + number}", "text": text}),
+        lambda number, text: f"[Signal id:{70_000 + number} 2026-03-02 09:15] {text}",
+        lambda number, text: f"<context>I always want visit {70_000 + number} to be pleasant.</context> {text}",
+    ],
+    ids=["json", "header", "tags"],
+)
+def test_what_was_said_in_an_envelope_outlasts_small_talk(store, clock, wrap):
+    chats = [("Feathers give me hives.", "Noted."), *small_talk("English", 150)]
+    log_chats(store, clock, [(wrap(number, said), answered) for number, (said, answered) in enumerate(chats)])
+    store.compact(force=True)
+    assert ": Feathers give me hives.\n" in opening(store, 1000).text
