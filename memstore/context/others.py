@@ -53,7 +53,7 @@ class Others:
         has_tier = group is not None and not visible.is_timed
         least = max(1, min(_BESIDE_TIER if has_tier else _WITHOUT_TIER, tokens // _TOKENS_A_SESSION))
         sessions, rows = list[Other](), list(self._rows(least))
-        gathered = sum(one.tokens for one in statements if one.is_lasting)
+        gathered = sum(one.tokens for one in statements if one.is_lasting and one.worth)
         for row in rows:
             if len(sessions) >= least and gathered >= tokens:
                 break

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from memstore.model.times import HOUR
 from memstore.search.documents import IndexEntry, Kind, speaker_id
 from memstore.search.engine import Search
-from memstore.search.lookup import Lookup, Scores, Term
+from memstore.search.lookup import Lookup, Place, Scores, Term
 from memstore.search.matches import Matches
 from memstore.search.periods import Period
 from memstore.search.terms import Query
@@ -46,7 +47,17 @@ class Ranking:
     query: Query
     weights: dict[Term, float]
     scores: Scores  # best first, from 1 down
+    matches: Scores  # those that count for themselves, and not just for standing near one that does
     nearest: int | None = None  # if nothing was logged at the time that the query names, when the nearest turn was
+
+    def left_alone(self, dropped: Collection[IndexEntry]) -> set[IndexEntry]:
+        """The turns that stand near some of these matches and near no other, and so have no reason to be shown."""
+
+        def near(entries: Iterable[IndexEntry]) -> set[Place]:
+            return {(one.stream, one.number + step) for one in entries for step in _NEIGHBOUR_SHARES}
+
+        places = near(self.matches.keys() & dropped) - near(self.matches.keys() - dropped)
+        return {one for one in self.scores if (one.stream, one.number) in places and one not in self.matches}
 
 
 def rank_records(by_words: Scores, cosines: Scores) -> Scores:
@@ -84,7 +95,7 @@ def rank_turns(search: Search, text: str, visible: Visibility, period: Period | 
     last_mentions = _last_mentions(lookup, weights)
     leaders = dict.fromkeys([*timely[:1], *exact, *list(matches)[:1], *complete, *last_mentions], 1.0)
     rest = {entry: score for entry, score in _best_first(scores).items() if score >= _LEAST and entry not in leaders}
-    return Ranking(lookup, query, weights, leaders | rest, nearest)
+    return Ranking(lookup, query, weights, leaders | rest, matches | leaders, nearest)
 
 
 def _last_mentions(lookup: Lookup, weights: dict[Term, float]) -> list[IndexEntry]:

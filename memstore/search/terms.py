@@ -82,6 +82,11 @@ def is_vague(text: str) -> bool:
     return _COMMON.issuperset(WORDS.analyze(text))
 
 
+def is_small_number(word: str) -> bool:
+    """Two texts share a price or a size by chance. A longer number may name an order."""
+    return word.isdecimal() and len(word) <= 3
+
+
 def check_query(query: object) -> str:
     if isinstance(query, str) and len(query) > MAX_QUERY:
         raise InvalidInput(f"the query has {len(query):,} characters; the limit is {MAX_QUERY:,}")

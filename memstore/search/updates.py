@@ -14,7 +14,7 @@ from memstore.reading.cues import CHANGE, NEWS, PROMISE, SELF
 from memstore.search.documents import IndexEntry, Kind, Tells, stated_in
 from memstore.search.lookup import Lookup, Scores
 from memstore.search.ranking import Ranking
-from memstore.search.terms import Query
+from memstore.search.terms import Query, is_small_number
 from memstore.storage.reader import END, Reader
 from memstore.visibility import HiddenRecords
 
@@ -99,7 +99,7 @@ def _outcomes(lookup: Lookup, promise: IndexEntry, text: str) -> list[IndexEntry
 
 def _sequels(among: Lookup, entry: IndexEntry, text: str) -> list[IndexEntry]:
     """The later turns that best match its rare words."""
-    words = set(Query.parse(text).words) - _CUE_WORDS
+    words = {word for word in Query.parse(text).words if word not in _CUE_WORDS and not is_small_number(word)}
     weights = among.rarity(("words", word) for word in sorted(words))
     rare = {term: weight for term, weight in weights.items() if weight >= _RARE}
     return [one for one in among.best(rare, _BY_WORDS) if _time(one) > _time(entry)]

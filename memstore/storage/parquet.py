@@ -5,6 +5,7 @@ Import this module only when a segment is needed: pyarrow is slow to load.
 
 import bisect
 import errno
+import functools
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ from memstore.storage.tables import EVENTS, Table
 # Reading one record decodes its whole row group.
 ROW_GROUP_BYTES = 256 * 1024
 _SPARSE = 8  # rows that are passed over for each that is read
+_KEPT_GROUPS, _KEPT_BYTES = 16, 2 * ROW_GROUP_BYTES
 ZSTD_LEVEL = 6
 ZSTD_LEVELS = (ZSTD_LEVEL, 4, 3)  # with those of the formats 2 and 1
 
@@ -94,6 +96,11 @@ def digests_of(content: bytes | memoryview) -> str:
     return " ".join(map(digest, (footer, *groups)))
 
 
+@functools.lru_cache(_KEPT_GROUPS)
+def _slot_of(file: "SegmentFile", group: int) -> list[Any]:
+    return []
+
+
 class SegmentFile:
     """A segment that matched its checksum. It holds no file open, so the file can be deleted on any system."""
 
@@ -135,11 +142,20 @@ class SegmentFile:
                     found += self._read(file, group, [row - self._starts[group] for row in wanted])
         return [to_record(self._table, row) for row in found]
 
-    def _read(self, file: Any, group: int, rows: list[int]) -> list[Row]:
+    def _decoded(self, file: Any, group: int, rows: int) -> Any:
+        """One context asks for a few rows of a group again and again, so the last few such groups are kept."""
         names = [column.name for column in self._table.columns]
         if self._table is EVENTS:
             names += ["tokens", "exact_message"]
-        data = file.read_row_group(group, names, use_threads=False).slice(rows[0], rows[-1] - rows[0] + 1)
+        size = file.metadata.row_group(group)
+        is_kept = rows * _SPARSE < size.num_rows and size.total_byte_size <= _KEPT_BYTES
+        slot = _slot_of(self, group) if is_kept else []
+        if not slot:
+            slot.append(file.read_row_group(group, names, use_threads=False))
+        return slot[0]
+
+    def _read(self, file: Any, group: int, rows: list[int]) -> list[Row]:
+        data = self._decoded(file, group, len(rows)).slice(rows[0], rows[-1] - rows[0] + 1)
         if len(rows) * _SPARSE < data.num_rows:  # as a search's hits are
             data = pa.concat_tables(data.slice(row - rows[0], 1) for row in rows)
             rows = list(range(len(rows)))

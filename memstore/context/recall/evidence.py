@@ -33,10 +33,10 @@ _POLLS = 3  # answers to one call that is made again and again, after which only
 
 
 class Item(NamedTuple):
+    entry: IndexEntry
     quote: Quote
     score: float
     is_update: bool = False  # it is there because it may overturn another
-    is_later: bool = False  # or because the user stated it since, with no sign of a change
 
     @property
     def ref(self) -> str:
@@ -68,7 +68,7 @@ class Evidence:
             telling += map(Quote, unlabelled_for(reader, lookup.visible))
             updates = find_updates(reader, self.ranking)
         self._updates, self._scores = {*updates.likely}, updates.among(self.ranking.scores, self.most)
-        self._later = {*updates.possible}
+        self.later = {*updates.possible}  # what else the user has stated since
         telling = [quote for quote in telling if quote.secrets]
         is_foreign = lookup.visible.is_foreign
         self.layout = QuoteLayout(
@@ -79,12 +79,17 @@ class Evidence:
         self, room: int, present: Collection[str], least: float = 0, skip: Callable[[Item], bool] = lambda _: False
     ) -> list[Item]:
         """The best items that fit in `room` with their headings, best first. `present` holds refs to pass over."""
+        wanted = (item for item in self.candidates(least) if not (item.ref in present or skip(item)))
+        return self.trim(room, self.fill(room, wanted))
+
+    def fill(self, room: int, candidates: Iterable[Item]) -> list[Item]:
+        """The first that fit in `room`, with each line counted by itself."""
         chosen, sections, texts, misses = list[Item](), set[object](), set[str](), 0
         left = room - self.count(self.text([])) - MESSAGE_FRAMING - 1
-        for item in self.candidates(least):
+        for item in candidates:
             record, body = item.quote.record, item.quote.line.partition(":")[2]
             # A repeated output or call adds nothing. What a person says twice, they said on two occasions.
-            if item.ref in present or (body in texts and is_step(record)) or skip(item):
+            if body in texts and is_step(record):
                 continue
             cost = self.count(f"{item.quote.line}\n")
             cost += 0 if self.layout.section_of(record) in sections else self.count(f"{self.layout.title_of(record)}\n")
@@ -95,9 +100,13 @@ class Evidence:
                 left, misses = left - cost, 0
             elif (misses := misses + 1) > _MISSES or left < 12:
                 break
-        while chosen and self.tokens(chosen) > room:
-            chosen.pop()
         return chosen
+
+    def trim(self, room: int, items: list[Item]) -> list[Item]:
+        """The first that fit in `room` as one text, with its secrets masked."""
+        while items and self.tokens(items) > room:
+            items = items[:-1]
+        return items
 
     def text(self, items: Sequence[Item]) -> str:
         quotes = self.layout.text(item.quote for item in items) if items or not self.account else ""
@@ -124,10 +133,11 @@ class Evidence:
             receipt=replace(receipt, recalled=refs, recalled_tokens=receipt.recalled_tokens + tokens),
         )
 
-    def candidates(self, least: float = 0) -> Iterator[Item]:
+    def candidates(self, least: float = 0, among: Collection[IndexEntry] | None = None) -> Iterator[Item]:
         """The best first. A call and its result come together, since neither says much alone."""
+        strong = [one for one, score in self._scores.items() if score >= least and (among is None or one in among)]
         given, answers = set[IndexEntry](), defaultdict[int, list[int]](list)  # the latter by their call's checksum
-        for entry, score in self._ranked(least):
+        for entry, score in self._ranked(strong):
             partners = self._partners[entry]
             if partners and entry not in given:
                 same = answers[min(entry, *partners).checksum]
@@ -138,11 +148,10 @@ class Evidence:
                 given.add(part)
                 if part not in self._items:
                     quote = self._quote(part, max(score * _PARTNER, self._scores.get(part, 0)))
-                    self._items[part] = Item(quote, score, part in self._updates, part in self._later)
+                    self._items[part] = Item(part, quote, score, part in self._updates)
                 yield self._items[part]
 
-    def _ranked(self, least: float) -> Iterator[tuple[IndexEntry, float]]:
-        entries = [entry for entry, score in self._scores.items() if score >= least]
+    def _ranked(self, entries: list[IndexEntry]) -> Iterator[tuple[IndexEntry, float]]:
         for start in range(0, len(entries), _LOT):
             lot = entries[start : start + _LOT]
             if unread := [entry for entry in lot if entry not in self._partners]:

@@ -24,6 +24,7 @@ _LABELLED_JSON = re.compile(r'([^{]{0,40})(\{".*)')
 _BESIDE = {1: 0.5, 2: 0.25, 3: 0.12, -1: 0.3, -2: 0.1}  # the share of a line's score for the line so many after it
 _TELLING = 0.15  # of the best score, for a line that the notebook would keep
 _OPENING_LINES, _OPENING = 4, 0.3  # the same for the start of an output, which says what the rest is
+_CLOSING_LINES, _CLOSING = 3, 0.3  # and for its end, which says how it went
 _SEEN = 0.15  # the share that a line keeps if a better excerpt has it
 _LEAST = 0.08  # of the best score
 
@@ -88,6 +89,8 @@ def best_lines(
             scores[at + step] += score * share
     for at in range(_OPENING_LINES if event.results else 1):
         scores[at] += best * _OPENING
+    for at in range(len(lines) - _CLOSING_LINES if event.results else len(lines), len(lines)):
+        scores[at] += best * _CLOSING
     for at in _telling(event, lines):
         scores[at] += best * _TELLING
     values = {at: scores[at] * (_SEEN if lines[at] in seen else 1) for at in scores if 0 <= at < len(lines)}

@@ -19,8 +19,8 @@ from memstore.search.engine import Search
 from memstore.search.envelopes import without_envelope
 from memstore.search.lookup import Scores
 from memstore.search.periods import find_period
-from memstore.search.ranking import rank_turns
-from memstore.search.terms import WORDS, Query, is_vague
+from memstore.search.ranking import Ranking, rank_turns
+from memstore.search.terms import WORDS, Query, is_small_number, is_vague
 from memstore.storage.queries.contexts import RecallRow
 from memstore.visibility import Visibility
 
@@ -30,8 +30,7 @@ _COMPARED = 8  # earlier messages, which show what the envelope is
 _LEAST, _FAIR, _STRONG = 0.1, 0.3, 0.5  # of the best score
 _LEAST_STEP = 0.35  # calls and their output are long, and full of chance matches
 _ALIKE = 0.6  # the share of their words that two turns have in common
-_OCCASIONS = 6  # on which the user said the very same
-_SMALL_NUMBER = 3  # digits. A longer one may name an order.
+_OCCASIONS, _STEP_COPIES = 6, 3  # on which the user said the very same; and of one call or output
 _LEFT_TO_NOTEBOOK = 1200  # tokens
 _JUDGED = 8  # the best turns, of which one must be about the message
 # A message of these words alone steers the work, and is about nothing that could be looked up.
@@ -51,7 +50,7 @@ def evidence_for(
     period = find_period(text, now, search.log.zone)
     # A date in a message is seldom a question about that day, so an empty one is not remarked on.
     ranking = rank_turns(search, text, visible, period)
-    ranking = replace(ranking, scores=_without_copies(ranking.scores), nearest=None)
+    ranking = replace(ranking, scores=_worth_reading(ranking), nearest=None)
     evidence = Evidence(ranking, search.log, count, most, visible.is_across, FOR_MESSAGE)
     best = itertools.islice(evidence.candidates(), _JUDGED)
     return evidence if any(period or _is_about(item.quote, words, ranking.query.names) for item in best) else None
@@ -65,15 +64,17 @@ def _without_envelope(search: Search, text: str, visible: Visibility) -> str:
     return without_envelope(text[:_WITH_ENVELOPE], texts)
 
 
-def _without_copies(scores: Scores) -> Scores:
+def _worth_reading(ranking: Ranking) -> Scores:
     """The index shows which turns have the very same words, so most small talk need not be read."""
-    copies, kept = Counter[int](), set[IndexEntry]()
+    scores, copies, dropped = ranking.scores, Counter[int](), set[IndexEntry]()
     for entry in sorted(scores, key=lambda entry: (entry.micros, entry.position), reverse=True):
         copies[entry.checksum] += 1
-        is_occasion = entry.kind == Kind.USER and scores[entry] >= _STRONG and copies[entry.checksum] <= _OCCASIONS
-        if copies[entry.checksum] == 1 or is_occasion or entry.kind == Kind.TOOL:
-            kept.add(entry)
-    return {entry: score for entry, score in scores.items() if entry in kept}
+        most = _OCCASIONS if entry.kind == Kind.USER and scores[entry] >= _STRONG else 1
+        if copies[entry.checksum] > (_STEP_COPIES if entry.kind == Kind.TOOL else most):
+            dropped.add(entry)
+    dropped |= ranking.left_alone(dropped)
+    dropped |= {entry for entry, score in scores.items() if entry.kind == Kind.TOOL and score < _LEAST_STEP}
+    return {entry: score for entry, score in scores.items() if entry not in dropped}
 
 
 def _is_about(quote: Quote, words: set[str], names: Sequence[str]) -> bool:
@@ -86,24 +87,27 @@ def _is_users(item: Item) -> bool:
     return isinstance(record := item.quote.record, Event) and record.role == "user"
 
 
-def _without_routine(items: Sequence[Item]) -> list[Item]:
+def _routine(items: Sequence[Item], asked: set[str]) -> set[IndexEntry]:
     """Small talk and stock answers repeat themselves. The latest stays, and the others leave room for the notebook."""
     turns = [item for item in items if isinstance(item.quote.record, Event) and not is_step(item.quote.record)]
-    later, routine = list[set[str]](), set[str]()
+    later, routine = list[set[str]](), set[IndexEntry]()
     for item in sorted(turns, key=lambda item: (item.quote.record.micros, item.quote.record.position), reverse=True):
-        words = {word for word in item.quote.terms if not word.isdecimal() or len(word) > _SMALL_NUMBER}
+        words = {word for word in item.quote.terms if not is_small_number(word)}
         least = max(1, len(words)) * _ALIKE
         alike = [other for other in later if least <= len(words & other) >= len(other) * _ALIKE]
-        if alike and not _is_vital(item, words.difference(*alike)):
-            routine.add(item.ref)
+        if alike and not _is_vital(item, words.difference(*alike), asked):
+            routine.add(item.entry)
         later.append(words)
-    return [item for item in items if item.ref not in routine]
+    return routine
 
 
-def _is_vital(item: Item, own_words: set[str]) -> bool:
+def _is_vital(item: Item, own_words: set[str], asked: set[str]) -> bool:
     """A good match may be one of a list, or one of the occasions that the user wants counted."""
     is_stated = _is_users(item) and not is_question(item.quote.source.strip())
-    return item.is_update or (item.score >= _STRONG and (is_stated or bool(own_words)))
+    # Where nothing matches well, one shared word scores best.
+    least_shared = min(2, len(asked) if _is_users(item) else len(asked) / 2)
+    is_listed = bool(own_words) and len(asked & item.quote.terms) >= least_shared
+    return item.is_update or (item.score >= _STRONG and (is_stated or is_listed))
 
 
 @dataclass(frozen=True)
@@ -153,28 +157,29 @@ class RecallForNewMessages:
         return max(self.most_for_weak, self.evidence.tokens([item for item in wanted if item.score >= _FAIR]))
 
     def _choose(self, room: int, context: Context | None, is_spare: bool = False) -> list[Item]:
-        is_in_view = in_view_of(context)
-
-        def is_needless(item: Item) -> bool:
-            return (is_in_view(item) and not item.is_update) or (
-                item.score < _LEAST_STEP and is_step(item.quote.record)
-            )
-
-        present, evidence = present_in(context.receipt) if context else (), self.evidence
-        if evidence is None:
+        if (evidence := self.evidence) is None:
             return []
-        room = min(room, evidence.most)
-        items = _without_routine(matches := evidence.choose(room, present, _LEAST, is_needless))
-        if is_spare and len(kept := {item.ref for item in items}) < len(matches):
+        is_in_view, present = in_view_of(context), present_in(context.receipt) if context else ()
+        room, words = min(room, evidence.most), {*evidence.ranking.query.words}
+
+        def is_needed(item: Item) -> bool:
+            is_weak_step = item.score < _LEAST_STEP and is_step(item.quote.record)
+            return item.ref not in present and not is_weak_step and (item.is_update or not is_in_view(item))
+
+        matches = evidence.fill(room, filter(is_needed, evidence.candidates(_LEAST)))
+        routine = _routine(matches, words)
+        routine |= evidence.ranking.left_alone(routine) - evidence.later
+        items = [item for item in matches if item.is_update or item.entry not in routine]
+        if is_spare and routine:
             # Room that the notebook has left goes to what may be an update, and not to still weaker matches.
-            items = evidence.choose(
-                room, present, _LEAST, lambda one: is_needless(one) or not (one.ref in kept or one.is_later)
-            )
+            unseen = evidence.later - {item.entry for item in items}
+            later = filter(is_needed, evidence.candidates(among=unseen))
+            items = evidence.fill(room, itertools.chain(items, later))
         # Evidence is read last, so an update that the notebook has is repeated beside what it may overturn.
         told = [item.quote.record.micros for item in items if _is_users(item) and not is_in_view(item)]
         items = [item for item in items if not is_in_view(item) or any(at < item.quote.record.micros for at in told)]
         # A step that matches nothing is there for its neighbour, which may be in view already.
-        words = {*evidence.ranking.query.words}
         matching = [item.quote.record for item in items if words & item.quote.terms]
         near = {(one.session, one.number + n) for one in matching if isinstance(one, Event) for n in (-1, 0, 1)}
-        return [item for item in items if not is_step(one := item.quote.record) or (one.session, one.number) in near]
+        items = [item for item in items if not is_step(one := item.quote.record) or (one.session, one.number) in near]
+        return evidence.trim(room, items)

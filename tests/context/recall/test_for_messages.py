@@ -5,8 +5,9 @@ import itertools
 import pytest
 
 import memstore
+from memstore.search.lookup import Lookup
 from tests.support.groups import crowd_out
-from tests.support.messages import assistant, user, work
+from tests.support.messages import assistant, step, user, work
 from tests.support.promises import FORMATS, checked_context
 
 OUTPUT = "gateway 7 answers on port 48112 through the relay in Oslo"
@@ -189,3 +190,24 @@ def test_a_conversation_with_no_name_recalls_no_note_of_its_session(store, query
     session.log(user(QUESTION))
     context = session.context(1000, query, recall="session")
     assert OUTPUT in context.text and not {own, inherited} & {*context.receipt.recalled}
+
+
+@pytest.mark.parametrize("query", [None, "the Oslo relay"])
+def test_talk_of_passwords_does_not_hide_the_message_that_told_one(store, query):
+    store.session("told", group="team").log(user("For what it is worth, and as agreed, the password is plum4tree."))
+    repeat = store.session("used", group="team").log(assistant("The Oslo relay took plum4tree."))
+    store.session("talk", group="team").log_many(user(f"Password help, please ({n})") for n in range(60))
+    crowd_out(store, "team")
+    session = store.session("today", group="team")
+    session.log(user("Go on." if query else "What did the Oslo relay take?"))
+    context = session.context(4000, query, recall="group")
+    assert repeat in context.receipt.recalled and "plum4tree" not in context.text
+
+
+def test_a_message_reads_few_copies_of_a_step(store, monkeypatch):
+    for number in range(60):
+        store.session(f"run-{number}", group="team").log_many([user("Go."), *step("ping gateway", OUTPUT)])
+    fetch, read = Lookup.fetch, set()
+    monkeypatch.setattr(Lookup, "fetch", lambda self, reader, some: read.update(some) or fetch(self, reader, some))
+    context = store.session("today", group="team").fit([user(QUESTION)], 4000, recall="group")
+    assert OUTPUT in context.text and 0 < len(read) < 30

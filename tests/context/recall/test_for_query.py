@@ -275,3 +275,9 @@ def test_json_after_a_label_is_read_by_its_fields(session):
     output = f"Done.\n[details] {json.dumps({'log': log + 'heron count: 41'})}"
     session.log_many([user("Go."), *step("sort", output), *work(80)])
     assert "\nheron count: 41" in evidence_in(session, "heron count")
+
+
+def test_a_call_brings_the_end_of_its_result(session):
+    output = "".join(f"checked part {n} of the weir\n" for n in range(400))
+    session.log_many([user("Go."), *step("inspect --site heron", output), *work(80)])
+    assert "checked part 399 " in evidence_in(session, "How did the heron site do?")

@@ -211,3 +211,25 @@ def test_weak_matches_leave_a_small_budget_to_what_the_user_said(store, clock):
     store.session("best", group="maya").log(assistant("The teal kettle is in stock."))
     text = store.session("today", group="maya").fit([user("Teal kettle in stock?")], 2000, recall="group").text
     assert "The teal kettle" in text and all(one in text for one in said)
+
+
+def test_an_answer_goes_with_the_small_talk_that_it_was_recalled_for(store, clock):
+    answers = {"Tuesday suits.": "Hi.", "Within a fortnight.": "Hello!", "Before Easter.": "Me again."}
+    for answer, greeting in answers.items():
+        asked = user(f"{greeting} How long does delivery take for a large oak table?")
+        store.session(f"chat-{answer}", group="maya").log_many([asked, assistant(answer)])
+        clock.advance(days=1)
+    crowd_out(store, "maya")
+    context = store.session("today", group="maya").fit([user("Send it to my delivery address.")], 4000, recall="group")
+    evidence = context.text.partition("Recalled for")[2]
+    assert [answer for answer in answers if answer in evidence] == ["Before Easter."]
+
+
+def test_a_price_does_not_tie_a_reply_to_a_promise(store, clock):
+    promise, by_chance = "I will send you a voucher for 25 pounds.", "The bench weighs 25 kg."
+    for number, reply in enumerate([promise, *(f"Rug R{n} is in stock." for n in range(40)), by_chance]):
+        store.session(f"chat-{number}", group="maya").log_many([user("Any news?"), assistant(reply)])
+        clock.advance(days=1)
+    crowd_out(store, "maya")
+    evidence = store.session("today", group="maya").context(4000, "my voucher", recall="group").text
+    assert promise in evidence and by_chance not in evidence.partition("Recalled for")[2]
