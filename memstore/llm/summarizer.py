@@ -16,6 +16,8 @@ from memstore.llm.probes import probe_new_folds, record_failure
 from memstore.model.records import EXTRACTIVE, Claim
 from memstore.model.refs import GROUP_TIER, parse_ref
 from memstore.model.tokens import count_tokens
+from memstore.reading.selection import saying
+from memstore.reading.steps import read_steps
 from memstore.storage.reader import Reader
 from memstore.storage.tables import SUMMARIES
 
@@ -27,6 +29,7 @@ _MOST_CLAIMS = 40
 _ROUNDS = 4
 _LEAST_PART = 200
 _REGROWTH = 1.25
+_COMPARED_EVENTS = 40
 _DEFERRED = "deferred"
 
 _INSTRUCTIONS = """\
@@ -147,7 +150,7 @@ class ModelSummarizer(Summarizers):
     def summarize(self, job: SummaryJob) -> Draft | None:
         if (host := job._host) is None:  # noqa: SLF001 (users' summarisers are not meant to see it)
             raise InvalidInput("the daily cap needs a store: pass this as `summarizer` to `memstore.open`")
-        if job.max_tokens <= SMALL_SOURCES or self._is_too_soon(host, job):
+        if job.max_tokens <= SMALL_SOURCES or self._is_too_soon(host, job) or _has_no_news(host, job):
             return None
         sources = passages.of_events(job.events) + passages.of_summaries(job.summaries)
         if not sources:
@@ -187,6 +190,16 @@ class ModelSummarizer(Summarizers):
             versions = [one for one in reader.versions(job.session, "session") if one.events > least]
             earlier = reader.records(SUMMARIES, [version.position for version in versions], job.session)
         return any(summary.summarizer != EXTRACTIVE for summary in earlier)
+
+
+def _has_no_news(host: Host, job: SummaryJob) -> bool:
+    """Whether a chunk only repeats the steps before it, as when an agent polls."""
+    if not job.events:
+        return False
+    with host.log.read() as reader:
+        earlier = reader.last_events(job.session, 0, job.events[0].position - 1, _COMPARED_EVENTS)
+    new, old = ({saying(one) for step in read_steps(some) for one in step.passages} for some in (job.events, earlier))
+    return bool(new) and new <= old
 
 
 class _OneModel:

@@ -11,7 +11,7 @@ from memstore.maintenance.status import status
 from tests.support.chat_servers import DeepSeek, Mistral
 from tests.support.data import ROOT
 from tests.support.hosted import AnthropicApi, chat, error, passages_in, responded
-from tests.support.messages import events_under, rows, step, user, work
+from tests.support.messages import events_under, exchange, rows, step, user, work
 from tests.support.promises import checked_context, trusted_text
 from tests.support.tiers import VIEWS, assert_linked
 
@@ -279,6 +279,16 @@ def test_a_tiny_chunk_costs_no_call(with_model, api):
 
 
 @pytest.mark.slow
+def test_a_chunk_that_only_repeats_the_steps_before_it_costs_no_call(with_model, api):
+    store, asked = with_model(), []
+    for minute, state in enumerate(["queued", "queued", "queued", "shipped"]):
+        polled = {"state": state, "carrier": "Nordpost", "now": 1728975738.5 + 60 * minute}
+        store.session("a").log_many(exchange("track", {"parcel": "P-77"}, polled) * 12)
+        store.compact(force=True)
+        asked.append(sum("about to leave" in json.dumps(request) for request in api.requests))
+    assert asked == [1, 1, 1, 2]
+
+
 def test_a_long_sessions_summary_is_not_paid_for_every_day(with_model, api, clock, monkeypatch):
     monkeypatch.setattr("memstore.llm.summarizer.SMALL_SOURCES", 0)
     store, written = with_model(), []
