@@ -295,8 +295,8 @@ def test_a_long_sessions_summary_is_not_paid_for_every_day(with_model, api, cloc
     object.__setattr__(
         store._services.upkeep.summarizer._built_in._model.limits, "window", 1
     )  # every session counts as long
-    for _ in range(14):
-        store.session("s").log_many(work(2))
+    for day in range(14):
+        store.session("s").log_many(work(2, 2 * day))
         clock.advance(days=1)
         written.append(store.compact().upgraded - 1)
     assert [day for day, paid in enumerate(written, 1) if paid] == [2, 3, 4, 5, 7, 9, 12]
