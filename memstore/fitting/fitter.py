@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,13 +17,13 @@ from memstore.context.request import ContextRequest
 from memstore.context.served import REWORKED
 from memstore.context.view import SessionMoved, View
 from memstore.errors import Unavailable
-from memstore.fitting.align import Alignment, Stored
+from memstore.fitting.align import Alignment
 from memstore.fitting.compacted import compaction_in, with_compaction
 from memstore.fitting.listing import Known, Listing
-from memstore.fitting.matching import Remembers
-from memstore.fitting.timeline import IS_SUMMARY, LIST_START, Timeline, ranges_of, slot_of, starting_at
+from memstore.fitting.matching import Remembers, Stored
+from memstore.fitting.timeline import IS_SUMMARY, Timeline, ranges_of, slot_of, starting_at
 from memstore.model.authorship import MACHINE
-from memstore.model.cache_marks import without_marks
+from memstore.model.cache_marks import marks_in, without_marks
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json
 from memstore.model.records import Entry
@@ -37,7 +38,6 @@ from memstore.storage.reader import END, Reader
 from memstore.storage.writer import NewEvent, Writer, fingerprint
 
 _NEW_SLOT = "An earlier message was moved here."  # the event in whose slot that message is then read
-_OPENED = "opened a list"  # the key of a message that did, though no event was logged with that list
 _LEAST_READ = 500  # events
 _MOST_FORESEEN = 100  # new messages
 _TRIES = 20  # each time, another process has written to the session between the list's logging and its context
@@ -168,7 +168,7 @@ class _Follower:
             self._align(reader)
 
     def record(self, target: Target) -> None:
-        if self.plan.new or self.plan.opener or not self.plan.only_grows:
+        if self.plan.new or self.plan.edges or self.plan.new_start is not None or not self.plan.only_grows:
             with foreground, self._recorder.write(target) as (writer, _):
                 row = writer.session(target.name)
                 has_moved = (row and row.last_event > self.upto) or writer.retractions(target.name, self.upto)
@@ -188,15 +188,19 @@ class _Follower:
         )
 
     def with_own_extras(self, context: Context) -> Context:
-        """A reply's reasoning and citations as the list has them, since a change of those makes no edit."""
+        """Reasoning, citations and unknown fields as the list has them, since a change of those makes no edit."""
         listing, messages = self.listing, [*context.messages]
         if not self.plan.reworked or context.messages is listing.messages:
             return context
-        own = {listing.listed[at].digest: listing.messages[listing.places[at]] for at in self.plan.reworked}
-        for at, message in enumerate(messages):
-            if message.get("role") == "assistant" and (given := own.get(digest_of(message))):
+        own, reworked = defaultdict[bytes, list[int]](list), {*self.plan.reworked}
+        for at in sorted({*self.plan.held, *self.plan.written}):
+            own[listing.listed[at].digest].append(at)
+        for place, message in reversed([*enumerate(messages)]):  # a context and its list end alike
+            if (alike := own.get(digest_of(message))) and (at := alike.pop()) in reworked:
+                given = listing.messages[listing.places[at]]
                 has_thinking = without_thinking(message) != message  # which is then still valid here
-                messages[at] = without_marks(given if has_thinking else without_thinking(given))
+                given = given if has_thinking else without_thinking(given)
+                messages[place] = given if marks_in(message) else without_marks(given)
         return replace(context, messages=messages)
 
     def sendable(self, after: int = 0) -> list[Json]:
@@ -220,10 +224,11 @@ class _Follower:
             found = [gap.position for gap in gaps.of(digest) if not gap.in_bulk or has_reply] if gaps else []
             return [retracted.slots.get(position, position) for position in found]
 
-        stored = Stored(forgotten, lambda node: reader.key_position(fingerprint(_OPENED, node.slot)))
-        timeline = view.part(Timeline, lambda: Timeline(self._start_of_end(reader)))
+        stored = Stored(forgotten, lambda edge, node: reader.key_position(fingerprint(edge, node.slot)) is not None)
+        self.timeline = timeline = view.part(Timeline, lambda: Timeline(view.session, self._start_of_end(reader)))
         timeline.advance(view.records(reader, timeline.upto), listed)
-        self.timeline, self.plan = timeline, Alignment(timeline, self.listing, self._remembers, stored)
+        timeline.read_start(reader)
+        self.plan = Alignment(timeline, self.listing, self._remembers, stored)
         self.upto, self.last_change = view.position, retracted.changes[-1].position if retracted.changes else 0
         if timeline.since and listed:  # which is enough for a window that moves on, and for a list of only what is new
             is_only_new = timeline.list_start > timeline.since and (len(listed) == 1 or listed[0].role != "user")
@@ -231,7 +236,7 @@ class _Follower:
             is_enough = self.plan.only_grows and (0 in self.plan.held or is_only_new) and self._remembers != "nothing"
             if lacks_moved or self.plan.barred or not is_enough:
                 view.drop(Timeline)
-                view.part(Timeline, Timeline)
+                view.part(Timeline, lambda: Timeline(view.session))
                 self._align(reader)
 
     def _start_of_end(self, reader: Reader) -> int:
@@ -244,8 +249,8 @@ class _Follower:
         """A note follows its event at once, so that a fork at any later one has it."""
         plan, session, now = self.plan, self.view.session, self._recorder.log.now()
         change = functools.partial(append_change, self._recorder, writer, session)
-        if self.plan.opener:
-            writer.register_key(fingerprint(_OPENED, self.plan.opener.slot), self.plan.opener.position)
+        for edge, node in plan.edges:
+            writer.register_key(fingerprint(edge, node.slot), 0)  # at no position, or an export would carry it
         replaced = set(plan.stand_ins.values())
         for events in ranges_of(node for node in plan.retract if node.position not in replaced):
             self.upto = change(events, RETRACTION).position
@@ -254,22 +259,23 @@ class _Follower:
         stand_ins = (node for node in (*plan.retract, *plan.restore) if node.slot != node.position)
         for node in (*plan.moved.values(), *stand_ins):
             writer.mark_outdated(session, node.slot, node.slot)
-        metas: dict[int, Json] = {at: {IS_SUMMARY: True} if at in plan.summaries else {} for at in plan.written}
-        if metas and (start := plan.list_start()) != self.timeline.list_start:
-            metas[plan.written[0]][LIST_START] = self.timeline.count_from(start)
-        for has_note, run in itertools.groupby(metas, lambda at: at in plan.stand_ins or at in plan.moved):
-            new = {at: self._event(at, now, metas[at]) for at in run}
+        for has_note, run in itertools.groupby(plan.written, lambda at: at in plan.stand_ins or at in plan.moved):
+            new = {at: self._event(at, now) for at in run}
             for at, position in zip(new, writer.append_events(session, [*new.values()], now)[0], strict=True):
                 slot = plan.stand_ins.get(at, position)
                 self.slots[at] = 0 if at in plan.summaries else slot  # a summary is not read where the list has it
                 note = RETRACTION, None, plan.moved[at].position if at in plan.moved else position
                 self.upto = change(EventRange(slot, slot), *note).position if has_note else position
+        if plan.new_start is not None:
+            self.timeline.write_start(writer, min([plan.new_start, *filter(None, self.slots.values())]))
         # What the operator took out must keep its place, or at the end of a later list it would pass for new.
         behind = ((self.slot_before(at), at) for at in plan.barred if at >= plan.new_from)
         if passed := [(slot, at) for slot, at in behind if slot > plan.barred[at]]:
             leave_gaps(writer, session, [(slot, self.listing.listed[at].digest) for slot, at in passed])
 
-    def _event(self, at: int, now: int, meta: Json) -> NewEvent:
+    def _event(self, at: int, now: int) -> NewEvent:
         if at in self.plan.moved:
-            return check_entry(self._recorder, Entry(_NEW_SLOT, meta=meta or None), now, MACHINE)
-        return self.listing.event(at, now, meta, MACHINE if IS_SUMMARY in meta else None)
+            return check_entry(self._recorder, Entry(_NEW_SLOT), now, MACHINE)
+        if at in self.plan.summaries:
+            return self.listing.event(at, now, {IS_SUMMARY: True}, MACHINE)
+        return self.listing.event(at, now, {})

@@ -5,6 +5,7 @@ keeps one copy. Its old slot cannot serve the inserted one, since its ref would 
 """
 
 import bisect
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,12 +18,14 @@ from memstore.model.records import Event
 from memstore.model.refs import EventRange
 from memstore.model.retractions import Change
 from memstore.recording.detours import DETOUR
+from memstore.storage.reader import Reader
+from memstore.storage.series import Series
+from memstore.storage.writer import Writer
 
 # Keys in an event's meta.
 CALLER_ID = "memstore_id"  # what the caller's framework calls the message
 IS_REPLY = "memstore_reply"  # the framework's model wrote it, so it is no example
 IS_SUMMARY = "memstore_summary"  # it took the place of messages that the caller trimmed, and that memory keeps
-LIST_START = "memstore_list_start"  # from now on the caller's list starts so many logged messages before this one
 
 THREAD_END = "|"  # in a framework's id for a message, after the name of its thread
 
@@ -43,7 +46,7 @@ class Node:
 
 
 class Timeline:
-    def __init__(self, since: int = 0) -> None:
+    def __init__(self, session: str, since: int = 0) -> None:
         self.since = self.upto = since  # it has only the events after `since`
         self.list_start = since  # the slot at which the caller's last list began, or 0 if it held all
         self.slotted: list[Node] = []  # the messages by slot, also those that a list has taken back
@@ -51,6 +54,7 @@ class Timeline:
         self.summaries: list[Node] = []  # which a list may hold anywhere
         self.observations: list[Node] = []  # plain text, which no list holds
         self.copies: dict[object, list[Node]] = defaultdict(list)  # by digest, caller's id, and role with call ids
+        self._session, self._starts = session, functools.cache(lambda owner: Series("list start", owner))
         self._logged: list[Node] = []  # all of these by position
         self._messages: list[Node] = []  # those of them that have had a slot
 
@@ -73,9 +77,14 @@ class Timeline:
             self.slotted = sorted((node for node in self._messages if node.slot not in closed), key=slot_of)
             self.branch = [node for node in self.slotted if node.is_current]
 
-    def count_from(self, position: int) -> int:
-        """How many messages were logged at or after a position."""
-        return len(self._logged) - bisect.bisect_left(self._logged, position, key=position_of)
+    def read_start(self, reader: Reader) -> None:
+        """A fork goes on from its parent's list, until it has had its own."""
+        for session, upto in reader.stretches(self._session):  # the oldest first
+            if (negated := self._starts(session).last(reader)) is not None:
+                self.list_start = max(self.since, -negated if -negated <= upto else 0)
+
+    def write_start(self, writer: Writer, slot: int) -> None:
+        self._starts(self._session).append(writer, -slot)
 
     def _add(self, event: Event, shared: dict[Identity, Identity]) -> None:
         message, meta = event.message, event.meta or {}
@@ -88,8 +97,6 @@ class Timeline:
         for lookup in self._logged[-meta[DETOUR]["events"] :] if DETOUR in meta else ():
             lookup.is_said &= lookup.number <= node.number - meta[DETOUR]["events"]  # one may have been forgotten
         self._logged.append(node)
-        if isinstance(back := meta.get(LIST_START), int):
-            self.list_start = self._logged[-1 - back].position if 0 <= back < len(self._logged) - 1 else self.since
         if not isinstance(message, dict):
             self.observations.append(node)
             return

@@ -4,9 +4,7 @@ Each is a hash of the whole start of a list, keyed by the caller's credentials, 
 key of the event that was then the session's last.
 """
 
-import bisect
 import hashlib
-import itertools
 import json
 from collections.abc import Iterator
 
@@ -14,7 +12,8 @@ from memstore.model.messages import Json
 from memstore.proxy.splitting import Message
 from memstore.proxy.turn import Turn, after_last_reply
 from memstore.storage.reader import Reader
-from memstore.storage.writer import Writer, fingerprint
+from memstore.storage.series import Series
+from memstore.storage.writer import Writer
 
 # What an exchange leaves a mark of.
 ANSWERED = "answered"  # the request and its reply
@@ -62,22 +61,11 @@ class Marks:
 
 def leave(writer: Writer, marks: list[bytes], position: int) -> None:
     for mark in marks:
-        writer.register_key(_key(mark, _copies(writer, mark)), position)
+        Series("relayed", mark.hex()).append(writer, position)
 
 
 def marked(reader: Reader, mark: bytes) -> Iterator[int]:
     """The positions of the events that have a mark, the latest first."""
-    copies = range(_copies(reader, mark))[::-1][:_COPIES_TRIED]
-    return filter(None, (reader.key_position(_key(mark, copy)) for copy in copies))
-
-
-def _key(mark: bytes, copy: int) -> bytes:
-    return fingerprint("relayed", mark.hex(), copy)
-
-
-def _copies(reader: Reader, mark: bytes) -> int:
-    def is_free(copy: int) -> bool:
-        return reader.key_position(_key(mark, copy)) is None
-
-    beyond = next(2**power - 1 for power in itertools.count() if is_free(2**power - 1))
-    return bisect.bisect_left(range(beyond), True, lo=(beyond + 1) // 2, key=is_free)
+    series = Series("relayed", mark.hex())
+    copies = range(series.count(reader))[::-1][:_COPIES_TRIED]
+    return filter(None, (series.get(reader, copy) for copy in copies))

@@ -193,8 +193,8 @@ def test_what_was_taken_out_stays_out_behind_an_edit_at_the_end_of_a_list(store,
 def test_a_range_lists_each_message_once(session, name):
     session.fit(CHAT, BUDGET)
     session.fit(EDITS[name], BUDGET)
-    listed = session.tools().call("memory_read", {"ref": "e1-e40"})
-    assert len(re.findall(r"^e\d+ ", listed, re.MULTILINE)) == len(EDITS[name])
+    page = session.tools().call("memory_read", {"ref": "e1-e40"})
+    assert len(re.findall(r"^e\d+ ", page, re.MULTILINE)) == len(EDITS[name])
 
 
 def test_a_fork_after_an_edit_has_the_edit(session):
@@ -299,6 +299,107 @@ def test_a_summary_that_is_rewritten_replaces_the_old_one(fit):
 
 def talk(*texts):
     return [(user, assistant)[at % 2](text) for at, text in enumerate(texts)]
+
+
+def listed(words):
+    """A word that starts with "a" is a reply."""
+    return [(assistant if word[0] == "a" else user)(word) for word in words.split()]
+
+
+LONG = "u1 a1 u2 a2 u3 a3 u4"
+
+
+@pytest.mark.parametrize(
+    ("lists", "sent"),
+    [
+        (["u1", "new a1 u2"], "new a1 u2"),
+        ([LONG, "u2 a2 u3 a3 u4", "u2"], "u1 a1 u2"),
+        (["u1 a1 u2 a u3 a3 u4 a u5", "u4 a u5", "new a u5 a5 u6"], "u1 a1 u2 a u3 a3 new a u5 a5 u6"),
+        ([LONG, "S u3 a3 u4", "u1 a1 new a2 u3 a3 u4"], "u1 a1 new a2 u3 a3 u4"),
+        ([LONG, "S aS u3 a3 u4", "S anew u3 a3 u4"], "u1 a1 u2 a2 S anew u3 a3 u4"),
+        ([LONG, "u2 a2 u3 a3 u4 a4 u5", f"{LONG} a4 u5", "S aS u3 a3 u4 a4 u5"], f"{LONG} a4 S aS u5"),
+        ([LONG, "S u3 a3 u4", "u4 a4 u5", "S u3 a3 u4 a4 u5"], "u1 a1 u2 a2 u3 a3 S u4 a4 u5"),
+        ([LONG, "S u3 a3 u4", "-S", "S u3 a3 u4 a4 u5"], f"{LONG} a4 u5"),
+        ([LONG, "S u3 a3 u4", "-a3", "S u3 a3 u4"], "u1 a1 u2 a2 u3 S u4"),
+        ([LONG, "!u1", "new a1 u2 a2 u3", "u1 a1 u2 a2 u3"], "a1 u2 a2 u3"),
+        (["u1 a1 u2 a2 u3", "!a2", "u1 a1 u2", "u1 ax ux a1 u2", "u1 ax ux a1 u2 a2 u3"], "u1 ax ux a1 u2 u3"),
+    ],
+    ids=[
+        "an only prompt is edited as its reply comes",
+        "a window that added nothing goes back to its first prompt",
+        "a window that added nothing is edited among canned replies",
+        "a summary goes when what it told of is back",
+        "the answer to a summary is edited",
+        "a list that went back and added nothing is summarised",
+        "a dropped summary comes back",
+        "a summary is forgotten",
+        "a message behind a summary is forgotten",
+        "an edit of a retracted message is undone",
+        "a retracted reply comes back behind an insertion",
+    ],
+)
+def test_a_series_of_lists(store, session, fit, lists, sent):
+    """Between the lists, "-" forgets a message and "!" retracts it."""
+    store.pin("Be brief.")
+    for words in lists:
+        if words[0] in "-!":
+            refs = rows(store, f"select ref from events where text = '{words[1:]}'")[0]
+            store.forget(refs) if words[0] == "-" else session.retract(refs)
+        else:
+            last = fit(listed(words))
+    assert last[1:] == listed(sent)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "sent"),
+    [
+        ("u1 u3 a3 u4", "new u3 a3 u4", "new a1 u2 a2 u3 a3 u4"),
+        ("u1 u3 a3 u4", "new u4 a4 u5", "new a1 u2 a2 u3 a3 u4 a4 u5"),
+        ("u1 a1 u3 a3 u4", "u1 anew u3 a3 u4", "u1 anew u2 a2 u3 a3 u4"),
+        ("u1 u3 a3 u4", "u1 new a3 u4", "u1 a1 u2 a2 new a3 u4"),
+        ("u1 S u3 a3 u4", "u1 new u3 a3 u4", "u1 a1 u2 a2 u3 a3 new u4"),
+    ],
+)
+def test_an_edit_beside_what_was_trimmed_is_no_summary(fit, before, after, sent):
+    for words in (LONG, before):
+        fit(listed(words), trims=True)
+    assert fit(listed(after), trims=True) == listed(sent)
+
+
+@pytest.mark.parametrize("start", ["", "S "])
+def test_a_window_is_followed_into_a_fork_and_keeps_its_memory_in_an_export(store, open_store, tmp_path, start):
+    for words in (LONG, f"{start}u3 a3 u4"):
+        store.session("work").fit(listed(words), BUDGET)
+    store.export(tmp_path / "all.jsonl")
+    (other := open_store("other")).import_file(tmp_path / "all.jsonl")
+    sent = other.session("work").fit(listed(f"{start}u3 a3 u4"), BUDGET).messages
+    assert sent == listed(f"u1 a1 u2 a2 u3 a3 {start}u4")
+    sent = store.session("work").fork("child").fit(listed(f"{start}new a3 u4"), BUDGET).messages
+    assert sent == listed(f"u1 a1 u2 a2 new a3 {start}u4")
+
+
+def test_what_fit_keeps_of_a_window_hides_no_event_from_an_import(store, open_store, tmp_path):
+    for opened, name in ((store, "work"), (other := open_store("other"), "play")):
+        for words in (LONG, "u2 a2 u3 a3 u4", "u2 u4 a4 u5"):
+            opened.session(name).fit(listed(words), BUDGET, trims=True)
+    other.export(tmp_path / "all.jsonl")
+    store.import_file(tmp_path / "all.jsonl")
+    assert store.session("play").context(BUDGET).messages == listed(f"{LONG} a4 u5")
+
+
+@pytest.mark.parametrize("changed", [{}, {"images": ["bmV3"]}])
+def test_an_unknown_field_of_a_prompt_is_sent_as_the_list_has_it(store, fit, changed):
+    store.pin("Be brief.")
+    fit([CHAT[0] | {"images": ["b2xk"]}])
+    assert fit([CHAT[0] | changed, *CHAT[1:3]])[1] == CHAT[0] | changed
+
+
+def test_equal_replies_each_keep_their_own_reasoning(store, fit):
+    store.pin("Be brief.")
+    for first in ("It is 4471.", "It is secret."):
+        history = talk("Start.", "OK.", "Go on.", "OK.", "Stop.")
+        history[1]["reasoning_content"], history[3]["reasoning_content"] = first, "Nearly done."
+        assert fit(history)[1:] == history
 
 
 def test_a_window_can_put_a_summary_and_its_answer_in_the_place_of_more_messages(fit):
