@@ -43,6 +43,10 @@ class Others:
     excluded: Collection[str] = ()
 
     def exist(self) -> bool:
+        """At any time. Nearly always one has ended, and the group need not be sorted to tell."""
+        group, upto = self.visible.group, self.visible.upto
+        if group is not None and {*self.reader.ended_by(group, upto, len(self.excluded) + 1)}.difference(self.excluded):
+            return True
         return next(self._rows(), None) is not None or bool(self._scopes())
 
     def read(self, tokens: int) -> Earlier:

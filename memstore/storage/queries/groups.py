@@ -42,6 +42,11 @@ class GroupReads(SummaryReads):
         owners = self._rows(query, position, GROUP_TIER)
         return {owner.removeprefix(tier_owner("")): at for owner, at in owners}
 
+    def ended_by(self, group: str, upto: int, limit: int) -> list[str]:
+        """Any of its sessions that have events, and none after a position."""
+        query = "select name from sessions where group_name = ? and events > 0 and last_event <= ? limit ?"
+        return self._column(query, group, upto, limit)
+
     def member_of(self, group: str) -> str | None:
         """Any of its sessions."""
         name: str | None = self._value("select name from sessions where group_name = ? limit 1", group)

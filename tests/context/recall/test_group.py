@@ -143,3 +143,15 @@ def test_short_chats_are_all_there_while_the_budget_has_room(store, clock):
     today.log(user("Which pillows would you recommend?"))
     assert "allergic to feathers" in recalled(today, 8000).text
     assert "Sessions left out" in recalled(today, 1000).text
+
+
+def test_a_past_context_recalls_its_group_however_many_sessions_came_later(store, clock):
+    store.session("old", group="maya").log(user("I am allergic to feathers."))
+    session = store.session("then", group="maya")
+    session.log(user("Hi."))
+    position = session.context(2000).position
+    for number in range(120):
+        clock.advance(hours=1)
+        store.session(f"later-{number}", group="maya").log(user("Any rugs?"))
+    text = session.context(2000, as_of=position, recall="group").text
+    assert "feathers" in text and "rugs" not in text
