@@ -11,7 +11,7 @@ from memstore.model.messages import Json
 from memstore.model.tokens import count_tokens
 
 _FRAMING = 24
-_CUT_SHORT = "the answer was cut short; raise max_output_tokens"
+CUT_SHORT = "the answer was cut short; raise max_output_tokens"
 
 
 class BadAnswer(Unavailable):
@@ -76,7 +76,7 @@ class Chat(Api):
             case [{"message": {"refusal": str(refusal)}}, *_] if refusal:
                 raise BadAnswer("the model refused")
             case [{"finish_reason": "length"}, *_]:
-                raise BadAnswer(_CUT_SHORT)
+                raise BadAnswer(CUT_SHORT)
             case [{"finish_reason": "content_filter"}, *_]:
                 raise BadAnswer("the provider's content filter stopped the answer")
             case [{"message": {"content": str(text)}}, *_]:
@@ -95,12 +95,12 @@ class Responses(Api):
     def text_of(self, body: Json) -> str:
         match body:
             case {"incomplete_details": {"reason": "max_output_tokens"}}:
-                raise BadAnswer(_CUT_SHORT)
+                raise BadAnswer(CUT_SHORT)
             case {"incomplete_details": {"reason": str(reason)}} | {"error": {"code": str(reason)}}:
                 raise BadAnswer(f"the response did not complete: {reason:.60}")
         text = ""
-        for item in _dicts(body.get("output")):
-            for part in _dicts(item.get("content")):
+        for item in dicts_in(body.get("output")):
+            for part in dicts_in(item.get("content")):
                 if part.get("type") == "refusal":
                     raise BadAnswer("the model refused")
                 if part.get("type") == "output_text" and item.get("phase") != "commentary":
@@ -123,31 +123,10 @@ class Messages(Api):
             case "refusal":
                 raise BadAnswer("the model refused")
             case "max_tokens":
-                raise BadAnswer(_CUT_SHORT)
+                raise BadAnswer(CUT_SHORT)
             case "model_context_window_exceeded":
                 raise TooLong("the answer did not fit the model's window")
-        return "".join(str(block.get("text")) for block in _dicts(body.get("content")) if block.get("type") == "text")
-
-
-class Gemini(Api):
-    """The model is named in the URL."""
-
-    usage_field = "usageMetadata"
-
-    def request(self, model: str, prompt: Prompt, text: str, most: int, refused: frozenset[str]) -> Json:
-        return {
-            "systemInstruction": {"parts": [{"text": prompt.with_schema}]},
-            "contents": [{"role": "user", "parts": [{"text": text}]}],
-            "generationConfig": {"maxOutputTokens": most, "responseMimeType": "application/json"},
-        }
-
-    def text_of(self, body: Json) -> str:
-        match body.get("candidates"):
-            case [{"finishReason": "MAX_TOKENS"}, *_]:
-                raise BadAnswer(_CUT_SHORT)
-            case [{"content": {"parts": parts}}, *_]:
-                return "".join(str(part.get("text") or "") for part in _dicts(parts) if not part.get("thought"))
-        return ""
+        return "".join(str(block.get("text")) for block in dicts_in(body.get("content")) if block.get("type") == "text")
 
 
 def _strictly(prompt: Prompt) -> Json:
@@ -168,5 +147,5 @@ def _without_limits(schema: Json) -> Json:
     return kept
 
 
-def _dicts(value: object) -> list[Json]:
+def dicts_in(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

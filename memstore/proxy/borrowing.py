@@ -17,15 +17,14 @@ from cachetools import LRUCache
 
 from memstore.errors import MemstoreError
 from memstore.importers.keys import describe
-from memstore.llm.apis import Api, Chat, Gemini, Messages, Responses
 from memstore.llm.client import Limits, Model, lost
 from memstore.llm.summarizer import ModelSummarizer, Summarizers
-from memstore.model.messages import ANTHROPIC, GEMINI, OPENAI, RESPONSES, Json
+from memstore.model.messages import Json
 from memstore.proxy.turn import Turn
+from memstore.proxy.wires.wire import Wire
 from memstore.recording.recorder import Recorder
 from memstore.storage.reader import Reader
 
-_APIS: dict[str, Api] = {OPENAI: Chat(), RESPONSES: Responses(), ANTHROPIC: Messages(), GEMINI: Gemini()}
 _MARK = "summarised_with"  # in a session's meta
 _LENDERS_KEPT = 1000
 _TIMEOUT = httpx2.Timeout(300, connect=30)
@@ -44,12 +43,12 @@ class _Lender:
     url: httpx2.URL
     headers: dict[str, str]
     model: str
-    format: str
+    wire: Wire
     account: str  # the same for one upstream and key
 
     @property
     def name(self) -> str:
-        return _hashed(self.account, self.model, self.format)
+        return _hashed(self.account, self.model, self.wire.format)
 
     def mark_for(self, session: str) -> str:
         """Whoever can read one session's mark cannot make another's from it."""
@@ -111,7 +110,7 @@ class BorrowedModels(Summarizers):
             content = response.content if response.is_success else lender.without_keys(response.content)
             return response.status_code, content
 
-        model = Model(lender.model, _APIS[lender.format], post, self._limits)
+        model = Model(lender.model, lender.wire.summary_api, post, self._limits)
         return ModelSummarizer(model, self._probe, lender.account)
 
 
@@ -139,7 +138,7 @@ def _lender_of(turn: Turn, url: httpx2.URL, headers: Mapping[str, str]) -> _Lend
     account = _hashed(upstream, turn.credentials.digest.hex(), *_keys_in(url, own))  # that digest is salted
     if (path := turn.wire.path_unstreamed(url.path)) != url.path:
         url = url.copy_with(path=path).copy_remove_param("alt")
-    return _Lender(url, own, turn.model, turn.wire.format, account)
+    return _Lender(url, own, turn.model, turn.wire, account)
 
 
 def _keys_in(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:

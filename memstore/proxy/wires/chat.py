@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
+from memstore.llm.apis import Chat
 from memstore.model.messages import OPENAI, Call, Json
 from memstore.model.streams import ChatCollector
 from memstore.proxy.wires.wire import TURN, OpenAIWire, Splice
@@ -45,7 +46,7 @@ class _ChatSplice(Splice):
 class ChatWire(OpenAIWire):
     format, list_field = OPENAI, "messages"
     routes: ClassVar[Mapping[str, str]] = {"/chat/completions": TURN}
-    collector, splice = ChatCollector, _ChatSplice
+    collector, splice, summary_api = ChatCollector, _ChatSplice, Chat()
 
     def reply_of(self, response: Json) -> list[Json]:
         message = response["choices"][0]["message"]

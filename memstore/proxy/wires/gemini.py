@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
+from memstore.llm.apis import CUT_SHORT, Api, BadAnswer, Prompt, dicts_in
 from memstore.model.gemini import CALL, SIGNATURE, camel, field_of, is_content, joined_parts, merged, response_part
 from memstore.model.messages import GEMINI, Call, Json
 from memstore.proxy.wires.wire import COUNT, TURN, Splice, Wire
@@ -49,13 +50,34 @@ class _GeminiSplice(Splice):
         return _with_parts(event, kept or [{"text": ""}])  # the SDK's chats forget a turn that has an empty piece
 
 
+class _GeminiApi(Api):
+    """The model is named in the URL."""
+
+    usage_field = "usageMetadata"
+
+    def request(self, model: str, prompt: Prompt, text: str, most: int, refused: frozenset[str]) -> Json:
+        return {
+            "systemInstruction": {"parts": [{"text": prompt.with_schema}]},
+            "contents": [{"role": "user", "parts": [{"text": text}]}],
+            "generationConfig": {"maxOutputTokens": most, "responseMimeType": "application/json"},
+        }
+
+    def text_of(self, body: Json) -> str:
+        match body.get("candidates"):
+            case [{"finishReason": "MAX_TOKENS"}, *_]:
+                raise BadAnswer(CUT_SHORT)
+            case [{"content": {"parts": parts}}, *_]:
+                return "".join(str(part.get("text") or "") for part in dicts_in(parts) if not part.get("thought"))
+        return ""
+
+
 class GeminiWire(Wire):
     provider, format, list_field = GEMINI, GEMINI, "contents"
     routes: ClassVar[Mapping[str, str]] = {":generateContent": TURN, _STREAMED: TURN, _COUNTED: COUNT}
     upstream, variables = "https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",)
     key_fields = ("x-goog-api-key", "?key")
     usage_field, model_field = "usageMetadata", "modelVersion"
-    collector, splice = _GeminiCollector, _GeminiSplice
+    collector, splice, summary_api = _GeminiCollector, _GeminiSplice, _GeminiApi()
 
     def tidied(self, body: Json, messages: Sequence[Json]) -> tuple[Json, Sequence[Json]]:
         """The SDK's chats keep each piece of a streamed reply as a content of its own."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
+from memstore.llm.apis import Messages
 from memstore.model.messages import ANTHROPIC, Call, Json
 from memstore.model.streams import AnthropicCollector
 from memstore.proxy.wires.wire import COUNT, TURN, Declined, Splice, Wire, asks_for_json
@@ -32,7 +33,7 @@ class MessagesWire(Wire):
     routes: ClassVar[Mapping[str, str]] = {"/messages": TURN, "/messages/count_tokens": COUNT}
     upstream, key_fields = "https://api.anthropic.com", ("x-api-key",)
     variables = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
-    collector, splice = AnthropicCollector, _MessagesSplice
+    collector, splice, summary_api = AnthropicCollector, _MessagesSplice, Messages()
 
     @staticmethod
     def path_under(base: str, path: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
+from memstore.llm.apis import Responses
 from memstore.model.messages import RESPONSES, Call, Json, parse
 from memstore.model.streams import ResponsesCollector
 from memstore.proxy.wires.wire import COMPACTION, COUNT, TURN, OpenAIWire, Splice
@@ -50,7 +51,7 @@ class ResponsesWire(OpenAIWire):
         "/responses/input_tokens": COUNT,
         "/responses/compact": COMPACTION,
     }
-    collector, splice = ResponsesCollector, _ResponsesSplice
+    collector, splice, summary_api = ResponsesCollector, _ResponsesSplice, Responses()
 
     def reply_of(self, response: Json) -> list[Json]:
         return list(response["output"]) if response.get("status") in (None, "completed", "incomplete") else []

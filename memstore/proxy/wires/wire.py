@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
+from memstore.llm.apis import Api
 from memstore.model.messages import OPENAI, Call, Json
 from memstore.model.streams import Collector
 
@@ -79,6 +80,7 @@ class Wire:
     model_field: ClassVar[str] = "model"
     collector: ClassVar[type[Collector]]
     splice: ClassVar[type[Splice]]
+    summary_api: ClassVar[Api]  # how `--model auto` asks
 
     def __init__(self, path: str = "") -> None:
         self.path = path
