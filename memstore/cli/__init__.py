@@ -26,6 +26,8 @@ def main() -> None:
         _run_briefly(_brief_command)
     if command in ("proxy", "wrap"):
         _spare_memory()
+    if command == "proxy":  # the command that `wrap` runs would inherit it
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own takes 35 MB more for a first segment
     # Compaction keeps two cores busy, and an agent's append should not queue behind it. Later threads inherit this.
     if command == "compact" and hasattr(os, "nice"):
         os.nice(10)

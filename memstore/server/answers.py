@@ -1,12 +1,11 @@
-"""Answers as JSON, and every error as a stable code with its cause."""
+"""Answers as JSON, and every error as a stable code with its cause. The proxy uses this too, without FastAPI."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from memstore import errors
 from memstore.model.public_fields import plain
@@ -35,7 +34,6 @@ _CODES: dict[type, str] = {
     errors.Unavailable: "unavailable",
     errors.Corrupt: "corrupt",
 }
-_CAUSES_SHOWN = 5
 
 # Escaping all but ASCII returns lone surrogates as they were logged.
 _encode = json.JSONEncoder(default=plain, separators=(",", ":"), check_circular=False).encode
@@ -60,8 +58,6 @@ def failure(code: str, message: str, headers: Mapping[str, str] | None = None, *
 async def explain(request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
         return failure(error.code, error.detail, error.headers)
-    if isinstance(error, RequestValidationError):
-        return failure("invalid_input", causes(error.errors()))
     if isinstance(error, HTTPException):
         if error.status_code in (404, 405):
             message = f"there is no route {request.method} {request.scope['path']:.100}; /openapi.json lists them"
@@ -74,14 +70,3 @@ async def explain(request: Request, error: Exception) -> Response:
     if STATUSES[code] >= 500 and (token is None or token.group is not None):
         return failure(code, "the store cannot answer; a token that is not confined to a group is told why")
     return failure(code, str(error))
-
-
-def causes(faults: Sequence[Any]) -> str:
-    return "; ".join(map(_cause, faults[:_CAUSES_SHOWN]))
-
-
-def _cause(error: dict[str, Any]) -> str:
-    place = error["loc"]
-    if error["type"] == "json_invalid":
-        return f"the body is not JSON: {error['ctx']['error']} at character {place[1]}"
-    return f"{'.'.join(map(str, place[1:] or place)):.100}: {error['msg']}"

@@ -15,6 +15,7 @@ from memstore.errors import MemstoreError
 from memstore.model.tokens import encoding
 from memstore.recording.commits import GroupCommit
 from memstore.server.answers import explain
+from memstore.server.bodies import explain_invalid
 from memstore.server.connections import allow_more_connections, config_for, listen, origin_of
 from memstore.server.gate import Gate
 from memstore.server.limits import Limits
@@ -42,7 +43,7 @@ def _create_app(services: Services, hosts: Iterable[str], limits: Limits) -> Fas
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         responses={status: {"model": Error, "description": "An error"} for status in ("4XX", "5XX")},
-        exception_handlers=dict.fromkeys((MemstoreError, RequestValidationError, HTTPException), explain),
+        exception_handlers={MemstoreError: explain, HTTPException: explain, RequestValidationError: explain_invalid},
     )
     app.state.services, app.state.limits, app.state.metrics = services, limits, Metrics()
     app.state.commits = GroupCommit(services.recorder)

@@ -2,10 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
@@ -13,10 +14,11 @@ from memstore.model.checks import MAX_BATCH
 from memstore.model.choices import Format, Recall
 from memstore.model.records import NOTE_KINDS, PIN_KINDS, Entry
 from memstore.server import threads
-from memstore.server.answers import Refusal, causes
+from memstore.server.answers import Refusal, failure
 
 QUICK_BYTES = 256 * 1024  # a larger body takes long enough to check that it would hold up the others
 MOST_TOKENS = 10**8
+_CAUSES_SHOWN = 5
 _MOST_FIELDS = 50  # more than any body has
 Time = Annotated[str | float | None, Field(description="ISO 8601, or epoch seconds or milliseconds.")]
 Budget = Annotated[int, Field(ge=1, le=MOST_TOKENS, description="The most tokens in the context.", examples=[8000])]
@@ -58,7 +60,22 @@ def _parse_large(body: bytes, shape: Any) -> Any:
         return TypeAdapter(shape).validate_python(value)
     except ValidationError as error:
         faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors(include_input=False)]
-    raise Refusal("invalid_input", causes(faults))
+    raise Refusal("invalid_input", _causes(faults))
+
+
+async def explain_invalid(request: Request, error: RequestValidationError) -> Response:
+    return failure("invalid_input", _causes(error.errors()))
+
+
+def _causes(faults: Sequence[Any]) -> str:
+    return "; ".join(map(_cause, faults[:_CAUSES_SHOWN]))
+
+
+def _cause(error: dict[str, Any]) -> str:
+    place = error["loc"]
+    if error["type"] == "json_invalid":
+        return f"the body is not JSON: {error['ctx']['error']} at character {place[1]}"
+    return f"{'.'.join(map(str, place[1:] or place)):.100}: {error['msg']}"
 
 
 class Body(BaseModel):

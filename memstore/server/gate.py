@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cachetools import TTLCache
-from fastapi import Request
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memstore.errors import MemstoreError

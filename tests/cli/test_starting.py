@@ -35,3 +35,8 @@ def test_a_brief_command_may_still_use_numpy():
     command = "lambda: __import__('pyarrow.parquet') and print(__import__('numpy').ones(2).sum()) or 0"
     code = f"import memstore.cli; memstore.cli._run_briefly({command})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "2.0\n"
+
+
+def test_the_proxy_does_not_load_the_servers_framework():
+    code = "import sys, memstore.proxy.running; assert 'fastapi' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
