@@ -217,3 +217,42 @@ def test_a_password_stays_masked_once_the_message_that_told_it_is_forgotten(open
     assert "[secret in " in model.given and not leaks(model.given)
     store.forget(session="used")
     assert files_holding_now(store, PASSWORD) == []
+
+
+def repeat(store):
+    session = store.session("used", "shop")
+    session.log_many([user(f"Always log in to the mirror with {PASSWORD}."), assistant("The mirror is up.")])
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        step("cat .env", f"DB_PASSWORD={PASSWORD}"),
+        step("cat .env", f'API_TOKEN="{PASSWORD}"'),
+        [user(f"The API key for staging is {PASSWORD}.")],
+    ],
+)
+def test_search_and_evidence_know_a_label_in_any_event(store, told):
+    store.session("used", "shop").log_many(told)
+    repeat(store)
+    asking = store.session("asking", "shop")
+    found = asking.tools(scope="group").call("memory_search", {"query": "mirror"})
+    for text in (found, asking.context(2000, "mirror", recall="group").text):
+        assert "mirror with [secret in " in text and not leaks(text)
+
+
+def test_a_password_stays_masked_once_a_guardrail_has_replaced_its_label(store):
+    for said in (f"The password is {PASSWORD}.", "[REDACTED]"):
+        store.session("told", "shop").fit([user("Hello."), assistant("Yes?"), user(said)], 2000)
+    repeat(store)
+    text = store.context(2000).text
+    assert "mirror with [secret in e3]" in text and not leaks(text)
+
+
+def test_a_summariser_is_given_none_that_only_another_sessions_pin_labelled(open_store):
+    store = open_store(summarizer=(model := Reading()))
+    pin = store.session("told", "shop").pin(f"The password is {PASSWORD}.")
+    repeat(store)
+    store.session("used").log_many(work(20))
+    store.compact(force=True)
+    assert f"mirror with [secret in {pin}]" in model.given and not leaks(model.given)

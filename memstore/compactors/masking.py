@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from memstore.background import paced
 from memstore.compactors.summarizer import SummaryJob
 from memstore.model.records import Event, Summary
-from memstore.model.scopes import scopes_of
+from memstore.model.scopes import Scope, scopes_of
 from memstore.model.secrets import Secrets, secrets_in
 from memstore.storage.log import Log
 from memstore.storage.reader import END
@@ -49,12 +49,13 @@ class JobMasker:
             group, is_alone = row.group_name if row else None, not row or (row.is_unnamed and row.group_name is None)
             others = [one for one in reader.sessions(group) if one.group_name == group] if not is_alone else []
             ends = {session: END} | {one.name: one.last_event for one in others if group or not one.is_unnamed}
+            noting = {Scope(one).name for one in reader.scopes_noted(["pin", "note"], group, -END, END, END)}
             secrets, read = self._known.setdefault((group, session if is_alone else None), (Secrets(), {}))
             for repeat in unlabelled(reader, group):
                 secrets.add(secrets_in(repeat.text), repeat.ref)
         for name, end in ends.items():
             after, noted = read.get(name, (0, 0))
-            if name == session or after < end:
+            if after < end or name in noting:
                 read[name] = self._learn_events(name, secrets, after), self._learn_notes(name, group, secrets, noted)
         return secrets
 

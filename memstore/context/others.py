@@ -10,10 +10,11 @@ from memstore.context.active_notes import ActiveNotes
 from memstore.context.memory.earlier import Earlier, Other
 from memstore.context.memory.notes import describe_note
 from memstore.context.past import Past, PastReader, Piece
-from memstore.model.records import Note
+from memstore.model.records import Event, Note
 from memstore.model.refs import event_positions
+from memstore.model.retractions import Retractions
 from memstore.model.scopes import Scope
-from memstore.model.secrets import Secrets
+from memstore.model.secrets import Secrets, may_tell_secret
 from memstore.reading.digest import merged
 from memstore.reading.prose import rough_tokens
 from memstore.reading.statements import Statement
@@ -100,7 +101,15 @@ class Others:
         masker.learn([(repeat.ref, repeat.text) for repeat in unlabelled_for(self.reader, self.visible)])
         for session in sessions:  # also from what is not shown, since a password may be shown where it is repeated
             masker.learn([(f"e{one.position}", one.text) for kept in session.pool for one in kept.with_leads()])
+        if self.visible.group is None:  # else the group's tier has read them
+            masker.learn([(event.ref, event.text) for session in sessions for event in self._taken_back(session.name)])
         return masker
+
+    def _taken_back(self, session: str) -> Iterator[Event]:
+        """The retracted events that may have told a secret, which others still repeat."""
+        reader = self.reader.inheriting(None)
+        for first, last in Retractions(reader.retractions(session, 0, self.visible.upto)):
+            yield from (event for event in reader.scan(session, first - 1, last) if may_tell_secret(event.text))
 
     def _rows(self, least: int = 1) -> Iterator[SessionRow]:
         """The latest first. Sub-agents are many, so they give way to the sessions that people ran."""

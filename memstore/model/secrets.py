@@ -43,6 +43,11 @@ _TOLD = re.compile(
 )
 _LABEL_WORDS = ("key", "token", "secret", "bearer ", "basic ", "pin ", "pin:", "pin=")
 _HINTS = (*_PASSWORDS, *_LABEL_WORDS, "sk-", "xox", "akia", "asia", *(f"gh{kind}_" for kind in "pousr"))
+# Each begins with its word, which makes a search for it fast.
+_KEY_LABELS = [
+    re.compile(rf"""{word}(?:\\?["']? ?[:=]| is| for .{{1,80}} is)?[ "'\\`]{{0,4}}[\w+/.~-]{{0,64}}\d""")
+    for word in ("key", "token", "secret")
+]
 _BEFORE_HINT, _AFTER_HINT = 100, 300  # characters within which a label and the start of its value stand
 # What is said about a password, rather than as one, and defaults that are everyday words.
 _NO_PASSWORD = frozenset(
@@ -84,12 +89,14 @@ def secrets_in(text: str) -> set[str]:
     return {secret for secret in found if len(secret) >= _SHORTEST and secret.lower() not in _NO_PASSWORD}
 
 
-def may_tell_password(text: str) -> bool:
-    """Whether it speaks of one and has a secret's label. It does not load the library, so indexing can ask."""
+def may_tell_secret(text: str, is_output: bool = False) -> bool:
+    """Whether it has a secret's label. It does not load the library, so indexing can ask."""
     lowered = text.lower()
-    if not any(word in lowered for word in _PASSWORDS):
+    speaks_of_password = any(word in lowered for word in _PASSWORDS)
+    if not (speaks_of_password or any(label.search(lowered) for label in _KEY_LABELS)):
         return False
-    return any(_named(text, or_likely=True)) or bool(_CREDENTIALS.search(text))
+    has_credentials = speaks_of_password and not is_output and bool(_CREDENTIALS.search(text))
+    return has_credentials or any(_named(text, or_likely=True))
 
 
 def labelled(secret: str) -> str:

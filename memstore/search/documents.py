@@ -15,7 +15,7 @@ from tantivy import Document, Index, IndexWriter, Schema, SchemaBuilder
 
 from memstore.model.records import EXTRACTIVE, Event, Note, Record, Summary
 from memstore.model.scopes import Scope
-from memstore.model.secrets import may_tell_password
+from memstore.model.secrets import may_tell_secret
 from memstore.model.times import SECOND
 from memstore.model.wrapping import without_wrapping
 from memstore.reading.cues import CHANGE, NEWS, asks_for_change, plain
@@ -116,7 +116,7 @@ class Tells(IntEnum):
     STATEMENT = 0  # of a short message from the user
     NEWS = 1
     CHANGE = 2  # which is news too
-    PASSWORD = 3  # of a turn or a note
+    PASSWORD = 3  # or another secret with a label
 
 
 class IndexEntry(NamedTuple):
@@ -225,7 +225,7 @@ def add(writer: IndexWriter, record: Record, group: str | None) -> None:
         document.add_integer(name, value)
     for tells in _tells(record):
         document.add_integer("tells", int(tells))
-    if entry.kind in (Kind.USER, Kind.ASSISTANT, Kind.NOTE) and may_tell_password(text):
+    if entry.kind != Kind.SUMMARY and may_tell_secret(text, is_output=entry.kind == Kind.TOOL):
         document.add_integer("tells", int(Tells.PASSWORD))
     document.add_text("words", spaced(text))
     document.add_text("words", camel_parts(text))

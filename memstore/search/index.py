@@ -28,7 +28,7 @@ from memstore.storage import disk
 from memstore.storage.disk import file_lock
 from memstore.storage.log import Log
 
-_FORMAT = 7  # change it with the schema, the analyzers or what a document holds, and every index is rebuilt
+_FORMAT = 8  # change it with the schema, the analyzers or what a document holds, and every index is rebuilt
 _STATE_SLOT = 0
 _HEAP_BYTES = 32_000_000
 _COMMIT_EVERY = 100_000  # records, so that a crash loses little work

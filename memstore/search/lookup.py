@@ -65,13 +65,15 @@ class Lookup:
         return Lookup(self._searchers, self._streams, self.visible, self.kinds, self.generation, filters)
 
     def telling_passwords(self, reader: Reader) -> list[Record]:
-        """Other sessions' messages and notes that may tell a password, which later ones repeat with no label."""
+        """Other sessions' events and notes that may tell a secret, which later ones repeat with no label."""
         if not self.visible.is_across:
             return []
         anytime = self.within(replace(self.visible, since=-END, until=END), tuple(Kind))
         telling = anytime.telling(Tells.PASSWORD, -END).newest(_TELLING_LISTED)
         different = [*{(entry.checksum, entry.stream): entry for entry in telling}.values()]
-        records = anytime.fetch(reader, different[:_MOST_TELLING]).values()
+        outputs = [entry for entry in different if entry.kind == Kind.TOOL]  # which must not crowd out the rest
+        said = [entry for entry in different if entry.kind != Kind.TOOL]
+        records = anytime.fetch(reader, [*outputs[:_MOST_TELLING], *said[:_MOST_TELLING]]).values()
         return [*filter(self.visible.is_foreign, records)]
 
     def rarity(self, terms: Iterable[Term]) -> dict[Term, float]:
