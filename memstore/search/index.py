@@ -129,12 +129,14 @@ class WordIndex:
         with _lockable(self._folder) as folder:
             index = with_analyzers(Index.open(str(folder)))
             searcher = index.searcher()
+        if index.schema != SCHEMA:  # a query names a field by its number, and tantivy panics at one that is not there
+            return Snapshot()
         address = searcher.search(Query.term_query(SCHEMA, "slot", _STATE_SLOT), 1).hits[0][1]
         *made_for, cursors = json.loads(bytes(searcher.doc(address)["state"][0]))
         with self._log.read() as reader:
             # An index that is ahead of the log belongs to a later copy of it.
             is_ahead = max(cursors.values(), default=0) > reader.last_position()
-        is_sound = made_for == [_FORMAT, self._store_id, generation] and not is_ahead and index.schema == SCHEMA
+        is_sound = made_for == [_FORMAT, self._store_id, generation] and not is_ahead
         return Snapshot(searcher, cursors) if is_sound else Snapshot()
 
 

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tantivy
 
 from memstore.search import documents, engine, index
 from memstore.search.documents import Heads
@@ -67,6 +68,20 @@ def test_a_missing_index_is_rebuilt_while_the_store_is_open(store, wanted):
     assert events(store, "albatross") == [wanted]
     store.compact()
     assert (store.path / "search/words/meta.json").exists()
+
+
+def test_an_index_with_fewer_fields_is_rebuilt(store, open_store, wanted, added):
+    store.close()
+    shutil.rmtree(folder := store.path / "search/words")
+    folder.mkdir()
+    writer = tantivy.Index(tantivy.SchemaBuilder().add_text_field("words").build(), str(folder)).writer()
+    writer.add_document(tantivy.Document(words="albatross"))
+    writer.commit()
+    writer.wait_merging_threads()
+    assert events(open_store(read_only=True), "albatross") == [wanted]
+    open_store().compact()
+    added.clear()
+    assert events(open_store(), "albatross") == [wanted] and not added
 
 
 def test_another_stores_index_is_not_trusted(store, open_store, wanted):
