@@ -262,6 +262,8 @@ class Standing:
         words = words_in(piece.text)
         if piece.form in _SINGLED or len(words) < _FILLER_WORDS:
             return 1
+        if self._instructs(piece) and _is_of_few(piece):  # the work makes the words of its own request common
+            return 1
         return min(1, _FILLER + len(words - self.common) / len(words) / _RARE_SHARE)
 
     def _lasting_floor(self, piece: Passage) -> float:
@@ -270,15 +272,21 @@ class Standing:
         listed = tokens * _WORKLIST * habits.lists.get(piece.position, 0) if may_list(piece) else 0
         if listed > tokens * _DOCUMENT / 10:  # and not merely a list that may yet be used
             listed *= 0 if habits.is_beside_a_list(piece) else _WORKED_THROUGH if habits.is_worked_through(piece) else 1
+        if not self._follows_request(piece):
+            return listed
+        if self._instructs(piece):
+            return tokens * _DOCUMENT * _OPENING
+        is_reference = may_list(piece) and piece.lead is not None and piece.lead[:2] in habits.references
+        return max(listed, tokens * _DOCUMENT * _OPENING_DATA * (is_reference and _is_of_few(piece)))
+
+    def _follows_request(self, piece: Passage) -> bool:
         # After the first request, a file that is read at once is more often what is to be changed.
         is_subject = piece.lead is not None and piece.lead.form == READS and self._is_later_task
-        if is_subject or not 0 <= piece.number - self._task <= _OPENING_EVENTS:
-            return listed
-        if piece.form in (DOCUMENT, LINE) and self._novelty.get((piece.position, 0)) == 1:
-            return tokens * _DOCUMENT * _OPENING
-        is_short = piece.extent is None or piece.extent.total <= _OPENING_ITEMS
-        is_reference = is_short and may_list(piece) and piece.lead is not None and piece.lead[:2] in habits.references
-        return max(listed, tokens * _DOCUMENT * _OPENING_DATA * is_reference)
+        return not is_subject and 0 <= piece.number - self._task <= _OPENING_EVENTS
+
+    def _instructs(self, piece: Passage) -> bool:
+        is_first = piece.form in (DOCUMENT, LINE) and self._novelty.get((piece.position, 0)) == 1
+        return is_first and self._follows_request(piece)
 
     def _prose_floor(self, piece: Passage, news: float | None) -> float:
         tokens, weight = rough_tokens(piece.text), self._novelty.get(_document_key(piece), 0)
@@ -345,6 +353,10 @@ class Standing:
                 as_first = 1 / (1 + earlier**2) / listed
                 novelty[key] = max(as_first, 1 / math.sqrt(len(keys) * (len(keys) - earlier) * listed))
         return novelty
+
+
+def _is_of_few(piece: Passage) -> bool:
+    return piece.extent is None or piece.extent.total <= _OPENING_ITEMS
 
 
 def _document_key(piece: Passage) -> Key:

@@ -347,6 +347,20 @@ def test_a_request_that_came_through_a_tool_is_whole_beside_a_list_of_notices(se
     assert asked in checked_context(session, 1100).text
 
 
+def test_a_request_that_came_through_a_tool_is_whole_though_the_work_makes_its_words_common(session):
+    asked = (
+        f"A pipe has burst in the cellar, under the stairs that lead to the yard. {RULE} Let me know when the plumber"
+        " has been called. Then write to the insurer, and ask what the policy covers and which photographs they need."
+        " Keep every receipt, since the landlord pays half of the cost."
+    )
+    messages = [user("Begin."), *exchange("posteingang", {}, {"text": asked})]
+    for n, name in enumerate(map("".join, itertools.permutations("klmnp"))):
+        said = f"Let me know when the plumber {name} has been called, because {name}o must stay at {n * 37}."
+        messages += [assistant(said), *exchange("ring", {"firm": name}, {"log": trail(n)})]
+    session.log_many(messages)
+    assert asked in checked_context(session, 1500).text
+
+
 def test_an_action_does_not_age_while_the_agent_only_looks(session):
     messages = [user("Pay the rent and watch the depots.")]
     messages += exchange("pay", {"to": ["flat-77"], "sum": "900"}, {"error": "`to` must be a text"})
