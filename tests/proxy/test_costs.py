@@ -24,8 +24,8 @@ def bills_with_a_cache(upstream):
         response, body = answer(request).json(), request.body
         parts = [body.get("tools"), body.get("system"), *(part for one in body["messages"] for part in blocks_of(one))]
         starts = [parts[: end + 1] for end in range(len(parts))]
-        whole = size(starts[-1])
-        cached = next((size(start) for start in reversed(starts) if json.dumps(start) in seen), 0)
+        whole = billed_size(starts[-1])
+        cached = next((billed_size(start) for start in reversed(starts) if json.dumps(start) in seen), 0)
         seen.update(map(json.dumps, starts))
         if "choices" in response:
             usage = {"prompt_tokens": whole, "prompt_tokens_details": {"cached_tokens": cached}}
@@ -38,6 +38,11 @@ def bills_with_a_cache(upstream):
         return httpx2.Response(200, json=response | {"model": "m", "usage": usage | {"output_tokens": 20}})
 
     upstream.answer = billed
+
+
+def billed_size(parts):
+    """Below memstore's count, so that no budget is scaled: two runs that learn other scales make other folds."""
+    return size(parts) * 4 // 5
 
 
 def priced(store, cached=1):
@@ -70,7 +75,7 @@ def test_each_estimate_is_near_the_bill_of_the_run_that_it_stands_for(start, sto
     assert f": {outcome} $" in line and re.search(f"unchanged.*: would have (been )?{outcome}", shadow_line)
     assert (billed > whole_billed) == (outcome != "saved")
     # A fold is a seventh of this bill, and the two runs may be a step apart, so they end between folds.
-    assert rows(store, "select count(*) from folds group by session") == [(3,), (3,)]
+    assert rows(store, "select count(*), min(budget) from folds group by session") == [(2, 6000), (2, 6000)]
     assert [memory, shadow_memory, whole] == pytest.approx([billed, billed, whole_billed], rel=0.1)
     assert rows(store, "select sum(cost) from model_calls where session = 'work'")[0][0] == pytest.approx(
         billed, abs=0.01

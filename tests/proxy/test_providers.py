@@ -26,6 +26,14 @@ def test_requests_stay_within_the_budget_as_the_provider_counts(start, upstream,
     assert 7000 < max(billed) <= 8000 * 1.03 and len(rows(store, "select distinct budget from folds")) == 1
 
 
+def test_a_shadow_learns_the_scale_from_the_whole_historys_bills(start, upstream, store):
+    upstream.openai._replied = lambda body, message, usage: chat(usage=(int(1.5 * tokens_in(body)), 9), **message)
+    proxy = start(budget=8000, is_shadow=True)
+    Chat(proxy).work("Find the rounding fault.", 40)
+    proxy.stop()
+    assert rows(store, "select distinct budget from folds") == [(pytest.approx(8000 / 1.5, rel=0.05),)]
+
+
 @pytest.mark.parametrize(("model", "most"), [("m", 6000), ("claude-opus-4-5", 5500), ("claude-opus-5", 3900)])
 def test_a_first_request_goes_by_the_models_name(start, upstream, store, model, most):
     start(budget=6000).chat(*LONG, "Go on.", model=model)
