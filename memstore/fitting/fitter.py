@@ -11,7 +11,7 @@ from typing import NamedTuple
 from memstore.background import foreground
 from memstore.context.assemble import Assembler
 from memstore.context.formats import TEXT
-from memstore.context.formats.turn import without_thinking
+from memstore.context.formats.turn import in_the_place_of
 from memstore.context.receipt import Context
 from memstore.context.request import ContextRequest
 from memstore.context.served import REWORKED
@@ -23,7 +23,6 @@ from memstore.fitting.listing import Known, Listing
 from memstore.fitting.matching import Remembers, Stored
 from memstore.fitting.timeline import IS_SUMMARY, Timeline, ranges_of, slot_of, starting_at
 from memstore.model.authorship import MACHINE
-from memstore.model.cache_marks import marks_in, without_marks
 from memstore.model.identity import digest_of
 from memstore.model.messages import Json
 from memstore.model.records import Entry
@@ -197,10 +196,7 @@ class _Follower:
             own[listing.listed[at].digest].append(at)
         for place, message in reversed([*enumerate(messages)]):  # a context and its list end alike
             if (alike := own.get(digest_of(message))) and (at := alike.pop()) in reworked:
-                given = listing.messages[listing.places[at]]
-                has_thinking = without_thinking(message) != message  # which is then still valid here
-                given = given if has_thinking else without_thinking(given)
-                messages[place] = given if marks_in(message) else without_marks(given)
+                messages[place] = in_the_place_of(message, listing.messages[listing.places[at]])
         return replace(context, messages=messages)
 
     def sendable(self, after: int = 0) -> list[Json]:

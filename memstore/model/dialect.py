@@ -98,6 +98,10 @@ class ShapedDialect(Dialect, ABC):
         """What `essence` leaves out."""
 
     @abstractmethod
+    def with_call_ids_of(self, message: Json, other: Json) -> Json:
+        """Both have one `essence`, which may leave the ids out."""
+
+    @abstractmethod
     def cuttable(self, message: Json) -> Iterator[tuple[Json, str]]:
         """Each dict and key that holds a text which can be cut, or a call's arguments."""
 

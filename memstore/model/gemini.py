@@ -101,6 +101,11 @@ class GeminiDialect(ShapedDialect):
         thoughts = "".join(as_text(part.get("text")) for part in parts if part.get("thought"))
         return [*filter(None, [thoughts, *(_standard(as_text(part.get(SIGNATURE))) for part in parts)])]
 
+    def with_call_ids_of(self, message: Json, other: Json) -> Json:
+        calls = (part for part in other["parts"] if field_of(part, CALL))
+        parts = [_with_call_of(part, next(calls)) if field_of(part, CALL) else part for part in message["parts"]]
+        return message | {"parts": parts}
+
     def cuttable(self, message: Json) -> Iterator[tuple[Json, str]]:
         """A signature stays on its part."""
         for part in message["parts"]:
@@ -214,6 +219,10 @@ def _essence(name: str, value: Any) -> Any:
         fields["data"] = _standard(fields["data"])
     # JavaScript gives 1.0 back as 1.
     return [name, json.loads(json.dumps(fields), parse_float=lambda text: _whole(float(text)))]
+
+
+def _with_call_of(part: Json, other: Json) -> Json:
+    return {key: one for key, one in part.items() if key != "function_call"} | {CALL: field_of(other, CALL)}
 
 
 def _whole(number: float) -> float:

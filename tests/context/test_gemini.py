@@ -91,6 +91,18 @@ def test_an_edit_is_seen_and_a_clients_way_of_keeping_a_reply_is_none(store):
     assert session.fit([user("Stop."), *history[1:]], 8000, format="gemini").receipt.retracted
 
 
+@pytest.mark.parametrize("key", ["functionCall", "function_call"])
+def test_a_reply_that_comes_back_without_its_thoughts_and_with_a_made_up_id_still_has_its_answer(store, key):
+    store.pin("Use Celsius.")
+    session, signed = store.session("s"), {"thoughtSignature": "c2ln"}
+    session.log_many([user("Is it cold?"), model({"text": "Look it up.", "thought": True}, call("Oslo") | signed)])
+    echoed = model({key: call("Oslo", id="made-up")["functionCall"]} | signed)
+    history = [user("Is it cold?"), echoed, user(answer({"output": "snow"}, id="made-up"))]
+    sent = session.fit(history, 8000, format="gemini").messages
+    check_gemini(sent)
+    assert sent[1] == model(call("Oslo") | signed) and "snow" in str(sent[2])
+
+
 def test_redaction_leaves_a_signature_alone(tmp_path):
     part = {"text": "Hi.", "thoughtSignature": "Eq/AIza" + "Sy3kQ9x" * 5 + "/w=="}
     with memstore.open(tmp_path / "store", redact=True) as store:

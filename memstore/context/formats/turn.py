@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple
 
+from memstore.model.cache_marks import marks_in, without_marks
 from memstore.model.calls import Group
 from memstore.model.content import THINKING_BLOCKS
 from memstore.model.dialect import with_media_note
-from memstore.model.messages import DIALECTS, OPENAI, SHAPED, Call, Json, Parsed, Result, is_claudes
+from memstore.model.messages import DIALECTS, OPENAI, SHAPED, Call, Json, Parsed, Result, is_claudes, shape_of
 
 NO_RESULT = "no result recorded"
 
@@ -104,6 +105,15 @@ def without_thinking(message: Json) -> Json:
     if isinstance(content := message.get("content"), list):
         message["content"] = [block for block in content if not _is_thinking(block)]
     return message
+
+
+def in_the_place_of(sent: Json, given: Json) -> Json:
+    """A caller's copy of a context's message, with what made that one valid there: its thinking, marks and ids."""
+    given = given if without_thinking(sent) != sent else without_thinking(given)
+    given = given if marks_in(sent) else without_marks(given)
+    if dialect := shape_of(sent):
+        return dialect.with_call_ids_of(given, sent)
+    return {key: value for key, value in given.items() if key != "id" or key in sent}
 
 
 def with_unharmed_thinking(whole: Json, cut: Json) -> Json:
