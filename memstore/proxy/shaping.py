@@ -16,7 +16,8 @@ from memstore.context.system import describe_pins, system_part
 from memstore.fitting.fitter import History
 from memstore.fitting.listing import Known
 from memstore.model.authorship import AGENT
-from memstore.model.messages import ANTHROPIC, Json, parse
+from memstore.model.messages import ANTHROPIC, Json, is_instruction, parse
+from memstore.model.parsed import as_text
 from memstore.model.records import Note
 from memstore.model.scopes import STORE_SCOPE
 from memstore.proxy.filing import Place
@@ -232,6 +233,10 @@ def history_of(place: Place, messages: Sequence[Json], last_meta: Json | None = 
     """A sub-agent's task is written by its parent, which does not speak for the user."""
     host = place.turn.host
     known = [Known(origin=AGENT if _is_prompt(one) else None) for one in messages] if host and host.parent else []
+    if host and host.has_summary and sum(not is_instruction(one) for one in messages) == 1:
+        # A summary with no prompt after it is no rewind, though it reads as the last one did. Its id tells them apart.
+        pairs = zip(known or [Known()] * len(messages), messages, strict=True)
+        known = [one._replace(id=as_text(message.get("id")) or None) for one, message in pairs]
     if last_meta:
         known = [*(known[:-1] or [Known()] * (len(messages) - 1)), Known(meta=last_meta)]
     return History(messages, known, place.remembers)

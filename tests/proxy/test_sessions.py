@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import memstore
-from tests.proxy.agents import Chat, Messages
+from tests.proxy.agents import Chat, Messages, Responses
 from tests.proxy.checks import PIN, assert_logged_once, last_position, logged, rows, texts, tokens_in
 from tests.support.hosted import chat, error
 from tests.support.traces import files_holding_now
@@ -395,3 +395,15 @@ def test_a_compaction_that_leaves_out_the_last_messages_retracts_nothing(claude,
     claude.say("CRITICAL: Respond with TEXT ONLY. Summarise the above.")
     assert "Summarise the above." in upstream.requests[-1].text and tokens_in(upstream.requests[-1].body) <= 3000
     assert_logged_once(store, whole, "abc")
+
+
+def test_a_host_that_gets_the_same_summary_twice_keeps_the_work_between_them(proxy, upstream, store):
+    codex = Responses(proxy, headers={"thread-id": "abc"})
+    codex.work("Find the fault.", 1)
+    for summary_id in ("msg_a", "msg_b"):
+        text = "Another language model started to solve this problem. (no summary available)"
+        codex.history = [codex.history[0], {"type": "message", "id": summary_id, "role": "user", "content": text}]
+        codex.ask(f"Went on from {summary_id}.")
+        codex.work("Go on.", 1)
+    assert "Went on from msg_a." in upstream.requests[-1].text
+    assert rows(store, "select count(*) from events where retracted") == [(0,)]
