@@ -120,7 +120,7 @@ class Digest:
 
     @property
     def rules(self) -> list[Passage]:
-        return [passage for passage in self.pool() if passage.rule >= RULE]
+        return _users_rules(self.pool())
 
     def stands(self, retracted: Retractions, first: int, last: int) -> bool:
         """Whether all that it was made from, for the events in a range, is still as it was."""
@@ -184,7 +184,7 @@ class Digest:
         standing = self.standing(pool := self.pool())
         pool = self.passages = [passage for passage in pool if not standing.is_routine(passage)]
         if sum(rough_tokens(passage.text) for passage in pool) > PASSAGE_TOKENS[tier]:
-            rules = sorted((one for one in pool if one.rule >= RULE), key=lambda rule: rule.rule)[-_RULES:]
+            rules = sorted(_users_rules(pool), key=lambda rule: rule.rule)[-_RULES:]
             opening = [one for one in pool[:1] if one.speaker == USER]  # it may answer the digest before this one
             kept = {one.key: one for one in (*_best_of(pool, standing, PASSAGE_TOKENS[tier]), *rules, *opening)}
             self.passages = [kept[key] for key in sorted(kept)]
@@ -207,6 +207,10 @@ class Digest:
             | failed
             | dict(mending.values())
         )
+
+
+def _users_rules(pool: list[Passage]) -> list[Passage]:
+    return [passage for passage in pool if passage.speaker == USER and passage.rule >= RULE]
 
 
 def _passed_at(item: tuple[str, Command]) -> int:

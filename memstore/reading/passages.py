@@ -47,7 +47,7 @@ class Passage(NamedTuple):
     name: str = ""  # the speaker's, a call's tool, or which call an output answers if that is elsewhere
     lead: Passage | None = None  # what it cannot be read without: a lead-in, a command, a question
     times: int = 1  # how often the same was said
-    rule: float = 0  # the chance that the user states a standing rule in it
+    rule: float = 0  # the chance that the user, or a project's guide, states a standing rule in it
     form: str = ""  # one of those above; or the template of a user's message; or the kind of a call's action
     extent: Extent | None = None
 

@@ -249,6 +249,7 @@ class Standing:
         is_from_file = piece.lead is not None and piece.lead.form in (READS, RUNS)
         lasting *= self._silence if is_from_file else 1
         floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
+        floor = max(floor, _RULE_WORTH * piece.rule**_BRIEF_POWER)  # a project's guide binds later requests too
         truth = _OUTDATED if is_from_file and piece.lead and piece.lead[:2] in self._habits.outdated else 1
         truth *= _ODD_IN_A_SLICE if piece.form == ODD and piece.lead and piece.lead[:2] in self._habits.slices else 1
         if piece.form in (BULK, RUNNING):

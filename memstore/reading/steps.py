@@ -65,6 +65,10 @@ _MOST_NEAR = 32  # results on each side, since a step may have any number
 _COMMENTS, _THOUGHTS_OF_A_CALL = 3, 40
 _PLACES = 10_000  # for each call or result of an event that has several
 _COMMENT = re.compile(r'^\+?[ \t]*+(?:#|//+|""") ?([A-Za-z][^\n]{25,200})$', re.MULTILINE)
+# In other files, too much that is no rule reads like one.
+_GUIDE = re.compile(
+    r"\b(?:agents|claude|gemini|contributing|conventions|guidelines|policy|policies|rules)\.(?:md|txt|rst)\b", re.I
+)
 _BOLD = re.compile(r"\*\*[^*]+(?:[.。!！]\*\*|\*\*$)")
 _NOT_SAID = ("[memstore", "[provider compaction]")
 
@@ -210,7 +214,10 @@ class _StepReader:
             self._step.passages += self._prose(pair.answer, start, USER, _said(reply.text), call, Setting())
         elif pair.answer and (failed or action.kind != "change" or reading.fields):
             reading = _without_source(reading) if action.read and action.kind == "look" and not failed else reading
+            passages, first = self._step.passages, len(self._step.passages)
             self._add_result(pair.answer, start, FAILED if failed else OUTPUT, reading, call, setting)
+            if effect == ledger.READS and not failed and _GUIDE.search(action.subject):
+                passages[first:] = mark_rules(passages[first:])
         else:  # an edit's output only confirms it
             self._step.passages.append(call)
 

@@ -77,6 +77,18 @@ def test_what_was_read_right_after_the_request_outlasts_the_actions(session):
     assert RULE in checked_context(session, 900).text
 
 
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_a_rule_in_a_projects_guide_outlasts_later_requests_and_is_not_the_users(store, session, is_compacted):
+    rule = "Never push to the release branch."
+    guide = f"# Working here\n\nThe parser lives beside the exporter, and they share one cache.\n\n- {rule}\n"
+    session.log_many([user("Mend the exporter."), *step("cat AGENTS.md", guide), assistant("It is mended.")])
+    session.log_many([user("Now ship the crates."), *shipping(150, 90)[1][1:]])
+    if is_compacted:
+        store.compact(force=True)
+    assert rule in checked_context(session, 2000).text
+    assert not any(rule in said.text for said in session.state().rules)
+
+
 def test_the_later_pages_of_a_list_outlast_the_work_on_its_first(session):
     names = [f"node-{n}.{CITIES[n % 10].lower()}" for n in range(100, 220)]
     messages = [user("Restart them all.")]
