@@ -214,10 +214,7 @@ class _StepReader:
             self._step.passages += self._prose(pair.answer, start, USER, _said(reply.text), call, Setting())
         elif pair.answer and (failed or action.kind != "change" or reading.fields):
             reading = _without_source(reading) if action.read and action.kind == "look" and not failed else reading
-            passages, first = self._step.passages, len(self._step.passages)
             self._add_result(pair.answer, start, FAILED if failed else OUTPUT, reading, call, setting)
-            if effect == ledger.READS and not failed and _GUIDE.search(action.subject):
-                passages[first:] = mark_rules(passages[first:])
         else:  # an edit's output only confirms it
             self._step.passages.append(call)
 
@@ -261,14 +258,15 @@ class _StepReader:
         setting, pieces = setting._replace(items=reading.total), reading.pieces
         if call and not any(piece.form in (WHOLE, LINE, ODD, EDGE, ERROR) for piece in pieces) and len(pieces) != 1:
             pieces = [Piece("" if reading.total else "(empty)", EDGE if reading.total else WHOLE, 0), *pieces]
+        passages = []
         for index, piece in enumerate(pieces):
             place += 1 if piece.follows else 2
             from_end = len(pieces) - 1 - index
             score = 0 if piece.form == BULK else self._score(speaker, piece.text, piece.form, index, from_end, setting)
             where, extent = (event.position, place, event.number, event.micros), reading.extent(piece)
-            self._step.passages.append(
-                Passage(*where, speaker, piece.text, score, name, call, 1, 0, piece.form, extent)
-            )
+            passages.append(Passage(*where, speaker, piece.text, score, name, call, 1, 0, piece.form, extent))
+        is_guide = speaker == OUTPUT and call and call.form == ledger.READS and _GUIDE.search(call.text)
+        self._step.passages += mark_rules(passages) if is_guide else passages
 
 
 def _said(text: str, whole: int = _WHOLE_MESSAGE) -> list[Thought]:
