@@ -12,7 +12,7 @@ LARGE ?= 1000000
 VERSION ?=
 ON_RUNS := $(if $(RUNS),--runs $(RUNS))
 
-.PHONY: demo test test-all test-lowest test-python lint bench
+.PHONY: demo test test-all test-lowest test-python lint pins bench
 
 demo: .venv/installed
 	$(BIN)/memstore demo
@@ -42,6 +42,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pins:
+	rm -rf .venv
+	$(MAKE) .venv/installed-dev
+	{ echo '# The versions that CI lints and tests with. `make pins` renews them.'; $(BIN)/pip freeze --exclude-editable; } >.ci/pins.txt
 
 # A line that begins with - exits 1 on a missed target, which must not stop the others.
 bench: .venv/installed-dev .cache/peers/installed

@@ -78,7 +78,7 @@ class TimedProtocol(HttpToolsProtocol):
         self._expect_nothing()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._expect(REQUEST_SECONDS)  # blank lines begin no request, but they end uvicorn's own timeout
         self._unparsed += len(data)
         super().data_received(data)
