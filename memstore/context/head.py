@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
+
+from msgspec import json
 
 from memstore.context.memory.notebook import Notebook
 from memstore.context.settings import Caps
@@ -47,11 +48,11 @@ class Head:
             "history_tokens": self.history_tokens,
             "tokens_after": self.tokens_after,
         }
-        return json.dumps(stored, ensure_ascii=False)
+        return json.encode(stored).decode()
 
     @staticmethod
     def from_json(text: str) -> Head:
-        stored = json.loads(text)
+        stored = json.decode(text)
         settled, added, state = [*stored["memory"], "", "", ""][:3]
         listed = tuple(stored["history"]), tuple(stored["notes"]), stored["notes_left_out"]
         is_outdated = stored.get("version") != VERSION

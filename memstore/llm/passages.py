@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from memstore.model.records import Claim, Event, Summary
 from memstore.model.text import extract, one_line, readable
 from memstore.model.tokens import count_tokens
@@ -87,12 +89,13 @@ def _at_more_length(step: Step, index: int, call: Passage, passages: list[Passag
     if is_cut_to_ends and result and action.identity in step.texts and isinstance(decoded(result.text), str):
         lines = dict.fromkeys(one_line(line, _LINE_SHOWN) for line in readable(result.text).split("\n"))
         page = extract("\n".join(filter(None, lines)), _PAGE, f"e{printed[0].position}", count_tokens)
-        passages = [*(one for one in passages if one not in printed), printed[0]._replace(text=page, extent=None)]
+        whole = structs.replace(printed[0], text=page, extent=None)
+        passages = [*(one for one in passages if one not in printed), whole]
     is_cut_script = action.program and ("…" in call.text or "<<" in call.text) and not action.prose
     if is_cut_script:  # the commands that follow a here-document are at its end
         script, half = " ".join(readable(" ".join(action.values)).split()), _SCRIPT_SHOWN // 2
         shown = script if len(script) <= _SCRIPT_SHOWN else f"{script[:half]} … {script[-half:]}"
-        return [*passages, call._replace(text=shown)]
+        return [*passages, structs.replace(call, text=shown)]
     return passages
 
 

@@ -7,7 +7,10 @@ import re
 import shlex
 from collections.abc import Iterator
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from memstore.model.messages import Call
 from memstore.model.text import one_line, readable, short_path, well_formed
@@ -60,7 +63,7 @@ _TEST = re.compile(
 )
 
 
-class Action(NamedTuple):
+class Action(Struct, frozen=True, gc=False):
     kind: str  # run, change, look or call
     label: str
     identity: str  # equal for a repeat of the same action
@@ -85,8 +88,10 @@ def action_of(call: Call, output: str = "") -> Action:
     if action.kind == "call" and output.startswith("Command: "):
         # A call that polls a running process: its output names the command.
         try:
-            return _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0])))._replace(
-                values=action.values, polls=action.target
+            return replace(
+                _shell(_unwrapped(shlex.split(output[9:2000].partition("\n")[0]))),
+                values=action.values,
+                polls=action.target,
             )
         except ValueError:
             pass
@@ -119,13 +124,13 @@ def _read_call(tool: str, arguments: str) -> Action:
         subject, target = action.subject + more, action.target + more
         if " … " in subject and (purpose := _first(fields, ("description",))):  # it says more than a script's ends
             subject = target = f"{subject.partition(' … ')[0]} … ({one_line(purpose, _LABEL)})"
-        return action._replace(subject=subject, target=target, identity=action.identity + more, values=values)
+        return replace(action, subject=subject, target=target, identity=action.identity + more, values=values)
     # An editor tool with sub-commands says in `command` whether it views or changes.
     verbs = words_of_name(command or tool.rpartition("__")[2])
-    action = _other_call(tool, fields, values)._replace(identity=f"{tool} {arguments[:_SCANNED]}")
-    action = action._replace(seems_to_act=_seems_to_act(verbs))
+    action = replace(_other_call(tool, fields, values), identity=f"{tool} {arguments[:_SCANNED]}")
+    action = replace(action, seems_to_act=_seems_to_act(verbs))
     if not path and not _READING.isdisjoint(verbs) and (listed := _first(fields, ("files", "paths"), "\n")):
-        return action._replace(kind="look", read=tuple(one_line(one, 300) for one in listed.split("\n")[:20]))
+        return replace(action, kind="look", read=tuple(one_line(one, 300) for one in listed.split("\n")[:20]))
     if not path or not _SEARCHING.isdisjoint(verbs):
         return action
     path = one_line(path, 300)
@@ -135,8 +140,8 @@ def _read_call(tool: str, arguments: str) -> Action:
         point = _point(new, "\n".join(replaced).split("\n")) if replaced else f"[{len(new)} lines]"
         edit = _edit(tool, (path,), point, values)
         if len(arguments) - len(path) < _SUBJECT // 2:
-            return edit._replace(subject=action.subject)
-        return edit._replace(prose=written) if reads_as_prose(written) else edit
+            return replace(edit, subject=action.subject)
+        return replace(edit, prose=written) if reads_as_prose(written) else edit
     if _READING.isdisjoint(verbs):
         return action
     label = f"{tool} {_short(path)}"

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from memstore.model.calls import Pair
 from memstore.model.outcomes import failure_line, still_running
@@ -43,7 +47,7 @@ _BRANCH = re.compile(
 _SWITCH = re.compile(r"\bgit (?:switch|checkout(?! (?:\S+ )?--? )|branch -[mM]|clone)")
 
 
-class FileUse(NamedTuple):
+class FileUse(Struct, frozen=True, gc=False, array_like=True):
     reads: int
     changes: int
     position: int  # of the last change, else of the last read
@@ -55,7 +59,7 @@ class FileUse(NamedTuple):
         return FileUse(self.reads + other.reads, self.changes + other.changes, last.position, number)
 
 
-class Command(NamedTuple):
+class Command(Struct, frozen=True, gc=False, array_like=True):
     """A call or observation, with all its repeats."""
 
     kind: str  # test, run, change, look, call or seen
@@ -130,7 +134,8 @@ class Digest:
     def said_upto(self, position: int) -> Digest:
         """Without what the user said after a position."""
         turns = [turn for turn in self.turns if turn.position <= position]
-        return replace(self, turns=turns, passages=[one for one in self.passages if one.position <= position])
+        passages = [one for one in self.passages if one.position <= position]
+        return dataclasses.replace(self, turns=turns, passages=passages)
 
     def absorb(self, other: Digest) -> None:
         """Add a stretch that follows this one."""
@@ -162,7 +167,7 @@ class Digest:
 
     def _answering(self, opening: list[Passage]) -> list[Passage]:
         return [
-            one._replace(lead=one.lead or answered_by(one.text, self.closing))
+            replace(one, lead=one.lead or answered_by(one.text, self.closing))
             if one.speaker == USER and one.number == self.number + 1
             else one
             for one in opening
@@ -315,9 +320,9 @@ def _add_call(digest: Digest, pair: Pair, action: Action, deed: Deed) -> None:
         return
     command = Command("test" if action.is_test else action.kind, action.label, 1, caller.position)
     if pair.answer and failed and not _found_nothing(action, output):
-        command = command._replace(failed_at=pair.answer.position, error=error or failure_line(output))
+        command = replace(command, failed_at=pair.answer.position, error=error or failure_line(output))
     elif pair.answer and not failed and not still_running(output):
-        command = command._replace(passed_at=pair.answer.position)
+        command = replace(command, passed_at=pair.answer.position)
     _add_command(digest, action.identity, command)
     if action.folder and not failed:
         _set_place(digest, "folder", caller, action.folder)

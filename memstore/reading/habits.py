@@ -93,14 +93,14 @@ class Habits:
         """The last of each kind of lookup that the agent makes again and again."""
         lookups = [deed for deed in self._deeds if deed.effect in (LOOKS, RUNS)]
         counts = Counter(deed.kind for deed in lookups)
-        return set({deed.kind: deed[:2] for deed in lookups if counts[deed.kind] > 2}.values())
+        return set({deed.kind: deed.key for deed in lookups if counts[deed.kind] > 2}.values())
 
     @cached_property
     def references(self) -> set[Key]:
         """The first lookup of each kind, unless it is only the first of many like records."""
         counts = Counter(deed.kind for deed in self._deeds)
         firsts = {deed.kind: deed for deed in reversed(self._deeds) if deed.effect != ACTS}.values()
-        return {deed[:2] for deed in firsts if counts[deed.kind] < _ENOUGH or not deed.outcome}
+        return {deed.key for deed in firsts if counts[deed.kind] < _ENOUGH or not deed.outcome}
 
     @cached_property
     def statuses(self) -> set[Key]:
@@ -108,7 +108,7 @@ class Habits:
         counts = Counter[tuple[str, str]]()
         for deed in self._deeds:
             counts[deed.kind, deed.target] += deed.times
-        return {deed[:2] for deed in self._deeds if counts[deed.kind, deed.target] > 2} & self.latest
+        return {deed.key for deed in self._deeds if counts[deed.kind, deed.target] > 2} & self.latest
 
     @cached_property
     def passed_over(self) -> set[Key]:
@@ -121,20 +121,20 @@ class Habits:
             if all(acted.get(value, _NEVER)[1] < deed.position for value in values_in(deed.target))
         ]
         counts, idle_counts = Counter(deed.kind for deed in lookups), Counter(deed.kind for deed in idle)
-        return {deed[:2] for deed in idle if idle_counts[deed.kind] * 2 <= counts[deed.kind]}
+        return {deed.key for deed in idle if idle_counts[deed.kind] * 2 <= counts[deed.kind]}
 
     @cached_property
     def outdated(self) -> set[Key]:
         """The reads of files that have been changed since."""
         edited = {deed.target: deed.position for deed in self._deeds if deed.effect == EDITS and not deed.failed}
-        return {deed[:2] for deed in self._deeds if deed.effect == READS and edited.get(deed.target, 0) > deed.position}
+        return {deed.key for deed in self._deeds if deed.effect == READS and edited.get(deed.target, 0) > deed.position}
 
     @cached_property
     def slices(self) -> set[Key]:
         """The reads of files that the agent goes through part by part."""
         reads = [deed for deed in self._deeds if deed.effect == READS]
         counts = Counter(deed.target for deed in reads)
-        return {deed[:2] for deed in reads if counts[deed.target] >= _ENOUGH}
+        return {deed.key for deed in reads if counts[deed.target] >= _ENOUGH}
 
     @cached_property
     def lists(self) -> dict[int, float]:
@@ -144,12 +144,12 @@ class Habits:
         """
         deeds = sorted(self._deeds)
         runs = [list(run) for _, run in itertools.groupby(deeds, lambda deed: deed.kind)]
-        first_page = {deed[:2]: run[0].position for run in runs if len(run) < _MOST_PAGES for deed in run}
+        first_page = {deed.key: run[0].position for run in runs if len(run) < _MOST_PAGES for deed in run}
         typed, items = dict[int, set[int]](), dict[int, dict[int, int]]()
         for piece in self._pool if deeds else ():
             is_receipt = piece.lead is not None and piece.lead.form == ACTS  # it names what the agent typed already
             if piece.speaker in PRINTED and may_list(piece) and not is_receipt:
-                start = first_page.get(piece.lead[:2], piece.position) if piece.lead else piece.position
+                start = first_page.get(piece.lead.key, piece.position) if piece.lead else piece.position
                 typed.setdefault(start, set()).update(self._typed_from(piece))
                 items.setdefault(start, {})[piece.position] = (
                     (piece.extent.bulk or piece.extent.total) if piece.extent else 1

@@ -16,18 +16,24 @@ class Known:
 
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")
+        self._frequent: dict[int, frozenset[str]] = {}
 
     @cached_property
     def uses(self) -> Counter[str]:
         """The lines that have each word."""
         return Counter(itertools.chain.from_iterable(map(words_in, self.lines)))
 
+    def in_more_lines_than(self, most: int) -> frozenset[str]:
+        if most not in self._frequent:
+            self._frequent[most] = frozenset(word for word, count in self.uses.items() if count > most)
+        return self._frequent[most]
+
     @cached_property
-    def phrases(self) -> frozenset[object]:
+    def phrases(self) -> frozenset[int]:
         return frozenset().union(*map(phrases_in, self.lines))
 
     @cached_property
-    def asked_phrases(self) -> frozenset[object]:
+    def asked_phrases(self) -> frozenset[int]:
         """The agent's repeating the user's phrases does not stand for the user's words."""
         return frozenset().union(*(phrases_in(line) for line in self.lines if not _AGENTS_LINE.match(line)))
 

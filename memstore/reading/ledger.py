@@ -6,7 +6,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from memstore.reading.passages import Key, Line, times
 from memstore.reading.prose import without_times, wording_of
@@ -20,7 +22,7 @@ _IS_CUT = re.compile("…|<<")
 _ALL, _FEW_STEPS = "all ", 3
 
 
-class Deed(NamedTuple):
+class Deed(Struct, frozen=True, gc=False, array_like=True, order=True):
     """One step, or `times` like steps between `position` and `other_end`."""
 
     position: int  # of the call
@@ -39,7 +41,7 @@ class Deed(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return self[:2]
+        return self.position, self.place
 
     @property
     def start(self) -> int:
@@ -50,10 +52,10 @@ class Deed(NamedTuple):
         return max(self.position, self.other_end)
 
     def plus(self, later: "Deed") -> "Deed":
-        return self._replace(times=self.times + later.times, other_end=max(self.end, later.end), number=later.number)
+        return replace(self, times=self.times + later.times, other_end=max(self.end, later.end), number=later.number)
 
     def after(self, earlier: "Deed") -> "Deed":
-        return self._replace(times=self.times + earlier.times, other_end=min(self.start, earlier.start))
+        return replace(self, times=self.times + earlier.times, other_end=min(self.start, earlier.start))
 
 
 def as_row(cells: Collection[str]) -> str:
@@ -99,7 +101,8 @@ def fewer_deeds(deeds: list[Deed], most: int) -> list[Deed]:
     kinds = {kind for kind, _ in Counter(deed.kind for deed in older).most_common(_KINDS_KEPT)}
     for deed in sorted(older):
         kind = deed.kind if deed.kind in kinds else "other"
-        deed = Deed(deed.start, *deed[1:4], kind, *deed[5:7], times=deed.times, other_end=deed.end)
+        where = deed.start, deed.place, deed.number, deed.micros
+        deed = Deed(*where, kind, deed.effect, deed.failed, times=deed.times, other_end=deed.end)
         same = deed.kind, deed.failed
         counted[same] = counted[same].plus(deed) if same in counted else deed
     return sorted([*counted.values(), *ordered[-most:]])
@@ -136,8 +139,8 @@ class Tally:
         """Of the runs that have chosen `targets`, without the steps that are `shown` elsewhere."""
         lines = []
         for run in self.runs.values():
-            rest = [deed for deed in run if deed[:2] not in shown]
-            if listed := [deed for deed in rest if deed[:2] in targets]:
+            rest = [deed for deed in run if deed.key not in shown]
+            if listed := [deed for deed in rest if deed.key in targets]:
                 lines.append(Line(rest[0].position, rest[0].micros, _run_line(rest, listed, outcomes)))
         return lines
 
@@ -150,7 +153,7 @@ def _slimmed(run: list[Deed]) -> list[Deed]:
     names, targets = _varying([deed.names for deed in named], [deed.target for deed in named])
     fields, outcomes = _varying([deed.fields for deed in named], [deed.outcome for deed in named])
     slim = {
-        deed.key: deed._replace(names=name, target=target, fields=field, outcome=outcome)
+        deed.key: replace(deed, names=name, target=target, fields=field, outcome=outcome)
         for deed, name, target, field, outcome in zip(named, names, targets, fields, outcomes, strict=True)
     }
     return [slim.get(deed.key, deed) for deed in run]
@@ -227,8 +230,8 @@ def _outcome(deed: Deed, with_names: bool) -> str:
 
 def count_line(deeds: Collection[Deed], kinds: int) -> str:
     """How often each of the commonest `kinds` of step was taken. Empty if there is none."""
-    counts, failures = Counter(deed.kind for deed in deeds), sum(deed.times for deed in deeds if deed.failed)
-    for deed in (deed for deed in deeds if deed.times > 1):
+    counts, failures = Counter([deed.kind for deed in deeds]), sum([deed.times for deed in deeds if deed.failed])
+    for deed in [deed for deed in deeds if deed.times > 1]:
         counts[deed.kind] += deed.times - 1
     named = counts.most_common(kinds)
     others = counts.total() - sum(count for _, count in named)

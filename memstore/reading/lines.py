@@ -8,7 +8,9 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from memstore.model.outcomes import still_running
 from memstore.model.text import error_lines, one_line, readable
@@ -41,14 +43,14 @@ _TAGGED = re.compile(r"<(\w+)>([^<]*)</\1>")
 _SEPARATE_WORDS = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 
 
-class Piece(NamedTuple):
+class Piece(Struct, frozen=True, gc=False):
     text: str  # on one line
     form: str
     items: int  # lines, fields or rows
     follows: bool = True  # nothing is left out between it and the piece before
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, gc=False):
     pieces: list[Piece]
     total: int = 0  # items
     bulk: int = 0
@@ -73,7 +75,7 @@ def read_text(output: str, failed: bool, frame: frozenset[str]) -> Reading:
         return read_lines(lines, failed, frame)
     at = next((at for at, line in enumerate(lines[:8]) if still_running(line)), 0)
     started, rest = Piece(one_line(lines.pop(at), LONGEST_LINE), RUNNING, 1), read_lines(lines, failed)
-    return rest._replace(pieces=[started, *rest.pieces], total=rest.total + 1)
+    return replace(rest, pieces=[started, *rest.pieces], total=rest.total + 1)
 
 
 def _untagged(line: str) -> str:
@@ -100,7 +102,7 @@ def read_lines(lines: list[str], failed: bool, frame: frozenset[str] = frozenset
     if frame and not (frame.isdisjoint(plain) or frame.issuperset(plain)):
         are_new = [True, *(line not in frame for line in plain[1:])]  # the first says what it is
         return _read_new(lines, are_new)
-    return _read_edges(lines, errors, failed)._replace(lines=frozenset(plain))
+    return replace(_read_edges(lines, errors, failed), lines=frozenset(plain))
 
 
 def _read_new(lines: list[str], are_new: list[bool]) -> Reading:
@@ -117,7 +119,7 @@ def _read_new(lines: list[str], are_new: list[bool]) -> Reading:
         reading = _read_routine(single, [], [])
     pieces = [*reading.pieces, *(piece for alike in lists.values() for piece in joined(alike, BULK))]
     bulk = len(lines) - len(single)
-    return Reading([one._replace(follows=False) for one in offered(pieces)], reading.total + bulk, reading.bulk + bulk)
+    return Reading([replace(one, follows=False) for one in offered(pieces)], reading.total + bulk, reading.bulk + bulk)
 
 
 def _read_edges(lines: list[str], errors: list[str], failed: bool) -> Reading:
@@ -128,7 +130,7 @@ def _read_edges(lines: list[str], errors: list[str], failed: bool) -> Reading:
     if len(text) <= ALL_OFFERED:
         pieces = list(joined(lines, EDGE))
     elif text.count(" ") < total * _LIST_SPACES and not failed:
-        return _read_routine(lines, [], errors)._replace(bulk_name="lines")
+        return replace(_read_routine(lines, [], errors), bulk_name="lines")
     else:
         start = list(joined(lines[: min(12, total // 2)], EDGE))[:2]
         end = list(joined(lines[max(total - 24, total // 2) :], EDGE))[-4:]
@@ -136,15 +138,15 @@ def _read_edges(lines: list[str], errors: list[str], failed: bool) -> Reading:
         between = [Piece(line, ERROR, 1, False) for line in errors if line[:60] not in edges]
         if not failed:
             between += _figures(lines[sum(piece.items for piece in start) : total - sum(piece.items for piece in end)])
-        pieces = [*start, *between, end[0]._replace(follows=False), *end[1:]]
-    marked = (one._replace(form=ERROR) if any(line[:60] in one.text for line in errors) else one for one in pieces)
+        pieces = [*start, *between, replace(end[0], follows=False), *end[1:]]
+    marked = (replace(one, form=ERROR) if any(line[:60] in one.text for line in errors) else one for one in pieces)
     return Reading(list(marked), total)
 
 
 def _figures(lines: list[str]) -> list[Piece]:
     """The first lines that have numbers and no markup. What a page lists stands between its menus."""
     found = (match[0] for match in _FIGURES.finditer("\n".join(lines[-_MOST_COMPARED:])))
-    return [piece._replace(follows=False) for piece in itertools.islice(joined(found, EDGE), _PIECES_OF_FIGURES)]
+    return [replace(piece, follows=False) for piece in itertools.islice(joined(found, EDGE), _PIECES_OF_FIGURES)]
 
 
 def _read_parts(lines: list[str]) -> Reading:
@@ -207,9 +209,9 @@ def _read_routine(lines: list[str], odd: list[list[int]], errors: list[str]) -> 
     for ats in odd:
         if any(reads_as_prose(lines[at]) for at in ats):
             first, *rest = _read_parts([one_line(lines[at], _SHORT_DOCUMENT) for at in ats]).pieces
-            pieces += [first._replace(follows=False), *rest]
+            pieces += [replace(first, follows=False), *rest]
         elif any(map(str.isalnum, lines[ats[0]][:CHEAP])):
-            pieces += (piece._replace(follows=False) for piece in joined((lines[at] for at in ats), ODD))
+            pieces += (replace(piece, follows=False) for piece in joined((lines[at] for at in ats), ODD))
     text = "\n".join(piece.text for piece in pieces)
     pieces += [Piece(line, ERROR, 1, False) for line in errors if line[:60] not in text]
     bulk = len(lines) - len(taken)
@@ -227,7 +229,7 @@ def _bulk_by_kind(lines: list[str]) -> Iterator[Piece]:
     others = list(joined((line for line, kind in zip(lines, kinds, strict=True) if kind != usual), BULK))
     alike = joined((line for line, kind in zip(lines, kinds, strict=True) if kind == usual), BULK)
     yield from others
-    yield from (piece._replace(follows=bool(at or not others)) for at, piece in enumerate(alike))
+    yield from (replace(piece, follows=bool(at or not others)) for at, piece in enumerate(alike))
 
 
 def _read_document(lines: list[str]) -> Reading:
@@ -243,7 +245,7 @@ def _read_document(lines: list[str]) -> Reading:
         return Reading(list(joined(parts, DOCUMENT, " ")), len(parts))
     *_, last = joined(parts[-10:], DOCUMENT, " ")
     start = list(joined(parts[: min(40, len(parts) - last.items)], DOCUMENT, " "))[:3]
-    return Reading([*start, last._replace(follows=False)], len(parts))
+    return Reading([*start, replace(last, follows=False)], len(parts))
 
 
 def joined(

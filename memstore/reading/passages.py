@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
 USER, PLAN, PARENT = "user", "approved plan", "parent agent"
 AGENT, CALL = "agent", "call"
 OUTPUT, FAILED, SEEN, HOST = "output", "failed", "seen", "host"
@@ -27,7 +29,7 @@ RUNNING = "running"  # the host's word that a process goes on, with its id
 CONCLUSION = "conclusion"
 
 
-class Extent(NamedTuple):
+class Extent(Struct, frozen=True, gc=False, array_like=True):
     """How much of its result a piece holds, in lines, fields or rows."""
 
     own: int
@@ -36,7 +38,7 @@ class Extent(NamedTuple):
     bulk_name: str
 
 
-class Passage(NamedTuple):
+class Passage(Struct, frozen=True, gc=False, order=True):
     position: int  # of its event
     place: int  # in its event. Passages in places that follow each other have nothing between them.
     number: int  # its event's, in the session
@@ -53,7 +55,7 @@ class Passage(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return self[:2]
+        return self.position, self.place
 
     def with_leads(self) -> Iterator[Passage]:
         passage: Passage | None = self

@@ -8,6 +8,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 SENTENCE, ITEM, ROW, CODE, HEADING = "sentence", "item", "row", "code", "heading"
 _SCANNED = 24_000
 _FRAGMENT, _JOINED, _LONGEST = 45, 200, 480  # characters
@@ -37,9 +40,10 @@ _LABEL = re.compile(r"\[[^][\s,\d]{0,12}\d[^][\s,]{0,24}\]|uid=\d\S*")
 _PUNCTUATED = re.compile(rb"[.,;!?](?:\s|$)")
 _VALUE = re.compile(r"\w[\w.@-]+\w")
 _BETWEEN_WORDS = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(256))
+_BETWEEN_VALUES = bytes(byte if chr(byte) in ".@-" else _BETWEEN_WORDS[byte] for byte in range(256))
 
 
-class Thought(NamedTuple):
+class Thought(Struct, frozen=True, gc=False):
     text: str  # on one line
     form: str
     lead: int | None  # the index of the earlier thought that it needs: its lead-in, its table's head, its subject
@@ -66,7 +70,7 @@ def thoughts_in(text: str) -> list[Thought]:
         lead, last = leads[-1][1] if leads else None, thoughts[-1] if thoughts else None
         is_sibling = last and (last.form, last.lead) == (block.form, lead) and block.form in (ITEM, CODE)
         if last and is_sibling and min(len(last.text), len(line)) < _FRAGMENT and len(last.text + line) < _JOINED:
-            thoughts[-1] = last._replace(text=f"{last.text} {line}")
+            thoughts[-1] = replace(last, text=f"{last.text} {line}")
         else:
             for number, piece in enumerate(_pieces(line, block.form)):
                 leans = number and (block.form == ITEM or _LEANING.match(piece))
@@ -163,10 +167,10 @@ def words_in(text: str) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def phrases_in(text: str) -> frozenset[object]:
-    """Each pair of neighbouring words, or the only word."""
+def phrases_in(text: str) -> frozenset[int]:
+    """Each pair of neighbouring words, or the only word, as a hash."""
     words = wording_of(text)
-    return frozenset(itertools.pairwise(words) if len(words) > 1 else words or [text])
+    return frozenset(map(hash, itertools.pairwise(words) if len(words) > 1 else words or [text]))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -212,4 +216,7 @@ def without_labels(text: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def values_in(text: str) -> frozenset[str]:
     """The words that could be typed as an argument, with ids, file names and addresses whole."""
-    return frozenset(_VALUE.findall(text))
+    if not text.isascii():
+        return frozenset(_VALUE.findall(text))
+    words = set(text.encode().translate(_BETWEEN_VALUES).decode().split())  # the same, in half the time
+    return frozenset([value for word in words if len(value := word.strip(".@-")) > 2])

@@ -14,6 +14,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from memstore.reading.passages import (
     AGENT,
     CALL,
@@ -92,7 +95,7 @@ def chance(log_odds: float) -> float:
     return 1 / (1 + math.exp(min(50, -log_odds)))
 
 
-class Setting(NamedTuple):
+class Setting(Struct, frozen=True, gc=False):
     """What is known of a passage's whole message, call or output."""
 
     ends_turn: bool = False
@@ -179,5 +182,5 @@ def mark_rules(message: list[Passage]) -> list[Passage]:
     marked = list(message)
     for order, index in enumerate(sorted(range(len(message)), key=lambda index: -chances[index])):
         share = min(1, _RULES_IN_A_MESSAGE / (order + 1))
-        marked[index] = message[index]._replace(rule=round(max(chances[index], _LEAST) * share, 3))
+        marked[index] = replace(message[index], rule=round(max(chances[index], _LEAST) * share, 3))
     return marked

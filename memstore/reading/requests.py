@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from memstore.model.calls import Pair
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.actions import words_of_name
 from memstore.reading.passages import Passage
-from memstore.reading.prose import kind_of, phrases_in, rough_tokens
+from memstore.reading.prose import kind_of, phrases_in, rough_tokens, words_in
 
 ASKS, AGREES, WORKS, REPLIES = "asks", "agrees", "works", "replies"
 _TURNS_KEPT = 120
@@ -29,7 +32,7 @@ _CREATED = re.compile(r"#(\w{1,20})")
 _LONGEST_TODO, _MOST_TODOS = 600, 200
 
 
-class Turn(NamedTuple):
+class Turn(Struct, frozen=True, gc=False, array_like=True, order=True):
     """The user asks or agrees, the agent starts to call tools, or it replies and so ends its turn."""
 
     position: int
@@ -45,11 +48,20 @@ class Request:
     reply: Turn | None = None  # None while it is open
 
 
-class Progress(NamedTuple):
+@dataclass(frozen=True)
+class Progress:
     requests: list[Request]  # in order, without a program's status messages
     task: Request | None  # the latest that was not said in the middle of another
     since: list[Turn]  # what the user has added or agreed to since the task began
     templates: frozenset[str]  # of status messages
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset().union(*(words_in(request.asked.text) for request in self.requests))
+
+    @functools.cached_property
+    def phrases(self) -> frozenset[int]:
+        return frozenset().union(*(phrases_in(request.asked.text) for request in self.requests))
 
 
 def template_of(message: str) -> str:
@@ -137,7 +149,7 @@ def answered_by(reply: str, said: Sequence[Passage]) -> Passage | None:
     for name in _OPTION.findall(reply):
         option = re.compile(rf"(?i)(?:^|\s)\W{{0,4}}(?:option |approach )?{_ORDINALS.get(name, name)}[.):]\W")
         if chosen := next((passage for passage in reversed(said) if option.search(passage.text)), None):
-            return chosen._replace(lead=asked._replace(lead=None)) if asked and asked is not chosen else chosen
+            return replace(chosen, lead=replace(asked, lead=None)) if asked and asked is not chosen else chosen
     if rough_tokens(reply) >= _BARE:
         is_cheap = asked is not None and rough_tokens(asked.text) <= _SHORT
         is_taken_up = asked is not None and not phrases_in(asked.text).isdisjoint(phrases_in(reply))
@@ -152,7 +164,7 @@ def _with_proposal(said: Sequence[Passage]) -> Passage | None:
         del proposal[0]
     lead = None
     for passage in proposal:
-        lead = passage._replace(lead=lead)
+        lead = replace(passage, lead=lead)
     return lead
 
 

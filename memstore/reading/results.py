@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import jiter
+from msgspec.structs import replace
 
 from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.lines import (
@@ -195,7 +196,7 @@ def _named(name: str, reading: Reading) -> Reading:
     if name in _OUTPUT_KEYS or not reading.pieces:
         return reading
     first, *rest = reading.pieces
-    return reading._replace(pieces=[first._replace(text=f"{name}={first.text}"), *rest])
+    return replace(reading, pieces=[replace(first, text=f"{name}={first.text}"), *rest])
 
 
 def _read_rows(name: str, items: list[Any]) -> Reading:
@@ -204,7 +205,7 @@ def _read_rows(name: str, items: list[Any]) -> Reading:
     if not all(isinstance(item, dict) for item in records):
         values = [inline(item, LONGEST_LINE) for item in records]
         if sum(map(len, values)) > len(values) * _WIDE_COLUMN // 2:
-            return _named(name, read_lines(values, False))._replace(total=len(items))
+            return replace(_named(name, read_lines(values, False)), total=len(items))
         return Reading(list(joined(values, BULK, ", ", f"{label}: ")), len(items), len(items), label)
     keys = list(dict.fromkeys(key for record in records for key in record))[:40]
     columns = {key: [_cell(record.get(key)) for record in records] for key in keys}

@@ -5,6 +5,8 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from memstore.model.times import HOUR
 from memstore.reading.known import Known
 from memstore.reading.ledger import READS
@@ -57,7 +59,7 @@ def without_repeats(passages: Iterable[Passage]) -> list[Passage]:
     for passage in sorted(passages, key=_key):
         if earlier := latest.pop(same := saying(passage), None):
             times = passage.times + (earlier.times if earlier.key != passage.key else 0)
-            passage = passage._replace(times=max(times, earlier.times), score=max(passage.score, earlier.score))
+            passage = replace(passage, times=max(times, earlier.times), score=max(passage.score, earlier.score))
         latest[same] = passage
     return list(latest.values())
 
@@ -65,12 +67,12 @@ def without_repeats(passages: Iterable[Passage]) -> list[Passage]:
 def union(pools: Iterable[list[Passage]]) -> list[Passage]:
     """The passages of pools that overlap, each once, in log order."""
     ordered = sorted((one for pool in pools for one in pool), key=lambda one: (one.times, one.lead is not None))
-    by_key = {passage[:2]: passage for passage in ordered}
+    by_key = {passage.key: passage for passage in ordered}
     return sorted({saying(one): one for one in sorted(by_key.values(), key=_by_times)}.values(), key=_key)
 
 
 def _key(passage: Passage) -> Key:
-    return passage[:2]
+    return passage.key
 
 
 def _by_times(passage: Passage) -> tuple[int, int]:
@@ -113,15 +115,14 @@ class Selection:
         for passage in pool:
             self._offer(passage, standing.worth(passage))
         heapq.heapify(self._queue)
-        self._phrases = set[object]().union(*(text.phrases for text in known))
-        self._asked_phrases = set[object]().union(*(text.asked_phrases for text in known if self._asked))
+        self._known, self._phrases, self._asked_phrases = known, set[int](), set[int]()
         denied = frozenset(self._denials)
         claims = (claim for text in known if denied for claim, words in text.claims.items() if len(words & denied) > 1)
         self._owed = [correction for claim in claims if (correction := self._correction(claim, 0))]
 
     def _offer(self, passage: Passage, worth: float) -> None:
         first_guess = worth / max(_SMALLEST, rough_tokens(passage.text) + 1)
-        self._queue.append((-first_guess, passage[:2], worth, passage))
+        self._queue.append((-first_guess, passage.key, worth, passage))
         if passage.speaker == USER:
             self._asked = passage.position
         elif passage.form == CONCLUSION:
@@ -130,18 +131,18 @@ class Selection:
             for word in words_in(passage.text) - self._common:
                 self._denials.setdefault(word, []).append(passage)
         elif passage.speaker in PRINTED and passage.lead and passage.form != BULK:
-            best = self._outcomes.get(passage.lead[:2])
-            self._pieces.setdefault(passage.lead[:2], []).append(passage)
+            best = self._outcomes.get(passage.lead.key)
+            self._pieces.setdefault(passage.lead.key, []).append(passage)
             if best is None:
-                self._repeats.setdefault((passage.lead.name, passage.lead.text), []).append(passage.lead[:2])
+                self._repeats.setdefault((passage.lead.name, passage.lead.text), []).append(passage.lead.key)
             rank = first_guess + (passage.form == WHOLE)
             if best is None or best[0] < rank:
-                self._outcomes[passage.lead[:2]] = rank, passage
+                self._outcomes[passage.lead.key] = rank, passage
 
     def offer_last(self, passages: Iterable[Passage]) -> None:
         """Offer more passages, to be taken only when nothing else is left."""
         for passage in passages:
-            heapq.heappush(self._queue, (-_LEAST_VALUE, passage[:2], _LEAST_VALUE * len(passage.text), passage))
+            heapq.heappush(self._queue, (-_LEAST_VALUE, passage.key, _LEAST_VALUE * len(passage.text), passage))
 
     def take(self, tokens: int, bar: float = 0) -> float:
         """Choose until `tokens` are used or nothing reaches `bar`. Return the worth for a token that still got in."""
@@ -168,9 +169,9 @@ class Selection:
         if passage.speaker != USER and worth < _NEEDED_WHOLE * rough_tokens(passage.text):
             worth /= 1 + (self._taken.get(passage.position, 0) / _OF_ONE_EVENT) ** 2
         if passage.form == WHOLE and passage.lead:
-            worth = max(min(worth, _OWN_LINE), worth - self.credits.get(passage.lead[:2], 0))
+            worth = max(min(worth, _OWN_LINE), worth - self.credits.get(passage.lead.key, 0))
         reply = self._replies.get(passage.position) if passage.speaker == USER and passage.rule < RULE / 2 else None
-        if reply and reply[1][:2] not in self.keys and worth < 1:
+        if reply and reply[1].key not in self.keys and worth < 1:
             offer, worth = [passage, reply[1]], worth + reply[0]
         return worth / max(_SMALLEST, self.cost(offer)), offer
 
@@ -181,11 +182,17 @@ class Selection:
         alike = 1 + self._kinds.get(kind_of(passage.text), 0)
         if (passage.speaker == CALL and not passage.lead) or not passage.text:
             return float(alike**-0.5)
-        phrases = phrases_in(passage.text)
-        fresh = len(phrases - (self._asked_phrases if passage.speaker == USER else self._phrases)) / len(phrases)
+        fresh = len(self._new_phrases(passage.text, passage.speaker == USER)) / len(phrases_in(passage.text))
         if passage.form == DOCUMENT:  # in another document, the same sentence may be another fact
             return max(fresh**2, _SAID_AGAIN)
         return fresh**2 / alike
+
+    def _new_phrases(self, text: str, is_asked: bool = False) -> frozenset[int]:
+        """If it `is_asked` by the user, it is new unless the user said it."""
+        new = phrases_in(text) - (self._asked_phrases if is_asked else self._phrases)
+        for known in self._known:
+            new -= known.asked_phrases if is_asked else known.phrases
+        return new
 
     def add(self, passages: Collection[Passage], tokens: int) -> bool:
         """Take all of them with what must go with them, if the selection then stays within `tokens`."""
@@ -196,14 +203,14 @@ class Selection:
         self.tokens += cost
         self._hours |= hours
         for passage in passages:
-            if passage[:2] not in self.keys:
+            if passage.key not in self.keys:
                 self.chosen.append(passage)
                 self._taken[passage.position] = self._taken.get(passage.position, 0) + rough_tokens(passage.text)
                 kind = kind_of(passage.text)
                 self._kinds[kind] = self._kinds.get(kind, 0) + 1
                 self._texts[passage.text] = self._texts.get(passage.text, 0) + 1
             for part in passage.with_leads():
-                self.keys.add(part[:2])
+                self.keys.add(part.key)
                 self._events.add(part.position)
                 if part.form != BULK:
                     self._phrases |= phrases_in(part.text)
@@ -213,18 +220,18 @@ class Selection:
 
     def _companions(self, passage: Passage) -> Iterable[Passage]:
         """A claim comes with its correction, and a call with its outcome and with that of its last retry."""
-        if (call := call_of(passage)) and call[:2] not in self.keys:
-            _, own = self._outcomes.get(call[:2], (0, None))
+        if (call := call_of(passage)) and call.key not in self.keys:
+            _, own = self._outcomes.get(call.key, (0, None))
             repeats = self._repeats.get((call.name, call.text), [])
             is_retried = bool(call.text) and call.form != READS and 1 < len(repeats) <= _RETRIES
-            is_retried = is_retried and repeats[-1] > call[:2]
+            is_retried = is_retried and repeats[-1] > call.key
             last = self._pieces[repeats[-1]][-_PIECES_OF_A_RETRY:] if is_retried else []
             return [own, *last] if own and (passage.speaker == CALL or own.form == WHOLE) else last
-        claims = (one for one in passage.with_leads() if one.speaker in _CLAIMANTS and one[:2] not in self.keys)
+        claims = (one for one in passage.with_leads() if one.speaker in _CLAIMANTS and one.key not in self.keys)
         return filter(None, (self._correction(one.text, one.position) for one in claims))
 
     def has_news(self, passages: Iterable[Passage]) -> bool:
-        return any(not phrases_in(part.text) <= self._phrases for one in passages for part in one.with_leads())
+        return any(self._new_phrases(part.text) for one in passages for part in one.with_leads())
 
     def cost(self, passages: Iterable[Passage]) -> int:
         """Of them and their leads, but for those that are in already."""
@@ -232,7 +239,7 @@ class Selection:
         for passage in passages:
             part: Passage | None = passage
             while part:
-                if (key := part[:2]) not in self.keys and key not in new:
+                if (key := part.key) not in self.keys and key not in new:
                     new.add(key)
                     tokens += self._count(part.text) + 1 + len(part.name) // 4 - self.refunds.get(key, 0)
                     if part.position not in self._events:
@@ -250,7 +257,7 @@ class Selection:
         shared: dict[Key, tuple[int, Passage]] = {}
         for denial in itertools.chain.from_iterable(self._denials[word] for word in contested):
             if denial.position > position:
-                shared[denial[:2]] = shared.get(denial[:2], (0, denial))[0] + 1, denial
+                shared[denial.key] = shared.get(denial.key, (0, denial))[0] + 1, denial
         for count, denial in sorted(shared.values(), key=lambda found: (-found[0], -found[1].position, found[1].place)):
             if count < 2:
                 break

@@ -125,22 +125,23 @@ class Standing:
         texts = [passage.text for passage in self._pool if passage.form != BULK]
         uses, known = Counter(itertools.chain.from_iterable(map(words_in, texts))), known_in(self._known)
         most = max(len(texts) + len(known.lines), _LEAST_POOL) // _COMMON_IN
-        own = [word for word, count in uses.items() if count + known.uses.get(word, 0) > most]
-        return frozenset([*own, *(word for word, count in known.uses.items() if count > most)])
+        uses.update({word: known.uses[word] for word in uses.keys() & known.uses.keys()} if self._known else ())
+        return known.in_more_lines_than(most).union([word for word, count in uses.items() if count > most])
 
     @cached_property
     def _said(self) -> list[str]:
-        said = [one.text for one in self._pool if one.speaker == USER and one.form not in self.progress.templates]
-        return [*said, *(request.asked.text for request in self.progress.requests)]
+        return [one.text for one in self._pool if one.speaker == USER and one.form not in self.progress.templates]
 
     @cached_property
     def _users(self) -> frozenset[str]:
-        return frozenset().union(*map(words_in, self._said)) - self.common
+        asked = self.progress.words
+        return asked.union(*map(words_in, self._said)) if self._said else asked
 
     @cached_property
     def _asked_for(self) -> dict[int, set[int]]:
         """By result, the places of the lines that have two of the user's words in a row."""
-        phrases, places = frozenset().union(*map(phrases_in, self._said)), dict[int, set[int]]()
+        asked, places = self.progress.phrases, dict[int, set[int]]()
+        phrases = asked.union(*map(phrases_in, self._said)) if self._said else asked
         for piece in self._pool:
             if piece.form in (LINE, ODD) and not phrases.isdisjoint(phrases_in(piece.text)):
                 places.setdefault(piece.position, set()).add(piece.place)
@@ -155,13 +156,12 @@ class Standing:
         return math.log1p(max(0, self._now - number) / 20), math.log1p(since), number >= self._task, number <= 3
 
     def _pool_features(self, passage: Passage) -> tuple[float, ...]:
-        words = words_in(passage.text)
-        rare = len(words) - len(words & self.common)
-        return math.log1p(rare), len(words & self._users) / (rare + 2), math.log(passage.times)
+        rare = words_in(passage.text) - self.common
+        return math.log1p(len(rare)), len(rare & self._users) / (len(rare) + 2), math.log(passage.times)
 
     def worth(self, passage: Passage) -> float:
         if passage.speaker in PRINTED:
-            if (worth := self._worths.get(key := passage[:2])) is None:
+            if (worth := self._worths.get(key := passage.key)) is None:
                 worth = self._worths[key] = self._result_worth(passage)
             return worth
         fitted = self._fitted(passage)
@@ -187,7 +187,7 @@ class Standing:
     def outcome_worth(self, deed: Deed) -> float:
         if deed.failed:
             return self.target_worth(deed)
-        weight = _PASSED_OVER if deed[:2] in self._habits.passed_over else 1
+        weight = _PASSED_OVER if deed.key in self._habits.passed_over else 1
         return (
             min(_TARGET[deed.effect], _OUTCOME) * weight * self._step_currency(deed.number, deed.effect) * self._silence
         )
@@ -250,8 +250,8 @@ class Standing:
         lasting *= self._silence if is_from_file else 1
         floor = max(floor * self._currency(piece.number), lasting * self._currency(piece.number, ages=False))
         floor = max(floor, _RULE_WORTH * piece.rule**_BRIEF_POWER)  # a project's guide binds later requests too
-        truth = _OUTDATED if is_from_file and piece.lead and piece.lead[:2] in self._habits.outdated else 1
-        truth *= _ODD_IN_A_SLICE if piece.form == ODD and piece.lead and piece.lead[:2] in self._habits.slices else 1
+        truth = _OUTDATED if is_from_file and piece.lead and piece.lead.key in self._habits.outdated else 1
+        truth *= _ODD_IN_A_SLICE if piece.form == ODD and piece.lead and piece.lead.key in self._habits.slices else 1
         if piece.form in (BULK, RUNNING):
             return floor * truth
         # The ranker cannot see that it is one of many.
@@ -277,7 +277,7 @@ class Standing:
             return listed
         if self._instructs(piece):
             return tokens * _DOCUMENT * _OPENING
-        is_reference = may_list(piece) and piece.lead is not None and piece.lead[:2] in habits.references
+        is_reference = may_list(piece) and piece.lead is not None and piece.lead.key in habits.references
         return max(listed, tokens * _DOCUMENT * _OPENING_DATA * (is_reference and _is_of_few(piece)))
 
     def _follows_request(self, piece: Passage) -> bool:
@@ -327,9 +327,9 @@ class Standing:
             return floor
         if piece.speaker == FAILED:
             return 0 if habits.is_mended(call) else floor * (_FAILED_ACTION if call.form == ACTS else 1)
-        if call[:2] in habits.statuses and piece.place - call.place <= _STATUS_PIECES:
+        if call.key in habits.statuses and piece.place - call.place <= _STATUS_PIECES:
             return max(floor, _PIECE[WHOLE]) * _LATEST
-        return floor * (_LATEST if call[:2] in habits.latest else _PASSED_OVER if call[:2] in habits.passed_over else 1)
+        return floor * (_LATEST if call.key in habits.latest else _PASSED_OVER if call.key in habits.passed_over else 1)
 
     @cached_property
     def _parts(self) -> Counter[tuple[int, str]]:

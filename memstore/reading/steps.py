@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from memstore.model import authorship
 from memstore.model.calls import Group, Pair, group_calls
 from memstore.model.records import Event
@@ -162,7 +164,7 @@ class _StepReader:
         question = answered_by(text, before.closing) if before else None
         said = self._prose(event, 0, speaker, _said(text), question, Setting())
         name = name_of(event)
-        self._step.passages += (passage._replace(name=name, form=template) for passage in said)
+        self._step.passages += (replace(passage, name=name, form=template) for passage in said)
         kind = ASKS if is_request(event) else AGREES
         self._step.turns.append(Turn(event.position, event.number, kind, _opening(said), template))
 
@@ -174,13 +176,13 @@ class _StepReader:
         said = self._prose(event, 0, AGENT, thoughts, None, setting)
         if setting.ends_turn and said:
             at = max(range(len(said)), key=lambda at: (_states(said[at]), said[at].score))
-            said[at] = said[at]._replace(form=CONCLUSION)
+            said[at] = replace(said[at], form=CONCLUSION)
             if verdict := _verdict(thoughts):
-                said[verdict] = said[verdict]._replace(form=CONCLUSION, score=said[at].score + 1)
+                said[verdict] = replace(said[verdict], form=CONCLUSION, score=said[at].score + 1)
                 at = verdict
             self._step.turns.append(Turn(event.position, event.number, REPLIES, one_line(said[at].text, _TURN)))
         if name := name_of(event):
-            said = [passage._replace(name=name) for passage in said]
+            said = [replace(passage, name=name) for passage in said]
         self._step.passages += said
 
     def _read_pair(self, pair: Pair, start: int) -> None:
@@ -202,9 +204,9 @@ class _StepReader:
             self._step.todos.append(todos)
             self._step.deeds[-1] = Deed(*where, tool, effect)
             return
-        setting = setting._replace(commits=action.program.startswith(("git commit", "gh ")) or bool(action.prose))
+        setting = replace(setting, commits=action.program.startswith(("git commit", "gh ")) or bool(action.prose))
         call = Passage(*where, CALL, action.subject, self._score(CALL, action.subject, CODE, 0, 0, setting), tool)
-        call = call._replace(form=effect)
+        call = replace(call, form=effect)
         if reply and reply.is_plan:
             plan = (pair.answer or caller, reply.text) if reply.text else (caller, "\n\n".join(action.values))
             self._step.passages += self._prose(plan[0], start + 2, PLAN, _said(plan[1]), None, Setting())
@@ -238,7 +240,7 @@ class _StepReader:
             depths.append(0 if thought.lead is None else depths[thought.lead] + 1)
             own = lead if thought.lead is None else passages[thought.lead]
             if own and depths[-1] > _LEADS_DEEP:
-                own = own._replace(lead=lead)
+                own = replace(own, lead=lead)
             score = self._score(speaker, thought.text, thought.form, index, len(thoughts) - 1 - index, setting)
             where = event.position, start + index, event.number, event.micros
             passages.append(Passage(*where, speaker, thought.text, score, name, own))
@@ -255,7 +257,7 @@ class _StepReader:
         name: str = "",
     ) -> None:
         """A call gets a piece that is cheap to show, so that it can always stand with its outcome."""
-        setting, pieces = setting._replace(items=reading.total), reading.pieces
+        setting, pieces = replace(setting, items=reading.total), reading.pieces
         if call and not any(piece.form in (WHOLE, LINE, ODD, EDGE, ERROR) for piece in pieces) and len(pieces) != 1:
             pieces = [Piece("" if reading.total else "(empty)", EDGE if reading.total else WHOLE, 0), *pieces]
         passages = []
@@ -319,12 +321,16 @@ def _deed(deed: Deed, action: Action, reading: Reading) -> Deed:
         for value in action.values:  # so that answers which differ only in naming their target can be told once
             outcome = outcome.replace(value, "…") if len(value) > _SHORTEST_ECHO else outcome
     target = action.polls or action.target or ledger.NO_TARGET
-    return deed._replace(
-        names="" if action.polls else action.names, target=target, fields=fields, outcome=one_line(outcome, _OUTCOME)
+    return replace(
+        deed,
+        names="" if action.polls else action.names,
+        target=target,
+        fields=fields,
+        outcome=one_line(outcome, _OUTCOME),
     )
 
 
 def _without_source(reading: Reading) -> Reading:
     """The start and end of a long file say little, and the file can be read again."""
     is_partial = sum(piece.items for piece in reading.pieces) < reading.total
-    return reading._replace(pieces=[one for one in reading.pieces if one.form != EDGE]) if is_partial else reading
+    return replace(reading, pieces=[one for one in reading.pieces if one.form != EDGE]) if is_partial else reading

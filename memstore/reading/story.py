@@ -59,7 +59,7 @@ class Story:
         unknown = (
             one for one in pool if not (one.lead and without_times(one.text) in answers.get(_call(one.lead), ()))
         )
-        self._pool = {one[:2]: one for one in unknown if one.position not in quoted}
+        self._pool = {one.key: one for one in unknown if one.position not in quoted}
         self._whole, self._quoted, self._count = whole, quoted, count
         texts += (Known(line.text) for line in whole)
         self._selection = Selection(self._pool.values(), standing, texts, count)
@@ -115,7 +115,7 @@ class Story:
         for step in steps:
             outline = [one for one in step.passages if one.form != BULK and one.position not in self._quoted]
             outline = [
-                self._pool.get(one[:2], one) for one in outline if one.speaker in _SPOKEN or saying(one) not in seen
+                self._pool.get(one.key, one) for one in outline if one.speaker in _SPOKEN or saying(one) not in seen
             ]
             routine = [one for one in step.passages if one.form == BULK and saying(one) not in seen]
             seen.update(map(saying, outline + routine))
@@ -127,7 +127,7 @@ class Story:
 
     def _take_row(self, row: _Row, tokens: int) -> bool:
         """False if there is no room for it."""
-        selection, key = self._selection, row.deed[:2]
+        selection, key = self._selection, row.deed.key
         if key in selection.keys or (row.is_outcome and key not in self._targets):
             return True
         cost = 0 if row.is_shared and row.run in self._told_runs else self._count(row.text) + 1 + row.is_outcome
@@ -161,9 +161,9 @@ class Story:
                 over -= self._count((chosen or rows).pop().text) + 1
 
     def _merged(self, chosen: list[Passage], rows: list[_Row]) -> list[Line]:
-        shown = {part[:2] for passage in chosen for part in passage.with_leads()}
-        outcomes = {row.deed[:2] for row in rows if row.is_outcome}
-        return self._tally.lines(shown, {row.deed[:2] for row in rows}, outcomes)
+        shown = {part.key for passage in chosen for part in passage.with_leads()}
+        outcomes = {row.deed.key for row in rows if row.is_outcome}
+        return self._tally.lines(shown, {row.deed.key for row in rows}, outcomes)
 
 
 def _call(call: Passage) -> str:
