@@ -37,7 +37,6 @@ _HABITUAL = 0.2  # of a tool's results must share the kind of its mean part
 _KEPT = 500
 _FEW_VALUES, _MOST_PAGES = 4, 12
 _TOO_SOON, _MAY_BE_USED = 3, 0.02  # with so few steps after a list, its use cannot be told yet
-_ITEM_END = re.compile(r" \| |; ")
 _LONGEST_ITEM = 90  # characters
 _NEVER = 0, 0
 _PROCESS_ID = re.compile(r"\bID:? (\w+)")
@@ -209,10 +208,13 @@ class Habits:
         return _typed_in(self._deeds)
 
     @cached_property
-    def _typed_phrases(self) -> dict[tuple[str, ...], int]:
-        """Where each argument of several words, or all of a step's arguments, were last typed."""
-        given = ((text, deed) for deed in self._deeds for text in (deed.target, *deed.target.split(", ")))
-        return {wording_of(text): deed.position for text, deed in given if text.count(" ") > 1}
+    def _typed_values(self) -> frozenset[str]:
+        return frozenset(self._typed)
+
+    @cached_property
+    def _typed_phrases(self) -> dict[int, int]:
+        """Where each of the steps' `_phrases_in` was last typed."""
+        return {phrase: deed.position for deed in self._deeds for phrase in _phrases_in(deed.target)}
 
     @cached_property
     def _followed_kinds(self) -> set[bytes]:
@@ -226,18 +228,26 @@ class Habits:
     def _typed_from(self, piece: Passage) -> set[int]:
         """The steps, by position, in which the agent last typed each of the values that it got from a result."""
         own, steps = values_in(piece.lead.text) if piece.lead else (), set[int]()
-        for value in self._typed.keys() & values_in(piece.text):
+        for value in self._typed_values & values_in(piece.text) if self._typed else ():
             first, last = self._typed[value]
             if first > piece.position and value not in own:
                 steps.add(last)
         if piece.form == BULK and (phrases := self._typed_phrases):
-            steps.update(phrases[item] for item in phrases.keys() & _items_in(piece.text))
-        return {step for step in steps if step > piece.position}
+            steps.update(filter(None, map(phrases.get, _items_in(piece.text))))
+        return {step for step in steps if step > piece.position} if steps else steps
 
 
 @functools.lru_cache(maxsize=1024)
-def _items_in(bulk: str) -> frozenset[tuple[str, ...]]:
-    return frozenset(tuple(words_of(item)) for item in _ITEM_END.split(bulk) if len(item) < _LONGEST_ITEM)
+def _items_in(bulk: str) -> tuple[int, ...]:
+    """The hash of each one's words."""
+    items = bulk.replace("; ", " | ").split(" | ")
+    return tuple(hash(tuple(words_of(item))) for item in items if len(item) < _LONGEST_ITEM)
+
+
+@functools.lru_cache(maxsize=2048)
+def _phrases_in(target: str) -> tuple[int, ...]:
+    """The same for each argument of several words, and for all the arguments together."""
+    return tuple(hash(tuple(words_of(text))) for text in {target, *target.split(", ")} if text.count(" ") > 1)
 
 
 def may_list(piece: Passage) -> bool:
