@@ -6,7 +6,7 @@ still current. So any number of processes can run it at once, and a summary is m
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from itertools import chain
 
@@ -64,14 +64,14 @@ class Tiers:
         if self.on_read:
             self.on_read(events, row.chunked)
         drafts, counts = zip(*(job() for job in jobs), strict=True)
-        events = [replace(event, known_tokens=count) for event, count in zip(events, chain(*counts), strict=True)]
+        tokens = {event.position: count for event, count in zip(events, chain(*counts), strict=True)}
         with self.log.write(self.session) as writer:
             current = writer.session(self.session)
             if current is None or current.chunked != row.chunked or writer.generation() != generation:
                 return []
             if self._has_changed(writer, retracted):
                 return []
-            writer.mark_chunked(self.session, events)
+            writer.mark_chunked(self.session, tokens)
             return commit(writer, self.log, list(drafts))
 
     def redo(self, chunks: Sequence[Listing]) -> int:

@@ -172,8 +172,9 @@ class EventWrites(EventReads, RecordWrites, SessionWrites):
         query = "update sessions set logged = ?, written = ? where name = ?"
         self._run(query, last[0].number if last else 0, now, session)
 
-    def mark_chunked(self, session: str, events: Sequence[Event]) -> None:
-        self._run("update sessions set chunked = ? where name = ?", events[-1].position, session)
+    def mark_chunked(self, session: str, tokens: dict[int, int]) -> None:
+        """`tokens` has those of each event, by its position."""
+        self._run("update sessions set chunked = ? where name = ?", max(tokens), session)
         # After a repair, events that are already sealed are chunked again.
         query = "insert into counts select position, session, ts, ? from events where position = ?"
-        self._run_each(query, [(event.tokens, event.position) for event in events])
+        self._run_each(query, [(count, position) for position, count in tokens.items()])
