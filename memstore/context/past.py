@@ -200,6 +200,7 @@ class PastReader:
         ):
             piece.digest.passages, piece.digest.deeds = piece.digest.rules, []
             piece.digest.usual.clear()
+            piece.digest.count()
             digest.absorb(piece.digest)
             self._pieces.clear()
         return digest

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 Tokenizer = Callable[[str], int]
 
-VOCABULARY = Path(__file__).with_name("o200k_base.tiktoken.gz")
-VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+VOCABULARY = Path(__file__).with_name("o200k_base.msgpack.gz")  # a list of the tokens, in the order of their ranks
+VOCABULARY_SHA256 = "4e2af60edaed1f385450c8394e74b12d6a975695f509691d38c5aa4cd0557871"
 
 # tiktoken exposes its pattern only through a function that downloads. A test compares this copy.
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -51,17 +51,16 @@ def encoding() -> tiktoken.Encoding:
 
 @functools.cache
 def _load() -> tiktoken.Encoding:
-    import binascii
     import gzip
     import hashlib
 
+    import msgspec.msgpack
     import tiktoken
 
-    vocabulary = gzip.decompress(VOCABULARY.read_bytes())
+    vocabulary = VOCABULARY.read_bytes()
     if hashlib.sha256(vocabulary).hexdigest() != VOCABULARY_SHA256:
         raise Corrupt(f"{VOCABULARY} does not match its checksum; reinstall memstore")
-    # Each line has a token in base64 and its rank, which only counts the lines.
-    ranks = dict(zip(map(binascii.a2b_base64, vocabulary.split()[::2]), itertools.count()))
+    ranks = dict(zip(msgspec.msgpack.decode(gzip.decompress(vocabulary)), itertools.count()))
     loaded = tiktoken.Encoding("o200k_base", pat_str=_GROUPED, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # 25 MB that the encoding, which has a native copy, keeps only so that it can be pickled
     return loaded

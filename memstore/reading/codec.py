@@ -76,7 +76,7 @@ def decode(text: str) -> Digest:
     rows = {row[:2]: row for row in (*stored.leads, *stored.passages)}
     return Digest(
         events=stored.events,
-        tokens=stored.tokens,
+        counted=stored.tokens,
         left_out=stored.left_out,
         number=stored.number,
         instructions=stored.instructions,

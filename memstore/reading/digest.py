@@ -89,7 +89,7 @@ class Command(Struct, frozen=True, gc=False, array_like=True):
 @dataclass
 class Digest:
     events: int = 0
-    tokens: int = 0
+    counted: int = 0  # tokens, beside those of the `uncounted` events
     number: int = 0  # of the last event
     instructions: dict[str, int] = field(default_factory=dict)  # the position of the latest one of each kind
     left_out: list[EventRange] = field(default_factory=list)  # what was retracted when it was made
@@ -107,6 +107,15 @@ class Digest:
     claims: list[Claimed] = field(default_factory=list)
     briefed: set[int] = field(default_factory=set)  # the earlier requests that a summariser was shown, by position
     is_outdated: bool = False  # some of it was stored in an earlier layout, so its events must be read again
+    uncounted: list[Event] = field(default_factory=list)  # not every reader needs the vocabulary, which loads slowly
+
+    @property
+    def tokens(self) -> int:
+        return self.counted + sum(event.tokens for event in self.uncounted)
+
+    def count(self) -> None:
+        """Let go of its events."""
+        self.counted, self.uncounted = self.tokens, []
 
     @property
     def progress(self) -> Progress:
@@ -143,7 +152,8 @@ class Digest:
         self.closing = other.closing
         self.events += other.events
         self.spoken += other.spoken
-        self.tokens += other.tokens
+        self.counted += other.counted
+        self.uncounted = self.uncounted + other.uncounted
         self.number = max(self.number, other.number)
         self.left_out = self.left_out + other.left_out
         merge(self.instructions, other.instructions, max)
@@ -161,6 +171,7 @@ class Digest:
 
     def grow(self, other: Digest) -> None:
         """The same, within a bounded size."""
+        other.count()
         self.absorb(other)
         if len(self.passages) + len(self.commands) + len(self.turns) + len(self.claims) > _ENTRIES:
             self.trim("session")
@@ -259,7 +270,7 @@ def _best(items: dict[str, T], most: int, worth: Callable[[T], Any]) -> dict[str
 
 def digest_of(events: Sequence[Event], steps: Iterable[Step]) -> Digest:
     """All that the events hold. `steps` are those events, read."""
-    digest = Digest(len(events), sum(event.tokens for event in events), events[-1].number if events else 0)
+    digest = Digest(len(events), number=events[-1].number if events else 0, uncounted=list(events))
     for step in steps:
         digest.passages += step.passages
         digest.deeds += step.deeds

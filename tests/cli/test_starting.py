@@ -40,3 +40,10 @@ def test_a_brief_command_may_still_use_numpy():
 def test_the_proxy_does_not_load_the_servers_framework():
     code = "import sys, memstore.proxy.running; assert 'fastapi' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_state_of_a_few_events_does_not_load_the_vocabulary(store):
+    store.session("run").log_many([user("Tune the amber cache."), *work(5)])
+    arguments = ["-X", "importtime", "-m", "memstore", "state", "run", "--store", store.path]
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+    assert "amber" in done.stdout and "tiktoken" not in done.stderr
