@@ -18,6 +18,7 @@ _SHORTEST_PROSE, _PROSE_LINE = 60, 32  # bytes
 _SYMBOLS = b"{}()[]<>=_/\\|;$&\t"
 _MARKER = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _HEADING = re.compile(r"#{1,6} .{1,100}|\*\*[^*]{1,80}\*\*:?|</?\w+>")
+_JSON_OBJECT = re.compile(r'^(\{\n[ \t]+".*+\n(?:[ \t].*+\n){0,200}+\})$', re.MULTILINE)
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<!^\d\.)(?<!^\d\d\.)(?<!\.\.\.) "
     r"|(?<=[。！？])(?![」”）]|\*\*(?!\w)) ?|(?<=[。！？]\*\*) "
@@ -57,6 +58,7 @@ class _Block(NamedTuple):
 
 def thoughts_in(text: str) -> list[Thought]:
     """All of the text, in order. Of a very long one, only the start and the end."""
+    text = text.replace("\r\n", "\n")
     if len(text) > _SCANNED:
         text = f"{text[: _SCANNED * 2 // 3]}\n\n…\n\n{text[-_SCANNED // 3 :]}"
     thoughts: list[Thought] = []
@@ -106,13 +108,13 @@ def sentences_in(line: str) -> list[str]:
 def _blocks(text: str) -> list[_Block]:
     blocks: list[_Block] = []
     in_code = may_wrap = False
-    for raw in text.splitlines():
+    for raw, is_field in _lines(text):
         line = raw.strip()
         is_fence = line.startswith("```") and line.count("```") == 1
         if not line:
             may_wrap = False
             continue
-        if in_code or is_fence:
+        if in_code or is_fence or is_field:
             form, in_code = CODE, in_code != is_fence
         elif line[0] == "|":
             form = ROW
@@ -125,6 +127,16 @@ def _blocks(text: str) -> list[_Block]:
         is_unfinished = line[-1] in "\\,，、" or (len(line) > _FRAGMENT and line[-1] not in ":：。")
         may_wrap = form in (SENTENCE, ITEM) and is_unfinished
     return blocks
+
+
+def _lines(text: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is a field of a JSON object, which stays whole: a value says little without its key."""
+    for at, part in enumerate(_JSON_OBJECT.split(text) if "\n}" in text else [text]):
+        if at % 2:
+            indent = part[2 : part.index('"')]
+            yield from ((field, True) for field in re.split(rf'(?<=,)\n(?={indent}")', part))
+        else:
+            yield from ((line, False) for line in part.splitlines())
 
 
 def _pieces(line: str, form: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ import pytest
 from memstore.model.messages import Call
 from memstore.reading.actions import action_of
 from memstore.reading.authors import only_says_go_on
+from memstore.reading.prose import thoughts_in
 from memstore.reading.ranker import RULE, rule_chance
 from tests.support.messages import rows, user, work
 
@@ -116,3 +117,18 @@ def test_a_commit_stands_by_its_first_line_with_what_follows_it(quoting):
 def test_the_commands_after_a_script_are_shown():
     found = action(command="cat > a.c <<'EOF'\nint main() {}\nEOF\ncc a.c && ./a.out")
     assert found.subject == "cat > a.c <<'EOF' … cc a.c && ./a.out" and found.changed == ("a.c",)
+
+
+@pytest.mark.parametrize("around", ["Ledger:\n{}", "Ledger:\n```json\n{}\n```\nThat is all.", "{}\nDone."])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_value_of_json_in_prose_stays_with_its_key(around, newline):
+    fields = {
+        "is_done": {"reason": "The price is still unknown. Two sites refused the search.", "answer": False},
+        "is_in_loop": {"reason": "The same page was opened three times. Nothing on it changed.", "answer": True},
+    }
+    text = around.format(json.dumps(fields, indent=2)).replace("\n", newline)
+    texts = [thought.text for thought in thoughts_in(text)]
+    assert ['"is_done"' in one for one in texts if '"answer": false' in one] == [True]
+    assert ['"is_in_loop"' in one for one in texts if '"answer": true' in one] == [True]
+    assert not any("is_done" in one and "is_in_loop" in one for one in texts)
+    assert " ".join(texts).split() == text.split()
