@@ -20,7 +20,7 @@ from memstore.background import give_way
 from memstore.compactors.runner import Runner
 from memstore.compactors.summarizer import Summarizer
 from memstore.compactors.upgrade import Upgrader
-from memstore.errors import Corrupt, MemstoreError, Unavailable
+from memstore.errors import MemstoreError, Unavailable
 from memstore.model.text import one_line
 from memstore.model.times import system_clock
 from memstore.storage.cluster.address import DatabaseAddress
@@ -30,7 +30,7 @@ from memstore.storage.opening import open_log
 from memstore.storage.seal import Batch, Published, publish_batch
 from memstore.storage.tables import Table
 
-Tally = tuple[Counter[str], list[Corrupt]]
+Tally = tuple[Counter[str], list[Exception]]
 
 _RETRIES = 5
 _JOBS_FOR_EACH_CPU = 8  # enough to even out sessions of different sizes
@@ -83,9 +83,9 @@ class RayRunner(Runner):
         return self._map(publish_batch, batches)
 
     def _tally(self, results: Iterator[Tally]) -> None:
-        for done, damage in results:
+        for done, failures in results:
             self.done += done
-            self.damage += damage
+            self.failures += failures
 
     def _map(self, job: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
         """The jobs' results, in order. Jobs that have not begun are dropped if the run stops."""
@@ -126,10 +126,10 @@ def _opened(store: _Store) -> ClusterLog:
 def _advance(log: Log, sessions: Sequence[str], force: bool) -> Tally:
     runner = Runner(log, force)
     runner.advance(sessions)
-    return runner.done, runner.damage
+    return runner.done, runner.failures
 
 
 def _upgrade(log: Log, summarizer: Callable[[], Summarizer], force: bool) -> Tally:
     runner = Runner(log, force)
     runner.upgrade(Upgrader(log, summarizer()))
-    return runner.done, runner.damage
+    return runner.done, runner.failures

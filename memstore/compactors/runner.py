@@ -12,7 +12,7 @@ from memstore.compactors.group import advance_group, groups_due
 from memstore.compactors.plan import CHUNK_EVENTS, IDLE
 from memstore.compactors.tiers import OnRead, Tiers, backlog_of
 from memstore.compactors.upgrade import Upgrader
-from memstore.errors import Corrupt
+from memstore.errors import Corrupt, MemstoreError
 from memstore.model.refs import GROUP_TIER, TIERS
 from memstore.model.times import HOUR, day_start
 from memstore.storage.log import Log
@@ -65,7 +65,7 @@ class Runner:
     def __init__(self, log: Log, force: bool = False) -> None:
         self._log, self._force = log, force
         self.done: Counter[str] = Counter()
-        self.damage: list[Corrupt] = []
+        self.failures: list[Exception] = []
         self._on_read: OnRead | None = None
         self.cores = Cores()
 
@@ -93,8 +93,8 @@ class Runner:
                 self.cores.start()
 
     def result(self) -> Compaction:
-        if self.damage:
-            raise self.damage[0]
+        if self.failures:
+            raise self.failures[0]
         return Compaction(*(self.done[name] for name in (*TIERS, "ok", "failed", "sealed", "merged", GROUP_TIER)))
 
     def build_tiers(self, on_read: OnRead | None = None) -> None:
@@ -110,7 +110,7 @@ class Runner:
         with self._log.read() as reader:
             groups = list(groups_due(reader, self._log.now(), self._force))
         for group in paced(groups):
-            with self._damage_deferred():
+            with self._failure_deferred():
                 self.done[GROUP_TIER] += advance_group(self._log, group)
 
     def _redo_chunks(self) -> None:
@@ -119,17 +119,17 @@ class Runner:
         for session, found in itertools.groupby(sorted(outdated, key=lambda one: one.session), lambda one: one.session):
             chunks = list(found)
             for start in range(0, len(chunks), _REDONE_IN_A_COMMIT):
-                with self._damage_deferred():
+                with self._failure_deferred():
                     self.done["chunk"] += Tiers(self._log, session).redo(chunks[start : start + _REDONE_IN_A_COMMIT])
 
     def upgrade(self, upgrader: Upgrader) -> None:
         for session, fill in upgrader.live_fills().items():
-            with self._damage_deferred():
+            with self._failure_deferred():
                 self.done += Tiers(self._log, session, fill=fill).advance()
         for tier in TIERS:
             touched = set()
             for listing in paced(upgrader.due(tier, self._force)):
-                with self._damage_deferred():
+                with self._failure_deferred():
                     self.done[upgrader.offer(listing, self._force)] += 1
                     touched.add(listing.session)
             self.advance(sorted(touched))
@@ -138,7 +138,7 @@ class Runner:
 
     def advance(self, sessions: Sequence[str]) -> None:
         for session in sessions:
-            with self._damage_deferred():
+            with self._failure_deferred():
                 self.done += Tiers(self._log, session, self._force, self._on_read, cores=self.cores).advance()
 
     def publish(self, batches: Sequence[tuple[Table, Batch]]) -> Iterator[Published]:
@@ -150,12 +150,14 @@ class Runner:
         yield from (put_segment(self._log, job()) for job in jobs)
 
     @contextmanager
-    def _damage_deferred(self) -> Iterator[None]:
-        """A damaged segment must not hold up the other sessions, so it is reported at the end."""
+    def _failure_deferred(self) -> Iterator[None]:
+        """A damaged segment, or an event that trips a fault, must not hold up the other sessions."""
         try:
             yield
-        except Corrupt as error:
-            self.damage.append(error)
+        except Exception as error:
+            if isinstance(error, MemstoreError) and not isinstance(error, Corrupt):  # the whole store is at fault
+                raise
+            self.failures.append(error)
 
 
 class IdleCheck:

@@ -4,12 +4,13 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from memstore.model.cache_marks import MARK
 from memstore.model.messages import Json, parse, shape_of
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 # What SDKs and frameworks add to a block or an item, or drop from it, on the way.
-_INCIDENTAL = frozenset({"cache_control", "id", "status", "index", "caller", "created_by", "parsed_arguments"})
+_INCIDENTAL = frozenset({MARK, "id", "status", "index", "caller", "created_by", "parsed_arguments"})
 _CONTENT_FIELDS = frozenset({"role", "type", "content", "text", "tool_calls", "function_call", "tool_call_id"})
 _HOSTS_PLACEHOLDER = "[Old tool result content cleared]"  # as Claude Code and opencode write it
 _encode = json.JSONEncoder(sort_keys=True).encode

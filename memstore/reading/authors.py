@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memstore.model.authorship import AGENT, MACHINE, is_machine_text, without_asides
 from memstore.model.calls import Pair
 from memstore.model.records import Event
-from memstore.model.text import one_line, readable
+from memstore.model.text import one_line, readable, well_formed
 from memstore.reading.actions import strings_in, words_of_name
 
 GO_ON = frozenset(
@@ -97,6 +97,6 @@ def _answers(text: str) -> str:
     if listed := _ANSWERED.match(text):
         return listed[1]
     try:
-        return "\n\n".join(strings_in(json.loads(text))) or text
+        return well_formed("\n\n".join(strings_in(json.loads(text)))) or text
     except (ValueError, RecursionError):
         return text

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from memstore import Entry
+from memstore.compactors.drafts import draft_chunk
 from tests.support.clock import MONDAY
 from tests.support.data import DATA, needs_data, read_run
 from tests.support.messages import assistant, calls, events_under, result, rows, step, user, work
@@ -144,3 +145,17 @@ def test_the_real_runs_import_compact_and_come_back_whole(store, clock):
         (summary,) = rows(store, "select ref from session_summaries where session = ?", [path.stem])[0]
         events = sorted(events_under(store, summary), key=lambda event: event.position)
         assert [event.message for event in events] == [row["message"] for row in read_run(path)]
+
+
+def test_a_fault_in_one_session_holds_up_no_other(store, monkeypatch):
+    def failing(position, events, *rest):
+        if events[0].session == "a":
+            raise ZeroDivisionError
+        return draft_chunk(position, events, *rest)
+
+    for name in "ab":
+        store.session(name).log_many(work(5))
+    monkeypatch.setattr("memstore.compactors.tiers.draft_chunk", failing)
+    with pytest.raises(ZeroDivisionError):
+        store.compact(force=True)
+    assert rows(store, "select session from session_summaries") == [("b",)]

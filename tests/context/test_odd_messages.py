@@ -8,7 +8,7 @@ import pytest
 
 from memstore import BudgetTooSmall, InvalidInput
 from tests.context.test_fidelity import LATER, PDF, answer, text, use
-from tests.support.messages import assistant, calls, rows, system, user
+from tests.support.messages import assistant, calls, findings, result, rows, system, user
 from tests.support.promises import FORMATS
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
@@ -63,3 +63,39 @@ def test_every_read_works_on_whatever_was_accepted(store, seed):
     store.compact(force=True)
     assert rows(store, "select count(text) from events") == [(accepted,)] and accepted > 150
     assert rows(store, "select count(*) from tool_calls")[0][0] and store.search("words") and store.context(1000).text
+
+
+HALF = "Never use tabs in this project, since the linter refuses them. \ud83d"
+STEPS = [{"content": HALF, "status": HALF}]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("ask_user", {"question": HALF}),
+        ("shell", {"command": f"git commit -m '{HALF * 3}' && cat {HALF}", "workdir": f"/{HALF}", "description": HALF}),
+        ("write_file", {"path": HALF, "content": HALF * 9}),
+        ("read_files", {"paths": [HALF]}),
+        ("send_email", {HALF: HALF * 9, "to": [{HALF: HALF}]}),
+        ("TodoWrite", {"todos": STEPS}),
+        ("TaskUpdate", {"taskId": HALF, "subject": HALF, "status": HALF}),
+        ("ExitPlanMode", {"plan": HALF}),
+    ],
+)
+def test_half_an_emoji_in_json_inside_a_message_breaks_nothing(store, session, tool, arguments):
+    outputs = [
+        {"answer": HALF},
+        {HALF: [{HALF: HALF * 9}] * 9},
+        [HALF] * 30,
+        {"error": HALF},
+        {"a": json.dumps([HALF])},
+    ]
+    session.log(user("Mend the parser."))
+    for output in map(json.dumps, outputs):
+        session.log_many([calls("a", tool=tool, **arguments), result("a", output), assistant(output)])
+    session.log_many(findings(30))
+    for _ in range(2):
+        texts = [session.context(1500).text, session.context(1500, query="tabs").text, repr(session.state())]
+        assert "Mend the parser." in "".join(texts).encode().decode()
+        store.compact(force=True)
+    assert rows(store, "select count(*) from session_summaries") == [(1,)] and store.search("tabs")

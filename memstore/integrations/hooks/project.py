@@ -31,8 +31,8 @@ def project_root(start: Path, known: Path | None = None) -> Path:
 def main_checkout(folder: Path) -> Path | None:
     """The checkout that a linked worktree was made from."""
     try:
-        own = folder / (folder / ".git").read_text(encoding="utf-8").removeprefix("gitdir:").strip()
-        shared = (own / (own / "commondir").read_text(encoding="utf-8").strip()).resolve()
+        own = folder / _path_in(folder / ".git").removeprefix("gitdir:").strip()
+        shared = (own / _path_in(own / "commondir")).resolve()
     except (OSError, ValueError):
         return None
     return shared.parent if shared.name == ".git" and shared.is_dir() else None
@@ -42,7 +42,11 @@ def worktrees(project: Path) -> list[Path]:
     """A main checkout's linked worktrees, as git has them on record."""
     with disk_errors():
         links = sorted(project.glob(".git/worktrees/*/gitdir"))
-        return [(link.parent / os.fsdecode(link.read_bytes().strip())).resolve().parent for link in links]
+        return [(link.parent / _path_in(link)).resolve().parent for link in links]
+
+
+def _path_in(file: Path) -> str:
+    return os.fsdecode(file.read_bytes().strip())
 
 
 def folder_of(store: str) -> Path:
