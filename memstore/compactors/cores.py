@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
+from types import ModuleType
 from typing import ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
@@ -77,6 +78,8 @@ class Cores:
 def serve(installed: str) -> None:
     """A helper's whole life. An error ends it, and the caller then meets that error by doing the job itself."""
     gc.set_threshold(100_000)  # jobs make many objects and few cycles
+    for unused in ("numpy", "pandas"):  # pyarrow would load them
+        sys.modules[unused] = cast(ModuleType, None)
     while installed == _INSTALLED:  # else the package was upgraded under the running program
         sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer)()))
         sys.stdout.buffer.flush()

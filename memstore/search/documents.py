@@ -19,7 +19,7 @@ from memstore.model.secrets import may_tell_secret
 from memstore.model.times import SECOND
 from memstore.model.wrapping import without_wrapping
 from memstore.reading.cues import CHANGE, NEWS, asks_for_change, plain
-from memstore.search.terms import NAMES, WORDS, camel_parts, searchable, spaced
+from memstore.search.terms import NAMES, WORDS, camel_parts, joined_names, searchable, spaced
 from memstore.storage.log import Log
 from memstore.storage.reader import Reader
 
@@ -229,5 +229,5 @@ def add(writer: IndexWriter, record: Record, group: str | None) -> None:
         document.add_integer("tells", int(Tells.PASSWORD))
     document.add_text("words", spaced(text))
     document.add_text("words", camel_parts(text))
-    document.add_text("names", text)
+    document.add_text("names", joined_names(text))
     writer.add_document(document)

@@ -1,5 +1,6 @@
 """Turning records and queries into the same terms. A query is only ever text, never syntax."""
 
+import itertools
 import json
 import re
 import string
@@ -26,7 +27,7 @@ WORDS = (
 )
 # The index holds no word positions, so db-7.internal is also kept whole, to tell it from db-8 in line 7.
 NAMES = (
-    TextAnalyzerBuilder(Tokenizer.regex(r"[A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)+"))
+    TextAnalyzerBuilder(Tokenizer.whitespace())
     .filter(Filter.remove_long(_LONGEST_TERM))
     .filter(Filter.lowercase())
     .build()
@@ -34,6 +35,8 @@ NAMES = (
 # A camelCase name from its second part on. A pattern that starts at a capital passes over other text fastest.
 _CAMEL_REST = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-z0-9]*")
 _NAME_CHARS = string.ascii_letters + string.digits
+_JOINED_NAME = re.compile(rb"(?<![A-Za-z0-9])[A-Za-z0-9]++(?:[-_.][A-Za-z0-9]++)++")
+_BETWEEN_NAMES = bytes(byte if chr(byte) in f"{_NAME_CHARS}-_." else ord(" ") for byte in range(256))
 _CAMEL_PART = re.compile(r"[A-Z]?[a-z]{2,}[0-9]*|[A-Z]{2,}(?![a-z]{2})[0-9]*")
 
 _LONG_WORD, _MOST_VARIED = re.compile(r"\b[a-z]{5,30}\b"), 40
@@ -65,7 +68,8 @@ class Query:
         words = dict.fromkeys(WORDS.analyze(spaced(text, singles=False)))
         telling = tuple(word for word in words if word not in _COMMON) or tuple(words)
         parts = (part for part in WORDS.analyze(camel_parts(text)) if part not in words and part not in _COMMON)
-        return Query(text, telling, tuple(dict.fromkeys(NAMES.analyze(text))), tuple(dict.fromkeys(parts)))
+        names = NAMES.analyze(joined_names(text))
+        return Query(text, telling, tuple(dict.fromkeys(names)), tuple(dict.fromkeys(parts)))
 
     def other_forms(self) -> dict[str, float]:
         """Stems that a program may use for its words, with their weights: color for colour, and addr for address."""
@@ -102,6 +106,13 @@ def camel_parts(text: str) -> str:
         before = text[max(0, rest.start() - 30) : rest.start()]
         names[before[len(before.rstrip(_NAME_CHARS)) :] + rest[0][:_LONGEST_TERM]] = None
     return " ".join(_CAMEL_PART.findall(" ".join(names)))
+
+
+def joined_names(text: str) -> str:
+    """Those such as db-7.internal, between spaces. A pattern in tantivy's analyzer would take thrice as long."""
+    words: list[bytes] = text.encode(errors="replace").translate(_BETWEEN_NAMES).split()
+    signed = itertools.filterfalse(bytes.isalnum, words)
+    return b" ".join(_JOINED_NAME.findall(b" ".join(signed))).decode()
 
 
 def spaced(text: str, singles: bool = True) -> str:
