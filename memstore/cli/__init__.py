@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from memstore.storage.lean_arrow import keep_arrow_lean
+
 # The commands that an agent may run on every step, each with the only module of commands that it loads.
 BRIEF_COMMANDS = {
     "log": "events",
@@ -41,7 +43,7 @@ def _spare_memory() -> None:
     """glibc gives each thread a heap of its own, where the room that one has freed is of no use to another."""
     import ctypes
 
-    sys.meta_path.insert(0, _LeanArrow())
+    keep_arrow_lean()
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):  # musl has none
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 2**19)  # else it grows, and large bodies leave holes in the heap
@@ -74,20 +76,6 @@ def _run_briefly(command: Callable[[], int]) -> None:
                 os._exit(code)
 
     gc.set_threshold(_BRIEF_ALLOCATIONS)
-    sys.meta_path.insert(0, _LeanArrow())
+    keep_arrow_lean()
     code = command()
     raise SystemExit(code)
-
-
-class _LeanArrow:
-    """pyarrow loads numpy and pandas wherever they are installed, which takes 60 ms and 25 MB at the least."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas" or (name == "numpy" and _is_loading_pyarrow()):  # our own vectors still get numpy
-            raise ModuleNotFoundError(f"{name} is not loaded for this command", name=name)
-
-
-def _is_loading_pyarrow() -> bool:
-    import traceback
-
-    return any(frame.f_globals.get("__package__") == "pyarrow" for frame, _ in traceback.walk_stack(None))

@@ -15,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from types import ModuleType
 from typing import ParamSpec, TypeVar, cast
+
+from memstore.storage.lean_arrow import keep_arrow_lean
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -78,8 +79,7 @@ class Cores:
 def serve(installed: str) -> None:
     """A helper's whole life. An error ends it, and the caller then meets that error by doing the job itself."""
     gc.set_threshold(100_000)  # jobs make many objects and few cycles
-    for unused in ("numpy", "pandas"):  # pyarrow would load them
-        sys.modules[unused] = cast(ModuleType, None)
+    keep_arrow_lean()
     while installed == _INSTALLED:  # else the package was upgraded under the running program
         sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer)()))
         sys.stdout.buffer.flush()

@@ -29,8 +29,7 @@ _PASSWORDS = (
     *("mot de passe", "contraseña", "senha", "пароль", "密码", "密碼", "パスワード", "비밀번호"),
 )
 # Most texts have none, and one search for "pass" then spares seven.
-_PASSWORDS_BY_STEM = {word: [word] for word in _PASSWORDS if "pass" not in word}
-_PASSWORDS_BY_STEM["pass"] = [word for word in _PASSWORDS if "pass" in word]
+_PASSWORD_STEMS = ("pass", *(word for word in _PASSWORDS if "pass" not in word))
 # A sentence or a setting that gives one: "the password for staging is now …", "token: …".
 _TOLD = re.compile(
     rf"""(?ix) (?: (?P<password> {"|".join(map(re.escape, _PASSWORDS))} ) | (?P<pin> (?-i:\bPIN\b) (?:\ code)? )
@@ -95,9 +94,8 @@ def secrets_in(text: str) -> set[str]:
 def may_tell_secret(text: str, is_output: bool = False) -> bool:
     """Whether it has a secret's label. It does not load the library, so indexing can ask."""
     lowered = text.lower()
-    speaks_of_password = any(
-        stem in lowered and any(word in lowered for word in words) for stem, words in _PASSWORDS_BY_STEM.items()
-    )
+    has_stem = any(stem in lowered for stem in _PASSWORD_STEMS)
+    speaks_of_password = has_stem and any(word in lowered for word in _PASSWORDS)
     if not (speaks_of_password or any(label.search(lowered) for label in _KEY_LABELS)):
         return False
     has_credentials = speaks_of_password and not is_output and bool(_CREDENTIALS.search(text))

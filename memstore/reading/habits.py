@@ -213,8 +213,8 @@ class Habits:
 
     @cached_property
     def _typed_phrases(self) -> dict[int, int]:
-        """Where each of the steps' `_phrases_in` was last typed."""
-        return {phrase: deed.position for deed in self._deeds for phrase in _phrases_in(deed.target)}
+        """Where each argument of several words, or all of a step's arguments, were last typed."""
+        return {phrase: deed.position for deed in self._deeds for phrase in _long_arguments_in(deed.target)}
 
     @cached_property
     def _followed_kinds(self) -> set[bytes]:
@@ -234,20 +234,22 @@ class Habits:
                 steps.add(last)
         if piece.form == BULK and (phrases := self._typed_phrases):
             steps.update(filter(None, map(phrases.get, _items_in(piece.text))))
-        return {step for step in steps if step > piece.position} if steps else steps
+        return {step for step in steps if step > piece.position}
 
 
 @functools.lru_cache(maxsize=1024)
 def _items_in(bulk: str) -> tuple[int, ...]:
-    """The hash of each one's words."""
     items = bulk.replace("; ", " | ").split(" | ")
-    return tuple(hash(tuple(words_of(item))) for item in items if len(item) < _LONGEST_ITEM)
+    return tuple(_wording_hash(item) for item in items if len(item) < _LONGEST_ITEM)
 
 
 @functools.lru_cache(maxsize=2048)
-def _phrases_in(target: str) -> tuple[int, ...]:
-    """The same for each argument of several words, and for all the arguments together."""
-    return tuple(hash(tuple(words_of(text))) for text in {target, *target.split(", ")} if text.count(" ") > 1)
+def _long_arguments_in(target: str) -> tuple[int, ...]:
+    return tuple(_wording_hash(text) for text in {target, *target.split(", ")} if text.count(" ") > 1)
+
+
+def _wording_hash(text: str) -> int:
+    return hash(tuple(words_of(text)))
 
 
 def may_list(piece: Passage) -> bool:
